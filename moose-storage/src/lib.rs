@@ -1,1 +1,122 @@
-//! Tensor file formats behind one `Storage` trait.
+//! Tensor file formats behind one [`Storage`] trait.
+//!
+//! A key names a file, and `file#name` a tensor inside it. The extension picks the format.
+//!
+//! ```
+//! use moose_core::Tensor;
+//! use moose_storage::{Folder, LoadOptions, Save, Storage};
+//!
+//! # let scratch = tempfile::tempdir()?;
+//! let folder = Folder::new(scratch.path());
+//! let x = Tensor::new(&[2], vec![1.5, 2.5])?;
+//! folder.stage(vec![Save::tensor("out/x.npy.gz", x.clone())])?.commit()?;
+//! assert_eq!(folder.load("out/x.npy.gz", &LoadOptions::default())?, x);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![expect(dead_code, reason = "the container formats use the rest")]
+
+mod alloc;
+mod cache;
+mod decode;
+mod encode;
+mod error;
+mod folder;
+mod formats;
+pub mod limits;
+mod memory;
+mod names;
+mod paths;
+mod raw;
+mod source;
+mod staging;
+
+use moose_core::{DType, Tensor};
+
+pub use decode::{Context, Decoders, Document, Entry, Listing, Metadata, Pick};
+pub use encode::check_save_key;
+pub use error::Error;
+pub use folder::Folder;
+pub use memory::Memory;
+pub use source::Source;
+
+/// Where a party's tensors are loaded from and saved to.
+pub trait Storage: Send + Sync {
+    /// The tensor at `key`.
+    fn load(&self, key: &str, options: &LoadOptions) -> Result<Tensor, Error>;
+
+    /// The dtype and shape that [`load`](Self::load) would give, from headers alone where the
+    /// format allows.
+    fn info(&self, key: &str, options: &LoadOptions) -> Result<TensorInfo, Error>;
+
+    /// The contents of an opaque file.
+    fn load_bytes(&self, key: &str) -> Result<Vec<u8>, Error>;
+
+    /// Prepares `saves` without replacing anything. Whatever can be foreseen to fail, fails here.
+    /// Dropping the result removes all traces.
+    fn stage(&self, saves: Vec<Save>) -> Result<Box<dyn Staged>, Error>;
+
+    /// Where `key` lives, for messages.
+    fn locate(&self, key: &str) -> String;
+}
+
+/// Saves that are written but not yet in place.
+pub trait Staged: Send {
+    /// Puts the saves in place. Each file is replaced whole or not at all.
+    fn commit(self: Box<Self>) -> Result<(), Error>;
+}
+
+/// How to read a key.
+#[derive(Clone, Debug, Default)]
+pub struct LoadOptions {
+    /// The columns of a table to read, in this order.
+    pub columns: Option<Vec<String>>,
+}
+
+/// The type of a stored tensor.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TensorInfo {
+    /// The element type.
+    pub dtype: DType,
+    /// The length of each axis.
+    pub shape: Vec<usize>,
+}
+
+impl TensorInfo {
+    /// The type of `tensor`.
+    pub fn of(tensor: &Tensor) -> TensorInfo {
+        TensorInfo { dtype: tensor.dtype(), shape: tensor.shape().to_vec() }
+    }
+}
+
+/// One thing to save.
+#[derive(Clone, Debug)]
+pub struct Save {
+    /// Where it goes.
+    pub key: String,
+    /// What goes there.
+    pub content: Content,
+}
+
+impl Save {
+    /// Saves `tensor` at `key`, with no column names.
+    pub fn tensor(key: impl Into<String>, tensor: Tensor) -> Save {
+        Save { key: key.into(), content: Content::Tensor { tensor, columns: None } }
+    }
+}
+
+/// What a [`Save`] writes.
+#[derive(Clone, Debug)]
+pub enum Content {
+    /// A tensor, in the format that the key's extension names.
+    Tensor {
+        /// The values.
+        tensor: Tensor,
+        /// The names of a table's columns. Other formats have no place for them.
+        columns: Option<Vec<String>>,
+    },
+    /// An opaque file that only its owner may read.
+    Bytes(Vec<u8>),
+    /// Additions to the metadata of a safetensors file, or of a JSON file of one tensor.
+    Metadata(Metadata),
+}

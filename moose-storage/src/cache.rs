@@ -1,0 +1,121 @@
+//! The files that were opened last, so that a container's header is read once for all its tensors.
+
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use moose_core::Tensor;
+
+use crate::error::{Result, bail};
+use crate::source::Region;
+use crate::{Decoders, Document, Pick, TensorInfo, paths};
+
+const OPEN_FILES: usize = 32;
+
+/// What tells one version of a file from another.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Stamp {
+    identity: (u64, u64),
+    len: u64,
+    changed: Duration,
+}
+
+impl Stamp {
+    pub fn of(file: &fs::Metadata) -> Stamp {
+        let changed = Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32);
+        Stamp { identity: (file.dev(), file.ino()), len: file.len(), changed }
+    }
+
+    /// Whether a further change would move the stamp. File clocks tick coarsely, so a file that has
+    /// just been written may be written again under the same time.
+    fn is_settled(&self) -> bool {
+        let tick = Duration::from_millis(if self.changed.subsec_nanos() == 0 { 2000 } else { 20 });
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        now.abs_diff(self.changed) > tick
+    }
+}
+
+/// An opened file.
+pub(crate) struct Opened {
+    pub document: Box<dyn Document>,
+    /// Tensors that were decoded to learn their type, each kept for the load that follows.
+    decoded: Mutex<Vec<(OwnedPick, Tensor)>>,
+}
+
+type OwnedPick = (Option<String>, Option<Vec<String>>);
+
+impl Opened {
+    pub fn load(&self, pick: Pick) -> Result<Tensor> {
+        self.check(pick)?;
+        let (wanted, mut decoded) = (owned(pick), lock(&self.decoded));
+        if let Some(at) = decoded.iter().position(|(other, _)| *other == wanted) {
+            return Ok(decoded.swap_remove(at).1);
+        }
+        drop(decoded);
+        self.document.load(pick)
+    }
+
+    pub fn info(&self, pick: Pick) -> Result<TensorInfo> {
+        self.check(pick)?;
+        if let Some(info) = self.document.info(pick)? {
+            return Ok(info);
+        }
+        let tensor = self.load(pick)?;
+        let info = TensorInfo::of(&tensor);
+        lock(&self.decoded).push((owned(pick), tensor));
+        Ok(info)
+    }
+
+    fn check(&self, pick: Pick) -> Result<()> {
+        if pick.columns.is_some() && !self.document.is_table() {
+            bail!("`columns` picks from a table (CSV, TSV or Parquet), and this is not one");
+        }
+        Ok(())
+    }
+}
+
+fn owned(pick: Pick) -> OwnedPick {
+    (pick.name.map(String::from), pick.columns.map(Vec::from))
+}
+
+/// Opened files by name, the most recently used last.
+#[derive(Default)]
+pub(crate) struct Cache(Mutex<Vec<(String, Stamp, Arc<Opened>)>>);
+
+impl Cache {
+    /// Opens the file at `path`, whose format `name` gives, unless it is open and unchanged.
+    pub fn open(&self, name: &str, path: &Path, decoders: &Decoders) -> Result<Arc<Opened>> {
+        let stamp = Stamp::of(&paths::ordinary_file(path)?);
+        let mut files = lock(&self.0);
+        if let Some(at) = files.iter().position(|(other, ..)| other == name) {
+            let (name, old_stamp, opened) = files.remove(at);
+            if old_stamp == stamp {
+                files.push((name, stamp, opened.clone()));
+                return Ok(opened);
+            }
+        }
+        drop(files);
+
+        let file = File::open(path)?;
+        let stamp = Stamp::of(&file.metadata()?);
+        let settled = stamp.is_settled();
+        let document = decoders.open(name, Region::of_file(file, stamp.len)?.into())?;
+        let opened = Arc::new(Opened { document, decoded: Mutex::default() });
+        if settled {
+            let mut files = lock(&self.0);
+            files.retain(|(other, ..)| other != name);
+            if files.len() == OPEN_FILES {
+                files.remove(0);
+            }
+            files.push((name.into(), stamp, opened.clone()));
+        }
+        Ok(opened)
+    }
+}
+
+/// Every update under these locks is one step, so a panic elsewhere leaves their contents valid.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
