@@ -7,13 +7,18 @@ use crate::error::{Error, Result};
 /// `len` zeros, whose pages are not touched until they are written.
 pub(crate) fn zeroed<T: Zeroable>(len: usize) -> Result<Vec<T>> {
     let mut buffer = bytemuck::allocation::try_zeroed_vec(len).map_err(|()| out_of_memory())?;
-    ask_for_huge_pages(&mut buffer);
+    ask_for_huge_pages(&mut buffer[..]);
     Ok(buffer)
 }
 
 /// Makes room for `more` elements.
 pub(crate) fn reserve<T>(buffer: &mut Vec<T>, more: usize) -> Result<()> {
     buffer.try_reserve(more).map_err(|_| out_of_memory())
+}
+
+/// Makes room for exactly `more` elements, which are about to be written.
+pub(crate) fn reserve_exact<T>(buffer: &mut Vec<T>, more: usize) -> Result<()> {
+    buffer.try_reserve_exact(more).map_err(|_| out_of_memory())
 }
 
 fn out_of_memory() -> Error {

@@ -1,5 +1,6 @@
 //! The files that were opened last, so that a container's header is read once for all its tensors.
 
+use std::any::Any;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -47,6 +48,11 @@ pub(crate) struct Opened {
 type OwnedPick = (Option<String>, Option<Vec<String>>);
 
 impl Opened {
+    /// The document as its own type, for those that span several files.
+    pub fn downcast<T: Document>(&self) -> Option<&T> {
+        (&*self.document as &dyn Any).downcast_ref()
+    }
+
     pub fn load(&self, pick: Pick) -> Result<Tensor> {
         self.check(pick)?;
         let (wanted, mut decoded) = (owned(pick), lock(&self.decoded));
@@ -68,7 +74,7 @@ impl Opened {
         Ok(info)
     }
 
-    fn check(&self, pick: Pick) -> Result<()> {
+    pub fn check(&self, pick: Pick) -> Result<()> {
         if pick.columns.is_some() && !self.document.is_table() {
             bail!("`columns` picks from a table (CSV, TSV or Parquet), and this is not one");
         }

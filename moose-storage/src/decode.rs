@@ -1,19 +1,20 @@
 //! The chain of decoders, and what a decoder makes of a file.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::any::Any;
 use std::sync::{Arc, LazyLock};
 
+use indexmap::IndexMap;
 use moose_core::Tensor;
 
-use crate::error::{Error, Result, bail};
-use crate::names::strip_extension;
+use crate::error::{Result, bail};
+use crate::names::{self, strip_extension};
 use crate::{Source, TensorInfo, formats, limits};
 
 /// What a file says about itself, beside its tensors.
 pub type Metadata = serde_json::Map<String, serde_json::Value>;
 
 /// An opened file. A lone [`Tensor`] is one.
-pub trait Document: Send + Sync {
+pub trait Document: Any + Send + Sync {
     /// What the file holds.
     fn list(&self) -> Result<Listing>;
 
@@ -46,6 +47,17 @@ impl<'a> Pick<'a> {
         Pick { name: Some(name), columns: None }
     }
 
+    /// The entry that the name picks. A file's only entry needs no name.
+    pub(crate) fn among<T>(self, entries: &IndexMap<String, T>) -> Result<(&String, &T)> {
+        match (self.name, entries.first()) {
+            (Some(name), _) => (entries.get_key_value(name))
+                .ok_or_else(|| names::unknown("tensor", name, entries.keys())),
+            (None, Some(only)) if entries.len() == 1 => Ok(only),
+            (None, Some(_)) => bail!("add # and one of its names: {}", names::list(entries.keys())),
+            (None, None) => bail!("it holds no tensors"),
+        }
+    }
+
     /// Refuses a name, for a file that is one tensor.
     pub fn expect_whole(self) -> Result<()> {
         match self.name {
@@ -74,6 +86,15 @@ pub struct Entry {
 }
 
 impl Listing {
+    /// The listing of a container with no metadata.
+    pub fn named<S: Into<String>>(
+        entries: impl IntoIterator<Item = (S, Result<TensorInfo>)>,
+    ) -> Listing {
+        let entries =
+            entries.into_iter().map(|(name, info)| Entry { name: Some(name.into()), info });
+        Listing { entries: entries.collect(), metadata: Metadata::new() }
+    }
+
     /// The listing of a file that is one tensor.
     pub fn single(info: TensorInfo) -> Listing {
         Listing { entries: vec![Entry { name: None, info: Ok(info) }], metadata: Metadata::new() }
@@ -83,6 +104,10 @@ impl Listing {
 impl Document for Tensor {
     fn list(&self) -> Result<Listing> {
         Ok(Listing::single(TensorInfo::of(self)))
+    }
+
+    fn info(&self, pick: Pick) -> Result<Option<TensorInfo>> {
+        pick.expect_whole().map(|()| Some(TensorInfo::of(self)))
     }
 
     fn load(&self, pick: Pick) -> Result<Tensor> {
@@ -174,10 +199,4 @@ impl Context {
         let decoders = self.decoders.clone();
         decode(source, &Context { decoders, stem: stem.into(), depth: self.depth + 1 })
     }
-}
-
-/// Turns a format library's panic on a corrupt file into an error, so that a server lives on.
-pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work))
-        .unwrap_or_else(|_| Err(Error::new("the file is corrupt: its decoder gave up")))
 }

@@ -6,11 +6,16 @@ use std::path::Path;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use indexmap::IndexMap;
 use moose_core::Tensor;
 
 use crate::error::{Result, bail};
 use crate::names::{split_key, strip_extension};
+use crate::staging::temporary_beside;
 use crate::{Metadata, Source, formats, paths};
+
+/// What a container calls a tensor that is saved with no name.
+const DEFAULT_NAME: &str = "data";
 
 /// A tensor on its way into a file.
 pub(crate) struct Item {
@@ -24,13 +29,37 @@ pub(crate) struct Job {
     /// The new tensors, whose names differ.
     pub items: Vec<Item>,
     pub metadata: Metadata,
+    /// Whether the items are a whole table, which takes the place of the old one.
+    pub whole_table: bool,
     /// The file that is being replaced, if it may hold tensors to keep.
     pub old: Option<Source>,
+}
+
+impl Job {
+    /// The new tensors, under their names as the format spells them.
+    pub fn named(&self, spell: impl Fn(&str) -> String) -> Result<IndexMap<String, &Tensor>> {
+        let mut named = IndexMap::new();
+        for Item { name, tensor } in &self.items {
+            let name = name.as_deref().unwrap_or(DEFAULT_NAME);
+            if named.insert(spell(name), tensor).is_some() {
+                bail!("two saves go to the name {name:?}");
+            }
+        }
+        Ok(named)
+    }
+
+    /// Opens the old file, if there is one.
+    pub fn open_old<T>(&self, open: impl FnOnce(&Source) -> Result<T>) -> Result<Option<T>> {
+        self.old.as_ref().map(open).transpose().map_err(|error| {
+            error.at("the file is left as it is, since what it holds could not be carried over")
+        })
+    }
 }
 
 /// An empty temporary file.
 pub(crate) struct Output<'a> {
     pub file: &'a File,
+    pub path: &'a Path,
 }
 
 impl Output<'_> {
@@ -45,11 +74,19 @@ impl Output<'_> {
 /// A format that can be written.
 pub(crate) struct Encoder {
     pub extensions: &'static [&'static str],
-    /// Whether a file holds named tensors.
-    pub container: bool,
+    pub holds: Holds,
     /// Whether a file holds metadata.
     pub metadata: bool,
     pub write: fn(&Job, Output) -> Result<()>,
+}
+
+/// What one file of a format holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Holds {
+    OneTensor,
+    NamedTensors,
+    /// Named vectors of one length.
+    Columns,
 }
 
 /// A key, taken apart for saving.
@@ -69,16 +106,18 @@ pub(crate) struct Format {
 impl Target<'_> {
     pub fn of(key: &str) -> Result<Target<'_>> {
         let (file, name) = split_key(key, |file| Format::of(file).is_some());
-        paths::check(file)?;
         let Some(format) = Format::of(file) else {
             let known: Vec<_> =
                 formats::ENCODERS.iter().flat_map(|encoder| encoder.extensions).copied().collect();
             let known = known.join(" .");
             bail!("its extension names no format that can be written: use .{known}, or add .gz");
         };
+        if strip_extension(file, formats::safetensors::INDEX).is_some() {
+            bail!("a sharded model cannot be written: save to one .safetensors file");
+        }
         match name {
             Some("") => bail!("the name after # is empty"),
-            Some(name) if !format.encoder.container => {
+            Some(name) if format.encoder.holds == Holds::OneTensor => {
                 bail!("this format holds one tensor with no name, so leave out #{name}")
             }
             _ => Ok(Target { file, name, format }),
@@ -95,16 +134,16 @@ impl Format {
         Some(Format { encoder, gzip: plain.is_some() })
     }
 
-    /// Writes `job` to `file`. Scratch files go in `folder`, which is trusted with the data.
-    pub fn write(self, mut job: Job, file: &File, folder: &Path) -> Result<()> {
+    /// Writes `job`. Scratch files go beside the output, in a folder that is trusted with the data.
+    pub fn write(self, mut job: Job, output: Output) -> Result<()> {
         if !self.gzip {
-            return (self.encoder.write)(&job, Output { file });
+            return (self.encoder.write)(&job, output);
         }
         job.old = job.old.map(formats::gunzip);
-        let mut plain = tempfile::tempfile_in(folder)?;
-        (self.encoder.write)(&job, Output { file: &plain })?;
+        let mut plain = temporary_beside(output.path, 0o600)?;
+        (self.encoder.write)(&job, Output { file: plain.as_file(), path: plain.path() })?;
         plain.rewind()?;
-        let mut packed = GzEncoder::new(file, Compression::default());
+        let mut packed = GzEncoder::new(output.file, Compression::default());
         io::copy(&mut plain, &mut packed)?;
         packed.finish()?;
         Ok(())
@@ -113,5 +152,5 @@ impl Format {
 
 /// Checks, with no I/O, that a [`Folder`](crate::Folder) could save a tensor at `key`.
 pub fn check_save_key(key: &str) -> Result<()> {
-    Target::of(key).map(drop).map_err(|error| error.at(key))
+    Target::of(key).and_then(|target| paths::check(target.file)).map_err(|error| error.at(key))
 }

@@ -7,15 +7,22 @@ use std::sync::Arc;
 use moose_core::Tensor;
 
 use crate::cache::{Cache, Opened};
-use crate::decode::guarded;
-use crate::error::Result;
+use crate::error::{Error, Result, bail};
+use crate::formats::safetensors::Index;
+use crate::formats::tar::Shard;
 use crate::names::split_key;
-use crate::{Decoders, LoadOptions, Pick, Save, Staged, Storage, TensorInfo, paths, staging};
+use crate::panics::guarded;
+use crate::stack::Stack;
+use crate::{
+    Decoders, Entry, Listing, LoadOptions, Pick, Save, Staged, Storage, TensorInfo, paths, ranges,
+    staging,
+};
 
 /// A data folder. Keys are paths under it, and cannot leave it by `..` or by a link.
 #[derive(Clone)]
 pub struct Folder {
-    root: PathBuf,
+    /// `None` where keys are paths that the user typed, which may lead anywhere.
+    root: Option<PathBuf>,
     decoders: Decoders,
     cache: Arc<Cache>,
 }
@@ -24,8 +31,11 @@ impl Folder {
     /// The folder at `path`, which need not exist yet.
     pub fn new(path: impl Into<PathBuf>) -> Folder {
         let root = Some(path.into()).filter(|path| !path.as_os_str().is_empty());
-        let root = root.unwrap_or_else(|| ".".into());
-        Folder { root, decoders: Decoders::default(), cache: Arc::default() }
+        Folder { root: Some(root.unwrap_or_else(|| ".".into())), ..Folder::unconfined() }
+    }
+
+    pub(crate) fn unconfined() -> Folder {
+        Folder { root: None, decoders: Decoders::default(), cache: Arc::default() }
     }
 
     /// Reads files with `decoders`.
@@ -33,30 +43,126 @@ impl Folder {
         Folder { decoders, cache: Arc::default(), ..self }
     }
 
+    /// What the file at `key` holds, or with `file#name`, that entry alone.
+    pub fn list(&self, key: &str) -> Result<Listing> {
+        self.read(key, &LoadOptions::default(), |file, pick| {
+            let shards = ranges::shards(file)?;
+            let opened = self.open_one_of(file, shards.as_ref().map(|shards| &shards[0]))?;
+            if let Some(name) = pick.name {
+                return Ok(Listing::named([(name, Ok(self.info_in(file, pick)?))]));
+            }
+            let mut listing = opened.document.list()?;
+            if shards.is_some() || opened.downcast::<Index>().is_some() {
+                for Entry { name, info } in &mut listing.entries {
+                    *info = self.info_in(file, Pick { name: name.as_deref(), columns: None });
+                }
+            }
+            Ok(listing)
+        })
+    }
+
+    /// Whether `key` is the whole of a table.
+    pub(crate) fn is_table(&self, key: &str) -> Result<bool> {
+        self.read(key, &LoadOptions::default(), |file, pick| {
+            let is_one_file = pick.name.is_none() && ranges::shards(file)?.is_none();
+            Ok(is_one_file && self.open(file)?.document.is_table())
+        })
+    }
+
     pub(crate) fn path(&self, file: &str) -> Result<PathBuf> {
-        paths::confine(&self.root, file)
+        match &self.root {
+            Some(root) => paths::confine(root, file),
+            None if fs::symlink_metadata(file).is_ok_and(|found| found.is_symlink()) => {
+                Ok(fs::canonicalize(file)?)
+            }
+            None => Ok(file.into()),
+        }
     }
 
     fn read<T>(
         &self,
         key: &str,
         options: &LoadOptions,
-        read: impl FnOnce(&Opened, Pick) -> Result<T>,
+        read: impl FnOnce(&str, Pick) -> Result<T>,
     ) -> Result<T> {
         let (file, name) = split_key(key, |file| self.decoders.knows(file));
         let pick = Pick { name, columns: options.columns.as_deref() };
-        guarded(|| read(&*self.cache.open(file, &self.path(file)?, &self.decoders)?, pick))
-            .map_err(|error| error.at(self.locate(key)))
+        guarded(|| read(file, pick)).map_err(|error| error.at(self.locate(key)))
+    }
+
+    fn open(&self, file: &str) -> Result<Arc<Opened>> {
+        self.cache.open(file, &self.path(file)?, &self.decoders)
+    }
+
+    fn open_one_of(&self, file: &str, shard: Option<&String>) -> Result<Arc<Opened>> {
+        match shard {
+            Some(shard) => self.open(shard).map_err(|error| error.at(shard)),
+            None => self.open(file),
+        }
+    }
+
+    /// Reads from `file` or, if it is the index of a sharded model, from the shard that it names.
+    fn follow<T>(&self, file: &str, pick: Pick, read: fn(&Opened, Pick) -> Result<T>) -> Result<T> {
+        let opened = self.open(file)?;
+        let Some(index) = opened.downcast::<Index>() else { return read(&opened, pick) };
+        let (name, shard) = index.find(pick)?;
+        let folder = &file[..file.rfind('/').map_or(0, |slash| slash + 1)];
+        (paths::check(shard).and_then(|()| self.open(&format!("{folder}{shard}"))))
+            .and_then(|opened| read(&opened, Pick { name: Some(name), ..pick }))
+            .map_err(|error| error.at(shard))
+    }
+
+    fn each_shard(
+        &self,
+        shards: &[String],
+        pick: Pick,
+        mut visit: impl FnMut(&Shard) -> Result<()>,
+    ) -> Result<()> {
+        shards.iter().try_for_each(|file| {
+            let visited = self.open(file).and_then(|opened| {
+                opened.check(pick)?;
+                visit(opened.downcast().ok_or_else(|| Error::new("it is not a shard"))?)
+            });
+            visited.map_err(|error| error.at(file))
+        })
+    }
+
+    fn load_in(&self, file: &str, pick: Pick) -> Result<Tensor> {
+        let Some(shards) = ranges::shards(file)? else {
+            return self.follow(file, pick, Opened::load);
+        };
+        let mut stack = Stack::default();
+        self.each_shard(&shards, pick, |shard| shard.stack(pick, &mut stack))?;
+        stack.finish()
+    }
+
+    fn info_in(&self, file: &str, pick: Pick) -> Result<TensorInfo> {
+        let Some(shards) = ranges::shards(file)? else {
+            return self.follow(file, pick, Opened::info);
+        };
+        let mut infos = Vec::new();
+        self.each_shard(&shards, pick, |shard| {
+            if !shard.is_empty() {
+                infos.push(crate::Document::info(shard, pick)?);
+            }
+            Ok(())
+        })?;
+        let Some(infos) = infos.into_iter().collect::<Option<Vec<_>>>() else {
+            return self.load_in(file, pick).map(|tensor| TensorInfo::of(&tensor));
+        };
+        let Some(mut all) = infos.first().cloned() else { bail!("it holds no samples") };
+        all.shape[0] = infos.iter().map(|info| info.shape[0]).sum();
+        Ok(all)
     }
 }
 
 impl Storage for Folder {
     fn load(&self, key: &str, options: &LoadOptions) -> Result<Tensor> {
-        self.read(key, options, Opened::load)
+        self.read(key, options, |file, pick| self.load_in(file, pick))
     }
 
     fn info(&self, key: &str, options: &LoadOptions) -> Result<TensorInfo> {
-        self.read(key, options, Opened::info)
+        self.read(key, options, |file, pick| self.info_in(file, pick))
     }
 
     fn load_bytes(&self, key: &str) -> Result<Vec<u8>> {
@@ -69,7 +175,7 @@ impl Storage for Folder {
     }
 
     fn locate(&self, key: &str) -> String {
-        let path = self.root.join(key);
+        let Some(path) = self.root.as_ref().map(|root| root.join(key)) else { return key.into() };
         path.strip_prefix(".").unwrap_or(&path).display().to_string()
     }
 }

@@ -14,30 +14,36 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-#![expect(dead_code, reason = "the container formats use the rest")]
-
 mod alloc;
 mod cache;
 mod decode;
 mod encode;
 mod error;
+mod files;
 mod folder;
 mod formats;
 pub mod limits;
 mod memory;
 mod names;
+mod numbers;
+mod panics;
 mod paths;
+mod ranges;
 mod raw;
 mod source;
+mod stack;
 mod staging;
+mod table;
 
 use moose_core::{DType, Tensor};
 
 pub use decode::{Context, Decoders, Document, Entry, Listing, Metadata, Pick};
 pub use encode::check_save_key;
 pub use error::Error;
+pub use files::{convert, list};
 pub use folder::Folder;
 pub use memory::Memory;
+pub use panics::silence_caught_panics;
 pub use source::Source;
 
 /// Where a party's tensors are loaded from and saved to.
@@ -115,8 +121,10 @@ pub enum Content {
         /// The names of a table's columns. Other formats have no place for them.
         columns: Option<Vec<String>>,
     },
+    /// A whole table, from named vectors that may differ in dtype.
+    Table(Vec<(String, Tensor)>),
     /// An opaque file that only its owner may read.
     Bytes(Vec<u8>),
-    /// Additions to the metadata of a safetensors file, or of a JSON file of one tensor.
+    /// Additions to the metadata of a safetensors file, or of the JSON tensors saved with it.
     Metadata(Metadata),
 }

@@ -70,8 +70,8 @@ impl Storage for Memory {
     fn stage(&self, saves: Vec<Save>) -> Result<Box<dyn Staged>> {
         let mut contents = BTreeMap::new();
         for Save { key, content } in saves {
-            if matches!(content, Content::Metadata(_)) {
-                bail!("{}: memory has no place for metadata", self.locate(&key));
+            if matches!(content, Content::Metadata(_) | Content::Table(_)) {
+                bail!("{}: memory holds only tensors and opaque files", self.locate(&key));
             }
             if contents.insert(key.clone(), content).is_some() {
                 bail!("{}: two saves go to the same place", self.locate(&key));

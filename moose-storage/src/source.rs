@@ -52,6 +52,19 @@ impl Source {
         Ok(bytes.into())
     }
 
+    /// Reads UTF-8, or UTF-16 that starts with a byte order mark, as UTF-8 without the mark.
+    pub(crate) fn text_reader(&self) -> Result<impl Read + Send + use<>> {
+        let mut decoding = encoding_rs_io::DecodeReaderBytesBuilder::new();
+        Ok(decoding.utf8_passthru(true).strip_bom(true).build(self.reader()?))
+    }
+
+    /// All that [`text_reader`](Self::text_reader) gives.
+    pub(crate) fn text(&self) -> Result<Vec<u8>> {
+        let mut text = Vec::new();
+        self.text_reader()?.read_to_end(&mut text)?;
+        Ok(text)
+    }
+
     /// The bytes for random access, if that needs no unpacking.
     pub(crate) fn stored(&self) -> Option<&Region> {
         match &self.0 {
@@ -115,10 +128,13 @@ pub(crate) enum Region {
 }
 
 impl Region {
-    /// A whole file. A small one is read at once, which takes fewer system calls.
     pub fn of_file(file: File, len: u64) -> Result<Region> {
-        let region = Region::File { file: Arc::new(file), start: 0, len };
-        if len <= 16 << 10 { region.bytes().map(Region::Memory) } else { Ok(region) }
+        Region::File { file: Arc::new(file), start: 0, len }.read_if_small()
+    }
+
+    /// Reading a few bytes at once takes fewer system calls than reading them field by field.
+    pub fn read_if_small(self) -> Result<Region> {
+        if self.len() <= 16 << 10 { self.bytes().map(Region::Memory) } else { Ok(self) }
     }
 
     pub fn len(&self) -> u64 {
@@ -129,7 +145,8 @@ impl Region {
     }
 
     pub fn unpacked_limit(&self) -> u64 {
-        self.len().saturating_mul(limits::EXPANSION).clamp(64 << 20, limits::UNPACKED_BYTES)
+        let grown = self.len().saturating_mul(limits::EXPANSION);
+        grown.clamp(limits::ALWAYS_UNPACKED_BYTES, limits::UNPACKED_BYTES).max(self.len())
     }
 
     /// The `len` bytes at `offset`. This is where a header's promise meets the file's size.

@@ -6,14 +6,14 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use tempfile::TempPath;
+use tempfile::{NamedTempFile, TempPath};
 
 use crate::cache::Stamp;
-use crate::decode::guarded;
-use crate::encode::{Format, Item, Job, Target};
+use crate::encode::{Format, Holds, Item, Job, Output, Target};
 use crate::error::{Error, Result, bail};
+use crate::panics::guarded;
 use crate::source::Region;
-use crate::{Content, Folder, Save, Staged, Storage, paths};
+use crate::{Content, Folder, Save, Staged, Storage, paths, table};
 
 /// What one file is to hold.
 enum Plan {
@@ -73,17 +73,31 @@ fn plan(
     else {
         bail!("{TWICE}");
     };
-    match content {
-        Content::Tensor { tensor, .. } => {
+    let is_table = format.encoder.holds == Holds::Columns;
+    let columns = match (content, name) {
+        (Content::Metadata(more), _) if format.encoder.metadata => {
+            job.metadata.extend(more);
+            return Ok(());
+        }
+        (Content::Tensor { tensor, .. }, _) if !is_table => {
             let name = name.map(String::from);
             if !names.insert(name.clone()) {
                 bail!("{TWICE}");
             }
             job.items.push(Item { name, tensor });
+            return Ok(());
         }
-        Content::Metadata(more) if format.encoder.metadata => job.metadata.extend(more),
+        (Content::Tensor { tensor, .. }, Some(name)) => vec![(name.into(), tensor)],
+        (Content::Tensor { tensor, columns }, None) => table::split(&tensor, columns)?,
+        (Content::Table(columns), None) if is_table => columns,
+        (Content::Table(_), _) => bail!("a table is saved as a whole CSV, TSV or Parquet file"),
         _ => bail!("this format has no place for metadata"),
+    };
+    if !names.insert(name.map(String::from)) {
+        bail!("{TWICE}");
     }
+    job.whole_table |= name.is_none();
+    job.items.extend(columns.into_iter().map(|(name, tensor)| Item { name: Some(name), tensor }));
     Ok(())
 }
 
@@ -95,22 +109,18 @@ fn write(target: &Path, plan: Plan) -> Result<StagedFile> {
     };
     // A new file gets what the umask allows. Any other stays private until it has its own mode.
     let mode = if permissions.is_some() { 0o600 } else { 0o666 };
-    let (mut file, temporary) = (tempfile::Builder::new().prefix(".moose-").suffix(".tmp"))
-        .permissions(Permissions::from_mode(mode))
-        .tempfile_in(parent(target))
-        .map_err(|error| Error::new(format_args!("cannot write there: {}", error.kind())))?
-        .into_parts();
+    let (mut file, temporary) = temporary_beside(target, mode)?.into_parts();
     let mut merged_with = None;
     match plan {
         Plan::Bytes(bytes) => file.write_all(&bytes)?,
         Plan::Tensors { format, mut job, .. } => {
-            if format.encoder.container {
+            if format.encoder.holds != Holds::OneTensor && !job.whole_table {
                 merged_with = Some(old.as_ref().map(Stamp::of));
                 if let Some(old) = old.filter(|old| old.len() > 0) {
                     job.old = Some(Region::of_file(File::open(target)?, old.len())?.into());
                 }
             }
-            format.write(job, &file, parent(target))?;
+            format.write(job, Output { file: &file, path: &temporary })?;
         }
     }
     if let Some(permissions) = permissions {
@@ -119,6 +129,13 @@ fn write(target: &Path, plan: Plan) -> Result<StagedFile> {
     // A full disk may only show here, and a crash after the rename must find the data on disk.
     file.sync_all()?;
     Ok(StagedFile { temporary, target: target.into(), merged_with })
+}
+
+pub(crate) fn temporary_beside(target: &Path, mode: u32) -> Result<NamedTempFile> {
+    (tempfile::Builder::new().prefix(".moose-").suffix(".tmp"))
+        .permissions(Permissions::from_mode(mode))
+        .tempfile_in(parent(target))
+        .map_err(|error| Error::new(format_args!("cannot write there: {}", error.kind())))
 }
 
 fn existing(path: &Path) -> Result<Option<fs::Metadata>> {

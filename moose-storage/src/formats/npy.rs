@@ -57,6 +57,10 @@ impl Npy {
         Ok(Npy { source, header_len, layout, element })
     }
 
+    pub fn into_info(self) -> TensorInfo {
+        self.layout.info
+    }
+
     fn read(&self, input: Input) -> Result<Tensor> {
         let count = raw::count(&self.layout.info.shape)?;
         let strings: Option<Vec<String>> = match self.element {

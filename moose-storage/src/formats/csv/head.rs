@@ -1,0 +1,245 @@
+//! Working out a table's delimiter, header and first row from the start of its text.
+
+use std::collections::BTreeMap;
+
+use super::cell::{self, Look};
+use super::records::Records;
+use crate::error::{Result, bail};
+use crate::table;
+
+/// The rows, blank ones aside, from which the layout is judged.
+const SAMPLE_ROWS: usize = 100;
+
+/// The layout of a table.
+pub(super) struct Head {
+    pub delimiter: u8,
+    /// Where the header starts, if there is one.
+    pub header_offset: Option<usize>,
+    /// Where the rows of values start, as an offset and a line.
+    pub body: (usize, usize),
+    /// The line of the first row of values.
+    pub first_line: usize,
+    pub names: Vec<String>,
+    pub columns: Vec<Column>,
+    /// How many cells a row may have: as many as the header, or as the first row of values.
+    pub widths: [usize; 2],
+    /// Positions with no name and nothing in them, as spreadsheets leave around a table.
+    pub margins: Vec<usize>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Column {
+    pub position: usize,
+    /// Whether its first value is text.
+    pub is_text: bool,
+}
+
+struct Row<'a> {
+    cells: Vec<&'a [u8]>,
+    offset: usize,
+    line: usize,
+    /// The offset and line of what follows.
+    next: (usize, usize),
+    follows_blank: bool,
+}
+
+impl Row<'_> {
+    /// The cells up to the last that holds something.
+    fn used(&self) -> usize {
+        self.cells.iter().rposition(|it| !cell::content(it).is_empty()).map_or(0, |last| last + 1)
+    }
+
+    fn look(&self, position: usize) -> Look {
+        self.cells.get(position).map_or(Look::Empty, |it| cell::look(it))
+    }
+
+    fn has(&self, look: Look) -> bool {
+        self.cells.iter().any(|it| cell::look(it) == look)
+    }
+
+    fn is_comment(&self) -> bool {
+        self.cells[0].starts_with(b"# ")
+    }
+
+    /// Whether it can only be names.
+    fn is_names(&self) -> bool {
+        self.has(Look::Text) && !self.has(Look::Number) && !self.has(Look::Digits)
+    }
+
+    fn names(&self) -> Vec<String> {
+        let name = |(at, cell): (usize, &&[u8])| {
+            // NumPy writes its header as a comment.
+            let cell = cell.strip_prefix(b"# ").filter(|_| at == 0).unwrap_or(cell);
+            cell::text(cell).unwrap_or_else(|lossy| lossy).trim().to_owned()
+        };
+        self.cells.iter().enumerate().map(name).collect()
+    }
+}
+
+/// The first rows of `text`, and the error that cut them short, if one did.
+fn sample(text: &[u8], complete: bool, delimiter: u8) -> (Vec<Row<'_>>, Result<()>) {
+    let mut records = Records { rest: text, line: 1, delimiter, complete };
+    let (mut rows, mut follows_blank) = (Vec::new(), false);
+    while rows.len() < SAMPLE_ROWS {
+        let (offset, mut cells) = (text.len() - records.rest.len(), Vec::new());
+        let line = match records.next(&mut cells) {
+            Ok(Some(line)) => line,
+            end => return (rows, end.map(drop)),
+        };
+        let next = (text.len() - records.rest.len(), records.line);
+        let row = Row { cells, offset, line, next, follows_blank };
+        follows_blank = row.used() == 0;
+        rows.extend((!follows_blank).then_some(row));
+    }
+    (rows, Ok(()))
+}
+
+/// The commonest width above 1, with its count, unless the table is a single column. Narrower
+/// rows above the first wide one may be titles, and do not count against it.
+fn usual_width(widths: impl Iterator<Item = usize>) -> Option<(usize, usize)> {
+    let mut counts = BTreeMap::new();
+    widths.skip_while(|&width| width < 2).for_each(|width| *counts.entry(width).or_insert(0) += 1);
+    counts.into_iter().max_by_key(|&(_, count)| count).filter(|&(width, _)| width > 1)
+}
+
+/// The delimiter that gives the most rows of one width. A comma loses ties, since it is also a
+/// decimal mark.
+fn choose_delimiter(text: &[u8], complete: bool) -> u8 {
+    let score = |delimiter: u8| {
+        memchr::memchr(delimiter, text)?;
+        let (rows, _) = sample(text, complete, delimiter);
+        // Spaces count only between decimals, as `numpy.savetxt` writes them.
+        let is_decimal = |it: &&[u8]| it.contains(&b'.') && cell::look(it) == Look::Number;
+        if delimiter == b' ' && !rows.last()?.cells.iter().all(is_decimal) {
+            return None;
+        }
+        usual_width(rows.iter().map(|row| row.cells.len())).map(|(_, count)| (count, delimiter))
+    };
+    let scores = b" ,|;\t".iter().filter_map(|&delimiter| score(delimiter));
+    scores.max_by_key(|&(count, _)| count).map_or(b',', |(_, delimiter)| delimiter)
+}
+
+impl Head {
+    /// Semicolons are the delimiter where the comma is the decimal mark.
+    pub fn usual_mark(&self) -> u8 {
+        if self.delimiter == b';' { b',' } else { b'.' }
+    }
+
+    /// Whether a row is only a gap. In a table of one column, `""` is pandas' empty value.
+    pub fn is_blank(&self, cells: &[&[u8]]) -> bool {
+        cells.iter().all(|it| cell::content(it).is_empty())
+            && (self.columns.len() > 1 || !cells[0].contains(&b'"'))
+    }
+
+    /// The layout of the table that starts with `text`. The names that are `wanted` settle what
+    /// would otherwise be ambiguous.
+    pub fn find(text: &[u8], complete: bool, wanted: Option<&[&str]>) -> Result<Head> {
+        let delimiter = choose_delimiter(text, complete);
+        Head::with_delimiter(text, complete, wanted, delimiter).or_else(|error| {
+            // One named column of decimal commas has no delimiter to give it away.
+            let single = Head::with_delimiter(text, complete, wanted, b';').ok();
+            single
+                .filter(|head| wanted.is_some_and(|it| table::find(&head.names, it).is_ok()))
+                .ok_or(error)
+        })
+    }
+
+    fn with_delimiter(
+        text: &[u8],
+        complete: bool,
+        wanted: Option<&[&str]>,
+        delimiter: u8,
+    ) -> Result<Head> {
+        let (rows, ending) = sample(text, complete, delimiter);
+        let width = usual_width(rows.iter().map(Row::used)).map_or(1, |(width, _)| width);
+        let Some(first_wide) = rows.iter().position(|row| row.used() >= width) else {
+            ending?;
+            bail!("it is empty");
+        };
+        let (top, is_header) = find_top(&rows, first_wide, wanted)?;
+        let (titles, table) = rows.split_at(top);
+        let is_values = |row: &&Row| row.has(Look::Number) && !row.has(Look::Text);
+        if let Some(title) =
+            titles.iter().find(|row| if is_header { is_values(row) } else { !row.is_comment() })
+        {
+            bail!(
+                "line {} has {} cells and line {} has {}. A title must be text, above a header; if \
+                 the commas are decimal marks, name the column with #name",
+                title.line,
+                title.used(),
+                table[0].line,
+                table[0].used(),
+            );
+        }
+
+        let (header, values) = (is_header.then(|| &table[0]), &table[usize::from(is_header)..]);
+        let widths = [table[0].cells.len(), values.first().unwrap_or(&table[0]).cells.len()];
+        let is_margin = |&at: &usize| {
+            at >= widths[0]
+                || table
+                    .iter()
+                    .all(|row| row.cells.get(at).is_none_or(|it| cell::content(it).is_empty()))
+        };
+        let (margins, positions): (Vec<_>, Vec<_>) =
+            (0..widths[0].max(widths[1])).partition(is_margin);
+        let names = match header.map(Row::names) {
+            Some(names) => positions.iter().map(|&at| names[at].clone()).collect(),
+            None => (0..positions.len()).map(table::default_name).collect(),
+        };
+        let is_text = |at| values.first().is_some_and(|row| row.look(at) == Look::Text);
+        Ok(Head {
+            delimiter,
+            header_offset: header.map(|row| row.offset),
+            body: header.map_or((table[0].offset, table[0].line), |row| row.next),
+            first_line: values.first().unwrap_or(&table[0]).line,
+            names,
+            columns: positions
+                .into_iter()
+                .map(|at| Column { position: at, is_text: is_text(at) })
+                .collect(),
+            widths,
+            margins,
+        })
+    }
+}
+
+/// The table's first row, and whether it is a header. Nothing above `first_wide` can be.
+fn find_top(rows: &[Row], first_wide: usize, wanted: Option<&[&str]>) -> Result<(usize, bool)> {
+    // A title as wide as the table is told from the header by the wanted names, or by a gap.
+    let after = &rows[first_wide + 1..];
+    let headings = after.iter().position(|row| row.has(Look::Number)).unwrap_or(0);
+    let mut candidates = first_wide..=first_wide + headings;
+    if let Some(wanted) = wanted
+        && let Some(top) =
+            candidates.clone().find(|&at| table::find(&rows[at].names(), wanted).is_ok())
+    {
+        return Ok((top, true));
+    }
+    let is_set_apart =
+        |at: usize| at > first_wide && (rows[at].follows_blank || rows[at - 1].is_comment());
+    let top = candidates.rfind(|&at| is_set_apart(at) && rows[at].is_names()).unwrap_or(first_wide);
+
+    let (row, line) = (&rows[top], rows[top].line);
+    if row.is_names() {
+        return Ok((top, true));
+    }
+    let positions: Vec<_> = (0..row.cells.len()).map(table::default_name).collect();
+    let is_mixed = row.has(Look::Text);
+    match wanted {
+        Some(wanted) if is_mixed => Ok((top, table::find(&positions, wanted).is_err())),
+        Some(_) => Ok((top, false)),
+        None if is_mixed || is_numbered_by_pandas(row, &rows[top + 1..]) => bail!(
+            "line {line} could be a header or a row of values. Say which by picking `columns`: by \
+             the names on that line, or as col_0, col_1 and so on if there is no header"
+        ),
+        None => Ok((top, false)),
+    }
+}
+
+/// pandas calls unnamed columns 0, 1, 2, and writes every float with a point or an exponent.
+fn is_numbered_by_pandas(row: &Row, below: &[Row]) -> bool {
+    let is_float = |it: &&[u8]| it.iter().any(|byte| b".,e".contains(byte));
+    row.cells.iter().enumerate().all(|(at, it)| cell::content(it) == at.to_string().as_bytes())
+        && !below.is_empty()
+        && below.iter().all(|row| row.cells.iter().all(is_float))
+}

@@ -1,0 +1,165 @@
+//! CSV and TSV, as programs write them and as people save them.
+
+mod cell;
+mod head;
+mod records;
+mod scan;
+mod write;
+
+use moose_core::{DType, Tensor};
+
+use self::head::Head;
+use self::scan::{Row, Scanned, Sink, Stop, Text, scan};
+pub(super) use self::write::save;
+use crate::error::{Error, Result, bail};
+use crate::numbers::{Kinds, Numbers};
+use crate::{Context, Document, Listing, Pick, Source, TensorInfo, table};
+
+struct Csv(Source);
+
+pub(super) fn open(source: Source, _: &Context) -> Result<Box<dyn Document>> {
+    Ok(Box::new(Csv(source)))
+}
+
+impl Csv {
+    /// Reads every row, to learn what each column holds.
+    fn survey(&self) -> Result<(Head, Scanned<Survey>)> {
+        let text = Text::open(&self.0)?;
+        let head = Head::find(&text.pending, text.ended, None)?;
+        let start = |column: &head::Column| Found { is_text: column.is_text, ..Found::default() };
+        let scanned =
+            scan(&self.0, text, &head, || Survey(head.columns.iter().map(start).collect()))?;
+        Ok((head, scanned))
+    }
+}
+
+fn check_named(head: &Head, column: usize) -> Result<()> {
+    if head.names[column].is_empty() {
+        bail!(
+            "line {}: column {} has no name, so it may be a row index. Name the others in \
+             `columns`, or save the table with index=False",
+            head.body.1.saturating_sub(1).max(1),
+            head.columns[column].position + 1,
+        );
+    }
+    Ok(())
+}
+
+impl Document for Csv {
+    fn list(&self) -> Result<Listing> {
+        let (head, Scanned { sink: Survey(found), rows, .. }) = self.survey()?;
+        let infos = found.into_iter().enumerate().map(|(column, found)| {
+            check_named(&head, column)?;
+            let dtype = if found.is_text { DType::String } else { found.kinds.dtype() };
+            found.fault.or(found.doubt).map_or(Ok(TensorInfo { dtype, shape: vec![rows] }), Err)
+        });
+        Ok(Listing::named(head.names.iter().zip(infos)))
+    }
+
+    fn load(&self, pick: Pick) -> Result<Tensor> {
+        let wanted = table::wanted(pick)?;
+        let text = Text::open(&self.0)?;
+        let head = Head::find(&text.pending, text.ended, wanted.as_deref())?;
+        let picked = match wanted {
+            Some(wanted) => table::find(&head.names, &wanted).map_err(|error| {
+                if head.header_offset.is_none() { error.at("it has no header") } else { error }
+            })?,
+            None => (0..head.names.len())
+                .map(|at| check_named(&head, at).map(|()| at))
+                .collect::<Result<_>>()?,
+        };
+        let mut text_columns = picked.iter().filter(|&&at| head.columns[at].is_text);
+        let is_text = text_columns.clone().count() == picked.len();
+        if let Some(&at) = text_columns.next().filter(|_| !is_text) {
+            bail!(
+                "line {}: column {:?} is text and others are numbers: name those you need in `columns`",
+                head.first_line,
+                head.names[at],
+            );
+        }
+        let new_sink = || Values { picked: &picked, is_text, ..Values::default() };
+        let Scanned { sink, rows, total_line, .. } = scan(&self.0, text, &head, new_sink)?;
+        if let Some(doubt) = sink.doubt {
+            return Err(doubt);
+        }
+        if let Some(line) = total_line.filter(|_| !is_text) {
+            bail!("line {line}: the last row calls itself a total. Remove it, or change its label");
+        }
+        let shape = table::shape(pick, rows, picked.len());
+        if is_text {
+            Tensor::new(&shape, sink.strings).map_err(Error::new)
+        } else {
+            sink.numbers.into_tensor(&shape)
+        }
+    }
+
+    fn is_table(&self) -> bool {
+        true
+    }
+}
+
+/// The picked cells, row by row.
+#[derive(Default)]
+struct Values<'a> {
+    picked: &'a [usize],
+    is_text: bool,
+    numbers: Numbers,
+    strings: Vec<String>,
+    doubt: Option<Error>,
+}
+
+impl Sink for Values<'_> {
+    fn row(&mut self, row: &Row) -> Result<(), Stop> {
+        for &column in self.picked {
+            if self.is_text {
+                self.strings.push(row.text(column)?);
+            } else {
+                self.numbers.push(row.number(column, &mut self.doubt)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, later: Self) -> Result<()> {
+        self.doubt = self.doubt.take().or(later.doubt);
+        self.strings.extend(later.strings);
+        self.numbers.append(later.numbers)
+    }
+}
+
+/// What each column holds.
+struct Survey(Vec<Found>);
+
+#[derive(Default)]
+struct Found {
+    is_text: bool,
+    kinds: Kinds,
+    fault: Option<Error>,
+    doubt: Option<Error>,
+}
+
+impl Sink for Survey {
+    fn row(&mut self, row: &Row) -> Result<(), Stop> {
+        for (column, found) in self.0.iter_mut().enumerate().filter(|(_, it)| it.fault.is_none()) {
+            if found.is_text {
+                found.fault = row.text(column).err();
+                continue;
+            }
+            match row.number(column, &mut found.doubt) {
+                Ok(number) => found.kinds = found.kinds.and(Kinds::of(number)),
+                Err(Stop::Failed(error)) => found.fault = Some(error),
+                Err(learnt) => return Err(learnt),
+            }
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, later: Self) -> Result<()> {
+        for (found, later) in self.0.iter_mut().zip(later.0) {
+            found.kinds = found.kinds.and(later.kinds);
+            found.fault = found.fault.take().or(later.fault);
+            found.doubt = found.doubt.take().or(later.doubt);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! Splitting text into rows of cells. Lenient readers let a stray quote swallow the rows after it,
+//! so here a quote that opens a cell must close it.
+
+use memchr::{memchr, memchr_iter, memchr3, memrchr2};
+
+use crate::error::{Result, bail};
+
+pub(super) struct Records<'a> {
+    /// What has not been read.
+    pub rest: &'a [u8],
+    /// The line on which `rest` starts.
+    pub line: usize,
+    pub delimiter: u8,
+    /// Whether `rest` ends where a row ends. If not, its last row is left unread.
+    pub complete: bool,
+}
+
+impl<'a> Records<'a> {
+    /// Reads a row into `cells`, with their quotes and padding, and gives its line.
+    pub fn next(&mut self, cells: &mut Vec<&'a [u8]>) -> Result<Option<usize>> {
+        cells.clear();
+        let (text, line) = (self.rest, self.line);
+        let mut end = memchr3(b'\n', b'\r', b'"', text).unwrap_or(text.len());
+        let mut lines = 1;
+        if text.get(end) == Some(&b'"') {
+            let Some(quoted_end) = self.split_quoted(cells)? else { return Ok(None) };
+            end = quoted_end;
+            lines += count_lines(&text[..end]);
+        } else {
+            let mut start = 0;
+            for at in memchr_iter(self.delimiter, &text[..end]) {
+                cells.push(&text[start..at]);
+                start = at + 1;
+            }
+            cells.push(&text[start..end]);
+        }
+        self.rest = match &text[end..] {
+            _ if text.is_empty() => return Ok(None),
+            [] | [b'\r'] if !self.complete => return Ok(None),
+            [b'\r', b'\n', rest @ ..] | [_, rest @ ..] => rest,
+            [] => &[],
+        };
+        self.line += lines;
+        Ok(Some(line))
+    }
+
+    /// Splits a row that has a quote in it, and gives where it ends.
+    fn split_quoted(&self, cells: &mut Vec<&'a [u8]>) -> Result<Option<usize>> {
+        let (text, mut start) = (self.rest, 0);
+        loop {
+            let is_padding = |byte: &&u8| **byte == b' ' && self.delimiter != b' ';
+            let mut at = start + text[start..].iter().take_while(is_padding).count();
+            let is_quoted = text.get(at) == Some(&b'"');
+            while text.get(at) == Some(&b'"') {
+                match memchr(b'"', &text[at + 1..]) {
+                    Some(len) => at += len + 2,
+                    None if self.complete => bail!("line {}: a quote is never closed", self.line),
+                    None => return Ok(None),
+                }
+            }
+            let end = memchr3(self.delimiter, b'\n', b'\r', &text[at..])
+                .map_or(text.len(), |len| at + len);
+            if is_quoted && !text[at..end].trim_ascii().is_empty() {
+                bail!("line {}: a quote opens a cell and does not end it", self.line);
+            }
+            cells.push(&text[start..end]);
+            if text.get(end) != Some(&self.delimiter) {
+                return Ok(Some(end));
+            }
+            start = end + 1;
+        }
+    }
+
+    /// How many bytes the whole rows take.
+    pub fn whole_rows(mut self) -> Result<usize> {
+        let text = self.rest;
+        if memchr(b'"', text).is_none() {
+            // A last CR may be half of a CRLF.
+            let text = text.strip_suffix(b"\r").unwrap_or(text);
+            return Ok(memrchr2(b'\n', b'\r', text).map_or(0, |at| at + 1));
+        }
+        let mut cells = Vec::new();
+        while self.next(&mut cells)?.is_some() {}
+        Ok(text.len() - self.rest.len())
+    }
+}
+
+/// Lines end with LF, CRLF or CR.
+pub(super) fn count_lines(text: &[u8]) -> usize {
+    let lone_returns = memchr_iter(b'\r', text).filter(|&at| text.get(at + 1) != Some(&b'\n'));
+    memchr_iter(b'\n', text).count() + lone_returns.count()
+}

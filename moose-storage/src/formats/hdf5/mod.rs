@@ -1,0 +1,197 @@
+//! HDF5: datasets in a tree of groups.
+
+mod types;
+mod write;
+
+use std::io::{self, Read};
+use std::sync::OnceLock;
+
+use hdf5_pure::{AttrValue, Dataset, File, FormatError, Group};
+use indexmap::IndexMap;
+use moose_core::{DType, Tensor};
+use serde_json::{Value, json};
+
+pub(super) use self::write::save;
+use crate::error::{Error, Result, bail};
+use crate::raw::{self, Input, Layout};
+use crate::source::{Region, unpacks_too_far};
+use crate::{Context, Document, Listing, Pick, Source, TensorInfo, limits};
+
+/// About how much of a chunked dataset is decoded at a time.
+const SLAB_BYTES: u64 = 8 << 20;
+
+struct Hdf5 {
+    file: File,
+    region: Region,
+    /// Every dataset by path. Looking one up in the file takes a pass over its whole group.
+    datasets: OnceLock<Result<IndexMap<String, Dataset>>>,
+}
+
+impl hdf5_pure::Source for Region {
+    fn len(&self) -> u64 {
+        Region::len(self)
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<(), FormatError> {
+        let expected = offset.saturating_add(buffer.len() as u64);
+        Region::read_at(self, offset, buffer).map_err(|_| FormatError::UnexpectedSourceEof {
+            expected,
+            available: Region::len(self),
+        })
+    }
+}
+
+fn failed(error: hdf5_pure::Error) -> Error {
+    match error {
+        hdf5_pure::Error::Format(FormatError::InvalidLayoutVersion(5)) => Error::new(
+            "it is compressed in the layout of HDF5 2.0, which cannot be read. Write it with \
+             h5py's default libver, or with libver=(\"earliest\", \"v114\")",
+        ),
+        other => Error::new(other),
+    }
+}
+
+pub(super) fn open(source: Source, _: &Context) -> Result<Box<dyn Document>> {
+    let region = source.region()?;
+    let file = File::from_source(region.clone())
+        .map_err(|error| Error::new(error).at("it is cut short, corrupt or not an HDF5 file"))?;
+    Ok(Box::new(Hdf5 { file, region, datasets: OnceLock::new() }))
+}
+
+/// A path with no empty parts, as `group/dataset`.
+fn tidy(path: &str) -> String {
+    path.split('/').filter(|part| !matches!(*part, "" | ".")).collect::<Vec<_>>().join("/")
+}
+
+impl Hdf5 {
+    fn datasets(&self) -> Result<&IndexMap<String, Dataset>> {
+        let walk = || {
+            let (mut datasets, mut groups_seen) = (IndexMap::new(), 0);
+            let mut groups: Vec<(String, Group, usize)> =
+                vec![(String::new(), self.file.root(), 0)];
+            while let Some((prefix, group, depth)) = groups.pop() {
+                groups_seen += 1;
+                if depth > limits::NESTING || groups_seen + datasets.len() > limits::HDF5_OBJECTS {
+                    let (depth, count) = (limits::NESTING, limits::HDF5_OBJECTS);
+                    bail!(
+                        "its groups form a loop, or pass the limits of {depth} levels and {count} objects"
+                    );
+                }
+                let found = group.iter_datasets().map_err(failed)?;
+                datasets.extend(found.map(|(name, dataset)| (format!("{prefix}{name}"), dataset)));
+                let found = group.iter_groups().map_err(failed)?;
+                groups.extend(
+                    found.map(|(name, group)| (format!("{prefix}{name}/"), group, depth + 1)),
+                );
+            }
+            datasets.sort_unstable_keys();
+            Ok(datasets)
+        };
+        self.datasets.get_or_init(walk).as_ref().map_err(Error::clone)
+    }
+
+    fn dataset(&self, pick: Pick) -> Result<Dataset> {
+        let path = pick.name.map(tidy);
+        let listed = (self.datasets())
+            .and_then(|all| Ok(Pick { name: path.as_deref(), ..pick }.among(all)?.1.clone()));
+        // A path through a soft link, or into a file that cannot be listed, may still be good.
+        listed.or_else(|error| path.and_then(|path| self.file.dataset(&path).ok()).ok_or(error))
+    }
+
+    /// Refuses sizes that no file of this length could fill. Unwritten chunks take no space.
+    fn check_size(&self, shape: &[u64], size: u64) -> Result<()> {
+        let bytes = shape.iter().fold(size.max(1), |bytes, &len| bytes.saturating_mul(len));
+        if bytes > self.region.unpacked_limit() {
+            bail!("its shape is {shape:?}: {}", unpacks_too_far());
+        }
+        Ok(())
+    }
+}
+
+fn layout(dataset: &Dataset) -> Result<Layout> {
+    let (dtype, big_endian) = types::dtype(&dataset.datatype().map_err(failed)?)?;
+    let shape: Vec<usize> =
+        dataset.shape().map_err(failed)?.iter().map(|&len| len as usize).collect();
+    raw::count(&shape)?;
+    Ok(Layout { big_endian, ..Layout::plain(dtype, shape) })
+}
+
+impl Document for Hdf5 {
+    fn list(&self) -> Result<Listing> {
+        let entries =
+            self.datasets()?.iter().map(|(path, it)| (path, layout(it).map(|it| it.info)));
+        let mut attributes = Vec::from_iter(self.file.root().attrs().map_err(failed)?);
+        attributes.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        let metadata = attributes.into_iter().map(|(key, value)| (key, to_json(&value))).collect();
+        Ok(Listing { metadata, ..Listing::named(entries) })
+    }
+
+    fn info(&self, pick: Pick) -> Result<Option<TensorInfo>> {
+        Ok(Some(layout(&self.dataset(pick)?)?.info))
+    }
+
+    fn load(&self, pick: Pick) -> Result<Tensor> {
+        let dataset = self.dataset(pick)?;
+        let layout = layout(&dataset)?;
+        let size = dataset.element_size().map_err(failed)?;
+        let mut chunk_rows = 1;
+        match dataset.layout().map_err(failed)? {
+            hdf5_pure::Layout::Contiguous { address: Some(address), size }
+                if layout.info.dtype != DType::String =>
+            {
+                return layout.read(Input::Stored(&self.region.slice(address, size)?));
+            }
+            hdf5_pure::Layout::Chunked { chunk_shape, .. } => {
+                self.check_size(&chunk_shape, size)?;
+                chunk_rows = chunk_shape.first().map_or(1, |&rows| rows.max(1));
+            }
+            hdf5_pure::Layout::Virtual => {
+                bail!("it is a virtual dataset, whose values are in other files")
+            }
+            _ => {}
+        }
+        let shape = dataset.shape().map_err(failed)?;
+        self.check_size(&shape, size)?;
+        if layout.info.dtype == DType::String {
+            return layout.shaped(dataset.read_string().map_err(failed)?);
+        }
+        let row_bytes = layout.byte_len()? / shape.first().map_or(1, |&rows| rows.max(1));
+        let step = (SLAB_BYTES / row_bytes.max(1)).max(1).next_multiple_of(chunk_rows);
+        layout.read(Input::Stream(&mut Slabs {
+            dataset,
+            step,
+            next_row: 0,
+            slab: Default::default(),
+        }))
+    }
+}
+
+/// A dataset's bytes, decoded a few whole rows of chunks at a time.
+struct Slabs {
+    dataset: Dataset,
+    step: u64,
+    next_row: u64,
+    slab: io::Cursor<Vec<u8>>,
+}
+
+impl Read for Slabs {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.slab.position() == self.slab.get_ref().len() as u64 {
+            self.slab = Default::default();
+            let slab = self.dataset.read_raw_rows(self.next_row, self.step);
+            self.slab = io::Cursor::new(slab.map_err(|error| io::Error::other(error.to_string()))?);
+            self.next_row += self.step;
+        }
+        self.slab.read(buffer)
+    }
+}
+
+fn to_json(value: &AttrValue) -> Value {
+    (value.as_str().map(Value::from))
+        .or_else(|| value.as_i64().map(Value::from))
+        .or_else(|| value.as_f64().map(Value::from))
+        .or_else(|| value.as_strings().map(Value::from))
+        .or_else(|| value.to_i64s().map(Value::from))
+        .or_else(|| value.to_f64s().map(Value::from))
+        .unwrap_or_else(|| json!(value.to_string()))
+}

@@ -1,0 +1,191 @@
+//! Numbers whose dtype the file does not state, or states apart from them.
+
+use moose_core::half::{bf16, f16};
+use moose_core::{DType, Element, Tensor};
+
+use crate::alloc;
+use crate::error::{Error, Result};
+
+/// Any one value of a numeric or boolean tensor, exactly.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Number {
+    Bool(bool),
+    Int(i64),
+    /// Only above `i64::MAX`.
+    Uint(u64),
+    Float(f64),
+}
+
+impl Number {
+    pub fn unsigned(value: u64) -> Number {
+        i64::try_from(value).map_or(Number::Uint(value), Number::Int)
+    }
+
+    pub fn float(self) -> f64 {
+        match self {
+            Number::Bool(value) => value.into(),
+            Number::Int(value) => value as f64,
+            Number::Uint(value) => value as f64,
+            Number::Float(value) => value,
+        }
+    }
+
+    fn integer(self) -> Option<i128> {
+        match self {
+            Number::Bool(value) => Some(value.into()),
+            Number::Int(value) => Some(value.into()),
+            Number::Uint(value) => Some(value.into()),
+            // Past 2^53 a float may be the rounding of some other integer.
+            Number::Float(value) => {
+                (value.fract() == 0.0 && value.abs() <= 2f64.powi(53)).then_some(value as i128)
+            }
+        }
+    }
+}
+
+/// An element type that converts to and from [`Number`].
+pub(crate) trait Numeric: Element + Copy + bytemuck::Zeroable {
+    fn number(self) -> Number;
+    /// `None` if the value does not fit. Floats round.
+    fn from_number(number: Number) -> Option<Self>;
+}
+
+macro_rules! numeric {
+    ($($rust:ty),* => |$value:ident| $to:expr, |$number:ident| $from:expr) => {$(
+        impl Numeric for $rust {
+            #[inline]
+            fn number(self) -> Number {
+                let $value = self;
+                $to
+            }
+            #[inline]
+            fn from_number($number: Number) -> Option<Self> {
+                $from
+            }
+        }
+    )*};
+}
+
+numeric!(bool => |value| Number::Bool(value), |n| n.integer().filter(|i| i >> 1 == 0).map(|i| i == 1));
+numeric!(i8, i16, i32, i64 => |value| Number::Int(value as _), |n| n.integer()?.try_into().ok());
+numeric!(u8, u16, u32, u64 => |value| Number::unsigned(value as _), |n| n.integer()?.try_into().ok());
+numeric!(f16, bf16 => |value| Number::Float(value.into()), |n| narrowed(n, Self::from_f64(n.float())));
+numeric!(f32 => |value| Number::Float(value.into()), |n| narrowed(n, n.float() as f32));
+numeric!(f64 => |value| Number::Float(value), |n| Some(n.float()));
+
+fn narrowed<T: Into<f64> + Copy>(wide: Number, narrow: T) -> Option<T> {
+    (narrow.into().is_finite() == wide.float().is_finite()).then_some(narrow)
+}
+
+/// Evaluates `$body` with `$T` naming the [`Numeric`] type of a dtype, or `$strings`.
+macro_rules! with_numeric_type {
+    ($dtype:expr, $T:ident => $body:expr, else $strings:expr) => {
+        moose_core::with_number_type!($dtype, $T => $body, else match $dtype {
+            moose_core::DType::Bool => {
+                type $T = bool;
+                $body
+            }
+            _ => $strings,
+        })
+    };
+}
+pub(crate) use with_numeric_type;
+
+/// The kinds of number that were met, from which their dtype follows as it does in NumPy.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Kinds(u8);
+
+impl Kinds {
+    const BOOL: u8 = 1;
+    const SMALL: u8 = 2;
+    const NEGATIVE: u8 = 4;
+    const HUGE: u8 = 8;
+    const FLOAT: u8 = 16;
+
+    pub fn of(number: Number) -> Kinds {
+        Kinds(match number {
+            Number::Bool(_) => Kinds::BOOL,
+            Number::Int(0..) => Kinds::SMALL,
+            Number::Int(_) => Kinds::NEGATIVE,
+            Number::Uint(_) => Kinds::HUGE,
+            Number::Float(_) => Kinds::FLOAT,
+        })
+    }
+
+    pub fn and(self, other: Kinds) -> Kinds {
+        Kinds(self.0 | other.0)
+    }
+
+    pub fn dtype(self) -> DType {
+        let has = |kind| self.0 & kind != 0;
+        if self.0 == 0 || has(Kinds::FLOAT) || (has(Kinds::HUGE) && has(Kinds::NEGATIVE)) {
+            DType::Float64
+        } else if has(Kinds::HUGE) {
+            DType::Uint64
+        } else if self.0 == Kinds::BOOL {
+            DType::Bool
+        } else {
+            DType::Int64
+        }
+    }
+}
+
+/// A growing run of numbers, held in eight bytes each as the dtype that suits all so far.
+#[derive(Default)]
+pub(crate) struct Numbers {
+    bits: Vec<u64>,
+    kinds: Kinds,
+    floats: bool,
+}
+
+impl Numbers {
+    #[inline]
+    pub fn push(&mut self, number: Number) {
+        self.admit(Kinds::of(number));
+        self.bits.push(match number {
+            _ if self.floats => number.float().to_bits(),
+            Number::Int(value) => value as u64,
+            Number::Uint(value) => value,
+            other => other.float() as u64,
+        });
+    }
+
+    pub fn append(&mut self, mut other: Numbers) -> Result<()> {
+        self.admit(other.kinds);
+        other.admit(self.kinds);
+        if self.bits.is_empty() {
+            self.bits = other.bits;
+        } else {
+            alloc::reserve(&mut self.bits, other.bits.len())?;
+            self.bits.extend(other.bits);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn admit(&mut self, kinds: Kinds) {
+        let (old, new) = (self.kinds, self.kinds.and(kinds));
+        if new == old {
+            return;
+        }
+        self.kinds = new;
+        if !self.floats && new.dtype() == DType::Float64 {
+            self.floats = true;
+            let unsigned = old.dtype() == DType::Uint64;
+            for bits in &mut self.bits {
+                *bits = if unsigned { *bits as f64 } else { *bits as i64 as f64 }.to_bits();
+            }
+        }
+    }
+
+    pub fn into_tensor(mut self, shape: &[usize]) -> Result<Tensor> {
+        self.bits.shrink_to_fit();
+        match self.kinds.dtype() {
+            DType::Bool => Tensor::new(shape, self.bits.iter().map(|&bits| bits == 1).collect()),
+            DType::Int64 => Tensor::new::<i64>(shape, bytemuck::cast_vec(self.bits)),
+            DType::Uint64 => Tensor::new(shape, self.bits),
+            _ => Tensor::new::<f64>(shape, bytemuck::cast_vec(self.bits)),
+        }
+        .map_err(Error::new)
+    }
+}
