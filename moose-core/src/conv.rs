@@ -1,0 +1,217 @@
+//! Sliding windows: the geometry of convolution and pooling.
+
+use std::ops::Range;
+
+use serde::Serialize;
+
+use crate::Result;
+use crate::layout::Pick;
+use crate::op::Sliding;
+use crate::shape::{Tuple, check, lengths};
+
+/// A window sliding along one axis.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Window {
+    /// The length of the input.
+    pub input: usize,
+    /// The length of the output.
+    pub output: usize,
+    /// The positions that the window covers.
+    pub taps: usize,
+    stride: usize,
+    dilation: usize,
+    padding: [usize; 2],
+}
+
+impl Window {
+    const POINT: Window =
+        Window { input: 1, output: 1, taps: 1, stride: 1, dilation: 1, padding: [0; 2] };
+
+    /// A window for each axis of `shape` after the batch and the channels.
+    pub(crate) fn all(shape: &[usize], kernel: &[usize], sliding: &Sliding) -> Result<Vec<Window>> {
+        ensure!(
+            matches!(shape.len(), 3 | 4),
+            "the input must be (batch, channels, length) or (batch, channels, height, width), not {}",
+            Tuple(shape)
+        );
+        let rank = shape.len() - 2;
+        let each = |name: &str, values: &[usize]| {
+            ensure!(!values.contains(&0), "`{name}` must be positive");
+            ensure!([1, rank].contains(&values.len()), "`{name}` needs 1 or {rank} numbers");
+            Ok(values.iter().copied().cycle().take(rank).collect::<Vec<usize>>())
+        };
+        let kernel = each("kernel", kernel)?;
+        let strides = each("stride", &lengths(sliding.stride)?)?;
+        let dilations = each("dilation", &lengths(sliding.dilation)?)?;
+        let paddings = sliding.padding.for_axes(rank)?;
+        let window = |axis: usize| {
+            let (input, taps, padding) = (shape[axis + 2], kernel[axis], paddings[axis]);
+            let (stride, dilation) = (strides[axis], dilations[axis]);
+            let span = (taps - 1).saturating_mul(dilation).saturating_add(1);
+            let padded = input + padding[0] + padding[1];
+            ensure!(span <= padded, "the window spans {span} but the padded input only {padded}");
+            let mut output = (padded - span) / stride + 1;
+            // A last, partial window counts only if it starts before the trailing padding.
+            let partial =
+                !(padded - span).is_multiple_of(stride) && output * stride < input + padding[0];
+            output += usize::from(sliding.ceil_mode && partial);
+            Ok(Window { input, output, taps, stride, dilation, padding })
+        };
+        (0..rank).map(window).collect()
+    }
+
+    /// The input position under `tap` at output position `at`, unless it is padding.
+    pub fn source(&self, at: usize, tap: usize) -> Option<usize> {
+        let padded = at * self.stride + tap * self.dilation;
+        padded.checked_sub(self.padding[0]).filter(|&position| position < self.input)
+    }
+
+    /// One tap at every output position, with zeros for padding.
+    pub(crate) fn tap_or_zero(&self, tap: usize) -> Pick {
+        Pick::Listed((0..self.output).map(|at| self.source(at, tap)).collect())
+    }
+
+    /// One tap at every output position. Padding repeats another tap, which a maximum ignores.
+    pub(crate) fn tap_or_repeat(&self, tap: usize) -> Result<Pick> {
+        let position =
+            |at| self.source(at, tap).or_else(|| (0..self.taps).find_map(|t| self.source(at, t)));
+        let positions: Vec<Option<usize>> = (0..self.output).map(position).collect();
+        ensure!(
+            !positions.contains(&None),
+            "a window lies wholly in the padding; use less padding"
+        );
+        Ok(Pick::Listed(positions))
+    }
+
+    /// How many taps an average counts at output position `at`.
+    fn counted(&self, at: usize, with_padding: bool) -> usize {
+        let padded = self.input + self.padding[0] + self.padding[1];
+        let counts = |&tap: &usize| match with_padding {
+            true => at * self.stride + tap * self.dilation < padded,
+            false => self.source(at, tap).is_some(),
+        };
+        (0..self.taps).filter(counts).count()
+    }
+
+    /// What to multiply the sum of each window by to get its average, in row-major order.
+    pub(crate) fn average_weights(windows: &[Window], with_padding: bool) -> Result<Vec<f64>> {
+        let counts = windows.iter().fold(vec![1], |counts: Vec<usize>, window| {
+            let row =
+                |count| (0..window.output).map(move |at| count * window.counted(at, with_padding));
+            counts.into_iter().flat_map(row).collect()
+        });
+        ensure!(!counts.contains(&0), "a window lies wholly in the padding; use less padding");
+        Ok(counts.iter().map(|&count| 1.0 / count as f64).collect())
+    }
+}
+
+/// A convolution, as one matrix product of weights by patches for each image and group.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Conv {
+    /// The number of images.
+    pub batch: usize,
+    /// The number of independent groups of channels.
+    pub groups: usize,
+    /// Input channels in each group.
+    pub channels: usize,
+    /// Output channels in each group.
+    pub filters: usize,
+    rows: Window,
+    columns: Window,
+    /// The shape of the result.
+    pub shape: Vec<usize>,
+}
+
+impl Conv {
+    pub(crate) fn new(x: &[usize], w: &[usize], sliding: &Sliding, groups: i64) -> Result<Conv> {
+        ensure!(
+            x.len() == w.len() && w.len() > 2,
+            "input {} and weights {} must both have 3 axes, or both 4",
+            Tuple(x),
+            Tuple(w)
+        );
+        let windows = Window::all(x, &w[2..], sliding)?;
+        let groups = usize::try_from(groups).unwrap_or(0);
+        ensure!(
+            groups > 0 && w[0].is_multiple_of(groups),
+            "`groups` must divide the {} filters",
+            w[0]
+        );
+        ensure!(
+            w[1].checked_mul(groups) == Some(x[1]),
+            "input {} has {} channels, but weights {} take {} in each of {groups} groups",
+            Tuple(x),
+            x[1],
+            Tuple(w),
+            w[1]
+        );
+        let shape: Vec<usize> =
+            [x[0], w[0]].into_iter().chain(windows.iter().map(|w| w.output)).collect();
+        check(&shape)?;
+        let rows = if windows.len() == 2 { windows[0] } else { Window::POINT };
+        let columns = windows[windows.len() - 1];
+        Ok(Conv {
+            batch: x[0],
+            groups,
+            channels: w[1],
+            filters: w[0] / groups,
+            rows,
+            columns,
+            shape,
+        })
+    }
+
+    /// The terms in each output, which is the number of rows of the patch matrix.
+    pub fn terms(&self) -> usize {
+        self.channels * self.rows.taps * self.columns.taps
+    }
+
+    /// The outputs of each filter, which is the number of columns of the patch matrix.
+    pub fn positions(&self) -> usize {
+        self.rows.output * self.columns.output
+    }
+
+    /// The input elements of one image and group.
+    pub fn image_len(&self) -> usize {
+        self.channels * self.rows.input * self.columns.input
+    }
+
+    /// Fills `out` with row `term` of the patch matrix of `image`, from column `first` on.
+    pub fn patches<T: Copy + Default>(
+        &self,
+        image: &[T],
+        term: usize,
+        first: usize,
+        mut out: &mut [T],
+    ) {
+        let Conv { rows, columns, .. } = self;
+        let (line, column_tap) = (term / columns.taps, term % columns.taps);
+        let (channel, row_tap) = (line / rows.taps, line % rows.taps);
+        let shift = column_tap * columns.dilation;
+        let reach = |end: usize| end.saturating_sub(shift).div_ceil(columns.stride);
+        let inside = reach(columns.padding[0])..reach(columns.padding[0] + columns.input);
+        let (mut y, mut x) = (first / columns.output, first % columns.output);
+        while !out.is_empty() {
+            let (run, rest) = out.split_at_mut((columns.output - x).min(out.len()));
+            let Range { start, end } = inside.start.max(x)..inside.end.min(x + run.len());
+            match rows.source(y, row_tap).filter(|_| start < end) {
+                None => run.fill(T::default()),
+                Some(row) => {
+                    let column = start * columns.stride + shift - columns.padding[0];
+                    let from = &image[(channel * rows.input + row) * columns.input + column..];
+                    run[..start - x].fill(T::default());
+                    run[end - x..].fill(T::default());
+                    let run = &mut run[start - x..end - x];
+                    if columns.stride == 1 {
+                        run.copy_from_slice(&from[..run.len()]);
+                    } else {
+                        run.iter_mut()
+                            .zip(from.iter().step_by(columns.stride))
+                            .for_each(|(to, from)| *to = *from);
+                    }
+                }
+            }
+            (y, x, out) = (y + 1, 0, rest);
+        }
+    }
+}

@@ -1,0 +1,293 @@
+//! Building a graph, and the checks that need no input shapes.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::OnceLock;
+
+use super::{Graph, MOST_HOSTS, Node, NodeId, Placement, PlacementId, label};
+use crate::{Fixed, Op, Result, Tensor, closest};
+
+/// Builds a [`Graph`]. Mistakes are reported by [`build`](GraphBuilder::build).
+///
+/// ```
+/// use moose_core::{Fixed, GraphBuilder, Op};
+///
+/// let mut graph = GraphBuilder::new(Fixed::new(12, 16)?);
+/// graph.replicated("secret", ["alice", "bob", "carol"]);
+/// let x = graph.load("alice", "x.npy");
+/// let w = graph.load("bob", "w.npy");
+/// let y = graph.op("secret", Op::Matmul, &[x, w]);
+/// graph.save("alice", y, "y.npy");
+/// assert_eq!(graph.build()?.hosts(), ["alice", "bob", "carol"]);
+/// # Ok::<(), moose_core::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct GraphBuilder {
+    /// The type that floats become in secret.
+    pub fixed: Fixed,
+    /// See [`Graph::input_integer`].
+    pub input_integer: Option<u32>,
+    placements: BTreeMap<String, Placement<String>>,
+    nodes: Vec<(String, Node)>,
+}
+
+impl GraphBuilder {
+    /// An empty graph.
+    pub fn new(fixed: Fixed) -> GraphBuilder {
+        GraphBuilder { fixed, input_integer: None, placements: BTreeMap::new(), nodes: Vec::new() }
+    }
+
+    /// A graph with the type and placements of `graph`, and no ops.
+    pub fn like(graph: &Graph) -> GraphBuilder {
+        let mut builder = GraphBuilder::new(graph.fixed);
+        builder.input_integer = graph.input_integer;
+        for (name, placement) in graph.names.iter().zip(&graph.placements) {
+            builder.placement(name, rename(placement, |&host| graph.name(host).to_string()));
+        }
+        builder
+    }
+
+    /// Declares a placement, or replaces the one of that name.
+    pub fn placement(&mut self, name: &str, placement: Placement<String>) {
+        self.placements.insert(name.into(), placement);
+    }
+
+    /// Declares a host.
+    pub fn host(&mut self, name: &str) {
+        self.placement(name, Placement::Host);
+    }
+
+    /// Declares a replicated placement and its hosts.
+    pub fn replicated(&mut self, name: &str, parties: [&str; 3]) {
+        parties.iter().for_each(|party| self.host(party));
+        self.placement(name, Placement::Replicated(parties.map(String::from)));
+    }
+
+    /// Adds an op. An unnamed one that later ops use gets a name when the graph is built.
+    pub fn op(&mut self, on: &str, op: Op, inputs: &[NodeId]) -> NodeId {
+        self.nodes.push((on.into(), Node { name: None, op, on: 0, inputs: inputs.to_vec() }));
+        self.nodes.len() - 1
+    }
+
+    /// Names an op that this builder made.
+    pub fn name(&mut self, node: NodeId, name: &str) -> NodeId {
+        self.nodes[node].1.name = Some(name.into());
+        node
+    }
+
+    /// Adds a `load` with no checks.
+    pub fn load(&mut self, on: &str, key: &str) -> NodeId {
+        let key = key.into();
+        self.op(
+            on,
+            Op::Load { key, dtype: None, shape: None, bound: None, columns: None, resident: false },
+            &[],
+        )
+    }
+
+    /// Adds a `save`.
+    pub fn save(&mut self, on: &str, value: NodeId, key: &str) -> NodeId {
+        self.op(on, Op::Save { key: key.into(), columns: None }, &[value])
+    }
+
+    /// Adds a public tensor that keeps its dtype.
+    pub fn constant(&mut self, on: &str, value: Tensor) -> NodeId {
+        let dtype = value.dtype().into();
+        // Nested lists cannot spell the shape of an empty tensor.
+        let op = match value.is_empty() {
+            true => {
+                Op::Zeros { shape: Some(value.shape().iter().map(|&n| n as i64).collect()), dtype }
+            }
+            false => Op::Constant { value, dtype: Some(dtype) },
+        };
+        self.op(on, op, &[])
+    }
+
+    /// Adds a public number that promotes as a Python float does.
+    pub fn scalar(&mut self, on: &str, value: f64) -> NodeId {
+        self.op(on, Op::Constant { value: Tensor::scalar(value), dtype: None }, &[])
+    }
+
+    /// Checks the graph.
+    pub fn build(self) -> Result<Graph> {
+        let fixed = Fixed::new(self.fixed.integer, self.fixed.fraction)?;
+        let input_integer = self.input_integer.filter(|&bits| bits > fixed.integer);
+        ensure!(input_integer <= Some(64), "`input_integer` may be at most 64");
+        let mut declared: Vec<_> = self.placements.into_iter().collect();
+        declared.sort_by_key(|(_, placement)| *placement != Placement::Host);
+        let names: Vec<String> = declared.iter().map(|(name, _)| name.clone()).collect();
+        let hosts =
+            &names[..declared.partition_point(|(_, placement)| *placement == Placement::Host)];
+        ensure!(!hosts.is_empty(), "the graph has no hosts; add one to `placements`");
+        ensure!(
+            hosts.len() <= MOST_HOSTS,
+            "{} hosts are past the limit of {MOST_HOSTS}",
+            hosts.len()
+        );
+        let resolve = |(name, placement): &(String, Placement<String>)| {
+            check_placement(name, placement, hosts)
+                .map_err(|error| error.within(format_args!("placement {name:?}")))?;
+            Ok(rename(placement, |host| hosts.partition_point(|other| other < host)))
+        };
+        let placements = declared.iter().map(resolve).collect::<Result<Vec<_>>>()?;
+        let nodes = Vec::with_capacity(self.nodes.len());
+        let mut graph =
+            Graph { fixed, input_integer, names, placements, nodes, digest: OnceLock::new() };
+        let ids: HashMap<String, PlacementId> = graph.names.iter().cloned().zip(0..).collect();
+        let mut checker = Checker::default();
+        for (index, (on, mut node)) in self.nodes.into_iter().enumerate() {
+            let checked = match ids.get(&on) {
+                Some(&id) => {
+                    node.on = id;
+                    checker.check(&graph, &node)
+                }
+                None => {
+                    let advice = closest(&on, graph.names.iter().map(String::as_str));
+                    Err(error!("field `on`: no placement is called {on:?}; {advice}"))
+                }
+            };
+            checked.map_err(|error| {
+                error.at(index, label(index, node.name.as_deref(), Some(node.op.name())))
+            })?;
+            graph.nodes.push(node);
+        }
+        name_inputs(&mut graph.nodes, checker.names);
+        Ok(graph)
+    }
+}
+
+fn rename<A, B>(placement: &Placement<A>, to: impl Fn(&A) -> B) -> Placement<B> {
+    match placement {
+        Placement::Host => Placement::Host,
+        Placement::Replicated(parties) => Placement::Replicated(parties.each_ref().map(to)),
+        Placement::Additive { parties, dealer } => Placement::Additive {
+            parties: parties.iter().map(&to).collect(),
+            dealer: dealer.as_ref().map(&to),
+        },
+        Placement::Mirrored(parties) => Placement::Mirrored(parties.iter().map(to).collect()),
+    }
+}
+
+fn check_placement(name: &str, placement: &Placement<String>, hosts: &[String]) -> Result<()> {
+    // A host's name is also the name of its folder and of its key file.
+    let allowed = |c: char| c.is_alphanumeric() || "_-.".contains(c);
+    ensure!(
+        (1..=64).contains(&name.len())
+            && name.chars().all(allowed)
+            && !name.starts_with(['.', '-']),
+        "a name is 1 to 64 letters, digits, `_`, `-` or `.`, and starts with neither `-` nor `.`"
+    );
+    let members = placement.members();
+    for (index, member) in members.iter().enumerate() {
+        let advice = || closest(member, hosts.iter().map(String::as_str));
+        ensure!(hosts.contains(member), "{member:?} is not a host; {}", advice());
+        ensure!(!members[..index].contains(member), "{member:?} is listed twice");
+    }
+    match placement {
+        Placement::Additive { parties, dealer: Some(_) } if parties.len() != 2 => {
+            bail!("a dealer serves exactly two parties; without one, any number can run linear ops")
+        }
+        Placement::Additive { parties, .. } if parties.len() < 2 => {
+            bail!("a secret needs at least two parties")
+        }
+        Placement::Mirrored(parties) if parties.is_empty() => bail!("`parties` is empty"),
+        _ => Ok(()),
+    }
+}
+
+#[derive(Default)]
+struct Checker {
+    names: HashSet<String>,
+    saved: HashSet<(PlacementId, String)>,
+}
+
+impl Checker {
+    /// Checks `node` as the next op of `graph`.
+    fn check(&mut self, graph: &Graph, node: &Node) -> Result<()> {
+        if let Some(name) = &node.name {
+            ensure!(
+                self.names.insert(name.clone()),
+                "field `name`: an earlier op has this name; rename one"
+            );
+        }
+        let definition = node.op.definition();
+        let ((fewest, most), given) = (definition.arity(), node.inputs.len());
+        ensure!(
+            (fewest..=most).contains(&given),
+            "field `inputs`: expected [{}], found {given} inputs",
+            definition.inputs.join(", ")
+        );
+        node.op.check_stand_ins(given)?;
+        for &input in &node.inputs {
+            let has_value =
+                graph.nodes.get(input).is_some_and(|input| !matches!(input.op, Op::Save { .. }));
+            ensure!(has_value, "field `inputs`: an input must be an earlier op, and not a `save`");
+        }
+        let placement = &graph.placements[node.on];
+        if let Op::Load { key, .. } | Op::Save { key, .. } = &node.op {
+            ensure!(!key.is_empty(), "field `key` is empty; name a file");
+            let path = key.split('#').next().unwrap_or_default();
+            let leaves =
+                path.starts_with(['/', '\\']) || path.split(['/', '\\']).any(|part| part == "..");
+            ensure!(
+                !leaves,
+                "field `key`: {key:?} leaves the data folder; give a path inside it, or set --data"
+            );
+            let is_mirrored = matches!(placement, Placement::Mirrored(_));
+            ensure!(
+                !is_mirrored,
+                "field `on`: a mirrored placement has no files; use one of its hosts"
+            );
+        }
+        match &node.op {
+            Op::Save { key, .. } => {
+                for host in graph.members(node.on) {
+                    let is_new = self.saved.insert((host, key.clone()));
+                    ensure!(
+                        is_new,
+                        "field `key`: {} already saves {key:?}; choose another key",
+                        graph.name(host)
+                    );
+                }
+            }
+            Op::Load { bound, columns, dtype, .. } => {
+                let is_valid = bound.is_none_or(|bound| bound.is_finite() && bound >= 0.0);
+                ensure!(is_valid, "field `bound` must be finite and not negative");
+                let picks = bound.is_some() || columns.is_some();
+                ensure!(
+                    !picks || !placement.is_secret(),
+                    "stored shares take no `bound` or `columns`"
+                );
+                let is_fixed = dtype.is_some_and(|dtype| dtype.fixed.is_some());
+                ensure!(
+                    !is_fixed || placement.is_secret(),
+                    "field `dtype`: a file holds no fixed type; load it, then `cast`"
+                );
+            }
+            Op::Select { .. } | Op::Inv => {
+                ensure!(!placement.is_secret(), "field `on`: this op runs on hosts only");
+            }
+            Op::LayerNorm { epsilon, .. } => {
+                ensure!(
+                    epsilon.is_finite() && *epsilon >= 0.0,
+                    "field `epsilon` must not be negative"
+                );
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+fn name_inputs(nodes: &mut [Node], mut taken: HashSet<String>) {
+    let used: Vec<NodeId> = nodes.iter().flat_map(|node| node.inputs.iter().copied()).collect();
+    for index in used {
+        let node = &mut nodes[index];
+        if node.name.is_none() {
+            let mut name = format!("{}_{index}", node.op.name());
+            while !taken.insert(name.clone()) {
+                name.push('_');
+            }
+            node.name = Some(name);
+        }
+    }
+}

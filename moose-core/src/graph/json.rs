@@ -1,0 +1,134 @@
+//! The canonical text of a graph, and a JSON reader that loses no field.
+
+use std::fmt;
+
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value as Json, json};
+
+use super::{FORMAT_VERSION, Graph, HostId, Node, Placement};
+
+impl Graph {
+    /// The graph as `graph.json`, with one line for each placement and op. The digest is of this
+    /// text, so it must not change between releases.
+    pub fn to_json(&self) -> String {
+        let mut fixed = json!(self.fixed);
+        if let Some(bits) = self.input_integer {
+            fixed["input_integer"] = json!(bits);
+        }
+        let placements = self.names.iter().zip(&self.placements);
+        let placements = placements.map(|(name, placement)| {
+            format!("{}: {}", json!(name), Spaced(&self.placement_json(placement)))
+        });
+        let ops = self.nodes.iter().map(|node| Spaced(&self.node_json(node)).to_string());
+        format!(
+            "{{\n  \"moose\": {FORMAT_VERSION},\n  \"fixed\": {},\n  \"placements\": {{\n    {}\n  }},\n  \"ops\": [\n    {}\n  ]\n}}\n",
+            Spaced(&fixed),
+            placements.collect::<Vec<_>>().join(",\n    "),
+            ops.collect::<Vec<_>>().join(",\n    "),
+        )
+    }
+
+    fn placement_json(&self, placement: &Placement) -> Json {
+        let names = |hosts: &[HostId]| hosts.iter().map(|&host| self.name(host)).collect::<Json>();
+        let kind = placement.kind();
+        match placement {
+            Placement::Host => json!({"kind": kind}),
+            Placement::Additive { parties, dealer: Some(dealer) } => {
+                json!({"kind": kind, "parties": names(parties), "dealer": self.name(*dealer)})
+            }
+            _ => json!({"kind": kind, "parties": names(&placement.members())}),
+        }
+    }
+
+    fn node_json(&self, node: &Node) -> Json {
+        let mut fields = Map::new();
+        if let Some(name) = &node.name {
+            fields.insert("name".into(), json!(name));
+        }
+        fields.insert("op".into(), json!(node.op.name()));
+        fields.insert("on".into(), json!(self.name(node.on)));
+        if !node.inputs.is_empty() {
+            let inputs = node.inputs.iter().map(|&input| json!(self.nodes[input].name));
+            fields.insert("inputs".into(), inputs.collect());
+        }
+        fields.extend(node.op.attributes());
+        Json::Object(fields)
+    }
+}
+
+/// JSON on one line, spaced as people write it.
+struct Spaced<'a>(&'a Json);
+
+impl fmt::Display for Spaced<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let comma = |index: usize| if index == 0 { "" } else { ", " };
+        match self.0 {
+            Json::Array(items) => {
+                f.write_str("[")?;
+                for (index, item) in items.iter().enumerate() {
+                    write!(f, "{}{}", comma(index), Spaced(item))?;
+                }
+                f.write_str("]")
+            }
+            Json::Object(fields) => {
+                f.write_str("{")?;
+                for (index, (key, value)) in fields.iter().enumerate() {
+                    write!(f, "{}{}: {}", comma(index), json!(key), Spaced(value))?;
+                }
+                f.write_str("}")
+            }
+            plain => plain.fmt(f),
+        }
+    }
+}
+
+/// JSON in which no object repeats a key. Otherwise a reviewer could read the first `on` of an op
+/// while the parties run the second.
+pub(super) struct Unambiguous(pub Json);
+
+impl<'de> Deserialize<'de> for Unambiguous {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Reader).map(Unambiguous)
+    }
+}
+
+struct Reader;
+
+macro_rules! visit_plain {
+    ($($method:ident($type:ty)),*) => {$(
+        fn $method<E>(self, value: $type) -> Result<Json, E> {
+            Ok(value.into())
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for Reader {
+    type Value = Json;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    visit_plain!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+
+    fn visit_unit<E>(self) -> Result<Json, E> {
+        Ok(Json::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Json, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose())
+            .map(|item| item.map(|Unambiguous(json)| json))
+            .collect()
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Json, A::Error> {
+        let mut fields = Map::new();
+        while let Some(key) = entries.next_key::<String>()? {
+            if fields.contains_key(&key) {
+                return Err(de::Error::custom(format_args!("field {key:?} is given twice")));
+            }
+            fields.insert(key, entries.next_value::<Unambiguous>()?.0);
+        }
+        Ok(Json::Object(fields))
+    }
+}

@@ -1,0 +1,174 @@
+//! Graphs: ops, each on a placement. A [`Graph`] has always been checked.
+
+mod builder;
+mod json;
+mod parse;
+mod reference;
+
+use std::sync::OnceLock;
+
+pub use builder::GraphBuilder;
+pub use reference::{json_schema, operator_reference};
+
+use crate::{Fixed, Op};
+
+/// The position of a host in [`Graph::hosts`].
+pub type HostId = usize;
+/// The position of a placement in [`Graph::placements`]. Hosts come first, so a host's two ids
+/// are the same.
+pub type PlacementId = usize;
+/// The position of an op in [`Graph::nodes`].
+pub type NodeId = usize;
+
+/// The version of the format that [`Graph::to_json`] writes.
+pub const FORMAT_VERSION: u64 = 1;
+/// The most hosts that a graph may have.
+pub const MOST_HOSTS: usize = 256;
+
+/// Where an op runs. `H` names a host: by name in a [`GraphBuilder`], and by id in a [`Graph`].
+#[derive(Clone, Debug, PartialEq)]
+pub enum Placement<H = HostId> {
+    /// One party, in the clear.
+    Host,
+    /// Secret among three parties, any one of which may be corrupt.
+    Replicated([H; 3]),
+    /// Secret between two parties with a dealer, or among any number without one.
+    Additive {
+        /// The holders of the shares.
+        parties: Vec<H>,
+        /// Helps two parties, and receives nothing that depends on data.
+        dealer: Option<H>,
+    },
+    /// Public among its parties.
+    Mirrored(Vec<H>),
+}
+
+impl<H: Clone> Placement<H> {
+    /// The hosts of a shared placement, in the order of their roles: a dealer comes first.
+    pub fn members(&self) -> Vec<H> {
+        match self {
+            Placement::Host => vec![],
+            Placement::Replicated(parties) => parties.to_vec(),
+            Placement::Additive { parties, dealer } => {
+                dealer.iter().chain(parties).cloned().collect()
+            }
+            Placement::Mirrored(parties) => parties.clone(),
+        }
+    }
+
+    /// Whether values here are secret-shared.
+    pub fn is_secret(&self) -> bool {
+        matches!(self, Placement::Replicated(_) | Placement::Additive { .. })
+    }
+
+    /// Whether it runs linear ops only.
+    pub fn lacks_dealer(&self) -> bool {
+        matches!(self, Placement::Additive { dealer: None, .. })
+    }
+
+    /// Its `kind` in `graph.json`.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Placement::Host => "host",
+            Placement::Replicated(_) => "replicated",
+            Placement::Additive { .. } => "additive",
+            Placement::Mirrored(_) => "mirrored",
+        }
+    }
+}
+
+/// One op of a graph.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    /// The name that later ops know it by.
+    pub name: Option<String>,
+    /// What it computes.
+    pub op: Op,
+    /// Where it runs.
+    pub on: PlacementId,
+    /// Earlier ops, whose values move to `on`.
+    pub inputs: Vec<NodeId>,
+}
+
+/// A checked computation.
+#[derive(Clone, Debug)]
+pub struct Graph {
+    fixed: Fixed,
+    input_integer: Option<u32>,
+    names: Vec<String>,
+    placements: Vec<Placement>,
+    nodes: Vec<Node>,
+    digest: OnceLock<[u8; 32]>,
+}
+
+impl Graph {
+    /// The type that floats become in secret.
+    pub fn fixed(&self) -> Fixed {
+        self.fixed
+    }
+
+    /// The integer bits that inputs may reach where their uses allow, if more than their type's.
+    pub fn input_integer(&self) -> Option<u32> {
+        self.input_integer
+    }
+
+    /// The names of the hosts, in alphabetical order.
+    pub fn hosts(&self) -> &[String] {
+        &self.names[..self.placements.partition_point(|placement| *placement == Placement::Host)]
+    }
+
+    /// The host called `name`.
+    pub fn host(&self, name: &str) -> crate::Result<HostId> {
+        self.hosts().iter().position(|host| host == name).ok_or_else(|| {
+            let hosts = self.hosts().iter().map(String::as_str);
+            error!("the graph has no host {name:?}; {}", crate::closest(name, hosts))
+        })
+    }
+
+    /// Every placement: the hosts, then the others, each in alphabetical order.
+    pub fn placements(&self) -> &[Placement] {
+        &self.placements
+    }
+
+    /// The name of a placement or host.
+    pub fn name(&self, placement: PlacementId) -> &str {
+        &self.names[placement]
+    }
+
+    /// The hosts that take part in a placement, in the order of their roles.
+    pub fn members(&self, placement: PlacementId) -> Vec<HostId> {
+        match &self.placements[placement] {
+            Placement::Host => vec![placement],
+            shared => shared.members(),
+        }
+    }
+
+    /// The ops, each after its inputs.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// How messages refer to an op.
+    pub fn label(&self, node: NodeId) -> String {
+        label(node, self.nodes[node].name.as_deref(), Some(self.nodes[node].op.name()))
+    }
+
+    /// A hash of the canonical form, which spacing, the order of fields and spelt-out defaults do
+    /// not change.
+    pub fn digest(&self) -> [u8; 32] {
+        *self.digest.get_or_init(|| blake3::hash(self.to_json().as_bytes()).into())
+    }
+
+    /// The digest in hexadecimal.
+    pub fn digest_hex(&self) -> String {
+        blake3::Hash::from(self.digest()).to_hex().to_string()
+    }
+}
+
+fn label(index: NodeId, name: Option<&str>, op: Option<&str>) -> String {
+    let op = op.map(|op| format!(" ({})", op.escape_debug())).unwrap_or_default();
+    match name {
+        Some(name) => format!("op `{}`{op}", name.escape_debug()),
+        None => format!("op #{}{op}", index + 1),
+    }
+}

@@ -1,0 +1,95 @@
+//! The JSON Schema and the operator reference, generated from the table of operators.
+
+use serde_json::{Value as Json, json};
+
+use super::FORMAT_VERSION;
+use crate::Fixed;
+use crate::op::{DEFINITIONS, Definition};
+
+/// A JSON Schema for `graph.json`.
+pub fn json_schema() -> String {
+    let object = |required: &[&str], properties: Json| json!({"type": "object", "required": required, "properties": properties, "additionalProperties": false});
+    let bits = |most: u32| json!({"type": "integer", "minimum": 0, "maximum": most});
+    let parties = |fewest: usize| json!({"type": "array", "items": {"type": "string"}, "minItems": fewest, "uniqueItems": true});
+    let mut three = parties(3);
+    three["maxItems"] = json!(3);
+    let shared = ["kind", "parties"];
+    let placement = json!({"oneOf": [
+        object(&["kind"], json!({"kind": {"const": "host"}})),
+        object(&shared, json!({"kind": {"const": "replicated"}, "parties": three})),
+        object(&shared, json!({"kind": {"const": "additive"}, "parties": parties(2), "dealer": {"type": "string"}})),
+        object(&shared, json!({"kind": {"const": "mirrored"}, "parties": parties(1)})),
+    ]});
+    let op = |definition: &Definition| {
+        let (fewest, most) = definition.arity();
+        let mut required = vec!["op", "on"];
+        required.extend((fewest > 0).then_some("inputs"));
+        let mut properties = json!({
+            "name": {"type": "string"},
+            "op": {"const": definition.name, "description": definition.doc},
+            "on": {"type": "string"},
+            "inputs": {"type": ["array", "string"], "items": {"type": "string"}, "minItems": fewest},
+        });
+        if most != usize::MAX {
+            properties["inputs"]["maxItems"] = json!(most);
+        }
+        for attribute in definition.attributes {
+            let mut schema = (attribute.schema)();
+            schema["description"] = json!(attribute.doc);
+            match (attribute.default)() {
+                Some(default) => schema["default"] = default,
+                None => required.push(attribute.name),
+            }
+            properties[attribute.name] = schema;
+        }
+        object(&required, properties).to_string()
+    };
+    let most = bits(Fixed::MOST_BITS);
+    let mut schema = object(
+        &["moose", "placements", "ops"],
+        json!({
+            "$schema": {"type": "string"},
+            "moose": {"const": FORMAT_VERSION},
+            "fixed": object(&["integer", "fraction"], json!({"integer": most, "fraction": most, "input_integer": bits(64)})),
+            "placements": {"type": "object", "additionalProperties": placement},
+            "ops": {"type": "array", "items": {"oneOf": ["OPS"]}},
+        }),
+    );
+    schema["$schema"] = json!("https://json-schema.org/draft/2020-12/schema");
+    schema["title"] = json!("Moose graph");
+    // One line for each op keeps the file short and its changes readable.
+    let ops: Vec<String> = DEFINITIONS.iter().map(op).collect();
+    format!("{schema:#}\n").replace("\"OPS\"", &ops.join(",\n          "))
+}
+
+/// The operator reference, in Markdown.
+pub fn operator_reference() -> String {
+    let mut page = String::from(
+        "# Operators\n\n\
+         Generated from `moose-core/src/op/definitions.rs`; `UPDATE_DOCS=1 cargo test -p moose-core` rewrites it.\n\n\
+         Names and semantics are NumPy's, as in the Python Array API standard. Elementwise ops broadcast. \
+         An input marked `?` may be left out, and one marked `...` is one or more. An input that stands in \
+         for an attribute, such as `shape`, must follow from constants and shapes alone. \
+         [numbers.md](numbers.md) gives ranges and accuracy in secret.\n",
+    );
+    for family in DEFINITIONS.chunk_by(|a, b| a.family == b.family) {
+        page += &format!(
+            "\n## {}\n\n| Op | Inputs | Result and attributes |\n|---|---|---|\n",
+            family[0].family
+        );
+        for Definition { name, inputs, doc, attributes, .. } in family {
+            let inputs: Vec<String> = inputs.iter().map(|input| format!("`{input}`")).collect();
+            page += &format!("| `{name}` | {} | {doc}", inputs.join(", "));
+            for attribute in *attributes {
+                let default = match (attribute.default)() {
+                    None => " (required)".into(),
+                    Some(Json::Null) => String::new(),
+                    Some(default) => format!(" = `{default}`"),
+                };
+                page += &format!("<br>**{}**{default}: {}", attribute.name, attribute.doc);
+            }
+            page += " |\n";
+        }
+    }
+    page
+}

@@ -1,0 +1,139 @@
+//! Ops on tensors in the clear, with NumPy's semantics.
+//!
+//! Kernels compute in float64, int64 or uint64, and the result is then stored in its own dtype.
+//! Elementwise functions come from `libm`, so they give the same bits on every machine.
+
+mod convert;
+mod elementwise;
+pub(crate) mod functions;
+mod lanes;
+mod linear;
+
+pub use convert::{Carrier, cast, from_bytes, to, to_bytes};
+
+use crate::layout::{Layout, Pick};
+use crate::op::PadMode;
+use crate::shape::{Lanes, size};
+use crate::{Array, DType, Element, Op, Result, Scalar, Tensor, row_major, with_array};
+
+/// Evaluates `$body` with `$T` naming the type that kernels compute `$dtype` in.
+macro_rules! with_carrier {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        match $dtype {
+            dtype if dtype.is_float() => {
+                type $T = f64;
+                $body
+            }
+            $crate::DType::Uint64 => {
+                type $T = u64;
+                $body
+            }
+            _ => {
+                type $T = i64;
+                $body
+            }
+        }
+    };
+}
+use with_carrier;
+
+/// Applies `op`, which is neither `load` nor `save`, to give a tensor of type `result`.
+pub fn evaluate(op: &Op, inputs: &[Tensor], result: Scalar) -> Result<Tensor> {
+    let (inputs, stand_ins) = inputs.split_at(op.operand_count(inputs.len()));
+    let bound = (!stand_ins.is_empty()).then(|| op.bind(stand_ins)).transpose()?;
+    let op = bound.as_ref().unwrap_or(op);
+    if let Op::Select { .. } = op {
+        return select(op, &inputs[0], &inputs[1]);
+    }
+    let shapes: Vec<&[usize]> = inputs.iter().map(Tensor::shape).collect();
+    let shape = op.result_shape(&shapes)?;
+    let value = match (op, op.layout(&shapes)?) {
+        (Op::Pad { mode: PadMode::Constant, constant_values: Some(value), .. }, Some(layout)) => {
+            let inside = rearrange(&layout, &[filled(shapes[0], true)]);
+            let fill = cast(value, result)?;
+            evaluate(&Op::Where, &[inside, rearrange(&layout, inputs), fill], result)?
+        }
+        (_, Some(layout)) => {
+            let inputs: Result<Vec<Tensor>> =
+                inputs.iter().map(|input| cast(input, result)).collect();
+            rearrange(&layout, &inputs?)
+        }
+        (Op::Constant { value, .. }, _) => {
+            convert::check_fits(value, result.dtype)?;
+            value.clone()
+        }
+        (Op::Identity | Op::Cast { .. }, _) => inputs[0].clone(),
+        (Op::Shape, _) => shaped(&shape, shapes[0].iter().map(|&n| n as i64).collect()),
+        (Op::Zeros { .. }, _) => filled(&shape, false),
+        (Op::Ones { .. }, _) => filled(&shape, true),
+        (Op::Arange { start, step, .. }, _) => shaped(
+            &shape,
+            (0..shape[0] as i64).map(|i| start.wrapping_add(i.wrapping_mul(*step))).collect(),
+        ),
+        (Op::Take { .. }, _) => rearrange(&op.take_layout(shapes[0], &inputs[1])?, &inputs[..1]),
+        (Op::OneHot { num_classes, .. }, _) => one_hot(&inputs[0], *num_classes, &shape)?,
+        (Op::Matmul | Op::Conv { .. } | Op::Inv | Op::MaxPool { .. } | Op::AvgPool { .. }, _) => {
+            linear::evaluate(op, inputs, result, &shape)?
+        }
+        _ => match lanes::evaluate(op, inputs, result, &shape)? {
+            Some(value) => value,
+            None => elementwise::evaluate(op, inputs, result, &shape)?,
+        },
+    };
+    cast(&value, result)
+}
+
+/// Whether every machine evaluates `op` to the same bits. Float products depend on the CPU.
+pub(crate) fn is_reproducible(op: &Op, result: Scalar) -> bool {
+    !matches!(op, Op::Matmul | Op::Conv { .. }) || !result.dtype.is_float()
+}
+
+/// A tensor from exactly as many elements as `shape` has.
+pub(crate) fn shaped<T: Element>(shape: &[usize], elements: Vec<T>) -> Tensor {
+    Tensor::new(shape, elements).expect("kernels fill their shape")
+}
+
+fn filled(shape: &[usize], value: bool) -> Tensor {
+    shaped(shape, vec![value; size(shape)])
+}
+
+/// Applies a layout to tensors of one dtype.
+pub(crate) fn rearrange(layout: &Layout, inputs: &[Tensor]) -> Tensor {
+    fn typed<T: Element>(layout: &Layout, first: &Array<T>, inputs: &[Tensor]) -> Tensor {
+        if layout.keeps_order(first.len())
+            && let Ok(reshaped) = first.clone().into_shape_with_order(&layout.shape[..])
+        {
+            return T::wrap(reshaped);
+        }
+        let elements: Vec<_> =
+            inputs.iter().filter_map(Tensor::array::<T>).map(row_major).collect();
+        shaped(&layout.shape, layout.apply(&elements.iter().map(|e| &e[..]).collect::<Vec<_>>()))
+    }
+    with_array!(&inputs[0], first => typed(layout, first, inputs))
+}
+
+fn select(op: &Op, x: &Tensor, mask: &Tensor) -> Result<Tensor> {
+    let axis = op.axis(x.shape())?;
+    let Lanes { len, .. } = op.lanes(x.shape())?;
+    ensure!(mask.shape() == [len], "the mask must be a vector of length {len}");
+    let mask = to::<bool>(mask);
+    let kept = mask.iter().enumerate().filter(|(_, keep)| **keep).map(|(at, _)| Some(at)).collect();
+    Ok(rearrange(&Layout::pick(x.shape(), [(axis, Pick::Listed(kept))]), std::slice::from_ref(x)))
+}
+
+fn one_hot(indices: &Tensor, classes: i64, shape: &[usize]) -> Result<Tensor> {
+    let mut hot = vec![false; size(shape)];
+    for (row, &index) in to::<i128>(indices).iter().enumerate() {
+        ensure!(
+            (0..classes.into()).contains(&index),
+            "index {index} is out of range for {classes} classes"
+        );
+        hot[row * classes as usize + index as usize] = true;
+    }
+    Ok(shaped(shape, hot))
+}
+
+/// The dtype that `inputs` promote to.
+fn common_dtype(inputs: &[Tensor]) -> DType {
+    inputs.iter().map(Tensor::dtype).reduce(crate::types::promote).unwrap_or(DType::Float64)
+}

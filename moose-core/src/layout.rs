@@ -1,0 +1,245 @@
+//! Rearrangements of elements, described once and applied to host tensors and shares alike.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::shape::{size, strides};
+
+/// Row-major elements that may lie in several pieces.
+pub trait Source<T> {
+    /// The element at `index`.
+    fn at(&self, index: usize) -> T;
+    /// Appends the elements in `range` to `out`.
+    fn copy(&self, range: Range<usize>, out: &mut Vec<T>);
+}
+
+impl<T: Clone> Source<T> for &[T] {
+    fn at(&self, index: usize) -> T {
+        self[index].clone()
+    }
+
+    fn copy(&self, range: Range<usize>, out: &mut Vec<T>) {
+        out.extend_from_slice(&self[range]);
+    }
+}
+
+/// How the source offset moves along one axis of a result.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+enum Walk {
+    Even {
+        len: usize,
+        stride: isize,
+    },
+    /// An offset for each position, or `None` where the result is zero.
+    Listed(Arc<[Option<isize>]>),
+}
+
+impl Walk {
+    fn len(&self) -> usize {
+        match self {
+            Walk::Even { len, .. } => *len,
+            Walk::Listed(offsets) => offsets.len(),
+        }
+    }
+
+    fn offset(&self, position: usize) -> Option<isize> {
+        match self {
+            Walk::Even { stride, .. } => Some(position as isize * stride),
+            Walk::Listed(offsets) => offsets[position],
+        }
+    }
+}
+
+/// Which positions of an axis a result keeps.
+#[derive(Clone, Debug)]
+pub(crate) enum Pick {
+    Every {
+        start: usize,
+        step: isize,
+        len: usize,
+    },
+    /// `None` stands for a zero.
+    Listed(Vec<Option<usize>>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+enum Rule {
+    Gather {
+        start: isize,
+        walks: Vec<Walk>,
+    },
+    /// Each row of the result is a row of every source in turn. These are where they end.
+    Concat {
+        ends: Vec<usize>,
+    },
+}
+
+/// Where each element of a result comes from.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Layout {
+    /// The shape of the result.
+    pub shape: Vec<usize>,
+    rule: Rule,
+}
+
+impl Layout {
+    fn gather(shape: Vec<usize>, start: isize, axes: impl IntoIterator<Item = Walk>) -> Layout {
+        // Axes that continue one another merge, so that runs are as long as they can be.
+        let mut walks = vec![Walk::Even { len: 1, stride: 1 }];
+        for walk in axes {
+            match (walks.last_mut(), &walk) {
+                (_, Walk::Even { len: 1, .. }) => {}
+                (Some(last @ Walk::Even { len: 1, .. }), _) => *last = walk,
+                (Some(Walk::Even { len: rows, stride: step }), &Walk::Even { len, stride })
+                    if *step == stride * len as isize =>
+                {
+                    (*rows, *step) = (*rows * len, stride);
+                }
+                _ => walks.push(walk),
+            }
+        }
+        Layout { shape, rule: Rule::Gather { start, walks } }
+    }
+
+    /// The same elements under another shape.
+    pub(crate) fn reshape(shape: Vec<usize>) -> Layout {
+        let len = size(&shape);
+        Layout::gather(shape, 0, [Walk::Even { len, stride: 1 }])
+    }
+
+    pub(crate) fn permute(from: &[usize], order: &[usize]) -> Layout {
+        let strides = strides(from);
+        let walks = order.iter().map(|&axis| Walk::Even { len: from[axis], stride: strides[axis] });
+        Layout::gather(order.iter().map(|&axis| from[axis]).collect(), 0, walks)
+    }
+
+    /// `from` must broadcast to `to`.
+    pub(crate) fn broadcast(from: &[usize], to: &[usize]) -> Layout {
+        let from = [&vec![1; to.len() - from.len()], from].concat();
+        let walks = to.iter().zip(&from).zip(strides(&from));
+        let walks = walks
+            .map(|((&len, &n), stride)| Walk::Even { len, stride: stride * isize::from(n != 1) });
+        Layout::gather(to.to_vec(), 0, walks)
+    }
+
+    /// Keeps the positions picked on some axes, and all of the other axes.
+    pub(crate) fn pick(from: &[usize], picks: impl IntoIterator<Item = (usize, Pick)>) -> Layout {
+        let strides = strides(from);
+        let whole = |(&len, &stride)| Walk::Even { len, stride };
+        let mut walks: Vec<Walk> = from.iter().zip(&strides).map(whole).collect();
+        let mut origin = 0;
+        for (axis, pick) in picks {
+            let stride = strides[axis];
+            walks[axis] = match pick {
+                Pick::Every { start, step, len } => {
+                    origin += start as isize * stride;
+                    Walk::Even { len, stride: if len > 1 { step * stride } else { 0 } }
+                }
+                Pick::Listed(positions) => Walk::Listed(
+                    positions.iter().map(|at| at.map(|at| at as isize * stride)).collect(),
+                ),
+            };
+        }
+        Layout::gather(walks.iter().map(Walk::len).collect(), origin, walks)
+    }
+
+    /// The shapes must agree except on `axis`.
+    pub(crate) fn concat(shapes: &[&[usize]], axis: usize) -> Layout {
+        let mut shape = shapes[0].to_vec();
+        shape[axis] = shapes.iter().map(|shape| shape[axis]).sum();
+        let ends = shapes.iter().scan(0, |end, shape| {
+            *end += size(&shape[axis..]);
+            Some(*end)
+        });
+        Layout { shape, rule: Rule::Concat { ends: ends.collect() } }
+    }
+
+    /// The same result under another shape of as many elements.
+    pub(crate) fn shaped(self, shape: Vec<usize>) -> Layout {
+        Layout { shape, ..self }
+    }
+
+    /// Whether a source of `len` elements comes out unmoved.
+    pub(crate) fn keeps_order(&self, len: usize) -> bool {
+        self.rule == Rule::Gather { start: 0, walks: vec![Walk::Even { len, stride: 1 }] }
+    }
+
+    /// The whole result.
+    pub fn apply<T: Clone + Default>(&self, sources: &[impl Source<T>]) -> Vec<T> {
+        self.read(sources, 0..size(&self.shape))
+    }
+
+    /// The elements of the result in `range`.
+    pub fn read<T: Clone + Default>(
+        &self,
+        sources: &[impl Source<T>],
+        range: Range<usize>,
+    ) -> Vec<T> {
+        let mut out = Vec::with_capacity(range.len());
+        match &self.rule {
+            _ if range.is_empty() => {}
+            Rule::Gather { start, walks } => gather(&sources[0], *start, walks, range, &mut out),
+            Rule::Concat { ends } => {
+                let width = ends[ends.len() - 1];
+                while out.len() < range.len() {
+                    let at = range.start + out.len();
+                    let (row, column) = (at / width, at % width);
+                    let source = ends.partition_point(|&end| end <= column);
+                    let begin = if source == 0 { 0 } else { ends[source - 1] };
+                    let first = row * (ends[source] - begin) + column - begin;
+                    let run = (ends[source] - column).min(range.end - at);
+                    sources[source].copy(first..first + run, &mut out);
+                }
+            }
+        }
+        out
+    }
+}
+
+fn gather<T: Clone + Default>(
+    source: &impl Source<T>,
+    start: isize,
+    walks: &[Walk],
+    range: Range<usize>,
+    out: &mut Vec<T>,
+) {
+    let Some((last, outer)) = walks.split_last() else { return };
+    let width = last.len();
+    let mut positions = vec![0; outer.len()];
+    let mut row = range.start / width;
+    for (position, walk) in positions.iter_mut().zip(outer).rev() {
+        (row, *position) = (row / walk.len(), row % walk.len());
+    }
+    let mut first = range.start % width;
+    while out.len() < range.len() {
+        let columns = first..width.min(first + range.len() - out.len());
+        let offsets = outer.iter().zip(&positions).map(|(walk, &position)| walk.offset(position));
+        match (offsets.sum::<Option<isize>>().map(|offset| start + offset), last) {
+            (None, _) => out.resize(out.len() + columns.len(), T::default()),
+            (Some(base), Walk::Even { stride: 0, .. }) => {
+                out.resize(out.len() + columns.len(), source.at(base as usize));
+            }
+            (Some(base), Walk::Even { stride: 1, .. }) => {
+                source.copy(base as usize + columns.start..base as usize + columns.end, out);
+            }
+            (Some(base), &Walk::Even { stride, .. }) => {
+                out.extend(columns.map(|at| source.at((base + at as isize * stride) as usize)));
+            }
+            (Some(base), Walk::Listed(offsets)) => {
+                out.extend(offsets[columns].iter().map(|offset| {
+                    offset.map_or_else(T::default, |offset| source.at((base + offset) as usize))
+                }))
+            }
+        }
+        first = 0;
+        for (position, walk) in positions.iter_mut().zip(outer).rev() {
+            *position += 1;
+            if *position < walk.len() {
+                break;
+            }
+            *position = 0;
+        }
+    }
+}

@@ -1,0 +1,506 @@
+//! The table of operators.
+
+use serde_json::{Map, Value as Json};
+
+use super::{Attribute, AttributeDefinition, Definition, Ints, PadMode, Padding, field};
+use crate::{DType, Result, Scalar, Tensor, closest};
+
+macro_rules! given {
+    () => {
+        None
+    };
+    ($default:expr) => {
+        Some($default)
+    };
+}
+
+macro_rules! operators {
+    ($($family:literal { $(
+        $(#[doc = $doc:literal])+
+        $variant:ident $name:literal [$($input:literal),*]
+        $({ $($(#[doc = $field_doc:literal])+ $field:ident: $type:ty $(= $default:expr)?,)* })?
+    )* })*) => {
+        /// An operator with its attributes. Names and semantics are those of the Python Array API.
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum Op {
+            $($($(#[doc = $doc])+ $variant $({ $($(#[doc = $field_doc])+ $field: $type,)* })?,)*)*
+        }
+
+        enum Position { $($($variant,)*)* }
+
+        /// Every operator, in the order of the reference.
+        pub static DEFINITIONS: &[Definition] = &[$($(Definition {
+            name: $name,
+            family: $family,
+            doc: concat!($($doc),+).trim_ascii(),
+            inputs: &[$($input),*],
+            attributes: &[$($(AttributeDefinition {
+                name: stringify!($field),
+                doc: concat!($($field_doc),+).trim_ascii(),
+                schema: <$type>::schema,
+                default: || given!($($default)?).map(|value: $type| value.to_json()),
+            }),*)?],
+        },)*)*];
+
+        impl Op {
+            /// Its entry in the table.
+            pub fn definition(&self) -> &'static Definition {
+                match self { $($(Op::$variant { .. } => &DEFINITIONS[Position::$variant as usize],)*)* }
+            }
+
+            /// The op called `name`, with attributes as `graph.json` writes them.
+            pub fn parse(name: &str, fields: &Map<String, Json>) -> Result<Op> {
+                let known = Definition::named(name)?.attributes.iter().map(|attribute| attribute.name);
+                if let Some(unknown) = fields.keys().find(|key| !known.clone().any(|name| name == *key)) {
+                    let all = known.chain(["name", "op", "on", "inputs"]);
+                    bail!("unknown field {unknown:?}; {}", closest(unknown, all));
+                }
+                Ok(match name {
+                    $($($name => Op::$variant $({
+                        $($field: field(fields, stringify!($field), given!($($default)?))?,)*
+                    })?,)*)*
+                    _ => unreachable!("the table has this name"),
+                })
+            }
+
+            /// The attributes that differ from their defaults, as `graph.json` writes them.
+            pub fn attributes(&self) -> Map<String, Json> {
+                let values: Vec<Json> = match self {
+                    $($(Op::$variant $({ $($field,)* })? => vec![$($($field.to_json(),)*)?],)*)*
+                };
+                let fields = self.definition().attributes.iter().zip(values);
+                fields
+                    .filter(|(attribute, value)| (attribute.default)().as_ref() != Some(value))
+                    .map(|(attribute, value)| (attribute.name.into(), value))
+                    .collect()
+            }
+        }
+    };
+}
+
+operators! {
+    "Values" {
+        /// Reads a tensor from a host's data folder or, on a secret placement, the shares that an
+        /// earlier run saved there.
+        Load "load" [] {
+            /// A path inside the data folder. `file#name` picks a tensor in a container.
+            key: String,
+            /// Checked against the file.
+            dtype: Option<Scalar> = None,
+            /// Checked against the file. -1 stands for any length.
+            shape: Option<Ints> = None,
+            /// A public limit on magnitude, checked by the owner and never lowered.
+            bound: Option<f64> = None,
+            /// The columns of a table to read, in this order.
+            columns: Option<Vec<String>> = None,
+            /// Whether a server shares the tensor once and keeps it for later runs.
+            resident: bool = false,
+        }
+        /// Writes a tensor to a host's data folder or, on a secret placement, each party's share to
+        /// its own.
+        Save "save" ["x"] {
+            /// A path inside the data folder. `file#name` names a tensor in a container.
+            key: String,
+            /// The names of the columns of a table.
+            columns: Option<Vec<String>> = None,
+        }
+        /// A public value, which everyone who reads the graph sees.
+        Constant "constant" [] {
+            /// A number, a boolean or nested lists of them.
+            value: Tensor,
+            /// Without one, the value promotes as a Python scalar does.
+            dtype: Option<Scalar> = None,
+        }
+        /// Moves `x` to this placement and does nothing else.
+        Identity "identity" ["x"]
+        /// Converts to another type. Floats become integers by rounding towards zero.
+        Cast "cast" ["x"] {
+            /// A NumPy dtype name or `fixed(i, f)`.
+            dtype: Scalar,
+        }
+        /// The length of each axis of `x`, as public integers. `x` does not move.
+        Shape "shape" ["x"]
+        /// A tensor of zeros.
+        Zeros "zeros" ["shape?"] {
+            /// The shape, unless an input gives it.
+            shape: Option<Ints> = None,
+            /// The element type.
+            dtype: Scalar = DType::Float64.into(),
+        }
+        /// A tensor of ones.
+        Ones "ones" ["shape?"] {
+            /// The shape, unless an input gives it.
+            shape: Option<Ints> = None,
+            /// The element type.
+            dtype: Scalar = DType::Float64.into(),
+        }
+        /// The integers from `start` up to, but not including, `stop`.
+        Arange "arange" ["stop?"] {
+            /// The first value.
+            start: i64 = 0,
+            /// The end, unless an input gives it.
+            stop: Option<i64> = None,
+            /// The distance between values.
+            step: i64 = 1,
+        }
+    }
+    "Arithmetic" {
+        /// `x + y`.
+        Add "add" ["x", "y"]
+        /// `x - y`.
+        Subtract "subtract" ["x", "y"]
+        /// `x * y`.
+        Multiply "multiply" ["x", "y"]
+        /// `x / y`. In secret, `y` must not be zero.
+        Divide "divide" ["x", "y"]
+        /// `x // y`. In secret, for integers only. An integer `y` must not be zero.
+        FloorDivide "floor_divide" ["x", "y"]
+        /// `x % y`, with the sign of `y`. In secret, for integers only. An integer `y` must not be
+        /// zero.
+        Remainder "remainder" ["x", "y"]
+        /// `x ** y`. For integers `y` must not be negative. In secret, a negative `x` needs a whole
+        /// `y`.
+        Pow "pow" ["x", "y"]
+        /// The matrix product, with NumPy's rules for vectors and batches.
+        Matmul "matmul" ["x", "y"]
+        /// `-x`.
+        Negative "negative" ["x"]
+        /// The magnitude of `x`.
+        Abs "abs" ["x"]
+        /// -1, 0 or 1.
+        Sign "sign" ["x"]
+        /// `x * x`.
+        Square "square" ["x"]
+        /// `1 / x`. In secret, `x` must not be zero.
+        Reciprocal "reciprocal" ["x"]
+        /// The square root. In secret, `x` must not be negative.
+        Sqrt "sqrt" ["x"]
+        /// `1 / sqrt(x)`. In secret, `x` must be positive.
+        Rsqrt "rsqrt" ["x"]
+        /// `e ** x`.
+        Exp "exp" ["x"]
+        /// The natural logarithm. In secret, `x` must be positive.
+        Log "log" ["x"]
+        /// The logarithm to base 2. In secret, `x` must be positive.
+        Log2 "log2" ["x"]
+        /// Rounds down.
+        Floor "floor" ["x"]
+        /// Rounds up.
+        Ceil "ceil" ["x"]
+        /// Rounds to the nearest whole number, and halves to the even one.
+        Round "round" ["x"]
+        /// The larger of `x` and `y`.
+        Maximum "maximum" ["x", "y"]
+        /// The smaller of `x` and `y`.
+        Minimum "minimum" ["x", "y"]
+        /// `minimum(maximum(x, min), max)`. The limits are both inputs, or else attributes.
+        Clip "clip" ["x", "min?", "max?"] {
+            /// The lower limit.
+            min: Option<Tensor> = None,
+            /// The upper limit.
+            max: Option<Tensor> = None,
+        }
+        /// The inverse of each square matrix in `x`. On hosts only.
+        Inv "inv" ["x"]
+    }
+    "Logic" {
+        /// `x < y`.
+        Less "less" ["x", "y"]
+        /// `x <= y`.
+        LessEqual "less_equal" ["x", "y"]
+        /// `x > y`.
+        Greater "greater" ["x", "y"]
+        /// `x >= y`.
+        GreaterEqual "greater_equal" ["x", "y"]
+        /// `x == y`.
+        Equal "equal" ["x", "y"]
+        /// `x != y`.
+        NotEqual "not_equal" ["x", "y"]
+        /// Whether both are true.
+        LogicalAnd "logical_and" ["x", "y"]
+        /// Whether either is true.
+        LogicalOr "logical_or" ["x", "y"]
+        /// Whether exactly one is true.
+        LogicalXor "logical_xor" ["x", "y"]
+        /// Whether `x` is false.
+        LogicalNot "logical_not" ["x"]
+        /// `x` where `condition` is true, and `y` elsewhere.
+        Where "where" ["condition", "x", "y"]
+    }
+    "Reductions" {
+        /// The sum.
+        Sum "sum" ["x"] {
+            /// The axes to reduce. By default, all.
+            axis: Option<Ints> = None,
+            /// Whether the reduced axes stay, with length 1.
+            keepdims: bool = false,
+        }
+        /// The arithmetic mean.
+        Mean "mean" ["x"] {
+            /// The axes to reduce. By default, all.
+            axis: Option<Ints> = None,
+            /// Whether the reduced axes stay, with length 1.
+            keepdims: bool = false,
+        }
+        /// The variance.
+        Var "var" ["x"] {
+            /// The axes to reduce. By default, all.
+            axis: Option<Ints> = None,
+            /// Whether the reduced axes stay, with length 1.
+            keepdims: bool = false,
+            /// Subtracted from the count in the divisor: 1 gives the sample variance.
+            correction: f64 = 0.0,
+        }
+        /// The standard deviation.
+        Std "std" ["x"] {
+            /// The axes to reduce. By default, all.
+            axis: Option<Ints> = None,
+            /// Whether the reduced axes stay, with length 1.
+            keepdims: bool = false,
+            /// Subtracted from the count in the divisor: 1 gives the sample deviation.
+            correction: f64 = 0.0,
+        }
+        /// The largest element.
+        Max "max" ["x"] {
+            /// The axes to reduce. By default, all.
+            axis: Option<Ints> = None,
+            /// Whether the reduced axes stay, with length 1.
+            keepdims: bool = false,
+        }
+        /// The smallest element.
+        Min "min" ["x"] {
+            /// The axes to reduce. By default, all.
+            axis: Option<Ints> = None,
+            /// Whether the reduced axes stay, with length 1.
+            keepdims: bool = false,
+        }
+        /// Whether any element is true.
+        Any "any" ["x"] {
+            /// The axes to reduce. By default, all.
+            axis: Option<Ints> = None,
+            /// Whether the reduced axes stay, with length 1.
+            keepdims: bool = false,
+        }
+        /// Whether every element is true.
+        All "all" ["x"] {
+            /// The axes to reduce. By default, all.
+            axis: Option<Ints> = None,
+            /// Whether the reduced axes stay, with length 1.
+            keepdims: bool = false,
+        }
+        /// The index of the first largest element.
+        Argmax "argmax" ["x"] {
+            /// The axis to search. By default, the flattened tensor.
+            axis: Option<i64> = None,
+            /// Whether the reduced axes stay, with length 1.
+            keepdims: bool = false,
+        }
+        /// The index of the first smallest element.
+        Argmin "argmin" ["x"] {
+            /// The axis to search. By default, the flattened tensor.
+            axis: Option<i64> = None,
+            /// Whether the reduced axes stay, with length 1.
+            keepdims: bool = false,
+        }
+        /// Running sums.
+        CumulativeSum "cumulative_sum" ["x"] {
+            /// The axis to sum along. It may be left out for a vector.
+            axis: Option<i64> = None,
+            /// Whether the result starts with a zero, and so is one longer.
+            include_initial: bool = false,
+        }
+    }
+    "Order" {
+        /// The elements in order.
+        Sort "sort" ["x"] {
+            /// The axis to sort along.
+            axis: i64 = -1,
+            /// Whether the largest comes first.
+            descending: bool = false,
+        }
+        /// The indices that sort `x`. Equal elements keep their order.
+        Argsort "argsort" ["x"] {
+            /// The axis to sort along.
+            axis: i64 = -1,
+            /// Whether the largest comes first.
+            descending: bool = false,
+        }
+        /// The `k` largest elements, largest first. Equal elements keep their order.
+        TopK "top_k" ["x"] {
+            /// How many to keep.
+            k: i64,
+            /// The axis to search.
+            axis: i64 = -1,
+            /// If false, the smallest elements, smallest first.
+            largest: bool = true,
+            /// Whether to give their indices instead.
+            indices: bool = false,
+        }
+    }
+    "Layout" {
+        /// The same elements, in row-major order, under another shape.
+        Reshape "reshape" ["x", "shape?"] {
+            /// The shape, unless an input gives it. One length may be -1, for whatever is left.
+            shape: Option<Ints> = None,
+        }
+        /// Reorders the axes.
+        PermuteDims "permute_dims" ["x"] {
+            /// The old axis for each new one. By default they are reversed.
+            axes: Option<Ints> = None,
+        }
+        /// Joins tensors along an axis.
+        Concat "concat" ["tensors..."] {
+            /// The axis to join along. With `null`, the tensors are flattened first.
+            axis: Option<i64> = Some(0),
+        }
+        /// Joins tensors of one shape along a new axis.
+        Stack "stack" ["tensors..."] {
+            /// The position of the new axis.
+            axis: i64 = 0,
+        }
+        /// Drops axes of length 1.
+        Squeeze "squeeze" ["x"] {
+            /// The axes to drop. By default, all of length 1.
+            axis: Option<Ints> = None,
+        }
+        /// Adds axes of length 1.
+        ExpandDims "expand_dims" ["x"] {
+            /// Their positions in the result.
+            axis: Ints = vec![0],
+        }
+        /// Repeats `x` by NumPy's broadcasting rules.
+        BroadcastTo "broadcast_to" ["x", "shape?"] {
+            /// The shape, unless an input gives it.
+            shape: Option<Ints> = None,
+        }
+        /// `x[start:stop:step]` on some axes, by Python's rules. Each attribute has an entry for
+        /// each sliced axis, and `null` is a bound left out.
+        Slice "slice" ["x", "start?", "stop?"] {
+            /// The first positions, unless an input gives them.
+            start: Option<Vec<Option<i64>>> = None,
+            /// The ends, unless an input gives them.
+            stop: Option<Vec<Option<i64>>> = None,
+            /// The distances between positions.
+            step: Option<Vec<Option<i64>>> = None,
+            /// The axes to slice. By default, the leading ones.
+            axis: Option<Ints> = None,
+        }
+        /// Extends each axis.
+        Pad "pad" ["x"] {
+            /// A count for all sides, or a pair `[before, after]` for each axis.
+            pad_width: Padding,
+            /// `constant`, `edge`, `reflect` or `wrap`, as in NumPy.
+            mode: PadMode = PadMode::Constant,
+            /// The value for the `constant` mode. By default, zero.
+            constant_values: Option<Tensor> = None,
+        }
+        /// Reverses the order along some axes.
+        Flip "flip" ["x"] {
+            /// The axes to reverse. By default, all.
+            axis: Option<Ints> = None,
+        }
+        /// Repeats the whole of `x` along each axis.
+        Tile "tile" ["x", "repetitions?"] {
+            /// The number of copies on each axis, unless an input gives it.
+            repetitions: Option<Ints> = None,
+        }
+        /// The elements at `indices`, which may be secret. Negative ones count from the end.
+        Take "take" ["x", "indices"] {
+            /// The axis that the axes of `indices` replace. By default, the flattened tensor.
+            axis: Option<i64> = None,
+        }
+        /// A new last axis, with 1 at each index and 0 elsewhere. Indices must be in range.
+        OneHot "one_hot" ["indices"] {
+            /// The length of the new axis.
+            num_classes: i64,
+            /// The element type.
+            dtype: Scalar = DType::Int64.into(),
+        }
+        /// Keeps the positions where the vector `mask` is true. On hosts only. The length becomes
+        /// public when the value leaves its host.
+        Select "select" ["x", "mask"] {
+            /// The axis to select along.
+            axis: i64 = 0,
+        }
+    }
+    "Networks" {
+        /// `maximum(x, 0)`.
+        Relu "relu" ["x"]
+        /// `x` where it is positive, and `negative_slope * x` elsewhere.
+        LeakyRelu "leaky_relu" ["x"] {
+            /// The slope below zero.
+            negative_slope: f64 = 0.01,
+        }
+        /// `1 / (1 + exp(-x))`.
+        Sigmoid "sigmoid" ["x"]
+        /// The hyperbolic tangent.
+        Tanh "tanh" ["x"]
+        /// The error function.
+        Erf "erf" ["x"]
+        /// `x * (1 + erf(x / sqrt(2))) / 2`.
+        Gelu "gelu" ["x"] {
+            /// Whether to use the form with `tanh`, as GPT-2 does.
+            approximate: bool = false,
+        }
+        /// `x * sigmoid(x)`.
+        Silu "silu" ["x"]
+        /// `exp(x)`, scaled to sum to 1. Positions where `mask` is false get exactly 0, even if
+        /// that is all of them.
+        Softmax "softmax" ["x", "mask?"] {
+            /// The axis that sums to 1.
+            axis: i64 = -1,
+        }
+        /// The logarithm of `softmax`.
+        LogSoftmax "log_softmax" ["x"] {
+            /// The axis that sums to 1.
+            axis: i64 = -1,
+        }
+        /// `(x - mean) / sqrt(var + epsilon) * scale + bias`.
+        LayerNorm "layer_norm" ["x", "scale?", "bias?"] {
+            /// The first of the trailing axes that are normalised together.
+            axis: i64 = -1,
+            /// Added to the variance.
+            epsilon: f64 = 1e-5,
+        }
+        /// Cross-correlation, as in PyTorch: `x` is (batch, channels, length) or (batch, channels,
+        /// height, width), and `weights` is (filters, channels / groups, ...).
+        Conv "conv" ["x", "weights", "bias?"] {
+            /// The step of the window, for all axes or for each.
+            stride: Ints = vec![1],
+            /// A count for all sides, or for each axis a count or a pair `[before, after]`.
+            padding: Padding = Padding::none(),
+            /// The distance between the window's taps, for all axes or for each.
+            dilation: Ints = vec![1],
+            /// The number of independent groups of channels.
+            groups: i64 = 1,
+        }
+        /// The largest element in each window, with `x` laid out as for `conv`.
+        MaxPool "max_pool" ["x"] {
+            /// The size of the window, for all axes or for each.
+            kernel: Ints,
+            /// The step of the window. By default, its size.
+            stride: Option<Ints> = None,
+            /// A count for all sides, or for each axis a count or a pair `[before, after]`.
+            padding: Padding = Padding::none(),
+            /// The distance between the window's taps, for all axes or for each.
+            dilation: Ints = vec![1],
+            /// Whether a last window that overhangs the end is kept.
+            ceil_mode: bool = false,
+        }
+        /// The mean of each window, with `x` laid out as for `conv`.
+        AvgPool "avg_pool" ["x"] {
+            /// The size of the window, for all axes or for each.
+            kernel: Ints,
+            /// The step of the window. By default, its size.
+            stride: Option<Ints> = None,
+            /// A count for all sides, or for each axis a count or a pair `[before, after]`.
+            padding: Padding = Padding::none(),
+            /// The distance between the window's taps, for all axes or for each.
+            dilation: Ints = vec![1],
+            /// Whether a last window that overhangs the end is kept.
+            ceil_mode: bool = false,
+            /// Whether padding counts towards the divisor.
+            count_include_pad: bool = true,
+        }
+    }
+}

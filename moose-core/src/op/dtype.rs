@@ -1,0 +1,100 @@
+//! The element type of each op's result.
+
+use super::Op;
+use crate::{DType, Result, Scalar};
+
+impl Op {
+    /// The type that the operands are promoted to, leaving out conditions, masks and indices.
+    pub(crate) fn common_scalar(&self, inputs: &[Scalar]) -> Option<Scalar> {
+        let operands = inputs.iter().enumerate().filter(|(index, _)| self.promotes(*index));
+        operands.map(|(_, scalar)| *scalar).reduce(Scalar::promote)
+    }
+
+    /// Whether input `index` takes part in promotion.
+    pub(crate) fn promotes(&self, index: usize) -> bool {
+        match self {
+            Op::Where => index > 0,
+            Op::Take { .. } | Op::Select { .. } | Op::Softmax { .. } => index == 0,
+            _ => true,
+        }
+    }
+
+    /// The element type of the result, for any op but `load`.
+    pub(crate) fn result_scalar(&self, inputs: &[Scalar]) -> Result<Scalar> {
+        use Op::*;
+        let common = self.common_scalar(inputs).unwrap_or(DType::Int64.into());
+        let has_strings = inputs.iter().any(|input| input.dtype == DType::String);
+        ensure!(
+            !has_strings || matches!(self, Identity | Save { .. } | Shape),
+            "strings can only be loaded and saved"
+        );
+        let is_bool = common.dtype == DType::Bool;
+        match self {
+            Take { .. } | OneHot { .. } => {
+                let indices = inputs[inputs.len() - 1];
+                ensure!(
+                    indices.dtype.is_integer(),
+                    "indices must be integers, not {indices}; add a `cast`"
+                );
+            }
+            Select { .. } | Softmax { .. } if inputs.len() == 2 => {
+                ensure!(
+                    inputs[1].dtype == DType::Bool,
+                    "the mask must be bool, not {}; add a `cast`",
+                    inputs[1]
+                );
+            }
+            Subtract | Negative | Sign if is_bool => {
+                bail!("booleans have no sign; use `logical_xor` or `logical_not`, or add a `cast`");
+            }
+            _ => {}
+        }
+        let result = match self {
+            Constant { value, dtype: None } => Scalar { weak: true, ..value.dtype().into() },
+            Constant { dtype: Some(dtype), .. }
+            | Cast { dtype }
+            | Zeros { dtype, .. }
+            | Ones { dtype, .. }
+            | OneHot { dtype, .. } => {
+                ensure!(dtype.dtype != DType::String, "strings can only be loaded and saved");
+                *dtype
+            }
+            _ if self.is_comparison() => DType::Bool.into(),
+            LogicalAnd | LogicalOr | LogicalXor | LogicalNot | Any { .. } | All { .. } => {
+                DType::Bool.into()
+            }
+            Shape
+            | Arange { .. }
+            | Argmax { .. }
+            | Argmin { .. }
+            | Argsort { .. }
+            | TopK { indices: true, .. } => DType::Int64.into(),
+            Sum { .. } | CumulativeSum { .. } if common.dtype.is_unsigned() => DType::Uint64.into(),
+            Sum { .. } | CumulativeSum { .. } if !common.dtype.is_float() => DType::Int64.into(),
+            FloorDivide | Remainder | Pow | Square | Conv { .. } if is_bool => DType::Int64.into(),
+            Divide
+            | Reciprocal
+            | Sqrt
+            | Rsqrt
+            | Exp
+            | Log
+            | Log2
+            | Inv
+            | Mean { .. }
+            | Var { .. }
+            | Std { .. }
+            | LeakyRelu { .. }
+            | Sigmoid
+            | Tanh
+            | Erf
+            | Gelu { .. }
+            | Silu
+            | Softmax { .. }
+            | LogSoftmax { .. }
+            | LayerNorm { .. }
+            | AvgPool { .. } => common.floating(),
+            _ => common,
+        };
+        Ok(result)
+    }
+}

@@ -1,0 +1,99 @@
+//! The operators. One table defines them; the parser, the JSON Schema, the reference page and the
+//! language bindings all follow from it.
+
+mod attribute;
+mod definitions;
+mod dtype;
+mod rearrange;
+mod shape;
+
+use serde_json::{Map, Value as Json};
+
+pub use attribute::{Attribute, Ints, PadMode, Padding};
+pub use definitions::{DEFINITIONS, Op};
+pub(crate) use shape::Sorting;
+
+use crate::{Result, closest};
+
+/// What the table says of one operator.
+#[derive(Debug)]
+pub struct Definition {
+    /// Its name in `graph.json`.
+    pub name: &'static str,
+    /// The section of the reference that lists it.
+    pub family: &'static str,
+    /// What it computes, in Markdown.
+    pub doc: &'static str,
+    /// Its inputs. `name?` may be left out, and `name...` is one or more.
+    pub inputs: &'static [&'static str],
+    /// Its other fields.
+    pub attributes: &'static [AttributeDefinition],
+}
+
+/// What the table says of one attribute.
+#[derive(Debug)]
+pub struct AttributeDefinition {
+    /// Its name in `graph.json`.
+    pub name: &'static str,
+    /// What it means, in Markdown.
+    pub doc: &'static str,
+    /// Its JSON Schema.
+    pub schema: fn() -> Json,
+    /// Its value when left out, unless it is required.
+    pub default: fn() -> Option<Json>,
+}
+
+impl Definition {
+    /// The operator called `name`.
+    pub fn named(name: &str) -> Result<&'static Definition> {
+        const ELSEWHERE: &[(&str, &str)] = &[
+            ("dot", "matmul"),
+            ("transpose", "permute_dims"),
+            ("cumsum", "cumulative_sum"),
+            ("power", "pow"),
+            ("mod", "remainder"),
+            ("astype", "cast"),
+            ("gather", "take"),
+        ];
+        DEFINITIONS.iter().find(|definition| definition.name == name).ok_or_else(|| {
+            let meant = ELSEWHERE.iter().find(|pair| pair.0 == name).map_or(name, |pair| pair.1);
+            error!("unknown op {name:?}; {}", closest(meant, DEFINITIONS.iter().map(|op| op.name)))
+        })
+    }
+
+    /// The fewest and the most inputs that it takes.
+    pub fn arity(&self) -> (usize, usize) {
+        let fewest = self.inputs.iter().filter(|input| !input.ends_with('?')).count();
+        let variadic = self.inputs.iter().any(|input| input.ends_with("..."));
+        (fewest, if variadic { usize::MAX } else { self.inputs.len() })
+    }
+}
+
+/// Reads one attribute, or takes its default.
+fn field<T: Attribute>(fields: &Map<String, Json>, name: &str, default: Option<T>) -> Result<T> {
+    match fields.get(name) {
+        Some(json) => T::parse(json).map_err(|error| error.within(format_args!("field `{name}`"))),
+        None => default.ok_or_else(|| error!("field `{name}` is missing; it is {}", T::WHAT)),
+    }
+}
+
+/// The attributes that convolution and pooling share.
+pub(crate) struct Sliding<'a> {
+    pub stride: &'a [i64],
+    pub padding: &'a Padding,
+    pub dilation: &'a [i64],
+    pub ceil_mode: bool,
+}
+
+impl Op {
+    /// Its name in `graph.json`.
+    pub fn name(&self) -> &'static str {
+        self.definition().name
+    }
+
+    /// Whether it compares two operands.
+    pub(crate) fn is_comparison(&self) -> bool {
+        use Op::*;
+        matches!(self, Less | LessEqual | Greater | GreaterEqual | Equal | NotEqual)
+    }
+}

@@ -1,0 +1,167 @@
+//! The bytes and rounds of a plan, without running it. Tests hold this to what the protocols send.
+
+use super::{Circuit, FAULT_WORDS, Kernel, Stage, Step};
+use crate::Graph;
+
+/// The bytes that `len` elements of `width` bits take on the wire.
+pub fn packed_len(len: usize, width: u32) -> usize {
+    (len * width as usize).div_ceil(8)
+}
+
+/// Messages that are sent together: from, to and bytes.
+type Round<'a> = &'a [(usize, usize, usize)];
+
+fn both_ways(bytes: usize) -> [(usize, usize, usize); 2] {
+    [(1, 2, bytes), (2, 1, bytes)]
+}
+
+fn test_messages(len: usize, width: u32, zero: bool, round: &mut dyn FnMut(Round)) {
+    let (circuit, wire) = (Circuit::new(width, zero), len.div_ceil(64) * 8);
+    if circuit.output.is_some() {
+        round(&[(0, 2, circuit.table_rows() * wire)]);
+    }
+    for level in &circuit.levels {
+        let inner = level.reshared.iter().filter(|&&each| circuit.is_inner(each)).count();
+        let [there, back] = both_ways(level.reshared.len() * wire);
+        round(&[there, back, (0, 2, inner * wire)][..2 + usize::from(inner > 0)]);
+    }
+}
+
+fn between_all(bytes: usize) -> Vec<(usize, usize, usize)> {
+    (0..3).flat_map(|from| [1, 2].map(|step| (from, (from + step) % 3, bytes))).collect()
+}
+
+impl Step {
+    /// Lists the messages of a task on `len` elements. Those of a sort are an estimate.
+    fn messages(&self, len: usize, round: &mut dyn FnMut(Round)) {
+        use Kernel::*;
+        let bits = self.ring.map_or(0, |ring| ring.bits());
+        let (whole, members) = (packed_len(len, bits), self.site.members);
+        match self.kernel {
+            Transfer(ref ty) => round(&[(0, 1, len * ty.scalar.dtype.size())]),
+            Share { owner } => round(&[(owner, if owner == 2 { 1 } else { 2 }, whole)]),
+            ShareFromClient => {
+                round(&[(3, 0, 32), (3, 1, 16 + whole), (3, 2, 16 + whole)]);
+                round(&between_all(32));
+            }
+            Scatter { owner } if owner == members => round(&[(owner, 0, whole)]),
+            Reveal { to: 3, width } => round(&[1, 2].map(|from| (from, 3, packed_len(len, width)))),
+            Reveal { to, width } => {
+                round(&[(if to == 1 { 2 } else { 1 }, to, packed_len(len, width))])
+            }
+            Gather { to, width } => {
+                let senders = (0..members).filter(|&from| from != to);
+                round(&senders.map(|from| (from, to, packed_len(len, width))).collect::<Vec<_>>());
+            }
+            Exchange { width, .. } => round(&both_ways(packed_len(len, width))),
+            Extend { width } => {
+                round(&[(0, 2, whole + packed_len(len, bits - width))]);
+                if width < bits {
+                    round(&both_ways(packed_len(len, bits - width)));
+                }
+            }
+            Test { width, zero, .. } => test_messages(len, width, zero, round),
+            Inject { width } | Unflip { width } | Exp2 { width, .. } => {
+                round(&[(0, 2, packed_len(len, width))])
+            }
+            Select { width, .. } => round(&[(0, 2, 2 * packed_len(len, width))]),
+            Index { bits, .. } => round(&[(0, 2, packed_len(len, 1 << bits))]),
+            Guard { limit, width, .. } => round(&[(0, 2, packed_len(len, width - limit - 2))]),
+            Verdict => {
+                round(&both_ways(16 * FAULT_WORDS));
+                round(&[(0, 1, 32), (0, 2, 32), (1, 2, 32), (2, 1, 32)]);
+            }
+            Sort { lane, key_width, width } => {
+                let bytes = packed_len(len, key_width) + packed_len(len, width);
+                round(&[(2, 1, bytes), (0, 2, bytes)]);
+                round(&[(1, 2, bytes), (0, 1, bytes)]);
+                round(&both_ways(bytes));
+                // Quicksort makes 2(n + 1)H(n) - 4n comparisons on average, about 2.5 log2(n) deep.
+                let n = lane.max(1) as f64;
+                let each = (2.0 * (n + 1.0) * (libm::log(n + 0.5) + 0.5772) / n - 4.0).max(0.5);
+                let levels = (lane.max(1).ilog2() as usize * 5 / 2).min(lane.saturating_sub(1));
+                for _ in 0..levels {
+                    let compared = (each * len as f64) as usize / levels;
+                    test_messages(compared, key_width, false, round);
+                    round(&between_all(packed_len(compared, 1)));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The bytes that all hosts together send in a task on `len` elements.
+    pub fn bytes(&self, len: usize) -> u64 {
+        let mut total = 0;
+        self.messages(len, &mut |round| {
+            total += round.iter().map(|message| message.2 as u64).sum::<u64>()
+        });
+        total
+    }
+}
+
+/// What a run sends, as its report counts it.
+#[derive(Clone, Debug)]
+pub struct Cost {
+    /// The payload that each host sends.
+    pub bytes: Vec<u64>,
+    /// For each host, the longest chain of messages that ends with one that it sends or receives.
+    pub rounds: Vec<u32>,
+    /// The payload that all hosts send for each op.
+    pub op_bytes: Vec<u64>,
+    /// Whether the figures are exact, which they are unless there is a sort.
+    pub is_exact: bool,
+    /// For each step so far, the round in which each of its hosts has its value.
+    ready: Vec<Vec<(usize, u32)>>,
+}
+
+impl Cost {
+    /// The cost of running nothing.
+    pub fn new(graph: &Graph) -> Cost {
+        let (hosts, nodes) = (graph.hosts().len(), graph.nodes().len());
+        Cost {
+            bytes: vec![0; hosts],
+            rounds: vec![0; hosts],
+            op_bytes: vec![0; nodes],
+            is_exact: true,
+            ready: vec![],
+        }
+    }
+
+    /// Adds the next stage of the plan.
+    pub fn add(&mut self, stage: &Stage) {
+        for step in &stage.steps {
+            self.is_exact &= !matches!(step.kernel, Kernel::Sort { .. });
+            let hosts = &step.site.hosts;
+            let start = |host: &usize| {
+                let inputs =
+                    step.inputs.iter().chain(&step.after).flat_map(|&input| &self.ready[input]);
+                inputs
+                    .filter(|(holder, _)| holder == host)
+                    .map(|(_, round)| *round)
+                    .max()
+                    .unwrap_or(0)
+            };
+            let mut clocks: Vec<u32> = hosts.iter().map(start).collect();
+            let last = step.tasks() - 1;
+            step.messages(step.range(last).len(), &mut |round| {
+                let sent = clocks.clone();
+                for &(from, to, _) in round {
+                    clocks[to] = clocks[to].max(sent[from] + 1);
+                    for host in [hosts[from], hosts[to]] {
+                        self.rounds[host] = self.rounds[host].max(sent[from] + 1);
+                    }
+                }
+            });
+            self.ready.push(hosts.iter().copied().zip(clocks).collect());
+            for (task, times) in [(0, last), (last, 1)] {
+                step.messages(step.range(task).len(), &mut |round| {
+                    for &(from, _, bytes) in round {
+                        self.bytes[hosts[from]] += (bytes * times) as u64;
+                        self.op_bytes[step.node] += (bytes * times) as u64;
+                    }
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Where values are, and how they get to where an op needs them.
+
+use super::secret::{Input, Secret};
+use super::{Kernel, Planner, StepId};
+use crate::shape::size;
+use crate::{DType, HostId, NodeId, PlacementId, Result, Scalar, Tensor, Type};
+
+pub(super) type ValueId = usize;
+
+#[derive(Clone)]
+pub(super) enum Place {
+    /// It follows from the graph and the shapes, so everyone has it.
+    Known(Tensor),
+    /// One host has it. If it is `public` on a placement, the members get it when they need it.
+    Host {
+        host: HostId,
+        step: StepId,
+        public: Option<PlacementId>,
+    },
+    Secret {
+        placement: PlacementId,
+        secret: Secret,
+    },
+}
+
+pub(super) struct Value {
+    pub node: NodeId,
+    pub scalar: Scalar,
+    /// `None` while it depends on data.
+    pub shape: Option<Vec<usize>>,
+    pub place: Place,
+    /// The `bound` of the load that its elements came from.
+    pub declared: Option<f64>,
+}
+
+impl Value {
+    pub fn tensor(&self) -> Option<&Tensor> {
+        if let Place::Known(tensor) = &self.place { Some(tensor) } else { None }
+    }
+
+    pub fn len(&self) -> usize {
+        self.shape.as_deref().map_or(0, size)
+    }
+}
+
+/// A place that a value has been moved to, so that it need not move again.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Destination {
+    Host(HostId),
+    Secret { placement: PlacementId, scalar: Scalar },
+}
+
+impl Planner<'_> {
+    /// Whether every member of `placement` may see the value.
+    pub(super) fn is_public_on(&self, value: ValueId, placement: PlacementId) -> bool {
+        match self.values[value].place {
+            Place::Known(_) => true,
+            Place::Host { public: Some(public), .. } => {
+                let allowed = self.graph.members(public);
+                self.graph.members(placement).iter().all(|member| allowed.contains(member))
+            }
+            _ => false,
+        }
+    }
+
+    /// The step that gives `host` the value in the clear.
+    pub(super) fn on_host(&mut self, id: ValueId, host: HostId) -> Result<StepId> {
+        if let Some(&Place::Host { step, .. }) = self.moved.get(&(id, Destination::Host(host))) {
+            return Ok(step);
+        }
+        let value = &self.values[id];
+        let ty = || Type { scalar: value.scalar, shape: value.shape.clone().unwrap_or_default() };
+        let step = match value.place {
+            Place::Host { host: owner, step, .. } if owner == host => return Ok(step),
+            Place::Known(ref tensor) => self.lowering.emit_clear(
+                &[host],
+                Kernel::Constant(tensor.clone()),
+                vec![],
+                value.len(),
+            ),
+            Place::Host { host: owner, step, .. } => {
+                ensure!(value.scalar.dtype != DType::String, "strings cannot leave their host");
+                self.lowering.emit_clear(
+                    &[owner, host],
+                    Kernel::Transfer(ty()),
+                    vec![step],
+                    value.len(),
+                )
+            }
+            Place::Secret { placement, secret } => {
+                self.lowering.enter(placement, value.scalar);
+                self.lowering.reveal(secret, host, ty())
+            }
+        };
+        self.moved.insert((id, Destination::Host(host)), Place::Host { host, step, public: None });
+        Ok(step)
+    }
+
+    /// The value on a secret placement, for an op that wants it as `wanted`. Leaves the lowering
+    /// on that placement.
+    pub(super) fn in_secret(
+        &mut self,
+        id: ValueId,
+        on: PlacementId,
+        wanted: Scalar,
+    ) -> Result<Secret> {
+        let Value { node, scalar: own, declared, .. } = self.values[id];
+        ensure!(own.dtype != DType::String, "strings cannot be shared");
+        // An owner shares a boolean as a number if the op wants one, which saves converting it.
+        let scalar = match (own.dtype, &self.values[id].place) {
+            (_, Place::Secret { .. }) => own,
+            (DType::Bool, _) if wanted.dtype != DType::Bool => DType::Int64.into(),
+            _ if own.weak && own.dtype.is_float() && wanted.fixed.is_some() => wanted,
+            _ => Scalar { weak: false, ..own }.in_secret(self.graph.fixed()),
+        };
+        let destination = Destination::Secret { placement: on, scalar };
+        let shape = self.values[id].shape.clone().unwrap_or_default();
+        let input =
+            Input { node, dtype: own.dtype, shape, declared, headroom: self.graph.input_integer() };
+        self.lowering.enter(on, scalar);
+        let secret =
+            match self.moved.get(&(id, destination)).unwrap_or(&self.values[id].place).clone() {
+                Place::Secret { placement, secret } if placement == on => return Ok(secret),
+                Place::Secret { placement, secret } => {
+                    self.lowering.reshare(secret, placement, on, scalar)
+                }
+                Place::Known(tensor) => self.lowering.constant(&tensor, scalar)?,
+                Place::Host { .. } if self.is_public_on(id, on) => {
+                    let copies =
+                        self.graph.members(on).into_iter().map(|member| self.on_host(id, member));
+                    let copies = copies.collect::<Result<Vec<_>>>()?;
+                    self.lowering.public(copies, input, scalar)
+                }
+                Place::Host { host, step, .. } => self.lowering.share(host, step, input, scalar),
+            };
+        self.moved.insert((id, destination), Place::Secret { placement: on, secret });
+        Ok(secret)
+    }
+}

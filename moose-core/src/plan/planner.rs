@@ -1,0 +1,416 @@
+//! Walks a graph, deciding for each op whether it is known, runs in the clear or runs in secret.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::moves::{Destination, Place, Value, ValueId};
+use super::secret::{Lowering, Operand};
+use super::{Inputs, Kernel, Loaded, Step, StepId};
+use crate::shape::{self, Tuple};
+use crate::{Error, Graph, HostId, NodeId, Op, PlacementId, Result, Scalar, Tensor, Type, host};
+
+/// Ops on constants are evaluated while planning, up to this many elements.
+const MOST_FOLDED: usize = 1 << 20;
+
+/// A shape that depends on data, and that must become public for planning to go on.
+#[derive(Clone, Copy, Debug, serde::Serialize)]
+pub struct Announcement {
+    /// The op whose value is about to leave its host.
+    pub node: NodeId,
+    /// That host.
+    pub host: HostId,
+    /// The step that makes the value.
+    pub step: StepId,
+}
+
+/// As much of a plan as the known shapes allow. Most graphs have one stage.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Stage {
+    /// The id of the first step.
+    pub first: StepId,
+    /// The steps, each after its inputs.
+    pub steps: Vec<Step>,
+    /// The values, of this stage or an earlier one, that later stages may read.
+    pub keep: Vec<StepId>,
+    /// What the next stage waits for, or `None` if this is the last.
+    pub announcement: Option<Announcement>,
+}
+
+impl Stage {
+    /// The steps with their ids.
+    pub fn numbered(&self) -> impl Iterator<Item = (StepId, &Step)> + Clone {
+        (self.first..).zip(&self.steps)
+    }
+
+    /// A hash that two parties share only if they planned alike.
+    pub fn digest(&self) -> [u8; 32] {
+        blake3::hash(&postcard::to_stdvec(self).expect("a plan serialises")).into()
+    }
+}
+
+/// Plans a graph, stage by stage.
+pub struct Planner<'g> {
+    pub(super) graph: &'g Graph,
+    inputs: Inputs,
+    pub(super) lowering: Lowering,
+    pub(super) values: Vec<Value>,
+    pub(super) moved: HashMap<(ValueId, Destination), Place>,
+    /// The value of each op planned so far.
+    results: Vec<ValueId>,
+    /// For each op, how many ops read it, and the last that does.
+    readers: Vec<(usize, NodeId)>,
+}
+
+impl<'g> Planner<'g> {
+    /// A planner for `graph`, whose loads found `inputs`.
+    pub fn new(graph: &'g Graph, inputs: Inputs) -> Planner<'g> {
+        let mut readers = vec![(0, 0); graph.nodes().len()];
+        for (index, node) in
+            graph.nodes().iter().enumerate().filter(|(_, node)| node.op != Op::Shape)
+        {
+            node.inputs.iter().for_each(|&input| readers[input] = (readers[input].0 + 1, index));
+        }
+        let lowering = Lowering::new(graph);
+        Planner {
+            graph,
+            inputs,
+            lowering,
+            values: vec![],
+            moved: HashMap::new(),
+            results: vec![],
+            readers,
+        }
+    }
+
+    /// Plans up to the end of the graph, or up to a shape that must be announced.
+    pub fn next_stage(&mut self) -> Result<Stage> {
+        let mut announcement = None;
+        while let Some(node) = self.graph.nodes().get(self.results.len()) {
+            let leaving = |&input: &NodeId| match self.values[self.results[input]] {
+                Value { shape: None, place: Place::Host { host, step, .. }, .. }
+                    if host != node.on =>
+                {
+                    Some(Announcement { node: input, host, step })
+                }
+                _ => None,
+            };
+            announcement = node.inputs.iter().find_map(leaving);
+            if announcement.is_some() {
+                break;
+            }
+            let index = self.results.len();
+            let result = self.plan_node(index).map_err(|error| self.explain(error, index))?;
+            self.results.push(result);
+        }
+        let keep = announcement.map_or_else(Vec::new, |_| self.still_needed());
+        let (first, steps) = self.lowering.finish_stage();
+        Ok(Stage { first, steps, keep, announcement })
+    }
+
+    /// Takes the shape that the last stage's announcement asked for.
+    pub fn learn(&mut self, announcement: Announcement, shape: Vec<usize>) -> Result<()> {
+        let node = announcement.node;
+        shape::check(&shape).map_err(|error| error.at(node, self.graph.label(node)))?;
+        self.values[self.results[node]].shape = Some(shape);
+        Ok(())
+    }
+
+    /// The type of an op that has been planned, unless its shape depends on data.
+    pub fn type_of(&self, node: NodeId) -> Option<Type> {
+        let value = &self.values[*self.results.get(node)?];
+        Some(Type { scalar: value.scalar, shape: value.shape.clone()? })
+    }
+
+    fn still_needed(&self) -> Vec<StepId> {
+        let is_live =
+            |value: ValueId| self.readers[self.values[value].node].1 >= self.results.len();
+        let own = (0..self.values.len())
+            .filter(|&value| is_live(value))
+            .map(|value| &self.values[value].place);
+        let copies =
+            self.moved.iter().filter(|((value, _), _)| is_live(*value)).map(|(_, place)| place);
+        let mut steps = Vec::new();
+        for place in own.chain(copies) {
+            match place {
+                Place::Known(_) => {}
+                Place::Host { step, .. } => steps.push(*step),
+                Place::Secret { secret, .. } => self.lowering.steps_holding(*secret, &mut steps),
+            }
+        }
+        steps.sort_unstable();
+        steps.dedup();
+        steps
+    }
+
+    /// Names the op, and the files that its operands came from.
+    fn explain(&self, mut error: Error, index: NodeId) -> Error {
+        let nodes = self.graph.nodes();
+        let mut upstream = vec![false; index + 1];
+        nodes[index].inputs.iter().for_each(|&input| upstream[input] = true);
+        let mut sources = Vec::new();
+        for at in (0..index).rev() {
+            if upstream[at] {
+                nodes[at].inputs.iter().for_each(|&input| upstream[input] = true);
+                if let (Op::Load { key, .. }, Some(Loaded::Tensor(ty))) =
+                    (&nodes[at].op, self.inputs.get(&at))
+                {
+                    sources
+                        .push(format!("{} loaded {key:?} as {ty}", self.graph.name(nodes[at].on)));
+                }
+            }
+        }
+        if !sources.is_empty() {
+            sources.truncate(4);
+            error.message += &format!(" ({})", sources.join("; "));
+        }
+        error.at(index, self.graph.label(index))
+    }
+
+    fn plan_node(&mut self, index: NodeId) -> Result<ValueId> {
+        let node = &self.graph.nodes()[index];
+        self.lowering.node = index;
+        let inputs: Vec<ValueId> = node.inputs.iter().map(|&input| self.results[input]).collect();
+        let result = match &node.op {
+            Op::Load { bound, .. } => self.load(node.on, *bound)?,
+            Op::Save { .. } => self.save(node.on, inputs[0])?,
+            Op::Clip { min, max } => {
+                let mut limit = |value: &Option<Tensor>| {
+                    let constant = value.clone().map(|value| Op::Constant { value, dtype: None });
+                    constant.map(|op| self.apply(&op, node.on, &[])).transpose()
+                };
+                let limits = [
+                    limit(min)?.or(inputs.get(1).copied()),
+                    limit(max)?.or(inputs.get(2).copied()),
+                ];
+                let mut value = self.apply(&Op::Identity, node.on, &inputs[..1])?;
+                for (op, limit) in [Op::Maximum, Op::Minimum].iter().zip(limits) {
+                    value = limit
+                        .map_or(Ok(value), |limit| self.apply(op, node.on, &[value, limit]))?;
+                }
+                value
+            }
+            op => self.apply(op, node.on, &inputs)?,
+        };
+        // A value that several ops read is rounded once, so that they all see the same one.
+        if let Place::Secret { secret, .. } = &mut self.values[result].place
+            && self.readers[index].0 > 1
+        {
+            *secret = self.lowering.settle(*secret);
+        }
+        self.lowering.take_error().map(|()| result)
+    }
+
+    fn load(&mut self, on: PlacementId, declared: Option<f64>) -> Result<ValueId> {
+        let is_secret = self.graph.placements()[on].is_secret();
+        let (ty, place) = match self.inputs.get(&self.lowering.node) {
+            Some(Loaded::Tensor(ty)) if !is_secret && ty.scalar == ty.scalar.dtype.into() => {
+                shape::check(&ty.shape)?;
+                let step =
+                    self.lowering.emit_clear(&[on], Kernel::Load, vec![], shape::size(&ty.shape));
+                (ty, Place::Host { host: on, step, public: None })
+            }
+            Some(Loaded::Shares(stored, _)) if is_secret => {
+                self.lowering.enter(on, stored.ty.scalar);
+                (&stored.ty, Place::Secret { placement: on, secret: self.lowering.load(stored)? })
+            }
+            _ => bail!("the input's type is not known"),
+        };
+        Ok(self.push(ty.scalar, Some(ty.shape.clone()), place, declared))
+    }
+
+    fn save(&mut self, on: PlacementId, input: ValueId) -> Result<ValueId> {
+        if self.graph.placements()[on].is_secret() {
+            let scalar =
+                Scalar { weak: false, ..self.values[input].scalar }.in_secret(self.graph.fixed());
+            let secret = self.in_secret(input, on, scalar)?;
+            self.lowering.save(secret, scalar);
+        } else {
+            let step = self.on_host(input, on)?;
+            self.lowering.emit_clear(&[on], Kernel::Save, vec![step], 0);
+        }
+        Ok(self.known(Tensor::scalar(false), crate::DType::Bool.into()))
+    }
+
+    fn known(&mut self, tensor: Tensor, scalar: Scalar) -> ValueId {
+        self.push(scalar, Some(tensor.shape().to_vec()), Place::Known(tensor), None)
+    }
+
+    fn push(
+        &mut self,
+        scalar: Scalar,
+        shape: Option<Vec<usize>>,
+        place: Place,
+        declared: Option<f64>,
+    ) -> ValueId {
+        self.values.push(Value { node: self.lowering.node, scalar, shape, place, declared });
+        self.values.len() - 1
+    }
+
+    fn apply(&mut self, op: &Op, on: PlacementId, inputs: &[ValueId]) -> Result<ValueId> {
+        if let (Op::Shape, Some(shape)) =
+            (op, inputs.first().and_then(|&x| self.values[x].shape.as_ref()))
+        {
+            let lengths = host::shaped(&[shape.len()], shape.iter().map(|&n| n as i64).collect());
+            return Ok(self.known(lengths, crate::DType::Int64.into()));
+        }
+        let is_secret = self.graph.placements()[on].is_secret();
+        let (operands, stand_ins) = inputs.split_at(op.operand_count(inputs.len()));
+        let stand_ins: Option<Vec<Tensor>> =
+            stand_ins.iter().map(|&x| self.values[x].tensor().cloned()).collect();
+        ensure!(
+            stand_ins.is_some() || self.graph.placements()[on] == crate::Placement::Host,
+            "a shape or position must follow from constants and shapes alone, except on a host"
+        );
+        let bound = stand_ins
+            .as_ref()
+            .filter(|values| !values.is_empty())
+            .map(|values| op.bind(values))
+            .transpose()?;
+        let (op, inputs) = bound.as_ref().map_or((op, inputs), |op| (op, operands));
+
+        let here =
+            |scalar: Scalar| if is_secret { scalar.in_secret(self.graph.fixed()) } else { scalar };
+        let scalars: Vec<Scalar> = operands.iter().map(|&x| here(self.values[x].scalar)).collect();
+        let result = here(op.result_scalar(&scalars)?);
+        let common = op.common_scalar(&scalars).map(here);
+        let shapes: Option<Vec<&[usize]>> =
+            inputs.iter().map(|&x| self.values[x].shape.as_deref()).collect();
+        let depends_on_data = stand_ins.is_none() || matches!(op, Op::Select { .. });
+        let shape = shapes
+            .filter(|_| !depends_on_data)
+            .map(|shapes| op.result_shape(&shapes))
+            .transpose()?;
+        let inputs = self.fit_literals(op, inputs, common)?;
+
+        let constants: Option<Vec<Tensor>> =
+            inputs.iter().map(|&x| self.values[x].tensor().cloned()).collect();
+        let largest = inputs.iter().map(|&x| self.values[x].len()).fold(MOST_FOLDED, usize::max);
+        let is_small = matches!(op, Op::Constant { .. })
+            || shape.as_ref().is_some_and(|shape| shape::size(shape) <= largest);
+        if let Some(constants) = constants.filter(|_| is_small && host::is_reproducible(op, result))
+        {
+            // Constants keep their precision until they meet a secret, unless a cast rounds them.
+            let is_cast = matches!(op, Op::Cast { .. } | Op::Constant { .. });
+            let unrounded = Scalar { fixed: result.fixed.filter(|_| is_cast), ..result };
+            return Ok(self.known(host::evaluate(op, &constants, unrounded)?, result));
+        }
+
+        let only_moves = matches!(op, Op::Identity | Op::Cast { .. } | Op::Take { .. })
+            || (op.definition().family == "Layout"
+                && inputs.len() == 1
+                && !matches!(op, Op::Pad { .. } | Op::OneHot { .. }));
+        let declared = inputs.first().and_then(|&x| self.values[x].declared).filter(|_| only_moves);
+        let members = self.graph.members(on);
+        let evaluator = match self.sole_owner(op, &inputs, on) {
+            Some(owner) => Some((owner, None)),
+            None if is_secret && !inputs.iter().all(|&x| self.is_public_on(x, on)) => None,
+            None => Some((members[0], (members != [on]).then_some(on))),
+        };
+        let place = match evaluator {
+            Some((host, public)) => {
+                let steps =
+                    inputs.iter().map(|&x| self.on_host(x, host)).collect::<Result<Vec<_>>>()?;
+                let kernel = Kernel::Evaluate { op: Arc::new(op.clone()), result };
+                let len = shape.as_deref().map_or(0, shape::size);
+                Place::Host {
+                    host,
+                    step: self.lowering.emit_clear(&[host], kernel, steps, len),
+                    public,
+                }
+            }
+            None => {
+                let common = common.unwrap_or(result);
+                let mut operands = Vec::new();
+                for (index, &input) in inputs.iter().enumerate() {
+                    let wanted = Lowering::operand_type(op, index, scalars[index], common, result);
+                    let secret = self.in_secret(input, on, wanted)?;
+                    let constant = self.values[input].tensor().cloned();
+                    operands.push(Operand { secret, scalar: scalars[index], constant });
+                }
+                let shape = shape.as_deref().unwrap_or_default();
+                Place::Secret {
+                    placement: on,
+                    secret: self.lowering.lower(op, on, &operands, common, result, shape)?,
+                }
+            }
+        };
+        Ok(self.push(result, shape, place, declared))
+    }
+
+    /// Gives each Python-like literal the type that it is promoted to, as NumPy does.
+    fn fit_literals(
+        &mut self,
+        op: &Op,
+        inputs: &[ValueId],
+        common: Option<Scalar>,
+    ) -> Result<Vec<ValueId>> {
+        let mut fitted = inputs.to_vec();
+        let Some(common) = common.filter(|common| !common.weak && common.fixed.is_none()) else {
+            return Ok(fitted);
+        };
+        // Integers are compared and divided by value, whether or not the literal fits.
+        if (op.is_comparison() || *op == Op::Divide) && !common.dtype.is_float() {
+            return Ok(fitted);
+        }
+        for (index, input) in fitted.iter_mut().enumerate() {
+            if let Value { scalar: Scalar { weak: true, .. }, place: Place::Known(value), .. } =
+                &self.values[*input]
+                && op.promotes(index)
+            {
+                let literal = Op::Constant { value: value.clone(), dtype: Some(common) };
+                *input = self.known(host::evaluate(&literal, &[], common)?, common);
+            }
+        }
+        Ok(fitted)
+    }
+
+    /// The member that can take a secret slice of its own tensor before sharing it. Then only the
+    /// slice is sent, and its limit is checked in the clear.
+    fn sole_owner(&self, op: &Op, inputs: &[ValueId], on: PlacementId) -> Option<HostId> {
+        let (&x, others) = inputs.split_first()?;
+        let Place::Host { host, public: None, .. } = self.values[x].place else { return None };
+        let picks = matches!(op, Op::Slice { .. } | Op::Take { .. })
+            && others.iter().all(|&x| self.values[x].tensor().is_some());
+        let is_resident =
+            matches!(self.graph.nodes()[self.values[x].node].op, Op::Load { resident: true, .. });
+        let is_member =
+            self.graph.placements()[on].is_secret() && self.graph.members(on).contains(&host);
+        (picks && is_member && !is_resident).then_some(host)
+    }
+}
+
+impl Loaded {
+    /// The type of what was loaded.
+    pub fn ty(&self) -> &Type {
+        match self {
+            Loaded::Tensor(ty) => ty,
+            Loaded::Shares(stored, _) => &stored.ty,
+        }
+    }
+
+    /// Checks it against the `dtype` and `shape` of its `load`.
+    pub fn check(&self, load: &Op) -> Result<()> {
+        let (Op::Load { dtype, shape, .. }, found) = (load, self.ty()) else {
+            bail!("not a `load`")
+        };
+        if let Some(dtype) = dtype {
+            ensure!(
+                *dtype == found.scalar,
+                "the dtype is {}, but the graph says {dtype}",
+                found.scalar
+            );
+        }
+        if let Some(shape) = shape {
+            let agrees = |(&said, &is): (&i64, &usize)| said == -1 || said == is as i64;
+            let matches =
+                shape.len() == found.shape.len() && shape.iter().zip(&found.shape).all(agrees);
+            ensure!(
+                matches,
+                "the shape is {}, but the graph says {}",
+                Tuple(&found.shape),
+                Tuple(shape)
+            );
+        }
+        shape::check(&found.shape)
+    }
+}

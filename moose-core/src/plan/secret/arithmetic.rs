@@ -1,0 +1,153 @@
+//! Sums and products of fixed-point numbers, with the checks that they need.
+
+use super::{Bound, Held, Lowering, Secret};
+use crate::plan::{Bilinear, Form, Kernel, ProductRule, Ring};
+use crate::shape::{Lanes, broadcast, size};
+
+impl Bilinear {
+    /// The products in each element of the result.
+    pub(super) fn terms(&self) -> usize {
+        match self {
+            Bilinear::Elementwise => 1,
+            Bilinear::Matmul(matmul) => matmul.k,
+            Bilinear::Conv(conv) => conv.terms(),
+        }
+    }
+}
+
+impl Lowering {
+    /// Broadcasts numbers whose shapes are known to agree to one shape.
+    pub(super) fn broadcast_all<const N: usize>(&mut self, all: [Secret; N]) -> [Secret; N] {
+        let shape = broadcast(&all.map(|x| &self[x].shape[..])).unwrap_or_default();
+        all.map(|x| self.broadcast(x, &shape))
+    }
+
+    /// `x + sign * y`.
+    pub(super) fn add(&mut self, x: Secret, y: Secret, sign: i128) -> Secret {
+        let fits = |this: &Self, x, y| this.sum_bound(&[(x, 1), (y, 1)]).1 <= this.home.room();
+        let mut operands = [x, y];
+        if !fits(self, x, y) {
+            operands = operands.map(|z| self.settle(z));
+        }
+        if !fits(self, operands[0], operands[1]) {
+            // Going well below the limit leaves room for the sums that follow.
+            let fraction = self.sum_bound(&operands.map(|z| (z, 1))).0;
+            for z in operands {
+                self.shrink(
+                    z,
+                    super::scaled(self.home.room() >> 6, self[z].fraction - fraction),
+                    self.accepted(),
+                );
+            }
+        }
+        let [x, y] = self.broadcast_all(operands);
+        self.weighted(&[(x, 1), (y, sign)])
+    }
+
+    /// Sums each lane, or gives every partial sum if `running`.
+    pub(super) fn sum(&mut self, x: Secret, lanes: Lanes, running: bool) -> Secret {
+        let x = self.make_room(x, lanes.len as u128);
+        self.sum_within(
+            x,
+            lanes,
+            running,
+            Bound::Max(self.max(x).saturating_mul(lanes.len as u128)),
+        )
+    }
+
+    /// The elementwise product, at the scale of both operands together.
+    pub(super) fn multiply(&mut self, x: Secret, y: Secret) -> Secret {
+        self.fit_product(x, y, 1, self.accepted());
+        self.multiply_within(x, y, Bound::Max(self.max(x).saturating_mul(self.max(y))))
+    }
+
+    /// The elementwise product, with no checks. The caller vouches for `bound`.
+    pub(super) fn multiply_within(&mut self, x: Secret, y: Secret, bound: Bound) -> Secret {
+        let [x, y] = self.broadcast_all([x, y]);
+        for (factor, other) in [(x, y), (y, x)] {
+            if let Some(coefficient) = self[factor].uniform {
+                return self.combine(
+                    &[(other, coefficient)],
+                    0,
+                    self[x].fraction + self[y].fraction,
+                    bound,
+                );
+            }
+        }
+        self.product(x, y, Bilinear::Elementwise, false, bound)
+    }
+
+    /// The magnitude that the contract promises to accept in a sum of `terms` products.
+    pub(super) fn accepted_in(&self, terms: usize) -> f64 {
+        let spare = self.fixed.ring_bits() as i32
+            - 7
+            - 2 * self.fraction()
+            - terms.next_power_of_two().ilog2() as i32;
+        libm::ldexp(1.0, spare).sqrt().min(self.accepted())
+    }
+
+    /// A matrix product or convolution.
+    pub(super) fn contract(&mut self, x: Secret, y: Secret, map: Bilinear) -> Secret {
+        let (terms, least) = (map.terms() as u128, self.accepted_in(map.terms()));
+        // Doubling halves the work and costs a bit of range, which a few shapes cannot spare.
+        let needed = self.least_product(x, y, least).saturating_mul(terms);
+        let lacks_bit = [self.home, Ring::Z128]
+            .iter()
+            .any(|ring| (ring.room() / 2..=ring.room()).contains(&needed));
+        let doubled = !lacks_bit && !self.is_public(x) && !self.is_public(y);
+        let terms = terms << u32::from(doubled);
+        self.fit_product(x, y, terms, least);
+        self.product(
+            x,
+            y,
+            map,
+            doubled,
+            Bound::Max(self.max(x).saturating_mul(self.max(y)).saturating_mul(terms)),
+        )
+    }
+
+    /// Emits a product. If `doubled`, it has one more fraction bit, which `bound` must count.
+    pub(super) fn product(
+        &mut self,
+        x: Secret,
+        y: Secret,
+        map: Bilinear,
+        doubled: bool,
+        bound: Bound,
+    ) -> Secret {
+        let shape = match &map {
+            Bilinear::Elementwise => self.shape(x),
+            Bilinear::Matmul(matmul) => matmul.shape.clone(),
+            Bilinear::Conv(conv) => conv.shape.clone(),
+        };
+        let z =
+            self.number(&shape, self[x].fraction + self[y].fraction + i32::from(doubled), bound);
+        let bound = self[z].bound;
+        let mut ring = bound.ring();
+        let (rule, [left, right]) = if self.is_public(x) || self.is_public(y) {
+            let mut held = [x, y].map(|each| self.any(each, bound.width()));
+            ring = self.meeting_ring(&held, bound);
+            for (held, each) in held.iter_mut().zip([x, y]) {
+                *held = self.resize(each, *held, ring);
+                // One plane is half the work, and truncation starts from a `Split` anyway.
+                if held.form == Form::Replicated && self[z].fraction > self[z].settled {
+                    *held = self.convert(each, *held, Form::Split);
+                }
+            }
+            (ProductRule::Planewise, held)
+        } else {
+            let rule = if doubled { ProductRule::Doubled } else { ProductRule::Exact };
+            (rule, [x, y].map(|each| self.replicated(each, ring)))
+        };
+        let form =
+            if rule == ProductRule::Planewise { left.form.max(right.form) } else { Form::Sum };
+        let step = self.emit(
+            Kernel::Product { map: Box::new(map), rule },
+            &[left.step, right.step],
+            ring,
+            size(&shape),
+        );
+        self[z].held.push(Held { step, form, ring, width: left.width.min(right.width) });
+        z
+    }
+}

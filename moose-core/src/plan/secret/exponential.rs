@@ -1,0 +1,180 @@
+//! `exp` and `pow`.
+//!
+//! With x log2(e) = a + b, exp(x) = 2^frac(a) 2^frac(b) 2^(floor(a) + floor(b)). The first two factors
+//! are local and the third is a table lookup, so there is no polynomial.
+
+use std::f64::consts::{LN_2, LOG2_E};
+
+use super::fit::{Curve, INDEX_BITS};
+use super::piecewise::MOST_PRECISION;
+use super::{Bound, Held, Lowering, Secret, raw};
+use crate::plan::{Form, Kernel, Ring};
+
+/// Whole exponents up to this are worked out by multiplying.
+const MOST_MULTIPLIED: f64 = 64.0;
+
+impl Lowering {
+    /// `exp(x)` for `x` up to `highest`, and 0 wherever `keep` is clear. It is not truncated, and is
+    /// good to `fraction` bits or to the type's relative precision, whichever is coarser.
+    pub(super) fn exp_within(
+        &mut self,
+        x: Secret,
+        highest: f64,
+        fraction: i32,
+        keep: Option<Secret>,
+    ) -> Secret {
+        self.check_precision();
+        let (shape, len) = (self.shape(x), self.len(x));
+        let x = self.refine(x, 1);
+        let lowest = -(f64::from(fraction + 1) * LN_2).ceil() as i128;
+        let underflows = self.below(x, lowest << self[x].fraction, self[x].fraction as u32);
+        let mut live = self.not(underflows);
+        if let Some(keep) = keep {
+            live = self.and(live, keep);
+        }
+        let top = (highest * LOG2_E + 0.05).floor() as i32;
+        let bottom = ((lowest - 1) as f64 * LOG2_E).floor() as i32 - 2;
+        let index_bits = ((top - bottom + 1).max(2) as u32).next_power_of_two().ilog2();
+        if index_bits > INDEX_BITS {
+            self.fail(error!(
+                "{} spans too many powers of two for this op; use fewer integer bits",
+                self.fixed
+            ));
+            return x;
+        }
+
+        // Only the bits up to the index matter, so the product may wrap above them.
+        let precision = self.fraction().min(MOST_PRECISION) + 1;
+        let constant_bits = precision + index_bits as i32;
+        let y_fraction = self[x].fraction + constant_bits;
+        let modulus = Bound::Max((1 << (y_fraction + index_bits as i32 - 2).min(125)) - 1);
+        let source = self.split(x, modulus.width());
+        let source = self.holding(source, &shape, self[x].fraction, self.bound(x));
+        let y = self.combine(
+            &[(source, libm::ldexp(LOG2_E, constant_bits).round() as i128)],
+            0,
+            y_fraction,
+            modulus,
+        );
+        let split = self.split(y, modulus.width());
+        let index = self.index(split, y_fraction as u32, index_bits, len);
+
+        let mantissa_bound = Bound::Max(4 << (2 * precision));
+        let width = mantissa_bound.width() + 1;
+        let split = self.resize(y, split, split.ring.max(Ring::of_width(width)));
+        let kernel =
+            Kernel::Exp2 { fraction: y_fraction as u32, precision: precision as u32, width };
+        let step = self.emit(kernel, &[index, split.step], split.ring, len);
+        let mantissa = self.holding(
+            Held { step, form: Form::Pair, width, ..split },
+            &shape,
+            2 * precision,
+            mantissa_bound,
+        );
+        let mantissa = self.truncate(mantissa, precision);
+        let mantissa = self.mask_narrow(live, mantissa, 0);
+
+        let entry = |position: i32| {
+            let exponent = top - (top - position).rem_euclid(1 << index_bits) + fraction + 1;
+            if exponent < 0 { 0 } else { 1 << exponent.min(126) }
+        };
+        let bound = Bound::Max(
+            raw(1.01 * libm::exp(highest) + 0.01, fraction + 1 + precision)
+                .saturating_add(4 << precision),
+        );
+        let power = self.column(
+            index,
+            (0..1 << index_bits).map(entry).collect(),
+            bound.ring(),
+            x,
+            fraction + 1,
+        );
+        self.multiply_within(mantissa, power, bound)
+    }
+
+    /// `exp(x)`, which fails the run if it is much past 2^`result_bits`.
+    pub(super) fn exp(&mut self, x: Secret, result_bits: u32) -> Secret {
+        const SLACK_BITS: i32 = 2;
+        let x = self.refine(x, SLACK_BITS);
+        let most = f64::from(result_bits.min(118 - self.fixed.fraction)) * LN_2;
+        let steps = raw(most, SLACK_BITS) + 1;
+        let skip = (self[x].fraction - SLACK_BITS) as u32;
+        let is_small = self.below(x, (steps << skip) as i128, skip);
+        let overflows = self.not(is_small);
+        self.forbid(overflows, "the result of `exp` or `pow` fits the type");
+        let highest = libm::ldexp(steps as f64, -SLACK_BITS).min(self.magnitude(x));
+        self.exp_within(x, highest, self.fraction(), None)
+    }
+
+    /// `x` to a constant power, if there is a shorter way than through a logarithm.
+    pub(super) fn constant_power(&mut self, x: Secret, exponent: f64) -> Option<Secret> {
+        if exponent.abs() == 0.5 {
+            return Some(self.root(x, if exponent > 0.0 { Curve::Sqrt } else { Curve::Rsqrt }));
+        }
+        let one = self.uniform(&self.shape(x), 1, 0);
+        if exponent == -1.0 {
+            return Some(self.divide(one, x));
+        }
+        if exponent.fract() != 0.0 || !(0.0..=MOST_MULTIPLIED).contains(&exponent) {
+            return None;
+        }
+        // Each squaring doubles the relative error, so the steps keep as many more bits.
+        let count = super::bits(exponent as u128);
+        let fraction = self.fraction() + count as i32 - 1;
+        let mut power = one;
+        for position in (0..count).rev() {
+            let odd = (exponent as u32 >> position & 1 == 1).then_some(x);
+            for factor in [None].into_iter().chain(odd.map(Some)) {
+                power = self.truncate(power, fraction);
+                power = self.multiply(power, factor.unwrap_or(power));
+            }
+        }
+        Some(power)
+    }
+
+    pub(super) fn root(&mut self, x: Secret, curve: Curve) -> Secret {
+        match curve {
+            Curve::Sqrt => self.require_at_least(x, 0, "the operand is not negative"),
+            _ => self.require_at_least(x, 1, "the operand is positive"),
+        }
+        self.power_of(x, 1, curve, 1.0, self.fraction())
+    }
+
+    /// `x ** y`, as exp(y log |x|) with NumPy's results for zero and negative `x`.
+    pub(super) fn power(&mut self, x: Secret, y: Secret) -> Secret {
+        // The logarithm's error is multiplied by y, so it needs as many more bits as y has.
+        let spare = (MOST_PRECISION - self.fraction()).max(0);
+        self.limit(y, raw(libm::ldexp(1.0, spare), self[y].fraction));
+        let precision = self.fraction()
+            + 2
+            + (super::bits(self.max(y)) as i32 - self[y].fraction).clamp(0, spare);
+        let (x_is_negative, x_is_zero) = (self.is_negative(x), self.is_zero(x));
+        let magnitude = self.negate_if(x_is_negative, x);
+        let one = self.uniform(&self.shape(x), 1, 0);
+        let base = self.choose(x_is_zero, one, magnitude);
+        let logarithm = self.logarithm(base, 1, Curve::Log, precision);
+        self[logarithm].promise = self.magnitude(logarithm);
+        let exponent = self.multiply(y, logarithm);
+        let exponent = self.truncate(exponent, self.fraction() + 2);
+        let value = self.exp(exponent, self.fixed.integer);
+        let value = self.settle(value);
+
+        let (y_is_negative, y_is_zero) = (self.is_negative(y), self.is_zero(y));
+        let is_pole = self.and(x_is_zero, y_is_negative);
+        self.forbid(is_pole, "zero is not raised to a negative power");
+        let whole_bits = self[y].fraction.max(0) as u32;
+        if whole_bits > 0 {
+            let is_whole = self.test(y, 0, 0, whole_bits, true);
+            let has_fraction = self.not(is_whole);
+            let is_complex = self.and(x_is_negative, has_fraction);
+            self.forbid(is_complex, "a negative number is raised only to whole powers");
+        }
+        let y_is_odd = self.bit(y, whole_bits);
+        let flips = self.and(x_is_negative, y_is_odd);
+        let value = self.negate_if(flips, value);
+        let y_is_not_zero = self.not(y_is_zero);
+        let vanishes = self.and(x_is_zero, y_is_not_zero);
+        let survives = self.not(vanishes);
+        self.mask(survives, value)
+    }
+}

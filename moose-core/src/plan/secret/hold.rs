@@ -1,0 +1,202 @@
+//! Getting a number into the form, ring and width that a primitive reads.
+
+use std::cmp::Reverse;
+
+use super::{Bound, Held, Lowering, Secret, scaled};
+use crate::plan::{Form, Kernel, Ring, Term};
+
+impl Lowering {
+    /// Emits a step that holds `x` in a new way.
+    fn rehold(
+        &mut self,
+        x: Secret,
+        kernel: Kernel,
+        from: &[Held],
+        form: Form,
+        ring: Ring,
+        width: u32,
+    ) -> Held {
+        let inputs: Vec<_> = from.iter().map(|held| held.step).collect();
+        let step = self.emit(kernel, &inputs, ring, self.len(x));
+        self.step_mut(step).node = self[x].node;
+        let held = Held { step, form, ring, width };
+        self[x].held.push(held);
+        held
+    }
+
+    fn existing(&self, x: Secret, form: Form, ring: Ring, width: u32) -> Option<Held> {
+        self[x]
+            .held
+            .iter()
+            .copied()
+            .find(|held| (held.form, held.ring) == (form, ring) && held.width >= width)
+    }
+
+    /// The same holding in a form that it turns into for free.
+    pub(super) fn convert(&mut self, x: Secret, held: Held, form: Form) -> Held {
+        self.existing(x, form, held.ring, held.width).unwrap_or_else(|| {
+            let terms = vec![Term { coefficient: 1, form: held.form }];
+            self.rehold(
+                x,
+                Kernel::Linear { terms, offset: 0, form },
+                &[held],
+                form,
+                held.ring,
+                held.width,
+            )
+        })
+    }
+
+    /// The same holding in another ring. Only a public one gains width.
+    pub(super) fn resize(&mut self, x: Secret, held: Held, ring: Ring) -> Held {
+        let width =
+            if held.form == Form::Public { ring.bits() } else { held.width.min(ring.bits()) };
+        self.existing(x, held.form, ring, width).unwrap_or_else(|| match self[x].uniform {
+            Some(value) if held.form == Form::Public => {
+                self.rehold(x, Kernel::Fill(value), &[], Form::Public, ring, width)
+            }
+            _ => {
+                self.rehold(x, Kernel::Resize { from: held.ring }, &[held], held.form, ring, width)
+            }
+        })
+    }
+
+    /// The most useful holding that there already is, if it has `width` bits.
+    fn widest(&mut self, x: Secret, width: u32) -> Option<Held> {
+        if let (Some(value), true) = (self[x].uniform, self[x].held.is_empty()) {
+            let ring = self[x].bound.ring();
+            self.rehold(x, Kernel::Fill(value), &[], Form::Public, ring, ring.bits());
+        }
+        let reach = |held: &Held| if held.form == Form::Public { u32::MAX } else { held.width };
+        let best =
+            self[x].held.iter().copied().max_by_key(|held| (reach(held), Reverse(held.form)));
+        best.filter(|held| reach(held) >= width)
+    }
+
+    fn ring_for(&self, x: Secret, width: u32) -> Ring {
+        if self[x].bound == Bound::Bit { Ring::Bit } else { Ring::of_width(width) }
+    }
+
+    /// A holding of at least `width` bits, in any form.
+    pub(super) fn any(&mut self, x: Secret, width: u32) -> Held {
+        match self.widest(x, width) {
+            Some(held) if held.width >= width => held,
+            Some(public) => self.resize(x, public, self.ring_for(x, width)),
+            None => self.replicated(x, self.ring_for(x, width)),
+        }
+    }
+
+    /// A replicated holding of the whole of `ring`.
+    pub(super) fn replicated(&mut self, x: Secret, ring: Ring) -> Held {
+        let full = ring.bits();
+        let is_free = |held: &&Held| held.form == Form::Replicated && held.width >= full;
+        match self[x].held.iter().find(is_free).copied().or(self.widest(x, full)) {
+            Some(held) if held.form <= Form::Replicated => {
+                let held = self.resize(x, held, ring);
+                self.convert(x, held, Form::Replicated)
+            }
+            Some(held) if held.form == Form::Pair => {
+                let held = self.resize(x, held, ring);
+                self.exchange(x, held, full)
+            }
+            _ => {
+                // After a failure a number may lack the width that it needs, and must still end.
+                let most = self.widest(x, 0).map_or(0, |held| held.width);
+                let split = self.split_up_to(x, self.bound(x).width().min(full).min(most), full);
+                let split = self.resize(x, split, ring);
+                self.rehold(
+                    x,
+                    Kernel::Extend { width: split.width },
+                    &[split],
+                    Form::Replicated,
+                    ring,
+                    full,
+                )
+            }
+        }
+    }
+
+    /// Holds `x` in a way that is cheap to copy: one that no later use has to send.
+    pub(super) fn copyable(&mut self, x: Secret) {
+        if !self.is_public(x) && !self.lacks_dealer() {
+            self.replicated(x, self.storage_ring(self.bound(x)));
+        }
+    }
+
+    fn exchange(&mut self, x: Secret, held: Held, width: u32) -> Held {
+        let pair = held.form == Form::Pair;
+        let form = if pair { Form::Replicated } else { Form::Split };
+        self.rehold(x, Kernel::Exchange { width, pair }, &[held], form, held.ring, width)
+    }
+
+    /// A `Split` of at least `width` bits.
+    pub(super) fn split(&mut self, x: Secret, width: u32) -> Held {
+        // One more bit lets the difference of two such numbers use it too.
+        self.split_up_to(x, width, self.bound(x).width() + 1)
+    }
+
+    /// A `Split` of at least `width` bits. If one must be sent, it gets up to `wanted`.
+    pub(super) fn split_up_to(&mut self, x: Secret, width: u32, wanted: u32) -> Held {
+        let free = self[x]
+            .held
+            .iter()
+            .copied()
+            .filter(|held| held.form <= Form::Split && held.width >= width);
+        let mut held = match free.max_by_key(|held| (held.width, held.form)) {
+            Some(held) => held,
+            None => self.any(x, width),
+        };
+        if held.form > Form::Split {
+            held = self.exchange(x, held, wanted.max(width).min(held.width));
+        }
+        self.convert(x, held, Form::Split)
+    }
+
+    /// `x` with at most `fraction` fraction bits, rounded at random without bias.
+    pub(super) fn truncate(&mut self, x: Secret, fraction: i32) -> Secret {
+        self.truncate_up_to(x, fraction, u32::MAX)
+    }
+
+    /// As `truncate`, for a result that will not be extended, so that fewer bits are sent.
+    pub(super) fn truncate_narrow(&mut self, x: Secret, fraction: i32) -> Secret {
+        self.truncate_up_to(x, fraction, self.bound(x).width() + 2)
+    }
+
+    pub(super) fn truncate_up_to(&mut self, x: Secret, fraction: i32, wanted: u32) -> Secret {
+        let dropped = self[x].fraction - fraction;
+        if dropped <= 0 || self.lacks_dealer() {
+            return x;
+        }
+        if let Some(known) = self[x].derived.filter(|&known| self[known].fraction == fraction) {
+            return known;
+        }
+        let shape = self.shape(x);
+        if let Some(value) = self[x].uniform {
+            return self.uniform(&shape, ((value >> (dropped - 1).min(127)) + 1) >> 1, fraction);
+        }
+        let bound = Bound::Max(scaled(self.max(x), -dropped));
+        let bits = dropped as u32;
+        if bits + bound.width() > 128 && bits > 1 {
+            let halfway = self.truncate(x, fraction + dropped / 2);
+            return self.truncate(halfway, fraction);
+        }
+        let split = self.split_up_to(x, bits + bound.width(), wanted);
+        let step = self.emit(Kernel::Shift { bits }, &[split.step], split.ring, self.len(x));
+        let y = self.holding(
+            Held { step, width: split.width.saturating_sub(bits), ..split },
+            &shape,
+            fraction,
+            bound,
+        );
+        (self[y].node, self[y].promise, self[y].settled) =
+            (self[x].node, self[x].promise, self[x].settled);
+        self.step_mut(step).node = self[x].node;
+        self[x].derived = Some(y);
+        y
+    }
+
+    /// `x` with no more fraction bits than its type has.
+    pub fn settle(&mut self, x: Secret) -> Secret {
+        self.truncate(x, self[x].settled)
+    }
+}

@@ -1,0 +1,143 @@
+//! Exact integer arithmetic: digits, rounding, division and powers.
+
+use super::{Bound, Held, Lowering, Secret, bits, scaled};
+use crate::plan::{Kernel, Ring};
+
+impl Lowering {
+    /// The sum of the low `count` bits of the two parts of `x`, held in `ring`.
+    pub(super) fn field(&mut self, x: Secret, split: Held, count: u32, ring: Ring) -> Secret {
+        let split = self.resize(x, split, ring);
+        let step = self.emit(Kernel::Field { bits: count }, &[split.step], ring, self.len(x));
+        let held = Held { step, width: ring.bits(), ..split };
+        self.holding(held, &self.shape(x), self[x].fraction, Bound::Max(scaled(2, count as i32)))
+    }
+
+    /// The encoding of `x` modulo 2^`count`, as an unsigned number or else a signed one.
+    pub(super) fn low_bits(&mut self, x: Secret, count: u32, unsigned: bool) -> Secret {
+        let half = if unsigned { 0 } else { 1 << (count - 1) };
+        let bound = if self.bound(x) == Bound::Wraps {
+            Bound::Wraps
+        } else {
+            Bound::Max(self.max(x) + half as u128)
+        };
+        let shifted = self.combine(&[(x, 1)], half, self[x].fraction, bound);
+        let split = self.split(shifted, count);
+        let ring = Ring::of_width(count + 4).max(self.home);
+        let sum = self.field(shifted, split, count, ring);
+        let carry = self.bit(sum, count);
+        let carry = self.inject(carry, ring.bits() - count);
+        let max = Bound::Max((1 << count) - 1 - (half as u128).saturating_sub(1));
+        self.combine(&[(sum, 1), (carry, -1 << count)], -half, self[x].fraction, max)
+    }
+
+    /// An integer with a true bound, even if it is any 64-bit word, so that it can be compared.
+    pub(super) fn exact(&mut self, x: Secret, unsigned: bool) -> Secret {
+        if self.bound(x) == Bound::Wraps { self.low_bits(x, 64, unsigned) } else { x }
+    }
+
+    /// An exact integer as a 64-bit one. It must not be negative if it is to be read as unsigned.
+    pub(super) fn wrapped(&mut self, x: Secret) -> Secret {
+        match self.bound(x) {
+            Bound::Max(max) if Bound::integer(max) == Bound::Wraps => {
+                self.combine(&[(x, 1)], 0, 0, Bound::Wraps)
+            }
+            _ => x,
+        }
+    }
+
+    /// Rounds down to a whole number, with no fraction bits.
+    pub(super) fn floor(&mut self, x: Secret) -> Secret {
+        if self[x].fraction <= 0 {
+            return x;
+        }
+        let rest = self.low_bits(x, self[x].fraction as u32, true);
+        let whole = self.weighted(&[(x, 1), (rest, -1)]);
+        self[whole].promise = self[x].promise;
+        // Truncation is exact on multiples of what it drops.
+        self.truncate(whole, 0)
+    }
+
+    /// Rounds down after adding `base` units, and `extra` more where `bit` is set.
+    fn floor_after(&mut self, x: Secret, base: i128, bit: Secret, extra: i128) -> Secret {
+        let bound = Bound::Max(self.max(x) + (base + extra) as u128);
+        let one = self.inject(bit, bound.width() + 2);
+        let nudged = self.combine(&[(x, 1), (one, extra)], base, self[x].fraction, bound);
+        self.floor(nudged)
+    }
+
+    /// Rounds to the nearest whole number, and halves to the even one.
+    pub(super) fn round(&mut self, x: Secret) -> Secret {
+        let fraction @ 1.. = self[x].fraction else { return x };
+        let is_odd = self.bit(x, fraction as u32);
+        self.floor_after(x, (1 << (fraction - 1)) - 1, is_odd, 1)
+    }
+
+    pub(super) fn towards_zero(&mut self, x: Secret) -> Secret {
+        let fraction @ 1.. = self[x].fraction else { return x };
+        let is_negative = self.is_negative(x);
+        self.floor_after(x, 0, is_negative, (1 << fraction) - 1)
+    }
+
+    /// Python's `divmod` of exact integers, by long division of their magnitudes.
+    pub(super) fn divmod(&mut self, x: Secret, y: Secret) -> (Secret, Secret) {
+        let is_zero = self.is_zero(y);
+        self.forbid(is_zero, "the divisor is not zero");
+        // With y made positive, x // y = !(!x // y) for negative x, where !x = -x - 1 is not negative.
+        let y_is_negative = self.is_negative(y);
+        let [x, y] = [x, y].map(|z| self.negate_if(y_is_negative, z));
+        let x_is_negative = self.is_negative(x);
+        let [x, y] = self.broadcast_all([x, y]);
+        let (quotient_bound, rest_bound) =
+            (Bound::Max(self.max(x) + 1), Bound::Max(2 * self.max(y)));
+        let width = quotient_bound.width().max(rest_bound.width()) + 3;
+        let mut rest = self.uniform(&self.shape(x), 0, 0);
+        let mut digits = Vec::new();
+        for position in (0..bits(self.max(x))).rev() {
+            let bit = self.bit(x, position);
+            let bit = self.xor(bit, x_is_negative);
+            let bit = self.inject(bit, width);
+            let doubled = self.combine(&[(rest, 2), (bit, 1)], 0, 0, rest_bound);
+            let excess = self.difference(doubled, y);
+            let is_short = self.is_negative(excess);
+            let fits = self.not(is_short);
+            let taken = self.mask_narrow(fits, y, 4 * rest_bound.max());
+            rest = self.combine(&[(doubled, 1), (taken, -1)], 0, 0, rest_bound);
+            let digit = self.xor(fits, x_is_negative);
+            digits.push((self.inject(digit, width), 1 << position));
+        }
+        let sign = self.inject(x_is_negative, width);
+        digits.push((sign, -1 << bits(self.max(x))));
+        let quotient = self.combine(&digits, 0, 0, quotient_bound);
+        let complement = self.combine(&[(y, 1), (rest, -1)], -1, 0, rest_bound);
+        let rest = self.choose(x_is_negative, complement, rest);
+        (quotient, self.negate_if(y_is_negative, rest))
+    }
+
+    /// The product of integers, modulo 2^64.
+    pub(super) fn wrapping_multiply(&mut self, x: Secret, y: Secret) -> Secret {
+        self.multiply_within(x, y, Bound::integer(self.max(x).saturating_mul(self.max(y))))
+    }
+
+    /// `x` to the power of an exact integer, modulo 2^64.
+    pub(super) fn wrapping_power(&mut self, x: Secret, exponent: Secret) -> Secret {
+        let known = self[exponent].uniform;
+        if known.is_none_or(|value| value < 0) {
+            let is_negative = self.is_negative(exponent);
+            self.forbid(is_negative, "an integer's exponent is not negative");
+        }
+        let one = self.uniform(&self.shape(x), 1, 0);
+        let mut power = one;
+        for position in (0..bits(self.max(exponent))).rev() {
+            let factor = match known {
+                Some(value) => [one, x][(value >> position & 1) as usize],
+                None => {
+                    let bit = self.bit(exponent, position);
+                    self.choose(bit, x, one)
+                }
+            };
+            let square = self.wrapping_multiply(power, power);
+            power = self.wrapping_multiply(square, factor);
+        }
+        power
+    }
+}

@@ -1,0 +1,125 @@
+//! The layers of neural networks that are more than one primitive.
+
+use super::fit::Curve;
+use super::{Bound, Lowering, Secret, bits, raw};
+use crate::conv::Window;
+use crate::layout::Layout;
+use crate::{Result, host};
+
+impl Lowering {
+    /// Each score less about the largest in its lane, the exponential of that, and each lane's sum.
+    fn exponentials(&mut self, x: Secret, mask: Option<Secret>) -> [Secret; 3] {
+        let x = self.tighten(x);
+        let lanes = self.lanes(x);
+        // The maximum only keeps exp in range, so comparing whole numbers is enough.
+        let mut rough = self.truncate_narrow(x, 0);
+        if let Some(mask) = mask {
+            let (bound, lowest) = (self.bound(rough), self.max(rough) as i128);
+            let raised = self.offset(rough, lowest);
+            let raised = self.mask_narrow(mask, raised, 0);
+            rough = self.combine(&[(raised, 1)], -lowest, 0, bound);
+        }
+        let top = self.extreme_of(rough, true);
+        let shifted = self.difference(x, top);
+        // Many small terms add up, so they keep a bit more for each doubling of their number.
+        let fraction = self.fraction() + bits(lanes.len as u128) as i32;
+        let powers = self.exp_within(shifted, 1.0, fraction, mask);
+        let total = self.sum_within(
+            powers,
+            lanes,
+            false,
+            Bound::Max(self.max(powers).saturating_mul(lanes.len as u128)),
+        );
+        [shifted, powers, self.truncate(total, self.fraction() + 4)]
+    }
+
+    /// Softmax along the middle one of three axes.
+    pub(super) fn softmax(&mut self, x: Secret, mask: Option<Secret>) -> Secret {
+        let [_, powers, total] = self.exponentials(x, mask);
+        let fraction = self.fraction() + 3;
+        let inverse =
+            self.power_of(total, self.units(total, 0.3), Curve::Reciprocal, 1.0, fraction);
+        let (powers, inverse) = (self.truncate(powers, fraction), self.truncate(inverse, fraction));
+        self.multiply_within(
+            powers,
+            inverse,
+            Bound::Max(raw(1.25, self[powers].fraction + self[inverse].fraction)),
+        )
+    }
+
+    pub(super) fn log_softmax(&mut self, x: Secret) -> Secret {
+        let [shifted, _, total] = self.exponentials(x, None);
+        let logarithm = self.logarithm(total, self.units(total, 0.3), Curve::Log, self.fraction());
+        let logarithm = self.settle(logarithm);
+        self.difference(shifted, logarithm)
+    }
+
+    /// `(x - mean) / sqrt(var + epsilon)` along the middle one of three axes.
+    pub(super) fn standardise(&mut self, x: Secret, epsilon: f64) -> Secret {
+        let count = self.lanes(x).len as f64;
+        let (deviations, squares) = self.deviations(x);
+        let floor = raw(epsilon * count, self[squares].fraction).clamp(1, 1 << 124);
+        let total = self.offset(squares, floor as i128);
+        // The largest deviation multiplies the error of the inverse.
+        let fraction =
+            bits(self.max(deviations)) as i32 + self.fraction() - self[deviations].fraction;
+        let inverse = self.power_of(total, floor, Curve::Rsqrt, count.sqrt(), fraction);
+        let inverse = self.truncate(inverse, fraction);
+        // No deviation exceeds the root of the sum of all their squares.
+        let bound =
+            raw(1.1 * count.sqrt() + 1.0, self[deviations].fraction + self[inverse].fraction);
+        self.multiply_within(deviations, inverse, Bound::Max(bound))
+    }
+
+    /// Pools one axis after the other, which takes fewer comparisons than whole windows do.
+    pub(super) fn max_pool(&mut self, mut x: Secret, windows: &[Window]) -> Result<Secret> {
+        for (axis, window) in (2..).zip(windows) {
+            let mut taps = Vec::new();
+            for tap in 0..window.taps {
+                let layout = Layout::pick(&self[x].shape, [(axis, window.tap_or_repeat(tap)?)]);
+                taps.push(self.rearrange_held(x, layout));
+            }
+            while taps.len() > 1 {
+                let larger = |pair: &[Secret]| match *pair {
+                    [a, b] if self[a].bound == Bound::Bit => self.or(a, b),
+                    [a, b] => self.extreme(a, b, true, true).0,
+                    _ => pair[0],
+                };
+                taps = taps.chunks(2).map(larger).collect();
+            }
+            x = taps[0];
+        }
+        Ok(x)
+    }
+
+    pub(super) fn avg_pool(
+        &mut self,
+        x: Secret,
+        windows: &[Window],
+        with_padding: bool,
+    ) -> Result<Secret> {
+        let count: usize = windows.iter().map(|window| window.taps).product();
+        let mut sum = self.make_room(x, count as u128);
+        self.any(sum, Bound::Max(self.max(sum).saturating_mul(count as u128)).width().min(128));
+        for (axis, window) in (2..).zip(windows) {
+            let shape = self.shape(sum);
+            let tap = |tap| {
+                (
+                    self.rearrange_held(
+                        sum,
+                        Layout::pick(&shape, [(axis, window.tap_or_zero(tap))]),
+                    ),
+                    1,
+                )
+            };
+            let taps: Vec<_> = (0..window.taps).map(tap).collect();
+            sum = self.weighted(&taps);
+        }
+        self[sum].promise = self[x].promise.max(self.accepted()) * count as f64;
+        let weights =
+            host::shaped(&self[sum].shape[2..], Window::average_weights(windows, with_padding)?);
+        let mean = self.scale(sum, &weights);
+        self[mean].promise = self[x].promise;
+        Ok(mean)
+    }
+}

@@ -1,0 +1,517 @@
+//! From a graph op to the composition that computes it.
+
+use super::fit::Curve;
+use super::{Bound, Lowering, Secret, raw};
+use crate::layout::Layout;
+use crate::op::PadMode;
+use crate::plan::Bilinear;
+use crate::shape::{Lanes, Matmul, size};
+use crate::{DType, Op, PlacementId, Result, Scalar, Tensor, host};
+
+/// An input of an op, once it is on the op's placement.
+pub(in crate::plan) struct Operand {
+    pub secret: Secret,
+    /// Its type there.
+    pub scalar: Scalar,
+    /// Its value, if the graph gives it.
+    pub constant: Option<Tensor>,
+}
+
+impl Lowering {
+    /// The type that `op` reads input `index` as. The operands promote to `common`.
+    pub fn operand_type(
+        op: &Op,
+        index: usize,
+        own: Scalar,
+        common: Scalar,
+        result: Scalar,
+    ) -> Scalar {
+        use Op::*;
+        let wanted = match op {
+            LogicalAnd | LogicalOr | LogicalXor | LogicalNot | Any { .. } | All { .. } => {
+                DType::Bool.into()
+            }
+            Where if index == 0 => DType::Bool.into(),
+            Cast { .. } | OneHot { .. } if result.dtype == DType::Bool => own,
+            Cast { .. } if own.dtype == DType::Bool => DType::Int64.into(),
+            Cast { .. } | OneHot { .. } => own,
+            _ if !op.promotes(index) => own,
+            _ if result.dtype.is_float() || common.dtype == DType::Bool => result,
+            _ => common,
+        };
+        let counts = matches!(op, Matmul | Sort { .. } | TopK { .. }) || op.is_comparison();
+        if counts && wanted.dtype == DType::Bool { DType::Int64.into() } else { wanted }
+    }
+
+    /// An operand as a boolean or as a number, as `wanted` says.
+    fn prepare(&mut self, operand: &Operand, wanted: Scalar) -> Secret {
+        let x = operand.secret;
+        match (self.bound(x), wanted.dtype) {
+            (Bound::Bit, DType::Bool) => x,
+            (Bound::Bit, _) => self.inject(x, self.home.bits()),
+            (_, DType::Bool) => {
+                let x = self.settle(x);
+                let is_zero = self.is_zero(x);
+                self.not(is_zero)
+            }
+            (Bound::Wraps, dtype) if dtype.is_float() => {
+                if !self[x].origins.is_empty() {
+                    self.limit(x, raw(self.accepted(), 0));
+                }
+                let x = self.exact(x, operand.scalar.dtype.is_unsigned());
+                self.tighten(x)
+            }
+            _ => x,
+        }
+    }
+
+    /// Emits `op` on placement `on`, for a result of type `result` and the given shape.
+    pub fn lower(
+        &mut self,
+        op: &Op,
+        on: PlacementId,
+        operands: &[Operand],
+        common: Scalar,
+        result: Scalar,
+        shape: &[usize],
+    ) -> Result<Secret> {
+        self.enter(on, if result.fixed.is_some() { result } else { common });
+        let mut inputs = Vec::new();
+        for (index, operand) in operands.iter().enumerate() {
+            let x = self.prepare(
+                operand,
+                Lowering::operand_type(op, index, operand.scalar, common, result),
+            );
+            // Sums and public multiples take a product as it is; all else needs it truncated first.
+            let stays_lazy = match op {
+                Op::Add | Op::Subtract | Op::Negative => self.len(x) == size(shape),
+                Op::Multiply | Op::Divide => {
+                    operands.get(1 - index).is_some_and(|other| other.constant.is_some())
+                        && (*op == Op::Multiply || index == 0)
+                }
+                Op::Sum { .. }
+                | Op::Mean { .. }
+                | Op::AvgPool { .. }
+                | Op::Reshape { .. }
+                | Op::PermuteDims { .. }
+                | Op::Squeeze { .. }
+                | Op::ExpandDims { .. } => true,
+                _ => false,
+            };
+            let is_retyped =
+                operand.scalar.fixed.is_some() && operand.scalar.fixed != Some(self.fixed);
+            inputs.push(if stays_lazy && !is_retyped { x } else { self.settle(x) });
+        }
+        let call = Call { op, operands, result };
+        let y = match self.rearrangement(&call, &inputs)? {
+            Some(y) => y,
+            None => self.compute(&call, &inputs)?,
+        };
+        // Booleans that were counted go back to being booleans.
+        let y = match result.dtype {
+            DType::Bool => {
+                self.prepare(&Operand { secret: y, scalar: result, constant: None }, result)
+            }
+            dtype if dtype.is_integer() => self.wrapped(y),
+            _ => y,
+        };
+        self.take_error()?;
+        Ok(if self.len(y) == size(shape) {
+            self.reshape(y, shape)
+        } else {
+            self.broadcast(y, shape)
+        })
+    }
+
+    fn rearrangement(&mut self, call: &Call, inputs: &[Secret]) -> Result<Option<Secret>> {
+        let shapes: Vec<&[usize]> = inputs.iter().map(|&x| &self[x].shape[..]).collect();
+        let layout = match (call.op, call.constant(1)) {
+            (Op::Take { .. }, Some(indices)) => Some(call.op.take_layout(shapes[0], indices)?),
+            _ => call.op.layout(&shapes)?,
+        };
+        let Some(layout) = layout else { return Ok(None) };
+        let x = inputs[0];
+        Ok(Some(match call.op {
+            Op::Concat { .. } | Op::Stack { .. } => self.join(inputs, layout),
+            Op::Slice { .. } | Op::Take { .. } => self.rearrange(x, layout),
+            Op::Pad { mode: PadMode::Constant, constant_values: Some(_), .. } => {
+                let zeros = host::shaped(&self[x].shape, vec![false; self.len(x)]);
+                let border =
+                    self.constant(&host::evaluate(call.op, &[zeros], call.result)?, call.result)?;
+                let padded = self.rearrange(x, layout);
+                match self.bound(x) {
+                    Bound::Bit => self.xor(padded, border),
+                    Bound::Wraps => {
+                        self.weighted_within(&[(padded, 1), (border, 1)], |_| Bound::Wraps)
+                    }
+                    Bound::Max(_) => self.weighted(&[(padded, 1), (border, 1)]),
+                }
+            }
+            _ if size(&layout.shape) == 0 => self.rearrange(x, layout),
+            _ => self.rearrange_all(x, layout),
+        }))
+    }
+
+    fn compute(&mut self, call: &Call, inputs: &[Secret]) -> Result<Secret> {
+        use Op::*;
+        let op = call.op;
+        let (x, y) = (inputs[0], inputs[inputs.len().min(2) - 1]);
+        let is_bit = self[x].bound == Bound::Bit;
+        if let Some(reduction) = op.reduction(&self[x].shape)? {
+            let x = self.rearrange_all(x, Layout::permute(&self[x].shape, &reduction.order));
+            let x = self.reshape(x, &reduction.lanes.shape());
+            return self.reduce(call, x);
+        }
+        Ok(match op {
+            Identity => x,
+            Abs | Relu | Floor | Ceil | Round if is_bit => x,
+            Cast { .. } => self.cast(x, call.operands[0].scalar, call.result),
+            Where => self.choose(x, y, inputs[2]),
+            LogicalNot => self.not(x),
+            LogicalXor => self.xor(x, y),
+            LogicalAnd | Multiply | Minimum if is_bit => self.and(x, y),
+            LogicalOr | Add | Maximum if is_bit => self.or(x, y),
+            _ if op.is_comparison() => self.compare(call, x, y),
+            Maximum | Minimum => {
+                let (x, y) =
+                    (self.exact(x, call.is_unsigned(0)), self.exact(y, call.is_unsigned(1)));
+                self.extreme(x, y, *op == Maximum, false).0
+            }
+            Abs | Relu if call.is_unsigned(0) => x,
+            Abs => {
+                let is_negative = self.bit(x, u32::MAX - 1);
+                self.negate_if(is_negative, x)
+            }
+            Relu => {
+                let x = if call.is_float() { self.tighten(x) } else { self.exact(x, false) };
+                self.relu(x)
+            }
+            Sign => {
+                let x = self.exact(x, call.is_unsigned(0));
+                let below = [0, 1].map(|threshold| {
+                    let bit = self.below(x, threshold, 0);
+                    (self.inject(bit, self.home.bits()), -1)
+                });
+                self.combine(&below, 1, 0, Bound::Max(1))
+            }
+            Floor => self.floor(x),
+            Ceil if self[x].fraction > 0 => {
+                let raised = self.offset(x, (1 << self[x].fraction) - 1);
+                self.floor(raised)
+            }
+            Ceil | Round => self.round(x),
+            Op::Matmul | Conv { .. } => self.bilinear(call, inputs)?,
+            MaxPool { .. } => {
+                let x = if call.is_float() {
+                    self.tighten(x)
+                } else {
+                    self.exact(x, call.is_unsigned(0))
+                };
+                self.max_pool(x, &op.windows(&self[x].shape)?)?
+            }
+            AvgPool { count_include_pad, .. } => {
+                self.avg_pool(x, &op.windows(&self[x].shape)?, *count_include_pad)?
+            }
+            OneHot { num_classes, .. } => {
+                let x = self.exact(x, call.is_unsigned(0));
+                let hot = self.one_hot(x, *num_classes as usize, false)?;
+                self.prepare(
+                    &Operand { secret: hot, scalar: DType::Bool.into(), constant: None },
+                    call.result,
+                )
+            }
+            CumulativeSum { .. }
+            | Sort { .. }
+            | Argsort { .. }
+            | TopK { .. }
+            | Take { .. }
+            | Softmax { .. }
+            | LogSoftmax { .. }
+            | LayerNorm { .. } => self.along_axis(call, inputs)?,
+            _ if call.is_float() => self.real_function(call, x, y)?,
+            _ => self.integer_function(call, x, y)?,
+        })
+    }
+
+    fn cast(&mut self, x: Secret, from: Scalar, to: Scalar) -> Secret {
+        match to.dtype {
+            DType::Bool => x,
+            DType::Float64 => {
+                let x = self.prepare(&Operand { secret: x, scalar: from, constant: None }, to);
+                let x = self.truncate(x, self.fraction());
+                let retyped = self.combine(&[(x, 1)], 0, self[x].fraction, self.bound(x));
+                (self[retyped].origins, self[retyped].promise) =
+                    (self[x].origins.clone(), self[x].promise);
+                retyped
+            }
+            _ if from.dtype.is_float() => {
+                let whole = self.towards_zero(x);
+                self.limit(whole, 1 << 61);
+                if to.dtype.is_unsigned() {
+                    self.require_at_least(whole, 0, "the value is not negative");
+                }
+                whole
+            }
+            DType::Uint64 if from.dtype == DType::Int64 => {
+                self.combine(&[(x, 1)], 0, 0, Bound::Wraps)
+            }
+            _ => self.wrapped(x),
+        }
+    }
+
+    fn compare(&mut self, call: &Call, x: Secret, y: Secret) -> Secret {
+        use Op::*;
+        let is_equality = matches!(call.op, Equal | NotEqual);
+        let same_words =
+            is_equality && call.operands[0].scalar.dtype == call.operands[1].scalar.dtype;
+        let (x, y) = match same_words {
+            true => (x, y),
+            false => (self.exact(x, call.is_unsigned(0)), self.exact(y, call.is_unsigned(1))),
+        };
+        let difference = if matches!(call.op, Greater | LessEqual) {
+            self.difference(y, x)
+        } else {
+            self.difference(x, y)
+        };
+        let bit = if is_equality { self.is_zero(difference) } else { self.is_negative(difference) };
+        if matches!(call.op, Less | Greater | Equal) { bit } else { self.not(bit) }
+    }
+
+    fn bilinear(&mut self, call: &Call, inputs: &[Secret]) -> Result<Secret> {
+        let (left, right) = (&self[inputs[0]].shape, &self[inputs[1]].shape);
+        let map = match call.op {
+            Op::Matmul => Bilinear::Matmul(Matmul::new(left, right)?),
+            conv => Bilinear::Conv(conv.conv(left, right)?),
+        };
+        let product = if call.is_float() {
+            let [x, y] = [0, 1].map(|index| {
+                call.constant(index).map_or(inputs[index], |weights| self.weights(weights))
+            });
+            self.contract(x, y, map)
+        } else {
+            let max = self
+                .max(inputs[0])
+                .saturating_mul(self.max(inputs[1]))
+                .saturating_mul(map.terms() as u128);
+            self.product(inputs[0], inputs[1], map, false, Bound::integer(max))
+        };
+        let Some(&bias) = inputs.get(2) else { return Ok(product) };
+        let per_filter = [&[self.len(bias)], &vec![1; self[product].shape.len() - 2][..]].concat();
+        let bias = self.reshape(bias, &per_filter);
+        Ok(if call.is_float() {
+            self.add(product, bias, 1)
+        } else {
+            self.wrapping_add(call, product, bias, 1)
+        })
+    }
+
+    /// `x + sign * y` modulo 2^64.
+    fn wrapping_add(&mut self, call: &Call, x: Secret, y: Secret, sign: i128) -> Secret {
+        let [x, y] = self.broadcast_all([x, y]);
+        // An unsigned difference that goes below zero is a huge number.
+        let underflows = sign < 0 && call.result.dtype.is_unsigned();
+        self.weighted_within(&[(x, 1), (y, sign)], |max| {
+            if underflows { Bound::Wraps } else { Bound::integer(max) }
+        })
+    }
+
+    fn integer_function(&mut self, call: &Call, x: Secret, y: Secret) -> Result<Secret> {
+        Ok(match call.op {
+            Op::Add => self.wrapping_add(call, x, y, 1),
+            Op::Subtract => self.wrapping_add(call, x, y, -1),
+            Op::Negative => {
+                let zero = self.uniform(&[], 0, 0);
+                self.wrapping_add(call, zero, x, -1)
+            }
+            Op::Multiply | Op::Square => self.wrapping_multiply(x, y),
+            Op::Pow => {
+                let exponent = self.exact(y, call.is_unsigned(1));
+                self.wrapping_power(x, exponent)
+            }
+            Op::FloorDivide | Op::Remainder => {
+                let (x, y) =
+                    (self.exact(x, call.is_unsigned(0)), self.exact(y, call.is_unsigned(1)));
+                let (quotient, remainder) = self.divmod(x, y);
+                if *call.op == Op::Remainder { remainder } else { quotient }
+            }
+            op => bail!("`{}` does not run in secret", op.name()),
+        })
+    }
+
+    fn real_function(&mut self, call: &Call, x: Secret, y: Secret) -> Result<Secret> {
+        use Op::*;
+        Ok(match (call.op, call.constant(0), call.constant(1)) {
+            (Add, ..) => self.add(x, y, 1),
+            (Subtract, ..) => self.add(x, y, -1),
+            (Negative, ..) => self.weighted(&[(x, -1)]),
+            (Multiply, _, Some(factor)) => self.scale(x, factor),
+            (Multiply, Some(factor), _) => self.scale(y, factor),
+            (Multiply | Square, ..) => self.multiply(x, y),
+            (Divide, _, Some(divisor)) => {
+                ensure!(!host::to::<f64>(divisor).contains(&0.0), "the divisor is a constant zero");
+                let inverse = host::evaluate(
+                    &Reciprocal,
+                    std::slice::from_ref(divisor),
+                    DType::Float64.into(),
+                )?;
+                self.scale(x, &inverse)
+            }
+            (Divide, ..) => self.divide(x, y),
+            (Reciprocal, ..) => {
+                let one = self.uniform(&[], 1, 0);
+                self.divide(one, x)
+            }
+            (Sqrt, ..) => self.root(x, Curve::Sqrt),
+            (Rsqrt, ..) => self.root(x, Curve::Rsqrt),
+            (Log | Log2, ..) => {
+                self.require_at_least(x, 1, "the operand is positive");
+                self.logarithm(
+                    x,
+                    1,
+                    if *call.op == Log { Curve::Log } else { Curve::Log2 },
+                    self.fraction(),
+                )
+            }
+            (Exp, ..) => {
+                let x = self.tighten(x);
+                self.exp(x, 2 * self.fixed.integer)
+            }
+            (Pow, ..) => {
+                let exponent =
+                    self[y].uniform.map(|value| libm::ldexp(value as f64, -self[y].fraction));
+                exponent
+                    .and_then(|exponent| self.constant_power(x, exponent))
+                    .unwrap_or_else(|| self.power(x, y))
+            }
+            (Sigmoid, ..) => self.saturating(x, Curve::Sigmoid),
+            (Tanh, ..) => self.saturating(x, Curve::Tanh),
+            (Erf, ..) => self.saturating(x, Curve::Erf),
+            (Silu, ..) => self.saturating(x, Curve::Silu),
+            (Gelu { approximate }, ..) => {
+                self.saturating(x, if *approximate { Curve::GeluTanh } else { Curve::Gelu })
+            }
+            (LeakyRelu { negative_slope }, ..) => {
+                let x = self.tighten(x);
+                let positive = self.relu(x);
+                let negative = self.weighted(&[(x, 1), (positive, -1)]);
+                let leak = self.scale(negative, &Tensor::scalar(*negative_slope));
+                self.add(positive, leak, 1)
+            }
+            (op, ..) => {
+                bail!("in secret, `{}` is for integers; use `floor` and `divide`", op.name())
+            }
+        })
+    }
+
+    /// Sums lanes of integers or of fixed-point numbers.
+    fn total(&mut self, call: &Call, x: Secret, running: bool) -> Secret {
+        let lanes = self.lanes(x);
+        match call.is_float() {
+            true => self.sum(x, lanes, running),
+            false => self.sum_within(
+                x,
+                lanes,
+                running,
+                Bound::integer(self.max(x).saturating_mul(lanes.len as u128)),
+            ),
+        }
+    }
+
+    fn reduce(&mut self, call: &Call, x: Secret) -> Result<Secret> {
+        use Op::*;
+        let is_bit = self[x].bound == Bound::Bit;
+        Ok(match *call.op {
+            Sum { .. } => self.total(call, x, false),
+            Mean { .. } => {
+                ensure!(
+                    self.lanes(x).len > 0,
+                    "the mean of no elements is NaN, which has no fixed-point form"
+                );
+                self.mean(x)
+            }
+            Var { correction, .. } => self.variance(x, correction, false),
+            Std { correction, .. } => self.variance(x, correction, true),
+            All { .. } | Min { .. } if is_bit => self.all(x),
+            Any { .. } | Max { .. } if is_bit => {
+                let clear = self.not(x);
+                let none = self.all(clear);
+                self.not(none)
+            }
+            _ => {
+                let x = self.exact(x, call.is_unsigned(0));
+                let largest = matches!(call.op, Max { .. } | Argmax { .. });
+                match call.op {
+                    Max { .. } | Min { .. } => self.extreme_of(x, largest),
+                    _ => self.position_of_extreme(x, largest),
+                }
+            }
+        })
+    }
+
+    fn along_axis(&mut self, call: &Call, inputs: &[Secret]) -> Result<Secret> {
+        let shape = self.shape(inputs[0]);
+        let lanes = call.op.lanes(&shape)?;
+        let x = self.reshape(inputs[0], &lanes.shape());
+        Ok(match *call.op {
+            Op::CumulativeSum { include_initial, .. } => {
+                let sums = self.total(call, x, true);
+                let before = usize::from(include_initial);
+                let positions = (0..lanes.len + before).map(|at| at.checked_sub(before)).collect();
+                let shifted =
+                    Layout::pick(&lanes.shape(), [(1, crate::layout::Pick::Listed(positions))]);
+                if include_initial { self.rearrange_held(sums, shifted) } else { sums }
+            }
+            Op::Take { .. } => {
+                let indices = self.exact(inputs[1], call.is_unsigned(1));
+                self.take(x, indices)?
+            }
+            Op::Softmax { .. } | Op::LogSoftmax { .. } | Op::LayerNorm { .. }
+                if size(&shape) == 0 =>
+            {
+                inputs[0]
+            }
+            Op::Softmax { .. } => {
+                let mask = inputs.get(1).map(|&mask| {
+                    let mask = self.broadcast(mask, &shape);
+                    self.reshape(mask, &Lanes::shape(lanes))
+                });
+                self.softmax(x, mask)
+            }
+            Op::LogSoftmax { .. } => self.log_softmax(x),
+            Op::LayerNorm { epsilon, .. } => {
+                let standard = self.standardise(x, epsilon);
+                let mut y = self.reshape(standard, &shape);
+                if let Some(&scale) = inputs.get(1) {
+                    y = self.settle(y);
+                    y = self.multiply(y, scale);
+                }
+                inputs.get(2).map_or(y, |&bias| self.add(y, bias, 1))
+            }
+            _ => {
+                let x = self.exact(x, call.is_unsigned(0));
+                self.sort(x, call.op.sorting(lanes.len))?
+            }
+        })
+    }
+}
+
+/// The op being lowered.
+struct Call<'a> {
+    op: &'a Op,
+    operands: &'a [Operand],
+    result: Scalar,
+}
+
+impl Call<'_> {
+    fn is_float(&self) -> bool {
+        self.result.dtype.is_float()
+    }
+
+    fn is_unsigned(&self, index: usize) -> bool {
+        self.operands[index].scalar.dtype.is_unsigned()
+    }
+
+    fn constant(&self, index: usize) -> Option<&Tensor> {
+        self.operands.get(index)?.constant.as_ref()
+    }
+}

@@ -1,0 +1,125 @@
+//! Functions as a secret table lookup followed by a short polynomial.
+//!
+//! The high bits of the two parts of x sum to a segment, and the low bits to a position t in it.
+//! Segments overlap, so no carry is needed. A lookup gives each coefficient times a sign that only
+//! P0 knows, so the polynomial is evaluated with that sign and it is taken out once, at the end.
+
+use std::sync::Arc;
+
+use super::fit::{self, Curve, INDEX_BITS, REACH, Table};
+use super::{Bound, Held, Lowering, Secret, bits, scaled};
+use crate::plan::{Form, Kernel, Ring, StepId};
+
+/// The finest precision that tables fitted in float64 reach.
+pub(super) const MOST_PRECISION: i32 = 48;
+
+impl Lowering {
+    pub(super) fn check_precision(&mut self) {
+        if self.fraction() > MOST_PRECISION {
+            self.fail(error!(
+                "this op needs a type with at most {MOST_PRECISION} fraction bits, not {}",
+                self.fixed
+            ));
+        }
+    }
+
+    /// The position in a table of 2^`bits` entries that `split` gives without its low `skip` bits.
+    pub(super) fn index(&mut self, split: Held, skip: u32, bits: u32, len: usize) -> StepId {
+        self.emit(Kernel::Index { ring: split.ring, skip, bits }, &[split.step], Ring::Z128, len)
+    }
+
+    /// The entries that `index` points to, times its sign.
+    pub(super) fn column(
+        &mut self,
+        index: StepId,
+        entries: Arc<[i128]>,
+        ring: Ring,
+        like: Secret,
+        fraction: i32,
+    ) -> Secret {
+        let max = entries.iter().map(|entry| entry.unsigned_abs()).max().unwrap_or(0);
+        let step = self.emit(Kernel::Column(entries), &[index], ring, self.len(like));
+        let held = Held { step, form: Form::Pair, ring, width: ring.bits() };
+        self.holding(held, &self.shape(like), fraction, Bound::Max(max))
+    }
+
+    /// Evaluates `table` to `fraction` bits, held widely enough for a sum within `room`. Outside the
+    /// table the result is bounded and meaningless.
+    pub(super) fn look_up(
+        &mut self,
+        x: Secret,
+        table: &Table,
+        fraction: i32,
+        room: u128,
+    ) -> Secret {
+        let x = self.refine(x, 1 - table.step);
+        let skip = (self[x].fraction + table.step) as u32;
+        let split = self.split(x, skip + INDEX_BITS);
+        let index = self.index(split, skip, INDEX_BITS, self.len(x));
+        let ring = Ring::of_width(bits(table.max) + skip + 3);
+        let low = self.field(x, split, skip, ring);
+        let t = self.combine(&[(low, 1)], -1 << skip, skip as i32, Bound::Max(1 << skip));
+
+        let degree = table.columns.len() - 1;
+        let mut value = self.column(index, table.columns[degree].clone(), ring, x, table.fraction);
+        for entries in table.columns[..degree].iter().rev() {
+            let fits = |this: &Self, value| {
+                scaled(table.max, this[value].fraction - table.fraction + skip as i32)
+                    <= ring.room()
+            };
+            if !fits(self, value) {
+                value = self.truncate(value, table.fraction);
+            }
+            // One bound for all steps keeps them in one ring.
+            let bound =
+                Bound::Max(scaled(table.max, self[value].fraction - table.fraction + skip as i32));
+            let product = self.multiply_within(value, t, bound);
+            let coefficient = self.column(index, entries.clone(), ring, x, table.fraction);
+            value = self.weighted_within(&[(product, 1), (coefficient, 1)], |_| bound);
+        }
+
+        let least = Bound::Max(scaled(table.max, fraction - table.fraction).max(room)).width();
+        let wanted = (self[value].fraction - fraction).max(0) as u32 + least + 1;
+        let value = self.truncate_up_to(value, fraction, wanted);
+        let split = self.split(value, least);
+        let width = split.width.min(least + 1);
+        let step =
+            self.emit(Kernel::Unflip { width }, &[index, split.step], split.ring, self.len(x));
+        self.holding(
+            Held { step, form: Form::Sum, width, ..split },
+            &self.shape(x),
+            self[value].fraction,
+            self.bound(value),
+        )
+    }
+
+    /// A curve that is constant or linear far from zero.
+    pub(super) fn saturating(&mut self, x: Secret, curve: Curve) -> Secret {
+        self.check_precision();
+        let fraction = self.fraction();
+        let table = fit::table(curve, fraction.min(MOST_PRECISION));
+        let (left, grows) = curve.asymptotes().unwrap_or_default();
+        let x = self.tighten(x);
+        let x = self.refine(x, fraction.max(1 - table.step));
+        let skip = (self[x].fraction + table.step) as u32;
+        let edge = i128::from(REACH) << skip;
+        let max =
+            if grows { self.max(x) } else { 0 }.max(scaled(table.max, fraction - table.fraction));
+        let inside = self.look_up(x, &table, self[x].fraction, max);
+        if self.max(x) <= edge as u128 {
+            return inside;
+        }
+        let (is_left, is_not_right) = (self.below(x, -edge, skip), self.below(x, edge, skip));
+        let (is_inside, is_right) = (self.xor(is_left, is_not_right), self.not(is_not_right));
+        let one = self.uniform(&self.shape(x), 1 << self[x].fraction, self[x].fraction);
+        let mut parts = vec![
+            (self.mask_narrow(is_inside, inside, max), 1),
+            (self.mask_narrow(is_right, if grows { x } else { one }, max), 1),
+        ];
+        if left != 0 {
+            parts.push((self.mask_narrow(is_left, one, max), left));
+        }
+        let max = scaled(max, self[x].fraction - fraction);
+        self.weighted_within(&parts, |_| Bound::Max(max))
+    }
+}

@@ -1,0 +1,165 @@
+//! Reductions along the middle one of three axes.
+
+use super::fit::Curve;
+use super::{Bound, Lowering, Secret};
+use crate::Tensor;
+use crate::layout::{Layout, Pick};
+use crate::plan::Ring;
+use crate::shape::Lanes;
+
+/// In the narrow ring, squares are summed this many at a time before moving to the wide one.
+const SQUARES_AT_ONCE: usize = 16;
+
+impl Lowering {
+    pub(super) fn lanes(&self, x: Secret) -> Lanes {
+        Lanes::along(&self[x].shape, 1)
+    }
+
+    /// Merges neighbours in each lane, level by level, until one is left. `merge` gets the left and
+    /// right ones of each of `tracks`, and how many elements a left one stands for.
+    fn tournament<const N: usize>(
+        &mut self,
+        mut tracks: [Secret; N],
+        merge: impl Fn(&mut Self, [Secret; N], [Secret; N], usize) -> [Secret; N],
+    ) -> [Secret; N] {
+        let mut span = 1;
+        while let len @ 2.. = self.lanes(tracks[0]).len {
+            let [left, right] =
+                [0, 1].map(|start| tracks.map(|x| self.every(x, start, 2, len / 2)));
+            let mut merged = merge(self, left, right, span);
+            for (merged, x) in merged.iter_mut().zip(tracks).filter(|_| len % 2 == 1) {
+                let last = self.every(x, len - 1, 1, 1);
+                let layout = Layout::concat(&[&self[*merged].shape, &self[last].shape], 1);
+                *merged = self.join(&[*merged, last], layout);
+            }
+            (tracks, span) = (merged, 2 * span);
+        }
+        tracks
+    }
+
+    pub(super) fn extreme_of(&mut self, x: Secret, largest: bool) -> Secret {
+        self.tournament([x], |this, [left], [right], _| {
+            [this.extreme(left, right, largest, true).0]
+        })[0]
+    }
+
+    /// The position of the first extreme element.
+    pub(super) fn position_of_extreme(&mut self, x: Secret, largest: bool) -> Secret {
+        let len = self.lanes(x).len as u128;
+        let start = self.uniform(&self.shape(x), 0, 0);
+        // Each winner carries its position within the elements that it stands for.
+        self.tournament([x, start], |this, [left, left_at], [right, right_at], span| {
+            let (winner, right_wins) = this.extreme(left, right, largest, true);
+            let bound = Bound::Max((2 * span as u128).min(len));
+            let distance = this.combine(
+                &[(right_at, 1), (left_at, -1)],
+                span as i128,
+                0,
+                Bound::Max(2 * span as u128),
+            );
+            let step = this.mask_narrow(right_wins, distance, 2 * len);
+            [winner, this.combine(&[(left_at, 1), (step, 1)], 0, 0, bound)]
+        })[1]
+    }
+
+    /// Whether all of a lane of booleans is true.
+    pub(super) fn all(&mut self, bits: Secret) -> Secret {
+        let lanes = self.lanes(bits);
+        if lanes.len == 0 {
+            let none = self.sum_within(bits, lanes, false, Bound::Bit);
+            return self.not(none);
+        }
+        self.tournament([bits], |this, [left], [right], _| [this.and(left, right)])[0]
+    }
+
+    /// The mean of each lane, not truncated.
+    pub(super) fn mean(&mut self, x: Secret) -> Secret {
+        let lanes = self.lanes(x);
+        let sum = self.sum(x, lanes, false);
+        self[sum].promise = self[x].promise.max(self.accepted()) * lanes.len as f64;
+        let mean = self.scale(sum, &Tensor::scalar(1.0 / lanes.len.max(1) as f64));
+        self[mean].promise = self[x].promise;
+        mean
+    }
+
+    /// Each element less its lane's mean, and each lane's exact sum of their squares.
+    pub(super) fn deviations(&mut self, x: Secret) -> (Secret, Secret) {
+        let lanes = self.lanes(x);
+        let x = self.refine(x, self.fraction());
+        let mean = self.exact_mean(x);
+        let deviations = self.difference(x, mean);
+        let group =
+            if self.home == Ring::Z64 { SQUARES_AT_ONCE.min(lanes.len) } else { lanes.len }.max(1);
+        self[deviations].promise = 2.0 * self[x].promise.max(self.accepted_in(lanes.len));
+        self.fit_product(deviations, deviations, group as u128, 0.0);
+        let square = self.max(deviations).saturating_mul(self.max(deviations));
+        let [group_bound, bound] =
+            [group, lanes.len].map(|count| Bound::Max(square.saturating_mul(count as u128)));
+        // Squares are held as widely as their first sums need.
+        let mut squares = self.multiply_within(deviations, deviations, group_bound);
+        if bound.ring() > group_bound.ring() {
+            let groups = lanes.len.div_ceil(group);
+            let padded = (0..groups * group).map(|at| (at < lanes.len).then_some(at)).collect();
+            let layout = Layout::pick(&lanes.shape(), [(1, Pick::Listed(padded))]);
+            squares = if groups * group > lanes.len {
+                self.rearrange_held(squares, layout)
+            } else {
+                squares
+            };
+            squares = self.sum_within(
+                squares,
+                Lanes { outer: lanes.outer * groups, len: group, ..lanes },
+                false,
+                group_bound,
+            );
+            squares = self.reshape(squares, &Lanes { len: groups, ..lanes }.shape());
+        }
+        (deviations, self.sum_within(squares, self.lanes(squares), false, bound))
+    }
+
+    /// The mean to within two units in the last place, however large it is. Deviations need that,
+    /// where `mean` gives relative precision.
+    fn exact_mean(&mut self, x: Secret) -> Secret {
+        let lanes = self.lanes(x);
+        let sum = self.sum(x, lanes, false);
+        self[sum].promise = self[x].promise.max(self.accepted()) * lanes.len as f64;
+        let mut mean = self.uniform(&self.shape(sum), 0, self[x].fraction);
+        let mut rest = sum;
+        // Each pass divides what the last one left over, and gains `precision` bits.
+        let precision =
+            (Ring::Z128.bits() - 4).saturating_sub(super::bits(self.max(sum))).clamp(8, 62);
+        let count = lanes.len.max(1) as u128;
+        let shift = precision + count.ilog2();
+        while self.max(rest) > 2 * count && self.error.is_none() {
+            let inverse =
+                self.uniform(&self.shape(sum), ((1 << shift) / count) as i128, shift as i32);
+            let share = self.multiply_within(
+                rest,
+                inverse,
+                Bound::Max(self.max(rest).saturating_mul(self.max(inverse))),
+            );
+            let share = self.truncate(share, self[x].fraction);
+            let left = Bound::Max((self.max(rest) >> (precision - 1)) + count + 1);
+            rest = self.weighted_within(&[(rest, 1), (share, -(count as i128))], |_| left);
+            mean = self.weighted(&[(mean, 1), (share, 1)]);
+        }
+        mean
+    }
+
+    /// The variance of each lane, or its square root.
+    pub(super) fn variance(&mut self, x: Secret, correction: f64, root: bool) -> Secret {
+        let count = self.lanes(x).len as f64 - correction;
+        if count <= 0.0 {
+            self.fail(error!("there are too few elements for a variance"));
+        }
+        let (_, squares) = self.deviations(x);
+        if root {
+            return self.power_of(squares, 1, Curve::Sqrt, 1.0 / count.sqrt(), self.fraction());
+        }
+        let squares = self.truncate(squares, self.fraction() + 2 - libm::ilogb(count).min(0));
+        self[squares].promise = self.magnitude(squares);
+        let variance = self.scale(squares, &Tensor::scalar(1.0 / count));
+        self[variance].promise = 0.0;
+        variance
+    }
+}

@@ -1,0 +1,305 @@
+//! The steps of a plan.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::StoredSecret;
+use crate::conv::Conv;
+use crate::layout::Layout;
+use crate::shape::{Lanes, Matmul};
+use crate::{HostId, NodeId, Op, PlacementId, Scalar, Tensor, Type};
+
+/// The position of a step in its plan, which also names the value that it makes.
+pub type StepId = usize;
+
+/// The elements that go through a step together. A few such chunks fit in a core's cache.
+pub const CHUNK: usize = 1 << 14;
+
+/// The accumulators of the range guard. Each misses a fault with probability at most 1/2.
+pub const FAULT_WORDS: usize = 41;
+
+/// The number of chunks of a tensor. An empty tensor has one.
+pub fn chunk_count(len: usize) -> usize {
+    len.div_ceil(CHUNK).max(1)
+}
+
+/// The elements in one chunk of a tensor.
+pub fn chunk_range(len: usize, chunk: usize) -> Range<usize> {
+    chunk * CHUNK..len.min((chunk + 1) * CHUNK)
+}
+
+/// The integers modulo 2, 2^64 or 2^128.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Ring {
+    /// Booleans, each in the low bit of a byte.
+    Bit,
+    /// 64-bit words.
+    Z64,
+    /// 128-bit words.
+    Z128,
+}
+
+impl Ring {
+    /// The bits of an element.
+    pub fn bits(self) -> u32 {
+        match self {
+            Ring::Bit => 1,
+            Ring::Z64 => 64,
+            Ring::Z128 => 128,
+        }
+    }
+
+    /// The bytes of an element in memory.
+    pub fn size(self) -> usize {
+        self.bits().div_ceil(8) as usize
+    }
+}
+
+/// How parties P0, P1 and P2 hold a value x. Each form turns into later ones for free (except
+/// `Split` into `Pair`), while going back takes messages, so values stay as late as their uses allow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Form {
+    /// Everyone has x.
+    Public,
+    /// x = x0 + x1 + b. P0 has the planes (x0, x1), P1 has (b, x1) and P2 has (b, x0).
+    Replicated,
+    /// x = a + b. P0 has a, and both others have b.
+    Split,
+    /// A `Sum` in which P0's part is zero.
+    Pair,
+    /// Each party has one summand. Placements without a dealer use no other secret form.
+    Sum,
+}
+
+impl Form {
+    /// The first form that both turn into for free.
+    pub(crate) fn join(self, other: Form) -> Form {
+        match (self.min(other), self.max(other)) {
+            (Form::Split, Form::Pair) => Form::Sum,
+            (_, later) => later,
+        }
+    }
+}
+
+/// The hosts that run a step.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Site {
+    /// The placement whose members they are.
+    pub placement: PlacementId,
+    /// The members in the order of their roles, then any host that gives or gets a value.
+    pub hosts: Vec<HostId>,
+    /// How many of the hosts are members.
+    pub members: usize,
+}
+
+/// One term of [`Kernel::Linear`].
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Term {
+    /// What the input is multiplied by.
+    pub coefficient: i128,
+    /// The form of the input.
+    pub form: Form,
+}
+
+/// A map that is linear in each of two operands.
+#[derive(Clone, Debug, Serialize)]
+pub enum Bilinear {
+    /// The elementwise product.
+    Elementwise,
+    /// The matrix product.
+    Matmul(Matmul),
+    /// A convolution of an input by weights.
+    Conv(Conv),
+}
+
+/// Which local products give a party its part of a product.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum ProductRule {
+    /// Replicated operands give a `Sum` of xy, for up to two products a party.
+    Exact,
+    /// Replicated operands give a `Sum` of 2xy, for one product a party.
+    Doubled,
+    /// One operand is public, and multiplies each plane of the other.
+    Planewise,
+}
+
+/// What a step computes. `width` is always the number of low bits that matter: the bits above it
+/// are arbitrary, and are not sent. `moose-mpc` documents each protocol.
+#[derive(Clone, Debug, Serialize)]
+#[allow(missing_docs, reason = "each variant explains its fields")]
+pub enum Kernel {
+    /// What the step's `load` read: a tensor, or this party's shares.
+    Load,
+    /// A tensor that follows from the graph and the shapes.
+    Constant(#[serde(skip)] Tensor),
+    /// An op in the clear.
+    Evaluate {
+        #[serde(skip)]
+        op: Arc<Op>,
+        result: Scalar,
+    },
+    /// Sends a tensor from the first host to the second.
+    Transfer(Type),
+    /// Keeps a tensor for the step's `save`.
+    Save,
+    /// Keeps this party's shares for the step's `save`.
+    SaveShares(StoredSecret),
+    /// A tensor as ring elements. Fails if an encoding is past `limit`.
+    Encode { fraction: i32, limit: Option<u128> },
+    /// Ring elements as a tensor.
+    Decode { fraction: i32, width: u32, ty: Type },
+
+    /// A public tensor of one value.
+    Fill(i128),
+    /// `offset` plus the terms, in `form`.
+    Linear { terms: Vec<Term>, offset: i128, form: Form },
+    /// The same planes in the step's ring.
+    Resize { from: Ring },
+    /// Divides a `Split` by 2^`bits`, rounding at random.
+    Shift { bits: u32 },
+    /// Keeps the low `bits` of each part of a `Split`.
+    Field { bits: u32 },
+    /// Moves elements.
+    Rearrange(Arc<Layout>),
+    /// Sums each lane, keeping every partial sum if `running`.
+    Sum { lanes: Lanes, running: bool },
+    /// A party's part of a product.
+    Product { map: Box<Bilinear>, rule: ProductRule },
+    /// The entry that an `Index` points to, times its sign, as a `Pair`.
+    Column(Arc<[i128]>),
+    /// Fault accumulators for a `Sum` of bits that must all be zero.
+    Require {
+        #[serde(skip)]
+        reason: &'static str,
+    },
+
+    /// Shares what member `owner` has.
+    Share { owner: usize },
+    /// Shares what the host after the members has.
+    ShareFromClient,
+    /// Shares what host `owner` has on a placement without a dealer.
+    Scatter { owner: usize },
+    /// Opens a `Replicated` value to host `to`.
+    Reveal { to: usize, width: u32 },
+    /// Opens a value on a placement without a dealer to host `to`.
+    Gather { to: usize, width: u32 },
+    /// Turns a `Sum` into a `Split` or, if `pair`, a `Pair` into a `Replicated`.
+    Exchange { width: u32, pair: bool },
+    /// Turns a `Split` under 2^(`width` - 2) into a `Replicated` of the ring's full width.
+    Extend { width: u32 },
+    /// For a `Split` x in `ring`, tests (x + `offset`) / 2^`skip` in `width` bits: whether it is
+    /// zero if `zero`, or else whether it is negative. Gives a `Sum` of bits.
+    Test { ring: Ring, offset: i128, skip: u32, width: u32, zero: bool },
+    /// A `Split` bit as a number, in a `Pair`.
+    Inject { width: u32 },
+    /// A `Split` bit times a value: a `Pair` if the value is `replicated`, or a `Sum` for a `Split`.
+    Select { width: u32, replicated: bool },
+    /// A position in a table of 2^`bits` entries, from a `Split` in `ring` less its low `skip` bits.
+    Index { ring: Ring, skip: u32, bits: u32 },
+    /// A `Split` times the sign of an `Index`, as a `Sum`.
+    Unflip { width: u32 },
+    /// 2 to the fractions of both parts of a `Split`, times the sign of its `Index`, as a `Pair`
+    /// with twice `precision` fraction bits.
+    Exp2 { fraction: u32, precision: u32, width: u32 },
+    /// Fault accumulators for a `Split` that must be within 2^`limit`, and has `fraction` bits.
+    Guard { limit: u32, width: u32, fraction: i32 },
+    /// Fails unless the accumulators in all inputs sum to zero.
+    Verdict,
+    /// Sorts the second input by the first, both `Pair`s, in runs of `lane`. Keys are distinct.
+    Sort { lane: usize, key_width: u32, width: u32 },
+}
+
+/// How the tasks of a step read their inputs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Access {
+    /// A task for each chunk reads the same chunk of each input.
+    Chunks,
+    /// A task for each chunk reads whole inputs.
+    Gathers,
+    /// One task reads whole inputs.
+    Whole,
+}
+
+/// One step of a plan. A host reads an input only if it ran the step that made it.
+#[derive(Clone, Debug, Serialize)]
+pub struct Step {
+    /// The op that it is part of.
+    pub node: NodeId,
+    /// Who runs it.
+    pub site: Arc<Site>,
+    /// What it computes.
+    pub kernel: Kernel,
+    /// The values that it reads.
+    pub inputs: Vec<StepId>,
+    /// A `Verdict` that must pass first.
+    pub after: Option<StepId>,
+    /// The ring that it works in, unless it works on tensors in the clear.
+    pub ring: Option<Ring>,
+    /// The number of elements that it works on.
+    pub len: usize,
+}
+
+/// A check that can fail a run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Limit {
+    /// The step's hosts check in the clear that their value is within this magnitude.
+    Owner(f64),
+    /// An operand is checked in secret. Magnitudes up to this pass, and three times it never do.
+    Guard(f64),
+    /// This condition is checked in secret.
+    Domain(&'static str),
+}
+
+impl Step {
+    /// How its tasks read their inputs.
+    pub fn access(&self) -> Access {
+        use Kernel::*;
+        match &self.kernel {
+            Encode { .. } | Rearrange(_) => Access::Gathers,
+            Product { map, .. } if !matches!(**map, Bilinear::Elementwise) => Access::Whole,
+            Load
+            | Constant(_)
+            | Evaluate { .. }
+            | Transfer(_)
+            | Save
+            | SaveShares(_)
+            | Decode { .. }
+            | Sum { .. }
+            | Verdict
+            | Sort { .. } => Access::Whole,
+            _ => Access::Chunks,
+        }
+    }
+
+    /// The number of its tasks.
+    pub fn tasks(&self) -> usize {
+        if self.access() == Access::Whole { 1 } else { chunk_count(self.len) }
+    }
+
+    /// The elements that a task works on.
+    pub fn range(&self, task: usize) -> Range<usize> {
+        if self.access() == Access::Whole { 0..self.len } else { chunk_range(self.len, task) }
+    }
+
+    /// The position of `host` among the step's hosts.
+    pub fn role(&self, host: HostId) -> Option<usize> {
+        self.site.hosts.iter().position(|&each| each == host)
+    }
+
+    /// What the step checks.
+    pub fn limit(&self) -> Option<Limit> {
+        match self.kernel {
+            Kernel::Encode { fraction, limit: Some(raw) } => {
+                Some(Limit::Owner(libm::ldexp(raw as f64, -fraction)))
+            }
+            Kernel::Guard { limit, fraction, .. } => {
+                Some(Limit::Guard(libm::ldexp(1.0, limit as i32 - fraction)))
+            }
+            Kernel::Require { reason } => Some(Limit::Domain(reason)),
+            _ => None,
+        }
+    }
+}
