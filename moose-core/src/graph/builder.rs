@@ -167,8 +167,8 @@ fn rename<A, B>(placement: &Placement<A>, to: impl Fn(&A) -> B) -> Placement<B> 
     }
 }
 
-fn check_placement(name: &str, placement: &Placement<String>, hosts: &[String]) -> Result<()> {
-    // A host's name is also the name of its folder and of its key file.
+/// Checks the name of a placement. A host's is also the name of its folder and of its key file.
+pub fn check_name(name: &str) -> Result<()> {
     let allowed = |c: char| c.is_alphanumeric() || "_-.".contains(c);
     ensure!(
         (1..=64).contains(&name.len())
@@ -176,6 +176,11 @@ fn check_placement(name: &str, placement: &Placement<String>, hosts: &[String]) 
             && !name.starts_with(['.', '-']),
         "a name is 1 to 64 letters, digits, `_`, `-` or `.`, and starts with neither `-` nor `.`"
     );
+    Ok(())
+}
+
+fn check_placement(name: &str, placement: &Placement<String>, hosts: &[String]) -> Result<()> {
+    check_name(name)?;
     let members = placement.members();
     for (index, member) in members.iter().enumerate() {
         let advice = || closest(member, hosts.iter().map(String::as_str));

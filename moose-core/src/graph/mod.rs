@@ -7,7 +7,7 @@ mod reference;
 
 use std::sync::OnceLock;
 
-pub use builder::GraphBuilder;
+pub use builder::{GraphBuilder, check_name};
 pub use reference::{json_schema, operator_reference};
 
 use crate::{Fixed, Op};

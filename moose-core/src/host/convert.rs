@@ -153,3 +153,26 @@ pub fn from_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Option<Tensor>
             else shaped(shape, bytes.iter().map(|&byte| byte != 0).collect()))
     })
 }
+
+/// The same tensor in row-major memory order. Copies only other orders.
+pub fn row_major_tensor(tensor: &Tensor) -> Tensor {
+    with_array!(tensor, array => match row_major(array) {
+        Cow::Borrowed(_) => tensor.clone(),
+        Cow::Owned(elements) => shaped(tensor.shape(), elements),
+    })
+}
+
+/// The position of the first number that is NaN or larger in magnitude than `bound`.
+pub fn first_past(tensor: &Tensor, bound: f64) -> Option<usize> {
+    fn find<T: Carrier>(values: &[T], bound: f64) -> Option<usize> {
+        let fits = |x: &T| {
+            if T::IS_FLOAT {
+                x.float().abs() <= bound
+            } else {
+                x.int().unsigned_abs() <= bound as u128
+            }
+        };
+        values.iter().position(|x| !fits(x))
+    }
+    with_array!(tensor, numbers => find(&row_major(numbers), bound), bool _ => None, string _ => None)
+}

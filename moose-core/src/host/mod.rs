@@ -9,7 +9,7 @@ pub(crate) mod functions;
 mod lanes;
 mod linear;
 
-pub use convert::{Carrier, cast, from_bytes, to, to_bytes};
+pub use convert::{Carrier, cast, first_past, from_bytes, row_major_tensor, to, to_bytes};
 
 use crate::layout::{Layout, Pick};
 use crate::op::PadMode;
@@ -89,7 +89,10 @@ pub(crate) fn is_reproducible(op: &Op, result: Scalar) -> bool {
 }
 
 /// A tensor from exactly as many elements as `shape` has.
-pub(crate) fn shaped<T: Element>(shape: &[usize], elements: Vec<T>) -> Tensor {
+///
+/// # Panics
+/// If there are more or fewer.
+pub fn shaped<T: Element>(shape: &[usize], elements: Vec<T>) -> Tensor {
     Tensor::new(shape, elements).expect("kernels fill their shape")
 }
 

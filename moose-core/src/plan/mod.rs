@@ -11,21 +11,24 @@ mod moves;
 mod planner;
 mod schedule;
 mod secret;
+mod stage;
 mod step;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 pub use circuit::{Circuit, DIGIT_BITS, Gate, Level};
 pub use cost::{Cost, packed_len};
-pub use planner::{Announcement, Planner, Stage};
+pub use planner::Planner;
 pub use schedule::{Task, WINDOW, schedule};
 use serde::{Deserialize, Serialize};
+pub use stage::{Announcement, Stage};
 pub use step::{
     Access, Bilinear, CHUNK, FAULT_WORDS, Form, Kernel, Limit, ProductRule, Ring, Site, Step,
     StepId, Term, chunk_count, chunk_range,
 };
 
-use crate::{NodeId, Type};
+use crate::{Graph, NodeId, Op, Result, Type};
 
 /// What is public about a stored secret, and the same in each party's file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,3 +55,22 @@ pub enum Loaded {
 
 /// What every `load` of a graph found.
 pub type Inputs = BTreeMap<NodeId, Loaded>;
+
+/// Plans as much of a graph as its declared types allow, to find mistakes before any party connects.
+pub fn check_declared(graph: &Arc<Graph>) -> Result<()> {
+    let mut inputs = Inputs::new();
+    for (index, node) in graph.nodes().iter().enumerate() {
+        match &node.op {
+            Op::Load { dtype: Some(scalar), shape: Some(shape), .. }
+                if !shape.contains(&-1) && node.on < graph.hosts().len() =>
+            {
+                let shape = crate::shape::lengths(shape)
+                    .map_err(|error| error.within("field `shape`").at(index, graph.label(index)))?;
+                inputs.insert(index, Loaded::Tensor(Type { scalar: *scalar, shape }));
+            }
+            Op::Load { .. } => return Ok(()),
+            _ => {}
+        }
+    }
+    Planner::new(graph.clone(), inputs).next_stage().map(drop)
+}

@@ -50,7 +50,7 @@ pub(super) enum Destination {
     Secret { placement: PlacementId, scalar: Scalar },
 }
 
-impl Planner<'_> {
+impl Planner {
     /// Whether every member of `placement` may see the value.
     pub(super) fn is_public_on(&self, value: ValueId, placement: PlacementId) -> bool {
         match self.values[value].place {

@@ -5,52 +5,16 @@ use std::sync::Arc;
 
 use super::moves::{Destination, Place, Value, ValueId};
 use super::secret::{Lowering, Operand};
-use super::{Inputs, Kernel, Loaded, Step, StepId};
+use super::{Announcement, Inputs, Kernel, Loaded, Stage, StepId};
 use crate::shape::{self, Tuple};
 use crate::{Error, Graph, HostId, NodeId, Op, PlacementId, Result, Scalar, Tensor, Type, host};
 
 /// Ops on constants are evaluated while planning, up to this many elements.
 const MOST_FOLDED: usize = 1 << 20;
 
-/// A shape that depends on data, and that must become public for planning to go on.
-#[derive(Clone, Copy, Debug, serde::Serialize)]
-pub struct Announcement {
-    /// The op whose value is about to leave its host.
-    pub node: NodeId,
-    /// That host.
-    pub host: HostId,
-    /// The step that makes the value.
-    pub step: StepId,
-}
-
-/// As much of a plan as the known shapes allow. Most graphs have one stage.
-#[derive(Clone, Debug, serde::Serialize)]
-pub struct Stage {
-    /// The id of the first step.
-    pub first: StepId,
-    /// The steps, each after its inputs.
-    pub steps: Vec<Step>,
-    /// The values, of this stage or an earlier one, that later stages may read.
-    pub keep: Vec<StepId>,
-    /// What the next stage waits for, or `None` if this is the last.
-    pub announcement: Option<Announcement>,
-}
-
-impl Stage {
-    /// The steps with their ids.
-    pub fn numbered(&self) -> impl Iterator<Item = (StepId, &Step)> + Clone {
-        (self.first..).zip(&self.steps)
-    }
-
-    /// A hash that two parties share only if they planned alike.
-    pub fn digest(&self) -> [u8; 32] {
-        blake3::hash(&postcard::to_stdvec(self).expect("a plan serialises")).into()
-    }
-}
-
 /// Plans a graph, stage by stage.
-pub struct Planner<'g> {
-    pub(super) graph: &'g Graph,
+pub struct Planner {
+    pub(super) graph: Arc<Graph>,
     inputs: Inputs,
     pub(super) lowering: Lowering,
     pub(super) values: Vec<Value>,
@@ -61,16 +25,16 @@ pub struct Planner<'g> {
     readers: Vec<(usize, NodeId)>,
 }
 
-impl<'g> Planner<'g> {
+impl Planner {
     /// A planner for `graph`, whose loads found `inputs`.
-    pub fn new(graph: &'g Graph, inputs: Inputs) -> Planner<'g> {
+    pub fn new(graph: Arc<Graph>, inputs: Inputs) -> Planner {
         let mut readers = vec![(0, 0); graph.nodes().len()];
         for (index, node) in
             graph.nodes().iter().enumerate().filter(|(_, node)| node.op != Op::Shape)
         {
             node.inputs.iter().for_each(|&input| readers[input] = (readers[input].0 + 1, index));
         }
-        let lowering = Lowering::new(graph);
+        let lowering = Lowering::new(&graph);
         Planner {
             graph,
             inputs,
@@ -85,7 +49,8 @@ impl<'g> Planner<'g> {
     /// Plans up to the end of the graph, or up to a shape that must be announced.
     pub fn next_stage(&mut self) -> Result<Stage> {
         let mut announcement = None;
-        while let Some(node) = self.graph.nodes().get(self.results.len()) {
+        let graph = self.graph.clone();
+        while let Some(node) = graph.nodes().get(self.results.len()) {
             let leaving = |&input: &NodeId| match self.values[self.results[input]] {
                 Value { shape: None, place: Place::Host { host, step, .. }, .. }
                     if host != node.on =>
@@ -167,7 +132,8 @@ impl<'g> Planner<'g> {
     }
 
     fn plan_node(&mut self, index: NodeId) -> Result<ValueId> {
-        let node = &self.graph.nodes()[index];
+        let graph = self.graph.clone();
+        let node = &graph.nodes()[index];
         self.lowering.node = index;
         let inputs: Vec<ValueId> = node.inputs.iter().map(|&input| self.results[input]).collect();
         let result = match &node.op {

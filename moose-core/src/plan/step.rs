@@ -115,6 +115,17 @@ pub enum Bilinear {
     Conv(Conv),
 }
 
+impl Bilinear {
+    /// The products in each element of the result.
+    pub fn terms(&self) -> usize {
+        match self {
+            Bilinear::Elementwise => 1,
+            Bilinear::Matmul(matmul) => matmul.k,
+            Bilinear::Conv(conv) => conv.terms(),
+        }
+    }
+}
+
 /// Which local products give a party its part of a product.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum ProductRule {

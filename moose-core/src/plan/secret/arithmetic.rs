@@ -4,17 +4,6 @@ use super::{Bound, Held, Lowering, Secret};
 use crate::plan::{Bilinear, Form, Kernel, ProductRule, Ring};
 use crate::shape::{Lanes, broadcast, size};
 
-impl Bilinear {
-    /// The products in each element of the result.
-    pub(super) fn terms(&self) -> usize {
-        match self {
-            Bilinear::Elementwise => 1,
-            Bilinear::Matmul(matmul) => matmul.k,
-            Bilinear::Conv(conv) => conv.terms(),
-        }
-    }
-}
-
 impl Lowering {
     /// Broadcasts numbers whose shapes are known to agree to one shape.
     pub(super) fn broadcast_all<const N: usize>(&mut self, all: [Secret; N]) -> [Secret; N] {
@@ -122,6 +111,9 @@ impl Lowering {
         };
         let z =
             self.number(&shape, self[x].fraction + self[y].fraction + i32::from(doubled), bound);
+        if self.len(x) == 0 || self.len(y) == 0 {
+            return self.zeroed(z);
+        }
         let bound = self[z].bound;
         let mut ring = bound.ring();
         let (rule, [left, right]) = if self.is_public(x) || self.is_public(y) {

@@ -141,8 +141,11 @@ impl Lowering {
             return self.reshape(x, &layout.shape);
         }
         let (bound, len) = (self.bound(x), size(&layout.shape));
-        let held = self.any(x, bound.width());
         let y = self.number(&layout.shape, self[x].fraction, bound);
+        if self.len(x) == 0 {
+            return self.zeroed(y);
+        }
+        let held = self.any(x, bound.width());
         (self[y].promise, self[y].settled) = (self[x].promise, self[x].settled);
         let step = self.emit(Kernel::Rearrange(Arc::new(layout)), &[held.step], held.ring, len);
         self[y].held.push(Held { step, ..held });
@@ -213,6 +216,9 @@ impl Lowering {
     ) -> Secret {
         let shape = Lanes { len: if running { lanes.len } else { 1 }, ..lanes }.shape();
         let y = self.number(&shape, self[x].fraction, bound);
+        if self.len(x) == 0 {
+            return self.zeroed(y);
+        }
         let held = self.any(x, self[y].bound.width());
         let step = self.emit(Kernel::Sum { lanes, running }, &[held.step], held.ring, size(&shape));
         self[y].held.push(Held { step, ..held });

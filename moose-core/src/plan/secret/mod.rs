@@ -332,6 +332,12 @@ impl Lowering {
         x
     }
 
+    /// Makes `x` zero. What comes from no elements is public, and has no planes to copy the form of.
+    fn zeroed(&mut self, x: Secret) -> Secret {
+        self[x].uniform = Some(0);
+        x
+    }
+
     fn shape(&self, x: Secret) -> Vec<usize> {
         self[x].shape.clone()
     }

@@ -1,0 +1,98 @@
+//! The `moose` command, as a library so that other packages can carry it.
+
+mod keys;
+mod progress;
+mod run;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::num::NonZeroUsize;
+
+use clap::{Parser, Subcommand};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+const FAILURE: u8 = 1;
+const IN_DOUBT: u8 = 3;
+
+/// Compute on other organisations' data without seeing it.
+#[derive(Parser)]
+#[command(name = "moose", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Threads to compute on [default: one for each core]
+    #[arg(long, global = true, env = "MOOSE_THREADS", value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// What to log: off, error, warn, info, debug or trace
+    #[arg(long, global = true, env = "MOOSE_LOG", default_value = "warn", value_name = "LEVEL")]
+    log: LevelFilter,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a graph: every host in this process, or one party with --role
+    Run(run::Run),
+    /// Write cluster.toml and keys/ here, for a trial on one machine
+    Init(keys::Init),
+    /// Make one party's key, and print its entry for cluster.toml
+    Keygen(keys::Keygen),
+}
+
+/// Runs the command with these arguments, the first being its own name, and gives its exit status.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let arguments = match Arguments::try_parse_from(arguments) {
+        Ok(arguments) => arguments,
+        Err(usage) => {
+            usage.print().ok();
+            return usage.exit_code() as u8;
+        }
+    };
+    // Only Moose's own events are logged, since those of its libraries could hold payloads.
+    let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    tracing_subscriber::registry()
+        .with(log)
+        .with(Targets::new().with_target("moose", arguments.log))
+        .try_init()
+        .ok();
+    let threads =
+        arguments.threads.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
+    let outcome = match arguments.command {
+        Command::Run(run) => block_on(threads, run.run()),
+        Command::Init(init) => init.run(),
+        Command::Keygen(keygen) => keygen.run(),
+    };
+    let Err(error) = outcome else { return 0 };
+    // A reader such as `head` has had enough.
+    if error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+    {
+        return 0;
+    }
+    writeln!(std::io::stderr(), "error: {error:#}").ok();
+    if error.downcast_ref::<moose_runtime::Error>().is_some_and(|error| error.in_doubt) {
+        IN_DOUBT
+    } else {
+        FAILURE
+    }
+}
+
+/// Runs `work` with `threads` for its tasks and as many for its heavy kernels.
+pub fn block_on<T>(
+    threads: usize,
+    work: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    rayon::ThreadPoolBuilder::new().num_threads(threads).build_global().ok();
+    let runtime = match threads {
+        1 => tokio::runtime::Builder::new_current_thread().enable_all().build()?,
+        _ => tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(threads)
+            .enable_all()
+            .build()?,
+    };
+    let outcome = runtime.block_on(work);
+    // A kernel may still be busy after a failure, and nothing needs its result.
+    runtime.shutdown_background();
+    outcome
+}

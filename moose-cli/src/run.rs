@@ -1,0 +1,153 @@
+//! `moose run`.
+
+use std::collections::BTreeMap;
+use std::io::{IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::Args;
+use moose_core::{Graph, Op, Placement, Tensor, with_array};
+use moose_runtime::{Cluster, Identity, Options, Outcome, Saved, read_graph, run_local, run_role};
+use moose_storage::{Folder, Storage};
+
+use crate::keys::{CLUSTER_FILE, default_key};
+use crate::progress::Progress;
+
+#[derive(Args)]
+pub struct Run {
+    /// The graph to run
+    graph: PathBuf,
+    /// Run only this party, against the others in the cluster file
+    #[arg(long)]
+    role: Option<String>,
+    /// The parties' addresses and certificates
+    #[arg(long, requires = "role", default_value = CLUSTER_FILE, value_name = "FILE")]
+    cluster: PathBuf,
+    /// This party's key [default: keys/ROLE.key]
+    #[arg(long, requires = "role", value_name = "FILE")]
+    key: Option<PathBuf>,
+    /// This party's data folder [default: ROLE/ beside the graph]. Without --role, the folder that
+    /// holds every party's
+    #[arg(long, value_name = "FOLDER")]
+    data: Option<PathBuf>,
+    /// Write the time, bytes and rounds of the run and of each op, as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// How long to wait for the other parties
+    #[arg(long, default_value = "60", value_name = "SECONDS", value_parser = seconds)]
+    connect_timeout: Duration,
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.trim_end_matches('s').parse()?)?)
+}
+
+/// The folder that holds each party's data folder, unless the user names another.
+pub fn folder_of(graph: &Path) -> PathBuf {
+    graph.parent().map(Path::to_path_buf).unwrap_or_default()
+}
+
+/// Reads a graph, and refuses what would only fail after the parties had met.
+pub fn read_runnable(path: &Path) -> Result<Arc<Graph>> {
+    let graph = Arc::new(read_graph(path)?);
+    for (index, node) in graph.nodes().iter().enumerate() {
+        if let (Op::Save { key, .. }, Placement::Host) = (&node.op, &graph.placements()[node.on]) {
+            let label = graph.label(index);
+            moose_storage::check_save_key(key)
+                .map_err(|error| anyhow!("{}: {label}: field `key`: {error}", path.display()))?;
+        }
+    }
+    moose_core::plan::check_declared(&graph).with_context(|| path.display().to_string())?;
+    Ok(graph)
+}
+
+impl Run {
+    pub async fn run(self) -> Result<()> {
+        let graph = read_runnable(&self.graph)?;
+        if let Some(folder) =
+            self.report.as_deref().and_then(Path::parent).filter(|folder| *folder != Path::new(""))
+        {
+            ensure!(folder.is_dir(), "--report: there is no folder {}", folder.display());
+        }
+        let progress = Progress::new();
+        let options = Options {
+            connect_timeout: self.connect_timeout,
+            observer: progress.observer(),
+            ..Options::default()
+        };
+        let outcomes = tokio::select! {
+            outcomes = self.outcomes(graph, options) => outcomes?,
+            // Dropping the run removes whatever it had staged.
+            Ok(()) = tokio::signal::ctrl_c() => return Err(anyhow!("interrupted")),
+        };
+        drop(progress);
+        if let Some(path) = &self.report {
+            let by_role: BTreeMap<_, _> =
+                outcomes.iter().map(|outcome| (&outcome.report.role, &outcome.report)).collect();
+            let json = if self.role.is_some() {
+                serde_json::to_string_pretty(&outcomes[0].report)
+            } else {
+                serde_json::to_string_pretty(&by_role)
+            };
+            std::fs::write(path, json? + "\n").with_context(|| {
+                format!("the run finished, but {} cannot be written", path.display())
+            })?;
+        }
+        list(&outcomes)
+    }
+
+    async fn outcomes(&self, graph: Arc<Graph>, options: Options) -> Result<Vec<Outcome>> {
+        let Some(role) = &self.role else {
+            let base = self.data.clone().unwrap_or_else(|| folder_of(&self.graph));
+            return Ok(run_local(
+                graph,
+                |role| Arc::new(Folder::new(base.join(role))) as Arc<dyn Storage>,
+                options,
+            )
+            .await?);
+        };
+        graph.host(role).context("--role")?;
+        ensure!(
+            self.cluster.exists(),
+            "there is no {}; `moose init` writes one for a trial, and --cluster names another",
+            self.cluster.display()
+        );
+        let cluster = Arc::new(Cluster::read(&self.cluster)?);
+        let identity = Identity::read(&self.key.clone().unwrap_or_else(|| default_key(role)))?;
+        let storage = Arc::new(Folder::new(
+            self.data.clone().unwrap_or_else(|| folder_of(&self.graph).join(role)),
+        ));
+        Ok(vec![run_role(graph, role, cluster, &identity, storage, options).await?])
+    }
+}
+
+/// Lists what was saved. Values are shown only on a terminal, so that they stay out of logs.
+fn list(outcomes: &[Outcome]) -> Result<()> {
+    let mut out = std::io::stdout().lock();
+    for Saved { location, ty, tensor } in outcomes.iter().flat_map(|outcome| &outcome.saved) {
+        writeln!(
+            out,
+            "saved {}: {}{ty}",
+            location.escape_debug(),
+            if tensor.is_some() { "" } else { "a share of " }
+        )?;
+        if let Some(tensor) = tensor.as_ref().filter(|_| out.is_terminal()) {
+            writeln!(out, "{}", preview(tensor))?;
+        }
+    }
+    if outcomes.iter().all(|outcome| outcome.saved.is_empty()) {
+        eprintln!("finished; the graph saves nothing here");
+    }
+    Ok(())
+}
+
+fn preview(tensor: &Tensor) -> String {
+    const MOST_LINES: usize = 12;
+    let text = with_array!(tensor, numbers => format!("{numbers:.4}"),
+        bool bools => bools.to_string(),
+        string strings => strings.map(|text| text.escape_debug().take(200).collect::<String>()).to_string());
+    let more = (text.lines().count() > MOST_LINES).then_some(" ...");
+    text.lines().take(MOST_LINES).chain(more).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,114 @@
+//! From a step of a plan to the code that runs it.
+
+use std::ops::Range;
+
+use moose_core::layout::Source;
+use moose_core::plan::{Bilinear, Kernel, Ring, Step};
+
+use crate::gemm::Multiply;
+use crate::protocol::compare::{self, Test};
+use crate::protocol::{guard, input, lookup, output, reshare, select, sort};
+use crate::word::{Bit, with_word};
+use crate::{Chunks, Context, Fault, Piece, local, product};
+
+/// Work under this many operations takes about as long as handing it to another thread.
+const HEAVY_FROM: usize = 1 << 22;
+
+/// Whether one task of `step` computes for so long that it should stay off the threads that do I/O.
+pub fn is_heavy(step: &Step) -> bool {
+    let work = match &step.kernel {
+        Kernel::Product { map, .. } if step.tasks() == 1 => step.len.saturating_mul(map.terms()),
+        Kernel::Sum { lanes, .. } => 8 * lanes.outer * lanes.len * lanes.inner,
+        Kernel::Sort { .. } => 256 * step.len,
+        _ => 0,
+    };
+    work >= HEAVY_FROM
+}
+
+/// Runs one task of a step that works on shares, for the elements in `range`. `inputs` are those
+/// that this party holds: each one chunk or whole, as the step's access says.
+pub async fn run(
+    ctx: &mut Context<'_>,
+    step: &Step,
+    range: Range<usize>,
+    inputs: &[Chunks<'_>],
+) -> Result<Piece, Fault> {
+    let ring = match step.kernel {
+        Kernel::Test { ring, .. } | Kernel::Index { ring, .. } => ring,
+        _ => step.ring.unwrap_or(Ring::Bit),
+    };
+    with_word!(ring, W => typed::<W>(ctx, &step.kernel, range, inputs).await)
+}
+
+async fn typed<W: Multiply>(
+    ctx: &mut Context<'_>,
+    kernel: &Kernel,
+    range: Range<usize>,
+    inputs: &[Chunks<'_>],
+) -> Result<Piece, Fault> {
+    let (role, len, absent) = (ctx.role, range.len(), Piece::default());
+    let [x, y] = [0, 1].map(|index| inputs.get(index).map_or(&absent, |chunks| &chunks.0[0]));
+    let planes = 1 + usize::from(inputs.iter().any(|chunks| !chunks.0[0].0[1].is_empty()));
+    Ok(match *kernel {
+        Kernel::Fill(value) => Piece::one(vec![W::of(value); len]),
+        Kernel::Linear { ref terms, offset, form } => {
+            let pieces: Vec<&Piece> = inputs.iter().map(|chunks| &chunks.0[0]).collect();
+            local::linear::<W>(role, &pieces, terms, offset, form, len)
+        }
+        Kernel::Resize { from } => with_word!(from, V => local::resize::<V, W>(x)),
+        Kernel::Shift { bits } => local::shift::<W>(role, x.first(), bits),
+        Kernel::Field { bits } => local::field::<W>(x.first(), bits),
+        Kernel::Rearrange(ref layout) => local::rearrange::<W>(layout, inputs, range, planes),
+        Kernel::Sum { lanes, running } => local::sum::<W>(inputs[0], lanes, running, planes),
+        Kernel::Product { ref map, rule } => match **map {
+            Bilinear::Elementwise => product::elementwise::<W>(role, x, y, rule),
+            ref map => product::bilinear::<W>(role, [inputs[0], inputs[1]], map, rule, planes, len),
+        },
+        Kernel::Column(ref entries) => lookup::column::<W>(role, x.first(), entries),
+        Kernel::Require { .. } => guard::accumulate::<Bit>(ctx, x.first(), 1),
+
+        Kernel::Share { owner } => input::share::<W>(ctx, x.first(), owner, len).await?,
+        Kernel::ShareFromClient => input::share_from_client::<W>(ctx, x.first(), len).await?,
+        Kernel::Scatter { owner } => input::scatter::<W>(ctx, x.first(), owner, len).await?,
+        Kernel::Reveal { to, width } => output::reveal::<W>(ctx, x, to, width, len).await?,
+        Kernel::Gather { to, width } => {
+            output::gather::<W>(ctx, 0..ctx.members(), x.first().to_vec(), to, width, len).await?
+        }
+        Kernel::Exchange { width, pair } => {
+            reshare::exchange::<W>(ctx, x.first(), width, pair).await?
+        }
+        Kernel::Extend { width } => reshare::extend::<W>(ctx, x, width).await?,
+        Kernel::Test { offset, skip, width, zero, .. } => Piece::one(
+            compare::test::<W>(ctx, x.first(), Test { offset, skip, width, zero }).await?,
+        ),
+        Kernel::Inject { width } => select::inject::<W>(ctx, x.first(), width).await?,
+        Kernel::Select { width, replicated } => {
+            select::select::<W>(ctx, x.first(), y, width, replicated).await?
+        }
+        Kernel::Index { skip, bits, .. } => lookup::index::<W>(ctx, x.first(), skip, bits).await?,
+        Kernel::Unflip { width } => lookup::unflip::<W>(ctx, x.first(), y.first(), width).await?,
+        Kernel::Exp2 { fraction, precision, width } => {
+            lookup::exp2::<W>(ctx, x.first(), y.first(), fraction, precision, width).await?
+        }
+        Kernel::Guard { limit, width, .. } => {
+            guard::guard::<W>(ctx, x.first(), limit, width).await?
+        }
+        Kernel::Verdict => guard::verdict(ctx, inputs).await?,
+        Kernel::Sort { lane, key_width, width } => {
+            let [keys, payload] = [0, 1].map(|index| {
+                let mut words = Vec::<W>::with_capacity(len);
+                inputs[index].plane(0).copy(0..len, &mut words);
+                words
+            });
+            sort::sort(ctx, (keys, key_width), (payload, width), lane).await?
+        }
+        Kernel::Load
+        | Kernel::Constant(_)
+        | Kernel::Evaluate { .. }
+        | Kernel::Transfer(_)
+        | Kernel::Save
+        | Kernel::SaveShares(_)
+        | Kernel::Encode { .. }
+        | Kernel::Decode { .. } => unreachable!("the executor runs steps on tensors and files"),
+    })
+}

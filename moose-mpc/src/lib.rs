@@ -1,0 +1,28 @@
+//! The ring kernels and secret-sharing protocols of Moose. No sockets.
+//!
+//! A protocol is one async function over a chunk of a tensor, which all parties run. Its
+//! [`Context`] carries a path that names both its messages and its random streams, so concurrent
+//! tasks never collide and no mask is used twice. [`run`] picks the protocol for a step of a plan.
+//!
+//! Three parties have fixed roles. P0 deals: what it sends is made of masks, and it receives
+//! nothing that depends on data. So it never waits, and a dealer is the same code.
+
+mod bits;
+mod context;
+mod dispatch;
+mod encoding;
+pub mod gemm;
+mod local;
+mod product;
+mod protocol;
+mod random;
+mod share;
+mod simd;
+mod wire;
+mod word;
+
+pub use context::{Context, Fault, Link, Message, Path};
+pub use dispatch::{is_heavy, run};
+pub use encoding::{decode, encode};
+pub use random::{Key, Keys};
+pub use share::{Chunks, Piece};

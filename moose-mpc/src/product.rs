@@ -1,0 +1,128 @@
+//! A party's part of a product. No messages: the parts form a `Sum`, which is masked before any of
+//! it is sent.
+//!
+//! With x = x0 + x1 + b, the usual parts are (x0 + x1)(y0 + y1) at P0, b(b' + y1) + x1 b' at P1 and
+//! b y0 + x0 b' at P2. The parts (2 x0 + x1)(2 y0 + y1), (2b + x1)(2b' + y1) and -2(b - x0)(b' - y0)
+//! sum to 2xy instead, and take one product each.
+
+use moose_core::conv::Conv;
+use moose_core::plan::{Bilinear, ProductRule};
+use moose_core::shape::Matmul;
+
+use crate::gemm::{Multiply, multiply_batch};
+use crate::share::words;
+use crate::simd::zip;
+use crate::word::Word;
+use crate::{Chunks, Piece};
+
+/// A party's part of xy, from its planes of replicated x and y, in any ring.
+#[inline(always)]
+pub fn part<W: Copy>(
+    role: usize,
+    [x, x2, y, y2]: [W; 4],
+    add: impl Fn(W, W) -> W,
+    mul: impl Fn(W, W) -> W,
+) -> W {
+    match role {
+        0 => mul(add(x, x2), add(y, y2)),
+        1 => add(mul(x, add(y, y2)), mul(x2, y)),
+        _ => add(mul(x, y2), mul(x2, y)),
+    }
+}
+
+pub fn elementwise<W: Word>(role: usize, x: &Piece, y: &Piece, rule: ProductRule) -> Piece {
+    if rule == ProductRule::Planewise {
+        let (shared, public) = if y.0[1].is_empty() { (x, y) } else { (y, x) };
+        return shared.map_planes(|plane| {
+            zip([words::<W>(&shared.0[plane]), public.first()], |[x, y]| x * y)
+        });
+    }
+    let planes = [x.first::<W>(), x.second(), y.first(), y.second()];
+    // A constant role lets each loop compile without the others' work.
+    Piece::one(match role {
+        0 => zip(planes, |planes| part(0, planes, W::add, W::mul)),
+        1 => zip(planes, |planes| part(1, planes, W::add, W::mul)),
+        _ => zip(planes, |planes| part(2, planes, W::add, W::mul)),
+    })
+}
+
+/// The weights of the planes of x and of y in one local product.
+type Blend = [[i128; 2]; 2];
+
+/// A party's part of a matrix product or convolution, with `planes` planes.
+pub fn bilinear<W: Multiply>(
+    role: usize,
+    operands: [Chunks; 2],
+    map: &Bilinear,
+    rule: ProductRule,
+    planes: usize,
+    len: usize,
+) -> Piece {
+    let sum = |blends: &[Blend]| {
+        let mut out = vec![W::ZERO; len];
+        for blend in blends.iter().filter(|_| len > 0) {
+            let weights = blend.map(|weights| weights.map(W::of));
+            match map {
+                Bilinear::Matmul(matmul) => add_matmul(matmul, operands, weights, &mut out),
+                Bilinear::Conv(conv) => add_conv(conv, operands, weights, &mut out),
+                Bilinear::Elementwise => unreachable!("elementwise products go chunk by chunk"),
+            }
+        }
+        out
+    };
+    const FIRST: [i128; 2] = [1, 0];
+    const SECOND: [i128; 2] = [0, 1];
+    Piece::one(match (rule, role) {
+        (ProductRule::Doubled, 0 | 1) => sum(&[[[2, 1], [2, 1]]]),
+        (ProductRule::Doubled, _) => sum(&[[[-2, 2], [1, -1]]]),
+        (ProductRule::Exact, 0) => sum(&[[[1, 1], [1, 1]]]),
+        (ProductRule::Exact, 1) => sum(&[[FIRST, [1, 1]], [SECOND, FIRST]]),
+        (ProductRule::Exact, _) => sum(&[[FIRST, SECOND], [SECOND, FIRST]]),
+        (ProductRule::Planewise, _) if planes == 1 => sum(&[[FIRST, FIRST]]),
+        (ProductRule::Planewise, _) => {
+            let second =
+                operands.map(|operand| if operand.0[0].0[1].is_empty() { FIRST } else { SECOND });
+            return Piece::two(sum(&[[FIRST, FIRST]]), sum(&[second]));
+        }
+    })
+}
+
+fn add_matmul<W: Multiply>(
+    matmul: &Matmul,
+    [x, y]: [Chunks; 2],
+    [u, v]: [[W; 2]; 2],
+    out: &mut [W],
+) {
+    let (&Matmul { m, k, n, .. }, starts) = (matmul, matmul.starts());
+    multiply_batch([m, k, n], out, |index| {
+        let [left, right] = starts[index];
+        (
+            move |row: usize, column: usize, out: &mut [W]| {
+                x.blend(u, left + row * k + column, out)
+            },
+            move |row: usize, column: usize, out: &mut [W]| {
+                y.blend(v, right + row * n + column, out)
+            },
+        )
+    });
+}
+
+fn add_conv<W: Multiply>(
+    conv: &Conv,
+    [x, weights]: [Chunks; 2],
+    [u, v]: [[W; 2]; 2],
+    out: &mut [W],
+) {
+    let [m, k, n] = [conv.filters, conv.terms(), conv.positions()];
+    multiply_batch([m, k, n], out, |index| {
+        let mut image = vec![W::ZERO; conv.image_len()];
+        x.blend(u, index * image.len(), &mut image);
+        let first_filter = index % conv.groups * m;
+        (
+            move |row: usize, column: usize, out: &mut [W]| {
+                weights.blend(v, (first_filter + row) * k + column, out)
+            },
+            move |row: usize, column: usize, out: &mut [W]| conv.patches(&image, row, column, out),
+        )
+    });
+}

@@ -1,0 +1,83 @@
+//! Masks: AES-128 in counter mode, under keys that are fresh for each run.
+
+use aes::Aes128Enc;
+use aes::cipher::{Array, InnerIvInit, KeyInit, StreamCipherCore};
+use ctr::CtrCore;
+use ctr::flavors::Ctr64LE;
+
+use crate::Path;
+use crate::word::Word;
+
+/// A key that some parties share.
+pub struct Key(Aes128Enc);
+
+impl Key {
+    /// The key with these bytes.
+    pub fn new(bytes: [u8; 16]) -> Key {
+        Key(Aes128Enc::new(&bytes.into()))
+    }
+
+    /// The words of one draw. The counter block is the path, the draw and a 40-bit count of blocks,
+    /// so no two draws overlap.
+    pub(crate) fn words<W: Word>(&self, path: Path, draw: u32, len: usize) -> Vec<W> {
+        assert!(draw < 1 << 24, "a task draws masks a few times");
+        let counter = (u128::from(path.step) << 96)
+            | (u128::from(path.chunk) << 64)
+            | (u128::from(draw) << 40);
+        let mut words = vec![W::ZERO; len.next_multiple_of(16 / size_of::<W>())];
+        let (blocks, _) = Array::slice_as_chunks_mut(bytemuck::cast_slice_mut(&mut words));
+        CtrCore::<_, Ctr64LE>::inner_iv_init(&self.0, &counter.to_le_bytes().into())
+            .write_keystream_blocks(blocks);
+        words.truncate(len);
+        words
+    }
+}
+
+/// One party's keys for one run.
+#[derive(Default)]
+pub struct Keys {
+    /// For each host that this party is linked to, the key that only the two have.
+    pub pairs: Vec<Option<Key>>,
+    /// For each secret placement that this party is a member of, the key that only its members have.
+    pub placements: Vec<Option<Key>>,
+    #[cfg(debug_assertions)]
+    used: std::sync::Mutex<std::collections::HashSet<Path>>,
+}
+
+impl Keys {
+    /// Notes that a task draws masks under `path`. Debug builds assert that no other has.
+    pub(crate) fn claim(&self, _path: Path) {
+        #[cfg(debug_assertions)]
+        assert!(
+            self.used.lock().is_ok_and(|mut used| used.insert(_path)),
+            "masks of {_path:?} are used twice"
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+    use crate::word::W128;
+
+    #[test]
+    fn no_two_draws_share_a_block() {
+        let key = Key::new([7; 16]);
+        let mut seen = HashSet::new();
+        for (step, chunk, draw) in (0..27).map(|n| (n / 9, n / 3 % 3, n % 3)) {
+            let words = key.words::<W128>(Path { step, chunk }, draw, 100);
+            assert!(words.into_iter().all(|word| seen.insert(word)));
+        }
+    }
+
+    #[test]
+    #[cfg(debug_assertions)]
+    #[should_panic(expected = "used twice")]
+    fn a_repeated_path_is_caught() {
+        let keys = Keys::default();
+        keys.claim(Path { step: 3, chunk: 0 });
+        keys.claim(Path { step: 3, chunk: 0 });
+    }
+}

@@ -1,0 +1,273 @@
+//! Agreeing on a run before anything is shared, and deriving its keys.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use moose_core::plan::{Inputs, Loaded, Stage};
+use moose_core::{HostId, NodeId, Op};
+use moose_mpc::{Key, Keys, Link, Message, Path};
+use rand::rngs::SysRng;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha20Rng;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+use crate::session::Links;
+use crate::{Error, Failure};
+
+/// No plan has this many steps, so the path is free for the run's own messages.
+const CONTROL: Path = Path { step: u32::MAX, chunk: 0 };
+const SEEDS: Path = Path { chunk: 1, ..CONTROL };
+
+/// What each party tells all the others first.
+#[derive(Serialize, Deserialize)]
+struct Opening {
+    nonce: [u8; 32],
+    /// The hash of the certificate that it presents.
+    certificate: [u8; 32],
+    /// The hosts that it has no link to.
+    unlinked: Vec<HostId>,
+    loads: Vec<(NodeId, Loaded)>,
+}
+
+/// The messages that are about a run, rather than part of its plan.
+pub(crate) struct Agreement {
+    links: Arc<Links>,
+    /// For each host, those that it has no link to. Hosts that only dial have none to each other.
+    unlinked: Vec<Vec<HostId>>,
+    /// Relays for those: the first host that others dial.
+    hub: HostId,
+    /// Everything that the parties must agree on so far.
+    transcript: blake3::Hasher,
+    nonce: [u8; 32],
+    /// This party's part of each key, by placement.
+    seeds: Zeroizing<Vec<[u8; 32]>>,
+}
+
+impl Agreement {
+    /// `dial_only` lists the hosts that have no address.
+    pub fn new(links: Arc<Links>, dial_only: &[HostId]) -> Result<Agreement, Error> {
+        let hosts = 0..links.graph.hosts().len();
+        let others = |host| {
+            dial_only
+                .iter()
+                .copied()
+                .filter(|&other| other != host && dial_only.contains(&host))
+                .collect()
+        };
+        let mut transcript = blake3::Hasher::new_derive_key("moose 1 run transcript");
+        transcript.update(&links.graph.digest());
+        let mut random = ChaCha20Rng::try_from_rng(&mut SysRng).map_err(Error::setup)?;
+        Ok(Agreement {
+            unlinked: hosts.clone().map(others).collect(),
+            hub: hosts.into_iter().find(|host| !dial_only.contains(host)).unwrap_or(0),
+            nonce: random.random(),
+            seeds: Zeroizing::new(
+                links.graph.placements().iter().map(|_| random.random()).collect(),
+            ),
+            transcript,
+            links,
+        })
+    }
+
+    fn send(&self, to: HostId, payload: Bytes) {
+        self.links.send(to, Message { path: CONTROL, round: 0, payload });
+    }
+
+    async fn receive(&self, from: HostId) -> Bytes {
+        self.links.receive(from, CONTROL).await.payload
+    }
+
+    /// Gives every host `own`, and returns what each host gave. It is also a barrier.
+    pub async fn gather(&self, own: Bytes) -> Vec<Bytes> {
+        let (links, mut all) = (&self.links, vec![own.clone(); self.unlinked.len()]);
+        links.linked().for_each(|host| self.send(host, own.clone()));
+        for host in links.linked() {
+            all[host] = self.receive(host).await;
+        }
+        if links.host == self.hub {
+            for (host, unlinked) in self.unlinked.iter().enumerate() {
+                unlinked.iter().for_each(|&other| self.send(host, all[other].clone()));
+            }
+        }
+        for &host in &self.unlinked[links.host] {
+            all[host] = self.receive(self.hub).await;
+        }
+        all
+    }
+
+    /// As `gather`, for values that become part of the transcript.
+    pub async fn record<T: Serialize + DeserializeOwned>(
+        &mut self,
+        own: &T,
+    ) -> Result<Vec<T>, Error> {
+        let all = self.gather(serde_json::to_vec(own).map_err(Error::setup)?.into()).await;
+        let read = |(host, bytes): (HostId, &Bytes)| {
+            self.transcript.update(blake3::hash(bytes).as_bytes());
+            serde_json::from_slice(bytes).map_err(|_| {
+                self.links.misbehaved(host, "it sent a malformed description of the run")
+            })
+        };
+        all.iter().enumerate().map(read).collect()
+    }
+
+    /// Exchanges nonces and what each `load` found.
+    pub async fn open(
+        &mut self,
+        certificate: &[u8],
+        loads: Vec<(NodeId, Loaded)>,
+    ) -> Result<Inputs, Error> {
+        let links = self.links.clone();
+        let graph = &*links.graph;
+        let unlinked = self.unlinked[links.host].clone();
+        let own = Opening {
+            nonce: self.nonce,
+            certificate: blake3::hash(certificate).into(),
+            unlinked,
+            loads,
+        };
+        self.send_seeds();
+        let mut inputs = Inputs::new();
+        for (host, opening) in self.record(&own).await?.into_iter().enumerate() {
+            if links.certificate(host).is_some_and(|seen| blake3::hash(seen) != opening.certificate)
+            {
+                return Err(links.misbehaved(
+                    host,
+                    "it names another certificate than the one that it presented",
+                ));
+            }
+            if opening.unlinked != self.unlinked[host] {
+                let detail = format!(
+                    "the cluster files of {} and {} differ on who has an address",
+                    links.role(),
+                    graph.name(host)
+                );
+                return Err(Error::new(Failure::Mismatch, detail));
+            }
+            if !opening.loads.iter().map(|load| load.0).eq(loads_of(graph, host)) {
+                return Err(links.misbehaved(host, "it described other inputs than its own"));
+            }
+            for (node, loaded) in opening.loads {
+                let fail = |kind, detail: &str| {
+                    Error::new(kind, detail).by(graph.name(host)).at(graph, node)
+                };
+                loaded
+                    .check(&graph.nodes()[node].op)
+                    .map_err(|error| fail(Failure::Load, &error.message))?;
+                if *inputs.entry(node).or_insert_with(|| loaded.clone()) != loaded {
+                    let first =
+                        graph.members(graph.nodes()[node].on).into_iter().min().unwrap_or(host);
+                    return Err(fail(
+                        Failure::Mismatch,
+                        &format!(
+                            "its shares and {}'s come from different saves",
+                            graph.name(first)
+                        ),
+                    ));
+                }
+            }
+        }
+        Ok(inputs)
+    }
+
+    /// Checks that the hosts of each step can reach each other.
+    fn check_links(&self, stage: &Stage) -> Result<(), Error> {
+        let graph = &self.links.graph;
+        for step in
+            stage.steps.iter().filter(|_| self.unlinked.iter().any(|hosts| !hosts.is_empty()))
+        {
+            for &host in &step.site.hosts {
+                if let Some(&other) =
+                    self.unlinked[host].iter().find(|other| step.site.hosts.contains(other))
+                {
+                    let (a, b) = (graph.name(host), graph.name(other));
+                    let detail = format!(
+                        "{a} and {b} must talk to each other, so one of them needs an `address` in the cluster file"
+                    );
+                    return Err(Error::new(Failure::Plan, detail).at(graph, step.node));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks that everyone has the same transcript and plan.
+    pub async fn confirm(&mut self, stage: &Stage) -> Result<(), Error> {
+        self.check_links(stage)?;
+        let digest = self.transcript.update(&stage.digest()).finalize();
+        let all = self.gather(Bytes::copy_from_slice(digest.as_bytes())).await;
+        let Some(host) = all.iter().position(|theirs| digest != **theirs) else { return Ok(()) };
+        let (us, them) = (self.links.role(), self.links.graph.name(host));
+        let detail = format!(
+            "{us} and {them} have different plans or peers; check that all run the same release, and each role once"
+        );
+        Err(Error::new(Failure::Mismatch, detail))
+    }
+
+    /// The secret placements that both this party and `host` are members of.
+    fn placements_with(&self, host: HostId) -> Vec<usize> {
+        let placements = self.links.graph.placements().iter().enumerate();
+        let shared = placements.filter(|(_, placement)| {
+            placement.is_secret()
+                && [host, self.links.host].iter().all(|host| placement.members().contains(host))
+        });
+        shared.map(|(id, _)| id).collect()
+    }
+
+    /// The keys that this party shares with `host`. Its own placement stands for the pair of them.
+    fn keys_with(&self, host: HostId) -> Vec<usize> {
+        [host].into_iter().chain(self.placements_with(host)).collect()
+    }
+
+    /// Sends each peer this party's fresh seed for every key that the two share.
+    fn send_seeds(&self) {
+        for host in self.links.linked() {
+            let seeds: Vec<u8> =
+                self.keys_with(host).into_iter().flat_map(|id| self.seeds[id]).collect();
+            self.links.send(host, Message { path: SEEDS, round: 0, payload: seeds.into() });
+        }
+    }
+
+    /// The keys of the run: each comes from the transcript and a seed of every party that has it.
+    pub async fn keys(&mut self) -> Result<Keys, Error> {
+        for host in self.links.linked() {
+            let (ids, theirs) =
+                (self.keys_with(host), self.links.receive(host, SEEDS).await.payload);
+            if theirs.len() != 32 * ids.len() {
+                return Err(self.links.misbehaved(host, "it sent malformed key material"));
+            }
+            for (id, seed) in ids.into_iter().zip(theirs.chunks(32)) {
+                self.seeds[id].iter_mut().zip(seed).for_each(|(ours, theirs)| *ours ^= theirs);
+            }
+        }
+        let transcript = self.transcript.finalize();
+        let seed = |id: usize| blake3::keyed_hash(&self.seeds[id], transcript.as_bytes());
+        let key = |id: usize| Key::new(ChaCha20Rng::from_seed(seed(id).into()).random());
+        let own = self.placements_with(self.links.host);
+        let mut keys = Keys::default();
+        keys.pairs = (0..self.unlinked.len())
+            .map(|host| self.links.certificate(host).map(|_| key(host)))
+            .collect();
+        keys.placements =
+            (0..self.seeds.len()).map(|id| own.contains(&id).then(|| key(id))).collect();
+        Ok(keys)
+    }
+
+    /// A name for what op `node` of this run saves, which every party derives alike.
+    pub fn save_id(&self, node: NodeId) -> String {
+        self.transcript.clone().update(&(node as u64).to_le_bytes()).finalize().to_hex()[..32]
+            .into()
+    }
+}
+
+/// The loads that `host` takes part in.
+pub(crate) fn loads_of(
+    graph: &moose_core::Graph,
+    host: HostId,
+) -> impl Iterator<Item = NodeId> + '_ {
+    let is_own = move |node: &moose_core::Node| {
+        matches!(node.op, Op::Load { .. }) && graph.members(node.on).contains(&host)
+    };
+    graph.nodes().iter().enumerate().filter(move |(_, node)| is_own(node)).map(|(index, _)| index)
+}

@@ -1,0 +1,120 @@
+//! `cluster.toml`: where each role is, and which certificates are that role.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::str::FromStr;
+
+use moose_core::closest;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde::Deserialize;
+
+use crate::{Error, read_text};
+
+/// One `[roles.NAME]` table.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Role {
+    /// Where others dial it, unless it only dials.
+    pub address: Option<String>,
+    /// Where it listens, if that is not its address.
+    pub listen: Option<String>,
+    /// The certificates that are this role, in PEM.
+    pub certificates: Vec<String>,
+}
+
+/// A checked cluster file.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cluster {
+    roles: BTreeMap<String, Role>,
+    #[serde(skip)]
+    owners: HashMap<Vec<u8>, String>,
+}
+
+impl Cluster {
+    /// Reads and checks a cluster file.
+    pub fn read(path: &Path) -> Result<Cluster, Error> {
+        read_text(path)?
+            .parse()
+            .map_err(|error| Error::setup(format_args!("{}: {error}", path.display())))
+    }
+
+    /// Every role.
+    pub fn roles(&self) -> &BTreeMap<String, Role> {
+        &self.roles
+    }
+
+    /// The role called `name`.
+    pub fn role(&self, name: &str) -> Result<&Role, Error> {
+        self.roles.get(name).ok_or_else(|| {
+            let advice = closest(name, self.roles.keys().map(String::as_str));
+            Error::setup(format_args!("the cluster file has no [roles.{name}]; {advice}"))
+        })
+    }
+
+    /// The role that lists a certificate.
+    pub fn owner(&self, certificate: &[u8]) -> Option<&str> {
+        self.owners.get(certificate).map(String::as_str)
+    }
+
+    /// Checks that `address` is written as `HOST:PORT`.
+    pub fn check_address(address: &str) -> Result<(), Error> {
+        let is_host = |host: &str| {
+            !host.is_empty() && !host.contains(|c: char| c.is_whitespace() || "/\"".contains(c))
+        };
+        match address.rsplit_once(':') {
+            Some((host, port))
+                if is_host(host) && port.parse::<u16>().is_ok_and(|port| port > 0) =>
+            {
+                Ok(())
+            }
+            _ => Err(Error::setup(format_args!(
+                "{address:?} is not HOST:PORT, such as 10.0.0.5:7001"
+            ))),
+        }
+    }
+}
+
+impl FromStr for Cluster {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Cluster, Error> {
+        let mut cluster: Cluster =
+            toml::from_str(text).map_err(|error| Error::setup(error.to_string().trim_end()))?;
+        for (name, role) in &cluster.roles {
+            let fail = |cause: &dyn std::fmt::Display| {
+                Error::setup(format_args!("[roles.{name}]: {cause}"))
+            };
+            for address in role.address.iter().chain(&role.listen) {
+                Cluster::check_address(address).map_err(|error| fail(&error))?;
+            }
+            if role.listen.is_some() && role.address.is_none() {
+                return Err(fail(&"`listen` needs an `address` for the others to dial"));
+            }
+            if role.certificates.is_empty() {
+                return Err(fail(&"`certificates` is empty; `moose keygen` prints an entry"));
+            }
+            for pem in &role.certificates {
+                // People indent what they paste.
+                let pem = pem.lines().map(str::trim).collect::<Vec<_>>().join("\n");
+                let found: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
+                let [Ok(certificate)] = &found[..] else {
+                    return Err(fail(
+                        &"each of `certificates` must be one whole PEM certificate, as `moose keygen` prints it",
+                    ));
+                };
+                if let Some(other) = cluster
+                    .owners
+                    .insert(certificate.to_vec(), name.clone())
+                    .filter(|other| other != name)
+                {
+                    return Err(fail(&format_args!(
+                        "it shares a certificate with {other}, who could then read its shares"
+                    )));
+                }
+            }
+        }
+        Ok(cluster)
+    }
+}

@@ -1,0 +1,116 @@
+//! Runs one party's tasks of a plan.
+//!
+//! Tasks start in the plan's order and wait for their own inputs, so ops that are ready together
+//! share rounds. A task that can go on always does before a new one starts, which keeps chunks in
+//! cache. A task starts only within a window of every party's earliest unfinished one. The earliest
+//! of all is inside every window, so nobody deadlocks, and nobody runs ahead without bound.
+
+mod task;
+mod values;
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Poll, ready};
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use moose_core::plan::{Stage, StepId, Task, WINDOW};
+pub(crate) use task::{Output, Run, out_of_range};
+pub(crate) use values::Data;
+use values::Values;
+
+use crate::proto::frame::Body;
+use crate::report::Ledger;
+use crate::{Error, Event};
+
+/// How long tasks may keep a thread before its links get a turn.
+const TURN: Duration = Duration::from_micros(200);
+
+pub(crate) struct Executor {
+    run: Arc<Run>,
+    values: Values,
+    pub ledger: Ledger,
+}
+
+impl Executor {
+    pub fn new(run: Arc<Run>) -> Executor {
+        Executor { ledger: Ledger::new(&run.links.graph), values: Values::default(), run }
+    }
+
+    /// The shape of a tensor that an earlier stage kept.
+    pub fn shape_of(&self, step: StepId) -> Option<Vec<usize>> {
+        self.values.tensor(step).map(|tensor| tensor.shape().to_vec())
+    }
+
+    /// Runs this party's part of `tasks`, which all parties start together, and keeps only `keep`.
+    pub async fn execute(
+        &mut self,
+        stage: &Arc<Stage>,
+        tasks: &[Task],
+        keep: &[StepId],
+        observe: &(dyn Fn(Event) + Sync),
+    ) -> Result<(), Error> {
+        let (links, step) = (&self.run.links, |task: &Task| &stage.steps[task.step - stage.first]);
+        let (start, end) = (
+            tasks.first().map_or(0, |task| task.position),
+            tasks.last().map_or(0, |task| task.position + task.weight),
+        );
+        let own: Vec<&Task> =
+            tasks.iter().filter(|task| step(task).role(links.host).is_some()).collect();
+        self.values.expect(
+            own.iter().filter(|task| task.chunk == 0).map(|task| (task.step, step(task))),
+            keep,
+        );
+
+        let mut running = FuturesUnordered::new();
+        let mut finished = vec![false; own.len()];
+        let (mut next, mut earliest, mut told, mut shown) = (0, 0, start, start);
+        let mut turn = Instant::now();
+        loop {
+            let frontier = own.get(earliest).map_or(end, |task| task.position);
+            if frontier - told >= WINDOW / 4 {
+                links.tell_all(Body::Progress(frontier));
+                told = frontier;
+            }
+            if frontier - shown > (end - start) / 256 {
+                observe(Event::Progress { done: frontier - start, total: end - start });
+                shown = frontier;
+            }
+            if earliest == own.len() {
+                self.values.retain(keep);
+                return Ok(());
+            }
+            let outcome = poll_fn(|cx| {
+                if let Poll::Ready(Some(outcome)) = running.poll_next_unpin(cx) {
+                    return Poll::Ready(Some(outcome));
+                }
+                match own.get(next).map(|task| task.position.saturating_sub(WINDOW)) {
+                    Some(needed) if needed <= start => {}
+                    Some(needed) if needed <= frontier => ready!(links.poll_frontier(needed, cx)),
+                    _ => return Poll::Pending,
+                }
+                Poll::Ready(None)
+            });
+            match outcome.await {
+                Some((index, usage)) => {
+                    self.ledger.add(step(own[index]).node, usage?);
+                    finished[index] = true;
+                    earliest +=
+                        finished[earliest..].iter().take_while(|&&finished| finished).count();
+                }
+                None => {
+                    let (index, task) = (next, *own[next]);
+                    let wiring = self.values.wire(task, step(&task));
+                    let work = self.run.clone().task(stage.clone(), task, wiring);
+                    running.push(async move { (index, work.await) });
+                    next += 1;
+                }
+            }
+            if turn.elapsed() > TURN {
+                tokio::task::yield_now().await;
+                turn = Instant::now();
+            }
+        }
+    }
+}

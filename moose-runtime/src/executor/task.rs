@@ -1,0 +1,247 @@
+//! One task: wait for its inputs, run its kernel on a fitting thread, and hand on its result.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
+
+use moose_core::plan::{Access, Kernel, Limit, Ring, Stage, Step, StoredSecret, Task};
+use moose_core::shape::Tuple;
+use moose_core::{NodeId, Tensor, host};
+use moose_mpc::{Chunks, Context, Fault, Keys, Path, Piece};
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+
+use super::values::{Data, Timed, Wiring};
+use crate::report::Usage;
+use crate::session::Links;
+use crate::{Error, Failure};
+
+/// Smaller tasks are not worth moving to another worker.
+const PARALLEL_FROM: usize = 1 << 12;
+/// Larger tensors in the clear are worked on away from the threads that do I/O.
+const HEAVY_FROM: usize = 1 << 15;
+
+/// What a `save` was given.
+pub(crate) enum Output {
+    Tensor(Tensor),
+    Shares(StoredSecret, Data),
+}
+
+/// What the tasks of one run share.
+pub(crate) struct Run {
+    pub links: Arc<Links>,
+    keys: Keys,
+    loaded: Mutex<HashMap<NodeId, Data>>,
+    outputs: Mutex<Vec<(NodeId, Output)>>,
+    /// Keeps heavy kernels from outnumbering the threads.
+    heavy: Semaphore,
+}
+
+impl Run {
+    pub fn new(links: Arc<Links>, keys: Keys, loaded: HashMap<NodeId, Data>) -> Run {
+        let heavy = Semaphore::new(rayon::current_num_threads());
+        Run { links, keys, loaded: Mutex::new(loaded), outputs: Mutex::default(), heavy }
+    }
+
+    /// What the saves were given, in the order of the graph.
+    pub fn take_outputs(&self) -> Vec<(NodeId, Output)> {
+        let mut outputs =
+            std::mem::take(&mut *self.outputs.lock().unwrap_or_else(PoisonError::into_inner));
+        outputs.sort_by_key(|output| output.0);
+        outputs
+    }
+
+    pub(super) async fn task(
+        self: Arc<Run>,
+        stage: Arc<Stage>,
+        task: Task,
+        wiring: Wiring,
+    ) -> Result<Usage, Error> {
+        let (mut inputs, mut round) = (Vec::with_capacity(wiring.inputs.len()), 0);
+        let count = wiring.inputs.len();
+        for input in wiring.inputs.into_iter().chain(wiring.after) {
+            // The task that failed to make an input ends the run.
+            let Some((data, ready)) = input.get().await else {
+                return std::future::pending().await;
+            };
+            round = round.max(ready);
+            inputs.push(data);
+        }
+        inputs.truncate(count);
+
+        let step = &stage.steps[task.step - stage.first];
+        let is_large =
+            |data: &Data| matches!(data, Data::Tensor(tensor) if tensor.len() > HEAVY_FROM);
+        let is_heavy = moose_mpc::is_heavy(step)
+            || (step.access() == Access::Whole
+                && (step.len > HEAVY_FROM || inputs.iter().any(is_large)));
+        // A kernel that waits for peers must not hold a permit, since they may start theirs in another order.
+        let waits = matches!(step.kernel, Kernel::Sort { .. } | Kernel::Transfer(_));
+        let _permit = if is_heavy && !waits { self.heavy.acquire().await.ok() } else { None };
+        let runtime = Handle::current();
+        let (run, own_stage) = (self.clone(), stage.clone());
+        let work = Box::pin(async move {
+            run.compute(&own_stage.steps[task.step - own_stage.first], task, inputs, round).await
+        });
+        let mut elsewhere = JoinSet::new();
+        if is_heavy {
+            let links = self.links.clone();
+            elsewhere.spawn_blocking(move || runtime.block_on(links.unless_failed(work)));
+        } else if step.len >= PARALLEL_FROM && runtime.metrics().num_workers() > 1 {
+            elsewhere.spawn(work);
+        } else {
+            return Ok(deliver(step, work.await?, wiring.outputs));
+        }
+        match elsewhere.join_next().await {
+            Some(Ok(outcome)) => Ok(deliver(step, outcome?, wiring.outputs)),
+            _ => Err(Error::new(Failure::Unknown, "a kernel stopped unexpectedly")
+                .at(&self.links.graph, step.node)),
+        }
+    }
+
+    async fn compute(
+        &self,
+        step: &Step,
+        task: Task,
+        inputs: Vec<Data>,
+        round: u32,
+    ) -> Result<(Timed, Usage), Error> {
+        let start = Instant::now();
+        let role = step.role(self.links.host).unwrap_or_default();
+        let path = Path { step: task.step as u32, chunk: task.chunk as u32 };
+        let mut ctx = Context::new(&*self.links, &self.keys, &step.site, role, path, round);
+        let data = self
+            .kernel(&mut ctx, step, task, inputs)
+            .await
+            .map_err(|error| error.at(&self.links.graph, step.node))?;
+        Ok((
+            (data, ctx.round),
+            Usage { start, end: Instant::now(), bytes_sent: ctx.bytes_sent, rounds: ctx.rounds },
+        ))
+    }
+
+    fn explain(&self, fault: Fault) -> Error {
+        match fault {
+            Fault::Range => Error::range(),
+            Fault::Malformed(host) => self
+                .links
+                .misbehaved(host, "it sent a malformed message, or shares that do not agree"),
+        }
+    }
+
+    fn keep(&self, step: &Step, output: Output) -> Data {
+        self.outputs.lock().unwrap_or_else(PoisonError::into_inner).push((step.node, output));
+        Data::Chunk(Piece::default())
+    }
+
+    async fn kernel(
+        &self,
+        ctx: &mut Context<'_>,
+        step: &Step,
+        task: Task,
+        inputs: Vec<Data>,
+    ) -> Result<Data, Error> {
+        let (range, ring) = (step.range(task.chunk), step.ring.unwrap_or(Ring::Bit));
+        Ok(match (&step.kernel, inputs.first()) {
+            (Kernel::Load, _) => self
+                .loaded
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .remove(&step.node)
+                .expect("every load has been read"),
+            (Kernel::Constant(tensor), _) => Data::Tensor(host::row_major_tensor(tensor)),
+            (Kernel::Evaluate { op, result }, _) => {
+                let tensor = |data: &Data| {
+                    if let Data::Tensor(tensor) = data { Some(tensor.clone()) } else { None }
+                };
+                let value = host::evaluate(
+                    op,
+                    &inputs.iter().filter_map(tensor).collect::<Vec<_>>(),
+                    *result,
+                );
+                Data::Tensor(value.map_err(|error| {
+                    Error::new(Failure::Evaluate, "it cannot be computed on its data")
+                        .privately(error)
+                })?)
+            }
+            (Kernel::Transfer(_), Some(Data::Tensor(tensor))) if ctx.role == 0 => {
+                ctx.send_bytes(1, host::to_bytes(tensor).into());
+                Data::Tensor(tensor.clone())
+            }
+            (Kernel::Transfer(ty), _) => {
+                let bytes = ctx
+                    .receive_bytes(0, step.len * ty.scalar.dtype.size())
+                    .await
+                    .map_err(|fault| self.explain(fault))?;
+                Data::Tensor(
+                    host::from_bytes(ty.scalar.dtype, &ty.shape, &bytes)
+                        .expect("the length was checked"),
+                )
+            }
+            (Kernel::Save, Some(Data::Tensor(tensor))) => {
+                self.keep(step, Output::Tensor(tensor.clone()))
+            }
+            (Kernel::SaveShares(stored), Some(shares)) => {
+                self.keep(step, Output::Shares(stored.clone(), shares.clone()))
+            }
+            (&Kernel::Encode { fraction, limit }, Some(Data::Tensor(tensor))) => {
+                let encoded = moose_mpc::encode(tensor, range, ring, fraction, limit);
+                let limit = if let Some(Limit::Owner(limit)) = step.limit() {
+                    limit
+                } else {
+                    f64::INFINITY
+                };
+                Data::Chunk(encoded.map_err(|position| out_of_range(tensor, position, limit))?)
+            }
+            (Kernel::Decode { fraction, width, ty }, Some(words)) => {
+                Data::Tensor(moose_mpc::decode(Chunks(words.pieces()), ring, *fraction, *width, ty))
+            }
+            _ => {
+                let inputs: Vec<Chunks> = inputs.iter().map(|data| Chunks(data.pieces())).collect();
+                Data::Chunk(
+                    moose_mpc::run(ctx, step, range, &inputs)
+                        .await
+                        .map_err(|fault| self.explain(fault))?,
+                )
+            }
+        })
+    }
+}
+
+fn deliver(
+    step: &Step,
+    ((data, round), usage): (Timed, Usage),
+    outputs: Vec<futures_channel::oneshot::Sender<Timed>>,
+) -> Usage {
+    let parts = match (data, step.ring) {
+        (Data::Chunk(whole), Some(ring)) if outputs.len() > 1 => {
+            whole.into_chunks(ring).into_iter().map(Data::Chunk).collect()
+        }
+        (data, _) => vec![data],
+    };
+    for (output, part) in outputs.into_iter().zip(parts) {
+        // Nobody may be reading it.
+        output.send((part, round)).ok();
+    }
+    usage
+}
+
+/// The failure of a tensor whose element at `position` is NaN or past `limit`.
+pub(crate) fn out_of_range(tensor: &Tensor, position: usize, limit: f64) -> Error {
+    let shape = tensor.shape();
+    let index: Vec<usize> = (0..shape.len())
+        .map(|axis| position / moose_core::shape::size(&shape[axis + 1..]) % shape[axis])
+        .collect();
+    let value = host::to::<f64>(tensor)[position];
+    let advice = if value.is_finite() {
+        "; scale the data, or see `moose check` for a type that fits"
+    } else {
+        ""
+    };
+    Error::new(
+        Failure::Input,
+        format_args!("a value is NaN, infinite or past the limit of {limit}"),
+    )
+    .privately(format_args!("element {} is {value}{advice}", Tuple(&index)))
+}

@@ -1,0 +1,59 @@
+//! The executor, transport and identities of Moose.
+//!
+//! [`run_local`] runs every host of a graph in this process, and [`run_role`] runs one of them
+//! against its peers. Both use the same protocols and the same executor.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use moose_core::{Fixed, GraphBuilder, Op, Tensor};
+//! use moose_runtime::{Options, run_local};
+//! use moose_storage::Memory;
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let mut graph = GraphBuilder::new(Fixed::DEFAULT);
+//! graph.replicated("secret", ["alice", "bob", "carol"]);
+//! let (x, y) = (graph.load("alice", "x"), graph.load("bob", "y"));
+//! let is_richer = graph.op("secret", Op::Greater, &[x, y]);
+//! graph.save("carol", is_richer, "answer");
+//!
+//! let data = Memory::default();
+//! data.insert("x", Tensor::scalar(1.5e6));
+//! data.insert("y", Tensor::scalar(2.5e6));
+//! run_local(Arc::new(graph.build()?), |_role| Arc::new(data.clone()), Options::default()).await?;
+//! assert_eq!(data.get("answer"), Some(Tensor::scalar(false)));
+//! # Ok(())
+//! # }
+//! ```
+
+mod agree;
+mod cluster;
+mod error;
+mod executor;
+mod files;
+mod identity;
+mod inbox;
+mod local;
+pub mod net;
+mod party;
+mod report;
+mod session;
+mod shares;
+
+/// The messages and the gRPC service of `proto/moose.proto`.
+#[allow(missing_docs, clippy::all)]
+pub mod proto {
+    tonic::include_proto!("moose.v1");
+}
+
+pub use cluster::{Cluster, Role};
+pub use error::Error;
+pub use files::{read_graph, read_text};
+pub use identity::Identity;
+pub use local::{run_local, run_local_through};
+pub use net::run_role;
+pub use party::{Event, Options, Outcome, Party, Saved};
+pub use proto::Failure;
+pub use report::{Figures, OpReport, Report};
+pub use session::{Channel, Session};

@@ -1,0 +1,34 @@
+//! Protobuf, with buffers sized for chunks of shares.
+
+use std::marker::PhantomData;
+
+use tonic::codec::BufferSettings;
+use tonic_prost::{ProstDecoder, ProstEncoder};
+
+/// Small frames that are ready together go out in one write, up to this many bytes.
+const BATCH_BYTES: usize = 64 << 10;
+
+pub(crate) struct Codec<T, U>(PhantomData<(T, U)>);
+
+impl<T, U> Default for Codec<T, U> {
+    fn default() -> Self {
+        Codec(PhantomData)
+    }
+}
+
+impl<T: prost::Message + Send + 'static, U: prost::Message + Default + Send + 'static>
+    tonic::codec::Codec for Codec<T, U>
+{
+    type Encode = T;
+    type Decode = U;
+    type Encoder = ProstEncoder<T>;
+    type Decoder = ProstDecoder<U>;
+
+    fn encoder(&mut self) -> ProstEncoder<T> {
+        ProstEncoder::new(BufferSettings::new(8 << 10, BATCH_BYTES))
+    }
+
+    fn decoder(&mut self) -> ProstDecoder<U> {
+        ProstDecoder::new(BufferSettings::default())
+    }
+}

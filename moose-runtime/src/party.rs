@@ -1,0 +1,324 @@
+//! One party's whole run: load, agree, execute, then save with everyone else or not at all.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use moose_core::plan::{Loaded, Planner, Stage, Task, schedule};
+use moose_core::{Graph, HostId, NodeId, Op, Tensor, Type, host};
+use moose_mpc::Chunks;
+use moose_storage::{Content, LoadOptions, Save, Storage};
+
+use crate::agree::{Agreement, loads_of};
+use crate::executor::{Data, Executor, Output, Run, out_of_range};
+use crate::proto::frame::Body;
+use crate::session::Links;
+use crate::shares::{self, Header, Holder};
+use crate::{Error, Failure, Figures, Report, Session};
+
+/// Graphs with more ops than this are planned away from the threads that do I/O.
+const PLANNED_INLINE: usize = 256;
+
+/// Something that a user may want to see while a run goes on.
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// These roles have not connected yet.
+    Waiting(Vec<String>),
+    /// This much of the work is done.
+    Progress {
+        /// The work done, in arbitrary units.
+        done: u64,
+        /// All the work, in the same units.
+        total: u64,
+    },
+}
+
+/// How to run. None of this affects the results.
+#[derive(Clone)]
+pub struct Options {
+    /// How long to wait for the other parties to come.
+    pub connect_timeout: Duration,
+    /// Shares all inputs, then computes, then opens the outputs, so that the report can time the
+    /// middle part alone. It takes more memory, and all parties must set it alike.
+    pub staged: bool,
+    /// Told of each [`Event`].
+    pub observer: Arc<dyn Fn(Event) + Send + Sync>,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options {
+            connect_timeout: Duration::from_secs(60),
+            staged: false,
+            observer: Arc::new(|_| {}),
+        }
+    }
+}
+
+/// Something that a run saved.
+#[derive(Clone, Debug)]
+pub struct Saved {
+    /// Where it is.
+    pub location: String,
+    /// Its type.
+    pub ty: Type,
+    /// Its value, unless it is a share.
+    pub tensor: Option<Tensor>,
+}
+
+/// What a run gave one party.
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    /// What it took.
+    pub report: Report,
+    /// What it saved, in the order of the graph.
+    pub saved: Vec<Saved>,
+}
+
+/// One host of a graph, with what it needs to run.
+pub struct Party {
+    /// Its data.
+    pub storage: Arc<dyn Storage>,
+    /// How to run.
+    pub options: Options,
+    /// The certificate that it presents, if its peers are in other processes.
+    pub certificate: Vec<u8>,
+    /// The hosts that have no address, and so no links to each other.
+    pub dial_only: Vec<HostId>,
+}
+
+/// Runs `work` where it cannot hold up the links.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| Error::new(Failure::Unknown, "it stopped unexpectedly").privately(error))?
+}
+
+impl Party {
+    /// Runs over a session that has all its links, and ends the session.
+    pub async fn run(&self, session: Session) -> Result<Outcome, Error> {
+        let outcome = self.run_and_save(&session.links).await;
+        session.finish(outcome).await
+    }
+
+    async fn run_and_save(&self, links: &Arc<Links>) -> Result<Outcome, Error> {
+        let (start, graph) = (Instant::now(), &links.graph);
+        let mut agreement = Agreement::new(links.clone(), &self.dial_only)?;
+        let (executor, outputs, compute) =
+            links.unless_failed(self.compute(links, &mut agreement)).await?;
+        let (saves, saved): (Vec<Save>, Vec<Saved>) =
+            outputs.into_iter().map(|output| self.to_save(links, &agreement, output)).unzip();
+        let stage_and_wait = async {
+            let mut staged = None;
+            if !saves.is_empty() {
+                let storage = self.storage.clone();
+                let fail = |error| {
+                    Error::new(Failure::Save, "its outputs cannot be saved").privately(error)
+                };
+                staged = Some(blocking(move || storage.stage(saves).map_err(fail)).await?);
+            }
+            links.is_ready.store(true, Ordering::SeqCst);
+            agreement.gather(Bytes::new()).await;
+            Ok(staged)
+        };
+        if let Some(staged) = links.unless_failed(stage_and_wait).await? {
+            let fail = |error| {
+                Error::new(Failure::Commit, "its outputs cannot be put in place").privately(error)
+            };
+            blocking(move || staged.commit().map_err(fail)).await?;
+        }
+        links.tell_all(Body::Done(true));
+        links.unless_failed(async { Ok(links.all_done().await) }).await?;
+        let (total, ops) = (executor.ledger.total(start), executor.ledger.ops(graph));
+        tracing::info!(
+            role = links.role(),
+            total.seconds,
+            total.bytes_sent,
+            total.rounds,
+            "finished"
+        );
+        Ok(Outcome { report: Report { role: links.role().into(), total, compute, ops }, saved })
+    }
+
+    async fn compute(
+        &self,
+        links: &Arc<Links>,
+        agreement: &mut Agreement,
+    ) -> Result<(Executor, Vec<(NodeId, Output)>, Option<Figures>), Error> {
+        let (graph, host, storage) = (links.graph.clone(), links.host, self.storage.clone());
+        let read = move || {
+            loads_of(&graph, host)
+                .map(|node| load(&graph, host, node, &*storage))
+                .collect::<Result<Vec<_>, _>>()
+        };
+        let loads = if loads_of(&links.graph, host).next().is_some() {
+            blocking(read).await?
+        } else {
+            vec![]
+        };
+        let (found, loaded): (Vec<_>, HashMap<_, _>) =
+            loads.into_iter().map(|(node, found, data)| ((node, found), (node, data))).unzip();
+        let inputs = agreement.open(&self.certificate, found).await?;
+        tracing::debug!(role = links.role(), inputs = inputs.len(), "the input shapes are agreed");
+
+        let (mut planner, mut stage, mut tasks) =
+            next_stage(Planner::new(links.graph.clone(), inputs), links, 0).await?;
+        agreement.confirm(&stage).await?;
+        let run = Arc::new(Run::new(links.clone(), agreement.keys().await?, loaded));
+        let (mut executor, mut compute) = (Executor::new(run.clone()), None);
+        loop {
+            tracing::debug!(
+                role = links.role(),
+                steps = stage.steps.len(),
+                tasks = tasks.len(),
+                "running a stage"
+            );
+            if self.options.staged && stage.announcement.is_none() {
+                compute =
+                    Some(self.execute_in_phases(&mut executor, &stage, &tasks, agreement).await?);
+            } else {
+                executor.execute(&stage, &tasks, &stage.keep, &*self.options.observer).await?;
+            }
+            let Some(announcement) = stage.announcement else { break };
+            let own = executor.shape_of(announcement.step).filter(|_| announcement.host == host);
+            let shape = agreement.record(&own).await?.swap_remove(announcement.host);
+            planner.learn(
+                announcement,
+                shape
+                    .ok_or_else(|| links.misbehaved(announcement.host, "it announced no shape"))?,
+            )?;
+            let end = tasks.last().map_or(0, |task| task.position + task.weight);
+            (planner, stage, tasks) = next_stage(planner, links, end).await?;
+            agreement.confirm(&stage).await?;
+        }
+        Ok((executor, run.take_outputs(), compute))
+    }
+
+    /// Runs the three phases of a stage with barriers between, and measures the middle one.
+    async fn execute_in_phases(
+        &self,
+        executor: &mut Executor,
+        stage: &Arc<Stage>,
+        tasks: &[Task],
+        agreement: &Agreement,
+    ) -> Result<Figures, Error> {
+        let (mut position, mut figures) =
+            (tasks.first().map_or(0, |task| task.position), Vec::new());
+        for (steps, keep) in stage.phases() {
+            let tasks =
+                schedule(steps.iter().map(|&id| (id, &stage.steps[id - stage.first])), position);
+            position += tasks.iter().map(|task| task.weight).sum::<u64>();
+            agreement.gather(Bytes::new()).await;
+            let start = Instant::now();
+            executor.execute(stage, &tasks, &keep, &*self.options.observer).await?;
+            figures.push(executor.ledger.total(start));
+        }
+        let (before, after) = (figures[0], figures[1]);
+        Ok(Figures {
+            bytes_sent: after.bytes_sent - before.bytes_sent,
+            rounds: after.rounds - before.rounds,
+            ..after
+        })
+    }
+
+    fn to_save(
+        &self,
+        links: &Links,
+        agreement: &Agreement,
+        (node, output): (NodeId, Output),
+    ) -> (Save, Saved) {
+        let moose_core::Node { op: Op::Save { key, columns }, on, .. } = &links.graph.nodes()[node]
+        else {
+            unreachable!("only a save has an output")
+        };
+        let (content, ty, tensor) = match output {
+            Output::Tensor(tensor) => (
+                Content::Tensor { tensor: tensor.clone(), columns: columns.clone() },
+                Type::of(&tensor),
+                Some(tensor),
+            ),
+            Output::Shares(secret, data) => {
+                let header = Header {
+                    holder: Holder::new(&links.graph, *on, links.host),
+                    save: agreement.save_id(node),
+                    secret,
+                };
+                (
+                    Content::Bytes(shares::write(&header, Chunks(data.pieces()))),
+                    header.secret.ty,
+                    None,
+                )
+            }
+        };
+        (
+            Save { key: key.clone(), content },
+            Saved { location: self.storage.locate(key), ty, tensor },
+        )
+    }
+}
+
+/// Plans the next stage, and schedules it from `position`.
+async fn next_stage(
+    mut planner: Planner,
+    links: &Links,
+    position: u64,
+) -> Result<(Planner, Arc<Stage>, Vec<Task>), Error> {
+    let plan = move || {
+        let stage = planner.next_stage()?;
+        let tasks = schedule(stage.numbered(), position);
+        Ok((planner, Arc::new(stage), tasks))
+    };
+    let planned =
+        if links.graph.nodes().len() <= PLANNED_INLINE { plan()? } else { blocking(plan).await? };
+    links.expect_tasks_of(planned.2.iter().map(|task| task.weight).max().unwrap_or(0));
+    Ok(planned)
+}
+
+/// Reads one `load`, and checks it against the graph.
+fn load(
+    graph: &Graph,
+    host: HostId,
+    node: NodeId,
+    storage: &dyn Storage,
+) -> Result<(NodeId, Loaded, Data), Error> {
+    let moose_core::Node { op: op @ Op::Load { key, bound, columns, .. }, on, .. } =
+        &graph.nodes()[node]
+    else {
+        unreachable!("only loads are read")
+    };
+    let unreadable = |error: moose_storage::Error| {
+        let detail =
+            if error.is_missing() { "its input is missing" } else { "its input cannot be read" };
+        Error::new(Failure::Load, detail).privately(error).at(graph, node)
+    };
+    let (found, data) = if graph.placements()[*on].is_secret() {
+        let read = shares::read(
+            &storage.load_bytes(key).map_err(unreadable)?,
+            &Holder::new(graph, *on, host),
+        );
+        let unusable = |cause| {
+            Error::new(Failure::Load, "its shares cannot be used")
+                .privately(format_args!("{}: {cause}", storage.locate(key)))
+        };
+        let (header, piece) = read.map_err(|cause| unusable(cause).at(graph, node))?;
+        (Loaded::Shares(header.secret, header.save), Data::Chunk(piece))
+    } else {
+        let tensor = host::row_major_tensor(
+            &storage.load(key, &LoadOptions { columns: columns.clone() }).map_err(unreadable)?,
+        );
+        if let Some((bound, position)) =
+            bound.and_then(|bound| Some((bound, host::first_past(&tensor, bound)?)))
+        {
+            return Err(out_of_range(&tensor, position, bound).at(graph, node));
+        }
+        (Loaded::Tensor(Type::of(&tensor)), Data::Tensor(tensor))
+    };
+    found.check(op).map_err(|error| {
+        Error::new(Failure::Load, error.message).privately(storage.locate(key)).at(graph, node)
+    })?;
+    Ok((node, found, data))
+}

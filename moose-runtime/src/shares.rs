@@ -1,0 +1,81 @@
+//! The file in which a party keeps its share of a secret. `docs/graph-format.md` describes it.
+
+use moose_core::plan::StoredSecret;
+use moose_core::{Graph, HostId, PlacementId, shape};
+use moose_mpc::{Chunks, Piece};
+use serde::{Deserialize, Serialize};
+
+const MAGIC: &[u8; 8] = b"MOOSESHR";
+const VERSION: u32 = 1;
+
+/// Whose share this is. Shares mean nothing to other parties, or in another order.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Holder {
+    role: String,
+    /// The members in the order of their roles.
+    parties: Vec<String>,
+    /// Two for replicated shares, and one without a dealer.
+    planes: usize,
+}
+
+impl Holder {
+    pub fn new(graph: &Graph, placement: PlacementId, host: HostId) -> Holder {
+        let parties =
+            graph.members(placement).into_iter().map(|member| graph.name(member).into()).collect();
+        let planes = if graph.placements()[placement].lacks_dealer() { 1 } else { 2 };
+        Holder { role: graph.name(host).into(), parties, planes }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Header {
+    pub holder: Holder,
+    /// The same in the files of one save, and in no others.
+    pub save: String,
+    pub secret: StoredSecret,
+}
+
+pub(crate) fn write(header: &Header, share: Chunks) -> Vec<u8> {
+    let header = serde_json::to_vec(header).expect("a header serialises");
+    let mut file =
+        [MAGIC, &VERSION.to_le_bytes()[..], &(header.len() as u32).to_le_bytes(), &header].concat();
+    share.write(&mut file);
+    let checksum = blake3::hash(&file);
+    file.extend(checksum.as_bytes());
+    file
+}
+
+pub(crate) fn read(file: &[u8], expected: &Holder) -> Result<(Header, Piece), String> {
+    let rest = file
+        .strip_prefix(MAGIC)
+        .ok_or("it is not a file of shares; a tensor file is loaded on a host")?;
+    let damaged = "it is damaged or cut short";
+    let (version, rest) = rest.split_first_chunk().ok_or(damaged)?;
+    let version = u32::from_le_bytes(*version);
+    if version != VERSION {
+        return Err(format!("it has format {version}, and this release reads format {VERSION}"));
+    }
+    let (rest, checksum) = rest.split_last_chunk::<{ blake3::OUT_LEN }>().ok_or(damaged)?;
+    if blake3::hash(&file[..file.len() - blake3::OUT_LEN]) != *checksum {
+        return Err(damaged.into());
+    }
+    let (length, rest) = rest.split_first_chunk().ok_or(damaged)?;
+    let (header, planes) =
+        rest.split_at_checked(u32::from_le_bytes(*length) as usize).ok_or(damaged)?;
+    let header: Header = serde_json::from_slice(header).map_err(|_| damaged)?;
+    if header.holder != *expected {
+        let Holder { role, parties, .. } = &header.holder;
+        return Err(format!(
+            "it is the share of {role:?} among {parties:?}; load it there, on a placement like the one that saved it"
+        ));
+    }
+    shape::check(&header.secret.ty.shape).map_err(|_| damaged)?;
+    let piece = Piece::read(
+        header.secret.ring,
+        shape::size(&header.secret.ty.shape),
+        expected.planes,
+        planes,
+    )
+    .ok_or(damaged)?;
+    Ok((header, piece))
+}

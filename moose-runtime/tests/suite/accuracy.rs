@@ -1,0 +1,98 @@
+//! The error bound of each elementwise function, over its whole domain.
+
+use std::fmt::Write;
+
+use moose_core::{DType, Fixed, Tensor, host};
+use rand::RngExt;
+use serde_json::json;
+
+use crate::harness::*;
+
+const TYPES: [(u32, u32); 6] = [(12, 16), (44, 16), (5, 23), (14, 23), (32, 28), (20, 40)];
+
+/// Encodable values of both signs under 2^i: on a log scale, around each power of two, and densely
+/// where curves bend.
+fn sweep(fixed: Fixed) -> Vec<f64> {
+    let (unit, top) = (2f64.powi(-(fixed.fraction as i32)), 2f64.powi(fixed.integer as i32));
+    let mut rng = rng(u64::from(fixed.fraction));
+    let mut points = vec![0.0, top - unit.max(top * f64::EPSILON)];
+    for exponent in -(fixed.fraction as i32)..fixed.integer as i32 {
+        let power = 2f64.powi(exponent);
+        points.extend([
+            power - unit,
+            power,
+            power + unit,
+            power * 15.0 / 16.0,
+            power * 31.0 / 32.0,
+        ]);
+        points.extend((0..40).map(|_| power * rng.random_range(1.0..2.0)));
+    }
+    points.extend((0..3000).map(|_| rng.random_range(0.0..64.0f64).powi(2) / 64.0));
+    points
+        .into_iter()
+        .map(|x| (x / unit).round() * unit)
+        .filter(|&x| x < top)
+        .flat_map(|x| [x, -x])
+        .collect()
+}
+
+/// The worst error of an op on the tuples for which the contract promises a result.
+fn measure(fixed: Fixed, name: &str, tuples: Vec<Vec<f64>>) -> f64 {
+    let columns = |tuples: &[Vec<f64>]| {
+        (0..tuples[0].len())
+            .map(|at| vector(tuples.iter().map(|tuple| tuple[at])))
+            .collect::<Vec<Tensor>>()
+    };
+    let truth = |tuples: &[Vec<f64>]| {
+        values(
+            &host::evaluate(&op(name, json!({})), &columns(tuples), DType::Float64.into()).unwrap(),
+        )
+    };
+    let result_bits = if ["exp", "multiply", "square"].contains(&name) {
+        2 * fixed.integer
+    } else {
+        fixed.integer
+    };
+    let is_promised = |(_, value): &(&Vec<f64>, f64)| value.abs() < 2f64.powi(result_bits as i32);
+    let kept: Vec<Vec<f64>> = tuples
+        .iter()
+        .zip(truth(&tuples))
+        .filter(is_promised)
+        .map(|(tuple, _)| tuple.clone())
+        .collect();
+    let got = secretly(fixed, name, json!({}), &columns(&kept))
+        .unwrap_or_else(|error| panic!("{name} at {fixed}: {error}"));
+    worst_error(fixed, &got, &truth(&kept))
+}
+
+/// Run with `--nocapture` for the table in `docs/numbers.md`.
+#[test]
+fn every_function_is_within_its_bound() {
+    let unary = "square reciprocal sqrt rsqrt exp log log2 sigmoid tanh erf gelu silu leaky_relu abs sign floor ceil round relu";
+    let (mut table, mut failed) = (String::new(), false);
+    for name in unary.split(' ').chain(["multiply", "divide", "pow", "maximum"]) {
+        write!(table, "\n| `{name}` |").unwrap();
+        for (integer, fraction) in TYPES {
+            let fixed = Fixed::new(integer, fraction).unwrap();
+            let (points, mut rng) = (sweep(fixed), rng(1));
+            let other = |x: f64| {
+                let y = points[rng.random_range(0..points.len())];
+                // A negative number has only whole powers.
+                if name == "pow" && x < 0.0 { y.trunc() } else { y }
+            };
+            let others: Vec<f64> = points.iter().copied().map(other).collect();
+            let arity = if unary.split(' ').any(|each| each == name) { 1 } else { 2 };
+            let worst = measure(
+                fixed,
+                name,
+                points.iter().zip(others).map(|(&x, y)| [x, y][..arity].to_vec()).collect(),
+            );
+            let is_exact =
+                "abs sign floor ceil round relu maximum".split(' ').any(|each| each == name);
+            failed |= worst > if is_exact { 0.0 } else { 16.0 };
+            write!(table, " {worst:.1} |").unwrap();
+        }
+    }
+    println!("{table}");
+    assert!(!failed, "{table}");
+}
