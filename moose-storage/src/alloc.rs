@@ -6,19 +6,18 @@ use crate::error::{Error, Result};
 
 /// `len` zeros, whose pages are not touched until they are written.
 pub(crate) fn zeroed<T: Zeroable>(len: usize) -> Result<Vec<T>> {
-    let mut buffer = bytemuck::allocation::try_zeroed_vec(len).map_err(|()| out_of_memory())?;
-    ask_for_huge_pages(&mut buffer[..]);
+    let buffer = bytemuck::allocation::try_zeroed_vec(len).map_err(|()| out_of_memory())?;
+    ask_for_huge_pages(&buffer);
     Ok(buffer)
 }
 
 /// Makes room for `more` elements.
 pub(crate) fn reserve<T>(buffer: &mut Vec<T>, more: usize) -> Result<()> {
-    buffer.try_reserve(more).map_err(|_| out_of_memory())
-}
-
-/// Makes room for exactly `more` elements, which are about to be written.
-pub(crate) fn reserve_exact<T>(buffer: &mut Vec<T>, more: usize) -> Result<()> {
-    buffer.try_reserve_exact(more).map_err(|_| out_of_memory())
+    if more > buffer.capacity() - buffer.len() {
+        buffer.try_reserve(more).map_err(|_| out_of_memory())?;
+        ask_for_huge_pages(buffer);
+    }
+    Ok(())
 }
 
 fn out_of_memory() -> Error {
@@ -28,16 +27,19 @@ fn out_of_memory() -> Error {
 /// With small pages, faulting them in costs more than reading a cached file into them.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
-fn ask_for_huge_pages<T>(buffer: &mut [T]) {
-    const HUGE_PAGE: usize = 2 << 20;
-    let (start, len) = (buffer.as_mut_ptr().cast::<u8>(), size_of_val(buffer));
-    if len >= 2 * HUGE_PAGE {
-        let skip = start.addr().next_multiple_of(HUGE_PAGE) - start.addr();
-        // SAFETY: the range lies inside `buffer`, and this advice changes neither its contents nor
-        // its protection. A refusal only costs speed.
-        unsafe { libc::madvise(start.add(skip).cast(), len - skip, libc::MADV_HUGEPAGE) };
+fn ask_for_huge_pages<T>(buffer: &Vec<T>) {
+    let (start, len) = (buffer.as_ptr().cast::<u8>(), buffer.capacity() * size_of::<T>());
+    if len >= 4 << 20 {
+        // SAFETY: `sysconf` has no preconditions. The range is the pages that `buffer` lies in, and
+        // this advice changes neither their contents nor their protection. Taking whole pages keeps
+        // the allocator's mapping in one piece, so that it can still grow without a copy.
+        unsafe {
+            let before = start.addr() % libc::sysconf(libc::_SC_PAGESIZE) as usize;
+            let first_page = start.wrapping_sub(before).cast_mut().cast();
+            libc::madvise(first_page, before + len, libc::MADV_HUGEPAGE);
+        }
     }
 }
 
 #[cfg(not(target_os = "linux"))]
-fn ask_for_huge_pages<T>(_: &mut [T]) {}
+fn ask_for_huge_pages<T>(_: &Vec<T>) {}

@@ -32,3 +32,6 @@ pub const CSV_ROW_BYTES: usize = 64 << 20;
 
 /// The most shards that one key may name.
 pub const SHARDS: usize = 100_000;
+
+/// The most columns of a table that is written.
+pub const COLUMNS: usize = 1_000_000;

@@ -139,8 +139,16 @@ pub(crate) struct Numbers {
 }
 
 impl Numbers {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, number: Number) {
+        if let (Number::Float(value), true) = (number, self.kinds.0 & Kinds::FLOAT != 0) {
+            return self.bits.push(value.to_bits());
+        }
+        self.push_other(number);
+    }
+
+    #[inline]
+    fn push_other(&mut self, number: Number) {
         self.admit(Kinds::of(number));
         self.bits.push(match number {
             _ if self.floats => number.float().to_bits(),
@@ -162,13 +170,16 @@ impl Numbers {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn admit(&mut self, kinds: Kinds) {
-        let (old, new) = (self.kinds, self.kinds.and(kinds));
-        if new == old {
-            return;
+        if self.kinds.and(kinds) != self.kinds {
+            self.widen(self.kinds.and(kinds));
         }
-        self.kinds = new;
+    }
+
+    #[cold]
+    fn widen(&mut self, new: Kinds) {
+        let old = std::mem::replace(&mut self.kinds, new);
         if !self.floats && new.dtype() == DType::Float64 {
             self.floats = true;
             let unsigned = old.dtype() == DType::Uint64;

@@ -26,6 +26,8 @@ pub(crate) enum Input<'a> {
     Stored(&'a Region),
     /// Bytes that may end at any point, so that the tensor grows only as they arrive.
     Stream(&'a mut dyn Read),
+    /// Something that fills all the bytes, once the caller has checked their number.
+    Fill(&'a dyn Fn(&mut [u8]) -> Result<()>),
 }
 
 impl Layout {
@@ -55,6 +57,10 @@ impl Layout {
                 let region = region.slice(0, byte_len(&[count], size_of::<T>())?)?;
                 elements = alloc::zeroed(count)?;
                 region.read_at(0, bytemuck::cast_slice_mut(&mut elements))?;
+            }
+            Input::Fill(fill) => {
+                elements = alloc::zeroed(count)?;
+                fill(bytemuck::cast_slice_mut(&mut elements))?;
             }
             Input::Stream(reader) => {
                 while elements.len() < count {

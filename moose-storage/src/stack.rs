@@ -40,7 +40,7 @@ impl Stack {
 
     fn extend<T: Element>(&mut self, array: &Array<T>, coming: usize) -> Option<Result<()>> {
         let elements = self.buffer::<Vec<T>>()?;
-        let room = alloc::reserve_exact(elements, array.len().saturating_mul(coming + 1));
+        let room = alloc::reserve(elements, array.len().saturating_mul(coming + 1));
         Some(room.map(|()| elements.extend_from_slice(&row_major(array))))
     }
 

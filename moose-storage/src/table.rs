@@ -8,7 +8,7 @@ use moose_core::{Element, Tensor, with_array};
 
 use crate::encode::Job;
 use crate::error::{Result, bail};
-use crate::{Pick, names};
+use crate::{Pick, limits, names};
 
 /// The column names that `pick` asks for, or `None` for all.
 pub(crate) fn wanted(pick: Pick<'_>) -> Result<Option<Vec<&str>>> {
@@ -54,6 +54,9 @@ pub(crate) fn default_name(index: usize) -> String {
 pub(crate) fn split(tensor: &Tensor, names: Option<Vec<String>>) -> Result<Vec<(String, Tensor)>> {
     let columns = match *tensor.shape() {
         [] | [_] => vec![tensor.clone()],
+        [_, width] if width > limits::COLUMNS => {
+            bail!("it has {width} columns, and the limit is {}", limits::COLUMNS)
+        }
         [_, width] => (0..width).map(|index| column(tensor, index)).collect(),
         ref shape => bail!("a table has at most two axes, and this tensor's shape is {shape:?}"),
     };

@@ -40,6 +40,8 @@ fn whole_tables() {
         ",,\n,a,b\n,1.5,1234\n,-0.25,4\n",
         "1.5,1234\n-0.25,4\n",
         "\u{feff}1,5;1234\n-0,25;4\n",
+        "sep=,\n1.5,1234\n-0.25,4\n",
+        "Sales report\n\n1.5,1234\n-0.25,4\n",
         "# from the lab\n1.5,1234\n-0.25,4\n",
     ] {
         assert_eq!(load(text, &[]), Ok(clean()), "{text:?}");
@@ -87,7 +89,13 @@ fn refusals_name_the_line_and_the_cause() {
         ("a,b\n1,2\n3,\n", &[][..], "line 3: the cell in column \"b\" is empty"),
         ("a,b\n\n1,2\r\nNA,4\n", &[], "line 4: the cell in column \"a\" marks a missing"),
         ("a,b\n1,2\n3,x\n", &[], "line 3: the cell in column \"b\" is text"),
-        ("a\nx\n1\n", &[], "line 3: the cell in column \"a\" is a number, but on line 2"),
+        ("a,b\n#DIV/0!,2\n3,4\n", &[], "line 2: the cell in column \"a\" is text"),
+        (
+            &format!("a\n{}1\n", "x\n".repeat(200)),
+            &[],
+            "line 202: the cell in column \"a\" is a number",
+        ),
+        ("1,,3\n4,,6\n", &[], "line 1: the cell in column \"col_1\" is empty"),
         ("a,b\n1,5%\n", &[], "line 2: the cell in column \"b\" is not a plain number"),
         ("a,b\n1,2\n3\n4,5\n", &["a"], "line 3 has 1 cells"),
         ("a,b\n1,2\n3,4,5\n6,7\n", &["a"], "line 3 has 3 cells"),

@@ -133,7 +133,7 @@ fn small_integer(text: &[u8]) -> Option<Number> {
 fn plain_number(text: &[u8]) -> Option<Number> {
     small_integer(text).or_else(|| {
         let float: f64 = fast_float2::parse(text).ok()?;
-        let is_integer = float.fract() == 0.0 && text[1..].iter().all(u8::is_ascii_digit);
+        let is_integer = text[1..].iter().all(u8::is_ascii_digit) && text[0] != b'.';
         let integer = || {
             let text = str::from_utf8(text).ok()?;
             text.parse().map(Number::Int).or_else(|_| text.parse().map(Number::Uint)).ok()

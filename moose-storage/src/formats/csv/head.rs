@@ -30,7 +30,7 @@ pub(super) struct Head {
 #[derive(Clone, Copy)]
 pub(super) struct Column {
     pub position: usize,
-    /// Whether its first value is text.
+    /// Whether it starts with text, and the first rows have no number in it.
     pub is_text: bool,
 }
 
@@ -57,8 +57,9 @@ impl Row<'_> {
         self.cells.iter().any(|it| cell::look(it) == look)
     }
 
+    /// NumPy's comments, and the line that tells Excel the delimiter.
     fn is_comment(&self) -> bool {
-        self.cells[0].starts_with(b"# ")
+        self.cells[0].starts_with(b"# ") || self.cells[0].starts_with(b"sep=")
     }
 
     /// Whether it can only be names.
@@ -158,10 +159,14 @@ impl Head {
         };
         let (top, is_header) = find_top(&rows, first_wide, wanted)?;
         let (titles, table) = rows.split_at(top);
-        let is_values = |row: &&Row| row.has(Look::Number) && !row.has(Look::Text);
-        if let Some(title) =
-            titles.iter().find(|row| if is_header { is_values(row) } else { !row.is_comment() })
-        {
+        // With no header and no gap below it, a title could as well be a header that is too short.
+        let is_set_apart =
+            table[0].follows_blank && table.get(1).is_some_and(|row| !row.follows_blank);
+        let is_title = |row: &Row| {
+            row.is_comment()
+                || ((is_header || is_set_apart) && (row.has(Look::Text) || !row.has(Look::Number)))
+        };
+        if let Some(title) = titles.iter().find(|row| !is_title(row)) {
             bail!(
                 "line {} has {} cells and line {} has {}. A title must be text, above a header; if \
                  the commas are decimal marks, name the column with #name",
@@ -174,11 +179,11 @@ impl Head {
 
         let (header, values) = (is_header.then(|| &table[0]), &table[usize::from(is_header)..]);
         let widths = [table[0].cells.len(), values.first().unwrap_or(&table[0]).cells.len()];
+        // With no header, only a delimiter that ends each line is told from an empty column.
         let is_margin = |&at: &usize| {
-            at >= widths[0]
-                || table
-                    .iter()
-                    .all(|row| row.cells.get(at).is_none_or(|it| cell::content(it).is_empty()))
+            let is_empty =
+                |row: &Row| row.cells.get(at).is_none_or(|it| cell::content(it).is_empty());
+            at >= widths[0] || ((is_header || at >= width) && table.iter().all(is_empty))
         };
         let (margins, positions): (Vec<_>, Vec<_>) =
             (0..widths[0].max(widths[1])).partition(is_margin);
@@ -186,7 +191,10 @@ impl Head {
             Some(names) => positions.iter().map(|&at| names[at].clone()).collect(),
             None => (0..positions.len()).map(table::default_name).collect(),
         };
-        let is_text = |at| values.first().is_some_and(|row| row.look(at) == Look::Text);
+        let is_text = |at| {
+            values.first().is_some_and(|row| row.look(at) == Look::Text)
+                && values.iter().all(|row| row.look(at) != Look::Number)
+        };
         Ok(Head {
             delimiter,
             header_offset: header.map(|row| row.offset),

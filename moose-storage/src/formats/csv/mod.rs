@@ -1,15 +1,18 @@
 //! CSV and TSV, as programs write them and as people save them.
 
 mod cell;
+mod decimal;
 mod head;
 mod records;
+mod row;
 mod scan;
 mod write;
 
 use moose_core::{DType, Tensor};
 
 use self::head::Head;
-use self::scan::{Row, Scanned, Sink, Stop, Text, scan};
+use self::row::Row;
+use self::scan::{Scanned, Sink, Stop, Text, scan};
 pub(super) use self::write::save;
 use crate::error::{Error, Result, bail};
 use crate::numbers::{Kinds, Numbers};
@@ -113,6 +116,8 @@ impl Sink for Values<'_> {
         for &column in self.picked {
             if self.is_text {
                 self.strings.push(row.text(column)?);
+            } else if let Some(number) = row.common_number(column) {
+                self.numbers.push(number);
             } else {
                 self.numbers.push(row.number(column, &mut self.doubt)?);
             }
@@ -145,7 +150,8 @@ impl Sink for Survey {
                 found.fault = row.text(column).err();
                 continue;
             }
-            match row.number(column, &mut found.doubt) {
+            match row.common_number(column).map_or_else(|| row.number(column, &mut found.doubt), Ok)
+            {
                 Ok(number) => found.kinds = found.kinds.and(Kinds::of(number)),
                 Err(Stop::Failed(error)) => found.fault = Some(error),
                 Err(learnt) => return Err(learnt),

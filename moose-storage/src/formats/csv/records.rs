@@ -1,7 +1,10 @@
 //! Splitting text into rows of cells. Lenient readers let a stray quote swallow the rows after it,
 //! so here a quote that opens a cell must close it.
 
+use std::ops::Range;
+
 use memchr::{memchr, memchr_iter, memchr3, memrchr2};
+use wide::u8x32;
 
 use crate::error::{Result, bail};
 
@@ -28,7 +31,7 @@ impl<'a> Records<'a> {
             lines += count_lines(&text[..end]);
         } else {
             let mut start = 0;
-            for at in memchr_iter(self.delimiter, &text[..end]) {
+            while let Some(at) = find(self.delimiter, text, start..end) {
                 cells.push(&text[start..at]);
                 start = at + 1;
             }
@@ -83,6 +86,17 @@ impl<'a> Records<'a> {
         while self.next(&mut cells)?.is_some() {}
         Ok(text.len() - self.rest.len())
     }
+}
+
+/// Where `byte` is in `range`. Cells are short, so a call for each would cost more than the search.
+#[inline(always)]
+fn find(byte: u8, text: &[u8], range: Range<usize>) -> Option<usize> {
+    let near = text[range.start..].first_chunk().map(|&near| u8x32::new(near));
+    let at = match near.map_or(0, |near| near.simd_eq(u8x32::splat(byte)).to_bitmask()) {
+        0 => memchr(byte, &text[range.clone()])?,
+        found => found.trailing_zeros() as usize,
+    };
+    Some(range.start + at).filter(|&at| at < range.end)
 }
 
 /// Lines end with LF, CRLF or CR.

@@ -1,17 +1,21 @@
 //! One pass over a table's rows, in blocks that are parsed side by side.
 
+use std::collections::BTreeMap;
 use std::io::Read;
+use std::iter;
+use std::sync::{Mutex, PoisonError};
 
 use rayon::prelude::*;
 
-use super::cell::{self, Look, Notation, Refusal};
+use super::cell::{self, Notation};
 use super::head::Head;
 use super::records::{Records, count_lines};
+use super::row::Row;
+use crate::cache::lock;
 use crate::error::{Error, Result, bail};
-use crate::numbers::Number;
 use crate::{Source, limits};
 
-const BLOCK_BYTES: usize = 1 << 20;
+const BLOCK_BYTES: usize = 256 << 10;
 
 /// A table's text, read a block at a time.
 pub(super) struct Text {
@@ -32,7 +36,7 @@ impl Text {
         {
             text.read_more()?;
         }
-        if text.pending.iter().take(4096).any(|&byte| byte == 0) {
+        if text.pending.iter().take(16).any(|&byte| byte == 0) {
             bail!("it is not text: if it is a workbook or an archive, export the table as CSV");
         }
         Ok(text)
@@ -122,39 +126,59 @@ fn scan_with<S: Sink>(
     new_sink: &(impl Fn() -> S + Sync),
 ) -> Result<Scanned<S>, Stop> {
     let empty = || Scanned { sink: new_sink(), rows: 0, mark: notation.mark, total_line: None };
-    let (mut all, mut line) = (empty(), head.body.1);
-    let mut next_blocks = |count: usize| {
-        let mut blocks = Vec::new();
-        while blocks.len() < count && !(text.ended && text.pending.is_empty()) {
-            let block = text.block(head.delimiter, line)?;
-            let first_line = line;
-            line += count_lines(&block);
-            blocks.push((first_line, block));
-        }
-        Ok::<_, Error>(blocks)
-    };
-    let parse = |(line, block): &(usize, Vec<u8>)| {
-        let mut part = empty();
-        part.read(
-            Records { rest: block, line: *line, delimiter: head.delimiter, complete: true },
-            head,
-            notation,
-        )?;
-        Ok::<_, Stop>(part)
+    let mut line = head.body.1;
+    let mut blocks = iter::from_fn(|| {
+        let block =
+            (!(text.ended && text.pending.is_empty())).then(|| text.block(head.delimiter, line))?;
+        let first_line = line;
+        line += block.as_deref().map_or(0, count_lines);
+        Some(block.map(|block| (first_line, block)))
+    })
+    .enumerate()
+    .peekable();
+    let joined = Mutex::new(InOrder { all: Ok(empty()), next: 0, early: BTreeMap::new() });
+    let parse = |(index, block): (usize, Result<(usize, Vec<u8>)>)| {
+        let part = block.map_err(Stop::from).and_then(|(line, block)| {
+            let records = Records { rest: &block, line, delimiter: head.delimiter, complete: true };
+            empty().read(records, head, notation)
+        });
+        lock(&joined).add(index, part)
     };
     // The first block goes alone: most tables fit in it, and most others show their mark there.
-    let mut parsed: Vec<_> = next_blocks(1)?.iter().map(parse).collect();
-    while !parsed.is_empty() {
-        parsed.into_iter().try_for_each(|part| all.append(part?).map_err(Stop::from))?;
-        let blocks = next_blocks(4 * rayon::current_num_threads())?;
-        parsed = blocks.par_iter().map(parse).collect();
+    if blocks.next().and_then(parse).is_some() && blocks.peek().is_some() {
+        blocks.par_bridge().try_for_each(parse);
     }
-    Ok(all)
+    let InOrder { all, early, .. } = joined.into_inner().unwrap_or_else(PoisonError::into_inner);
+    assert!(all.is_err() || early.is_empty(), "a block was skipped");
+    all
+}
+
+/// Joins blocks in the file's order, whatever order they finish in, so that the first fault in the
+/// file is the one reported.
+struct InOrder<S> {
+    all: Result<Scanned<S>, Stop>,
+    next: usize,
+    early: BTreeMap<usize, Result<Scanned<S>, Stop>>,
+}
+
+impl<S: Sink> InOrder<S> {
+    /// `None` once later blocks no longer matter.
+    fn add(&mut self, index: usize, part: Result<Scanned<S>, Stop>) -> Option<()> {
+        let go_on = part.is_ok();
+        self.early.insert(index, part);
+        while let (Ok(all), Some(part)) = (&mut self.all, self.early.remove(&self.next)) {
+            if let Err(stop) = part.and_then(|part| Ok(all.append(part)?)) {
+                self.all = Err(stop);
+            }
+            self.next += 1;
+        }
+        (go_on && self.all.is_ok()).then_some(())
+    }
 }
 
 impl<S: Sink> Scanned<S> {
-    fn read(&mut self, mut records: Records, head: &Head, notation: Notation) -> Result<(), Stop> {
-        let mut cells = Vec::new();
+    fn read(mut self, mut records: Records, head: &Head, notation: Notation) -> Result<Self, Stop> {
+        let (block, mut cells) = (records.rest, Vec::new());
         let is_empty = |it: &&[u8]| cell::content(it).is_empty();
         let needed = head.columns.last().map_or(0, |column| column.position + 1);
         while let Some(line) = records.next(&mut cells)? {
@@ -170,14 +194,14 @@ impl<S: Sink> Scanned<S> {
                 ))
                 .into());
             }
-            self.sink.row(&Row { head, cells: &cells, line, notation })?;
+            self.sink.row(&Row { head, block, cells: &cells, line, notation })?;
             self.rows += 1;
             let label = cell::content(cells[head.columns[0].position]);
             let is_total = |word: &&str| label.eq_ignore_ascii_case(word.as_bytes());
             self.total_line =
                 ["total", "totals", "total:", "grand total"].iter().any(is_total).then_some(line);
         }
-        Ok(())
+        Ok(self)
     }
 
     fn append(&mut self, later: Scanned<S>) -> Result<()> {
@@ -186,75 +210,5 @@ impl<S: Sink> Scanned<S> {
         }
         self.rows += later.rows;
         self.sink.append(later.sink)
-    }
-}
-
-/// A row of values. Its errors say where a cell is and what is wrong, never what it holds.
-pub(super) struct Row<'a> {
-    head: &'a Head,
-    cells: &'a [&'a [u8]],
-    line: usize,
-    notation: Notation,
-}
-
-impl Row<'_> {
-    /// The number in a column. One that a later cell may yet settle is put down in `doubt`.
-    #[inline]
-    pub fn number(&self, column: usize, doubt: &mut Option<Error>) -> Result<Number, Stop> {
-        let cell = self.cells[self.head.columns[column].position];
-        self.notation
-            .number(cell::content(cell))
-            .or_else(|refusal| self.refused(column, refusal, doubt))
-    }
-
-    #[cold]
-    fn refused(
-        &self,
-        column: usize,
-        refusal: Refusal,
-        doubt: &mut Option<Error>,
-    ) -> Result<Number, Stop> {
-        const AMBIGUOUS: &str =
-            "may have decimals or thousands: save the numbers without thousands separators";
-        let cause = match (refusal, self.notation.mark) {
-            (Refusal::Shows(mark), None) => return Err(Stop::Learnt(mark)),
-            (Refusal::Shows(_), Some(_)) => "has another decimal mark than other cells",
-            (Refusal::Ambiguous, Some(_)) => AMBIGUOUS,
-            (Refusal::Ambiguous, None) => {
-                doubt.get_or_insert_with(|| self.fault(column, AMBIGUOUS));
-                return Ok(Number::Int(0));
-            }
-            (Refusal::NotANumber, _) => {
-                match cell::look(self.cells[self.head.columns[column].position]) {
-                    Look::Empty => "is empty",
-                    Look::Missing => "marks a missing value: fill it in, or write nan",
-                    Look::Text => "is text, among numbers",
-                    _ => {
-                        "is not a plain number: dates, units, currency and percent signs are not read"
-                    }
-                }
-            }
-        };
-        Err(self.fault(column, cause).into())
-    }
-
-    pub fn text(&self, column: usize) -> Result<String> {
-        let cell = self.cells[self.head.columns[column].position];
-        match cell::look(cell) {
-            Look::Empty => Err(self.fault(column, "is empty")),
-            Look::Number => {
-                let first = self.head.first_line;
-                Err(self.fault(column, &format!("is a number, but on line {first} it is text")))
-            }
-            _ => cell::text(cell)
-                .map_err(|_| self.fault(column, "is not UTF-8: save the file as CSV UTF-8")),
-        }
-    }
-
-    fn fault(&self, column: usize, cause: &str) -> Error {
-        Error::new(format_args!(
-            "line {}: the cell in column {:?} {cause}",
-            self.line, self.head.names[column]
-        ))
     }
 }

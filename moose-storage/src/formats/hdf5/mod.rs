@@ -3,22 +3,23 @@
 mod types;
 mod write;
 
-use std::io::{self, Read};
 use std::sync::OnceLock;
 
 use hdf5_pure::{AttrValue, Dataset, File, FormatError, Group};
 use indexmap::IndexMap;
 use moose_core::{DType, Tensor};
+use rayon::prelude::*;
 use serde_json::{Value, json};
 
 pub(super) use self::write::save;
 use crate::error::{Error, Result, bail};
+use crate::panics::guarded;
 use crate::raw::{self, Input, Layout};
 use crate::source::{Region, unpacks_too_far};
 use crate::{Context, Document, Listing, Pick, Source, TensorInfo, limits};
 
 /// About how much of a chunked dataset is decoded at a time.
-const SLAB_BYTES: u64 = 8 << 20;
+const SLAB_BYTES: u64 = 1 << 20;
 
 struct Hdf5 {
     file: File,
@@ -102,7 +103,7 @@ impl Hdf5 {
     fn check_size(&self, shape: &[u64], size: u64) -> Result<()> {
         let bytes = shape.iter().fold(size.max(1), |bytes, &len| bytes.saturating_mul(len));
         if bytes > self.region.unpacked_limit() {
-            bail!("its shape is {shape:?}: {}", unpacks_too_far());
+            bail!("{}", unpacks_too_far());
         }
         Ok(())
     }
@@ -153,36 +154,26 @@ impl Document for Hdf5 {
         let shape = dataset.shape().map_err(failed)?;
         self.check_size(&shape, size)?;
         if layout.info.dtype == DType::String {
+            // Any number of strings may point at the same bytes.
+            self.check_size(&[dataset.vlen_string_payload_size().unwrap_or(0)], 1)?;
             return layout.shaped(dataset.read_string().map_err(failed)?);
         }
-        let row_bytes = layout.byte_len()? / shape.first().map_or(1, |&rows| rows.max(1));
-        let step = (SLAB_BYTES / row_bytes.max(1)).max(1).next_multiple_of(chunk_rows);
-        layout.read(Input::Stream(&mut Slabs {
-            dataset,
-            step,
-            next_row: 0,
-            slab: Default::default(),
+        let rows = shape.first().map_or(1, |&rows| rows.max(1));
+        let row_bytes = (layout.byte_len()? / rows).max(1);
+        let step = (SLAB_BYTES / row_bytes).max(1).next_multiple_of(chunk_rows).min(rows);
+        let read_slab = |(index, slab): (usize, &mut [u8])| {
+            let bytes = dataset.read_raw_rows(index as u64 * step, step).map_err(failed)?;
+            if bytes.len() != slab.len() {
+                bail!("it is corrupt: its values do not fill its shape");
+            }
+            slab.copy_from_slice(&bytes);
+            Ok(())
+        };
+        // With 16 slabs or more to a thread, those being decoded stay a small part of the whole.
+        layout.read(Input::Fill(&|all| {
+            let slabs = all.par_chunks_mut((step * row_bytes) as usize).enumerate();
+            slabs.with_min_len(16).try_for_each(|slab| guarded(|| read_slab(slab)))
         }))
-    }
-}
-
-/// A dataset's bytes, decoded a few whole rows of chunks at a time.
-struct Slabs {
-    dataset: Dataset,
-    step: u64,
-    next_row: u64,
-    slab: io::Cursor<Vec<u8>>,
-}
-
-impl Read for Slabs {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.slab.position() == self.slab.get_ref().len() as u64 {
-            self.slab = Default::default();
-            let slab = self.dataset.read_raw_rows(self.next_row, self.step);
-            self.slab = io::Cursor::new(slab.map_err(|error| io::Error::other(error.to_string()))?);
-            self.next_row += self.step;
-        }
-        self.slab.read(buffer)
     }
 }
 

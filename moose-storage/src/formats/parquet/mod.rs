@@ -4,9 +4,10 @@ mod column;
 mod write;
 
 use std::io::BufReader;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
-use moose_core::{DType, Element, Tensor};
+use moose_core::{DType, Tensor};
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, FileReader, Length, SerializedFileReader};
 use rayon::prelude::*;
@@ -122,8 +123,26 @@ impl Parquet {
         Ok((picked, TensorInfo { dtype, shape }))
     }
 
+    fn strings(&self, picked: &[Picked], count: usize) -> Result<Vec<String>> {
+        // A dictionary lets any number of rows repeat one long string.
+        let (total, limit) = (AtomicU64::new(0), self.region.unpacked_limit());
+        let convert = |value: Value| match value {
+            Value::Text(bytes)
+                if total.fetch_add(bytes.len() as u64, Ordering::Relaxed) <= limit =>
+            {
+                str::from_utf8(bytes).ok().map(|text| Some(Box::<str>::from(text)))
+            }
+            _ => None,
+        };
+        let strings = self.fill(picked, alloc::zeroed(count)?, convert);
+        if total.into_inner() > limit {
+            bail!("{}", unpacks_too_far());
+        }
+        Ok(strings?.into_iter().flatten().map(String::from).collect())
+    }
+
     /// Fills `elements`, row-major, with the groups of rows side by side.
-    fn fill<T: Element>(
+    fn fill<T: Send>(
         &self,
         picked: &[Picked],
         mut elements: Vec<T>,
@@ -190,12 +209,9 @@ impl Document for Parquet {
 
     fn load(&self, pick: Pick) -> Result<Tensor> {
         let (picked, TensorInfo { dtype, shape }) = self.select(pick)?;
-        // Run lengths shrink a constant column without bound, so no ratio applies to numbers, whose
+        // Run lengths shrink a constant column without bound, so no ratio applies. The buffers'
         // pages stay untouched until rows arrive.
-        let limit = match dtype {
-            DType::String => self.region.unpacked_limit(),
-            _ => limits::UNPACKED_BYTES.max(Region::len(&self.region)),
-        };
+        let limit = limits::UNPACKED_BYTES.max(Region::len(&self.region));
         if raw::byte_len(&shape, dtype.size())? > limit {
             bail!("{}", unpacks_too_far());
         }
@@ -206,13 +222,7 @@ impl Document for Parquet {
                 Value::Text(_) => None,
             };
             Tensor::new(&shape, self.fill(&picked, alloc::zeroed(count)?, convert)?)
-        }, else {
-            let convert = |value: Value| match value {
-                Value::Text(bytes) => String::from_utf8(bytes.into()).ok(),
-                Value::Number(_) => None,
-            };
-            Tensor::new(&shape, self.fill(&picked, vec![String::new(); count], convert)?)
-        })
+        }, else Tensor::new(&shape, self.strings(&picked, count)?))
         .map_err(Error::new)
     }
 

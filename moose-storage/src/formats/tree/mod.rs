@@ -95,7 +95,8 @@ impl Tree {
     /// Every value that could be a tensor, by path, but for a root that is one.
     fn leaves(&self) -> IndexMap<String, &Node> {
         fn walk<'a>(path: String, node: &'a Node, leaves: &mut IndexMap<String, &'a Node>) {
-            match group(node) {
+            // Each field repeats the path above it, so a very long one is not entered.
+            match group(node).filter(|_| path.len() <= 1024) {
                 Some(fields) => {
                     fields.iter().for_each(|(key, it)| walk(format!("{path}/{key}"), it, leaves))
                 }

@@ -15,7 +15,7 @@ pub(super) fn described(node: &Node) -> Option<(&Node, &Node)> {
 /// The dtype, if any, and the shape that `metadata` states.
 pub(super) fn stated(metadata: &Node) -> Result<(Option<DType>, Vec<usize>)> {
     let len = |axis: &Node| match axis {
-        Node::Number(Number::Int(len)) => usize::try_from(*len).ok(),
+        Node::Number(len) => u64::from_number(*len).map(|len| len as usize),
         _ => None,
     };
     let shape = match metadata.field("shape") {
