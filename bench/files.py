@@ -46,6 +46,11 @@ def write_csv(path: Path, size: int) -> None:
     pyarrow.csv.write_csv(table(values(size * 8 // 20)), path)
 
 
+def write_short_csv(path: Path, size: int) -> None:
+    # With two decimals, like prices, a cell takes about 6 characters.
+    pyarrow.csv.write_csv(table((values(size * 8 // 6) * 100).round(2)), path)
+
+
 def write_hdf5(path: Path, size: int, **options: Any) -> None:
     with h5py.File(path, "w") as file:
         file.create_dataset("x", data=values(size), **options)
@@ -103,6 +108,7 @@ FORMATS = {
         lambda path: pd.read_parquet(path).to_numpy(),
     ),
     "csv": Format("x.csv", "pandas", write_csv, pd.read_csv),
+    "csv-short": Format("x.csv", "pandas", write_short_csv, pd.read_csv),
     "shard": Format("x.tar#npy", "webdataset", write_shard, read_shard),
 }
 

@@ -141,20 +141,25 @@ pub(crate) struct Numbers {
 impl Numbers {
     #[inline(always)]
     pub fn push(&mut self, number: Number) {
-        if let (Number::Float(value), true) = (number, self.kinds.0 & Kinds::FLOAT != 0) {
-            return self.bits.push(value.to_bits());
+        match number {
+            Number::Float(value) if self.kinds.0 & Kinds::FLOAT != 0 => {
+                self.bits.push(value.to_bits())
+            }
+            Number::Int(value) if self.kinds.0 == Kinds::SMALL | Kinds::NEGATIVE => {
+                self.bits.push(value as u64)
+            }
+            other => self.push_other(other),
         }
-        self.push_other(number);
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_other(&mut self, number: Number) {
         self.admit(Kinds::of(number));
         self.bits.push(match number {
             _ if self.floats => number.float().to_bits(),
             Number::Int(value) => value as u64,
             Number::Uint(value) => value,
-            other => other.float() as u64,
+            other => (other == Number::Bool(true)).into(),
         });
     }
 

@@ -21,10 +21,13 @@ const MISSING: &[&str] = &["na", "n/a", "#n/a", "<na>", "null", "none", "\\n", "
 /// A cell without its padding and quotes.
 #[inline]
 pub(super) fn content(cell: &[u8]) -> &[u8] {
-    match (cell.first(), cell.last()) {
-        (Some(b'+'..=b'z'), Some(b'+'..=b'z')) => cell,
-        _ => trim(unquoted(cell).unwrap_or(cell)),
-    }
+    if is_bare(cell) { cell } else { trim(unquoted(cell).unwrap_or(cell)) }
+}
+
+/// Whether both ends are plainly neither space nor quotes.
+#[inline]
+fn is_bare(text: &[u8]) -> bool {
+    matches!((text.first(), text.last()), (Some(b'+'..=b'z'), Some(b'+'..=b'z')))
 }
 
 fn unquoted(cell: &[u8]) -> Option<&[u8]> {
@@ -32,6 +35,9 @@ fn unquoted(cell: &[u8]) -> Option<&[u8]> {
 }
 
 fn trim(text: &[u8]) -> &[u8] {
+    if is_bare(text) {
+        return text;
+    }
     str::from_utf8(text).map_or(text.trim_ascii(), |text| text.trim().as_bytes())
 }
 
@@ -128,6 +134,11 @@ fn small_integer(text: &[u8]) -> Option<Number> {
     digits.iter().try_fold(0, add).map(|value| Number::Int(sign * value))
 }
 
+pub(super) fn boolean(text: &[u8]) -> Option<Number> {
+    let is_true = text.eq_ignore_ascii_case(b"true");
+    (is_true || text.eq_ignore_ascii_case(b"false")).then_some(Number::Bool(is_true))
+}
+
 /// A number as a program writes it.
 #[inline]
 fn plain_number(text: &[u8]) -> Option<Number> {
@@ -144,10 +155,8 @@ fn plain_number(text: &[u8]) -> Option<Number> {
 
 /// The value of `text` if `mark` is the decimal mark. Thousands may be set apart, in threes.
 fn reading(text: &[u8], mark: u8) -> Option<Number> {
-    if let Some(value) =
-        ["false", "true"].iter().position(|it| text.eq_ignore_ascii_case(it.as_bytes()))
-    {
-        return Some(Number::Bool(value == 1));
+    if let Some(value) = boolean(text) {
+        return Some(value);
     }
     let text = str::from_utf8(text).ok()?;
     let (sign, unsigned) = match text.strip_prefix(['-', '\u{2212}']) {

@@ -1,4 +1,4 @@
-//! A shortcut for the commonest cell: an optional minus, digits, and perhaps a mark and more digits.
+//! A shortcut for the commonest cell: a plain integer or decimal, such as `-12.5` or `1.25e+01`.
 //!
 //! Signs and lengths vary at random from cell to cell, so a general parser spends most of its time
 //! on mispredicted branches. This one takes all the digits at once and branches on neither. It
@@ -8,9 +8,6 @@ use bytemuck::{cast, pod_read_unaligned};
 use wide::{i16x8, i16x16, i32x8, u8x32, u16x16};
 
 use crate::numbers::Number;
-
-/// The bytes that are looked at, which end where the cell ends.
-pub(super) const WINDOW: usize = 33;
 
 const MAX_DECIMALS: usize = 27;
 
@@ -29,28 +26,76 @@ const RECIPROCALS: [(u64, u32); MAX_DECIMALS + 1] = {
     table
 };
 
-/// The value of the last `len` bytes of `window`. With no `mark`, only integers are read.
+/// The value of the last `len` bytes of `text`. With no `mark`, only integers are read.
 #[inline(always)]
-pub(super) fn parse(window: &[u8; WINDOW], len: usize, mark: Option<u8>) -> Option<Number> {
-    if !(1..=32).contains(&len) {
+pub(super) fn parse(text: &[u8], len: usize, mark: Option<u8>) -> Option<Number> {
+    if len <= 8 { parse_short(*text.last_chunk()?, len, mark) } else { parse_long(text, len, mark) }
+}
+
+/// The same steps as [`parse_long`], on the bytes of one word.
+#[inline(always)]
+fn parse_short(bytes: [u8; 8], len: usize, mark: Option<u8>) -> Option<Number> {
+    const ONES: u64 = 0x0101_0101_0101_0101;
+    const TENS: [f64; 8] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7];
+    let word = u64::from_le_bytes(bytes);
+    let sign = usize::from((word >> ((8 - len) % 8 * 8)) as u8 == b'-');
+    let len = Some(len.saturating_sub(sign)).filter(|&len| len > 0)?;
+    let digits = (word ^ (ONES * 0x30)) & (u64::MAX << (8 * (8 - len)));
+    let others = (digits | ((digits & (ONES * 0x7f)) + ONES * 0x76)) & (ONES * 0x80);
+    let join = |digits: u64| {
+        let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+        let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+        (fours.wrapping_mul(10_000 << 32 | 1) >> 32) as i64
+    };
+    if others == 0 {
+        return Some(Number::Int(join(digits) * (1 - 2 * sign as i64)));
+    }
+    let point = others.trailing_zeros() as usize / 8;
+    if others & (others - 1) != 0 || point == 7 || Some((word >> (8 * point)) as u8) != mark {
         return None;
     }
+    let before = (others >> 7) - 1;
+    let value = join((digits & before) << 8 | digits & (!before << 8));
+    // Both operands are exact, so the quotient is rounded once.
+    let magnitude = value as f64 / TENS[7 - point];
+    Some(Number::Float(f64::from_bits(magnitude.to_bits() | (sign as u64) << 63)))
+}
+
+#[inline(always)]
+fn parse_long(text: &[u8], len: usize, mark: Option<u8>) -> Option<Number> {
+    let (text, len, exponent) = match *text {
+        [
+            ref digits @ ..,
+            b'e' | b'E',
+            sign @ (b'+' | b'-'),
+            tens @ b'0'..=b'9',
+            units @ b'0'..=b'9',
+        ] => {
+            let exponent = isize::from((tens - b'0') * 10 + (units - b'0'));
+            (digits, len - 4, Some(if sign == b'-' { -exponent } else { exponent }))
+        }
+        _ => (text, len, None),
+    };
+    let window: &[u8; 33] = text.last_chunk().filter(|_| (1..=32).contains(&len))?;
     let vector = |bytes: &[u8]| pod_read_unaligned::<u8x32>(&bytes[..32]);
     let last = |count: usize| vector(&LAST.as_flattened()[count..]);
-    let sign = usize::from(window[WINDOW - len] == b'-');
+    let sign = usize::from(window[window.len() - len] == b'-');
     let (text, len) = (vector(&window[1..]), len - sign);
     let marks = text.simd_eq(u8x32::splat(mark.unwrap_or(0))).to_bitmask();
     let decimals = (marks | 1).leading_zeros() as usize;
     if decimals >= len || mark.is_none() {
-        let value = i64::try_from(integer(text, last(len))?).ok().filter(|_| len > 0)?;
+        let value = i64::try_from(integer(text, last(len))?)
+            .ok()
+            .filter(|_| len > 0 && exponent.is_none())?;
         return Some(Number::Int(value * (1 - 2 * sign as i64)));
     }
-    if !(1..=MAX_DECIMALS).contains(&decimals) {
+    let power = decimals.wrapping_add_signed(-exponent.unwrap_or(0));
+    if decimals == 0 || !(1..=MAX_DECIMALS).contains(&power) {
         return None;
     }
     // The digits before the mark move up a place, over it.
     let digits = last(decimals).bitselect(text, vector(window));
-    let magnitude = divide(integer(digits, last(len - 1))?, decimals)?;
+    let magnitude = divide(integer(digits, last(len - 1))?, power)?;
     Some(Number::Float(f64::from_bits(magnitude | (sign as u64) << 63)))
 }
 
@@ -96,9 +141,9 @@ mod tests {
 
     /// Whether the shortcut took `text`, in which case it must agree with the standard library.
     fn agrees(text: &[u8]) -> bool {
-        let mut window = b"-7.".repeat(WINDOW);
+        let mut window = b"-7.".repeat(11);
         window.extend(text);
-        let Some(number) = parse(window.last_chunk().unwrap(), text.len(), Some(b'.')) else {
+        let Some(number) = parse(&window, text.len(), Some(b'.')) else {
             return false;
         };
         let text = str::from_utf8(text).unwrap();
@@ -117,7 +162,12 @@ mod tests {
         for _ in 0..300_000 {
             let value = random.random_range(-1.0..1.0) * 10f64.powi(random.random_range(-9..10));
             taken += usize::from(agrees(format!("{value}").as_bytes()));
-            let mut text = format!("{value:.*}", random.random_range(0..27)).into_bytes();
+            let mut text =
+                format!("{value:.*}", random.random_range(0..27) >> random.random_range(0..3))
+                    .into_bytes();
+            if random.random() {
+                text.extend(format!("e{:+03}", random.random_range(-30..30)).bytes());
+            }
             agrees(&text);
             let at = random.random_range(0..text.len());
             text[at] =
@@ -125,7 +175,11 @@ mod tests {
             agrees(&text);
         }
         assert!(taken > 200_000, "only {taken} took the shortcut");
-        assert!(["0.0", "-0.0", "0.5", "1.0", "99999999.5"].iter().all(|it| agrees(it.as_bytes())));
+        assert!(
+            ["0.0", "-0.0", "0.5", "1.0", "99999999.5", "-1.25e+01"]
+                .iter()
+                .all(|it| agrees(it.as_bytes()))
+        );
         assert!(
             !["", "-", "1.", "-.", "1.2.3", "1e5", "9223372036854775808"]
                 .iter()

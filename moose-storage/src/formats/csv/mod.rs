@@ -80,6 +80,7 @@ impl Document for Csv {
                 head.names[at],
             );
         }
+        let picked: Vec<_> = picked.iter().map(|&at| (at, head.columns[at].position)).collect();
         let new_sink = || Values { picked: &picked, is_text, ..Values::default() };
         let Scanned { sink, rows, total_line, .. } = scan(&self.0, text, &head, new_sink)?;
         if let Some(doubt) = sink.doubt {
@@ -104,7 +105,8 @@ impl Document for Csv {
 /// The picked cells, row by row.
 #[derive(Default)]
 struct Values<'a> {
-    picked: &'a [usize],
+    /// Each column, with its position in a row.
+    picked: &'a [(usize, usize)],
     is_text: bool,
     numbers: Numbers,
     strings: Vec<String>,
@@ -113,13 +115,16 @@ struct Values<'a> {
 
 impl Sink for Values<'_> {
     fn row(&mut self, row: &Row) -> Result<(), Stop> {
-        for &column in self.picked {
-            if self.is_text {
+        if self.is_text {
+            for &(column, _) in self.picked {
                 self.strings.push(row.text(column)?);
-            } else if let Some(number) = row.common_number(column) {
-                self.numbers.push(number);
-            } else {
-                self.numbers.push(row.number(column, &mut self.doubt)?);
+            }
+            return Ok(());
+        }
+        for &(column, position) in self.picked {
+            match row.common_number(position) {
+                Some(number) => self.numbers.push(number),
+                None => self.numbers.push(row.number(column, &mut self.doubt)?),
             }
         }
         Ok(())
@@ -150,8 +155,8 @@ impl Sink for Survey {
                 found.fault = row.text(column).err();
                 continue;
             }
-            match row.common_number(column).map_or_else(|| row.number(column, &mut found.doubt), Ok)
-            {
+            let common = row.common_number(row.head.columns[column].position);
+            match common.map_or_else(|| row.number(column, &mut found.doubt), Ok) {
                 Ok(number) => found.kinds = found.kinds.and(Kinds::of(number)),
                 Err(Stop::Failed(error)) => found.fault = Some(error),
                 Err(learnt) => return Err(learnt),

@@ -1,9 +1,7 @@
 //! Splitting text into rows of cells. Lenient readers let a stray quote swallow the rows after it,
 //! so here a quote that opens a cell must close it.
 
-use std::ops::Range;
-
-use memchr::{memchr, memchr_iter, memchr3, memrchr2};
+use memchr::{memchr, memchr_iter, memchr2, memchr3, memrchr2};
 use wide::u8x32;
 
 use crate::error::{Result, bail};
@@ -28,14 +26,10 @@ impl<'a> Records<'a> {
         if text.get(end) == Some(&b'"') {
             let Some(quoted_end) = self.split_quoted(cells)? else { return Ok(None) };
             end = quoted_end;
-            lines += count_lines(&text[..end]);
+            lines +=
+                memchr2(b'\n', b'\r', &text[..end]).map_or(0, |at| count_lines(&text[at..end]));
         } else {
-            let mut start = 0;
-            while let Some(at) = find(self.delimiter, text, start..end) {
-                cells.push(&text[start..at]);
-                start = at + 1;
-            }
-            cells.push(&text[start..end]);
+            self.split_plain(end, cells);
         }
         self.rest = match &text[end..] {
             _ if text.is_empty() => return Ok(None),
@@ -47,6 +41,26 @@ impl<'a> Records<'a> {
         Ok(Some(line))
     }
 
+    /// Splits a row with no quotes, finding the delimiters in 64 bytes at once.
+    fn split_plain(&self, end: usize, cells: &mut Vec<&'a [u8]>) {
+        let (text, mut start) = (self.rest, 0);
+        for base in (0..end).step_by(64) {
+            let mut found = match text[base..].as_chunks::<32>().0 {
+                [low, high, ..] => {
+                    matches(self.delimiter, low) | matches(self.delimiter, high) << 32
+                }
+                _ => memchr_iter(self.delimiter, &text[base..]).map(|at| 1 << at).sum(),
+            };
+            found &= u64::MAX >> 64usize.saturating_sub(end - base);
+            while found != 0 {
+                let at = base + found.trailing_zeros() as usize;
+                cells.push(&text[start..at]);
+                (start, found) = (at + 1, found & (found - 1));
+            }
+        }
+        cells.push(&text[start..end]);
+    }
+
     /// Splits a row that has a quote in it, and gives where it ends.
     fn split_quoted(&self, cells: &mut Vec<&'a [u8]>) -> Result<Option<usize>> {
         let (text, mut start) = (self.rest, 0);
@@ -55,11 +69,16 @@ impl<'a> Records<'a> {
             let mut at = start + text[start..].iter().take_while(is_padding).count();
             let is_quoted = text.get(at) == Some(&b'"');
             while text.get(at) == Some(&b'"') {
-                match memchr(b'"', &text[at + 1..]) {
+                match find_quote(&text[at + 1..]) {
                     Some(len) => at += len + 2,
                     None if self.complete => bail!("line {}: a quote is never closed", self.line),
                     None => return Ok(None),
                 }
+            }
+            if text.get(at) == Some(&self.delimiter) {
+                cells.push(&text[start..at]);
+                start = at + 1;
+                continue;
             }
             let end = memchr3(self.delimiter, b'\n', b'\r', &text[at..])
                 .map_or(text.len(), |len| at + len);
@@ -88,15 +107,19 @@ impl<'a> Records<'a> {
     }
 }
 
-/// Where `byte` is in `range`. Cells are short, so a call for each would cost more than the search.
+/// A bit for each of `bytes` that is `byte`.
 #[inline(always)]
-fn find(byte: u8, text: &[u8], range: Range<usize>) -> Option<usize> {
-    let near = text[range.start..].first_chunk().map(|&near| u8x32::new(near));
-    let at = match near.map_or(0, |near| near.simd_eq(u8x32::splat(byte)).to_bitmask()) {
-        0 => memchr(byte, &text[range.clone()])?,
-        found => found.trailing_zeros() as usize,
-    };
-    Some(range.start + at).filter(|&at| at < range.end)
+fn matches(byte: u8, bytes: &[u8; 32]) -> u64 {
+    u8x32::new(*bytes).simd_eq(u8x32::splat(byte)).to_bitmask().into()
+}
+
+/// The first quote. Cells are short, so a call for each would cost more than the search.
+#[inline(always)]
+fn find_quote(text: &[u8]) -> Option<usize> {
+    match text.first_chunk().map_or(0, |near| matches(b'"', near)) {
+        0 => memchr(b'"', text),
+        found => Some(found.trailing_zeros() as usize),
+    }
 }
 
 /// Lines end with LF, CRLF or CR.

@@ -18,12 +18,14 @@ pub(super) struct Row<'a> {
 }
 
 impl Row<'_> {
-    /// The number in a column, if it is of the commonest kind.
+    /// The number at a position in the row, if it is of the commonest kind.
     #[inline(always)]
-    pub fn common_number(&self, column: usize) -> Option<Number> {
-        let cell = self.cells[self.head.columns[column].position];
+    pub fn common_number(&self, position: usize) -> Option<Number> {
+        let cell = self.cells[position];
+        let cell = if let [b'"', inside @ .., b'"'] = cell { inside } else { cell };
         let end = cell.as_ptr_range().end.addr() - self.block.as_ptr().addr();
-        decimal::parse(self.block[..end].last_chunk()?, cell.len(), self.notation.mark)
+        decimal::parse(&self.block[..end], cell.len(), self.notation.mark)
+            .or_else(|| cell::boolean(cell))
     }
 
     /// The number in a column. One that a later cell may yet settle is put down in `doubt`.
