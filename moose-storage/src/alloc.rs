@@ -20,6 +20,14 @@ pub(crate) fn reserve<T>(buffer: &mut Vec<T>, more: usize) -> Result<()> {
     Ok(())
 }
 
+/// Makes room for a guess at what is to come, if there is room. Some allocators grow a buffer by
+/// copying it, which takes twice its memory, while pages that are never written take none.
+pub(crate) fn expect<T>(buffer: &mut Vec<T>, more: usize) {
+    if buffer.try_reserve_exact(more).is_ok() {
+        ask_for_huge_pages(buffer);
+    }
+}
+
 fn out_of_memory() -> Error {
     Error::new("there is not enough memory to hold it")
 }

@@ -131,8 +131,11 @@ impl Folder {
         let Some(shards) = ranges::shards(file)? else {
             return self.follow(file, pick, Opened::load);
         };
-        let mut stack = Stack::default();
-        self.each_shard(&shards, pick, |shard| shard.stack(pick, &mut stack))?;
+        let (mut stack, mut later) = (Stack::default(), shards.len());
+        self.each_shard(&shards, pick, |shard| {
+            later -= 1;
+            shard.stack(pick, &mut stack, later)
+        })?;
         stack.finish()
     }
 

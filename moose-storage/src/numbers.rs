@@ -163,6 +163,12 @@ impl Numbers {
         });
     }
 
+    /// Makes room for `times` as many again.
+    pub fn expect(&mut self, times: usize) {
+        let more = self.bits.len().saturating_mul(times);
+        alloc::expect(&mut self.bits, more);
+    }
+
     pub fn append(&mut self, mut other: Numbers) -> Result<()> {
         self.admit(other.kinds);
         other.admit(self.kinds);

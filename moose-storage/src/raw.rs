@@ -1,6 +1,7 @@
 //! Tensors as plain runs of fixed-size elements, which is how the binary formats hold them.
 
 use std::io::{self, Read, Write};
+use std::iter;
 
 use bytemuck::Pod;
 use moose_core::ndarray::{IxDyn, ShapeBuilder};
@@ -65,11 +66,16 @@ impl Layout {
             Input::Stream(reader) => {
                 while elements.len() < count {
                     let (done, more) = (elements.len(), (count - elements.len()).min(1 << 17));
-                    alloc::reserve(&mut elements, more)?;
+                    if elements.capacity() < done + more {
+                        // Each step is a sixteenth of the next, and must arrive before it is taken.
+                        let steps = iter::successors(Some(count), |len| Some(len / 16));
+                        let len = steps.take_while(|&len| len >= done + more).last();
+                        alloc::expect(&mut elements, len.unwrap_or(count) - done);
+                        alloc::reserve(&mut elements, more)?;
+                    }
                     elements.resize(done + more, T::zeroed());
                     reader.read_exact(bytemuck::cast_slice_mut(&mut elements[done..]))?;
                 }
-                elements.shrink_to_fit();
             }
         }
         if self.big_endian {

@@ -1,4 +1,4 @@
-//! Stacking samples along a new first axis, in one buffer that grows in place.
+//! Stacking samples along a new first axis, in one buffer.
 
 use std::any::Any;
 
@@ -17,7 +17,7 @@ pub(crate) struct Stack {
 }
 
 impl Stack {
-    /// Adds a sample, which `coming` more will follow. Unless its file states a dtype, it may
+    /// Adds a sample, which about `coming` more will follow. Unless its file states a dtype, it may
     /// differ from the others in that: JSON writes 2 for one price and 2.5 for the next.
     pub fn push(&mut self, sample: &Tensor, states_dtype: bool, coming: usize) -> Result<()> {
         let first = self.first.get_or_insert_with(|| TensorInfo::of(sample));
@@ -40,7 +40,11 @@ impl Stack {
 
     fn extend<T: Element>(&mut self, array: &Array<T>, coming: usize) -> Option<Result<()>> {
         let elements = self.buffer::<Vec<T>>()?;
-        let room = alloc::reserve(elements, array.len().saturating_mul(coming + 1));
+        if elements.capacity() - elements.len() < array.len() {
+            let doubled = elements.len();
+            alloc::expect(elements, array.len().saturating_mul(coming + 1).max(doubled));
+        }
+        let room = alloc::reserve(elements, array.len());
         Some(room.map(|()| elements.extend_from_slice(&row_major(array))))
     }
 

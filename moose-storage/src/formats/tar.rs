@@ -101,8 +101,8 @@ impl Shard {
         Ok(Field { shard: self, name, members, inner })
     }
 
-    /// Decodes one field of every sample onto `stack`.
-    pub fn stack(&self, pick: Pick, stack: &mut Stack) -> Result<()> {
+    /// Decodes one field of every sample onto `stack`, which `later_shards` more will join.
+    pub fn stack(&self, pick: Pick, stack: &mut Stack, later_shards: usize) -> Result<()> {
         if self.is_empty() || pick.name == Some(KEY) {
             return self
                 .keys
@@ -110,6 +110,7 @@ impl Shard {
                 .try_for_each(|key| stack.push(&Tensor::scalar(key.clone()), true, 0));
         }
         let field = self.field(pick)?;
+        let later_samples = (later_shards * self.keys.len() * 3).div_ceil(2);
         let (mut rest, mut batch_len, mut total) = (field.members, 1, 0u64);
         while !rest.is_empty() {
             let (batch, later) = rest.split_at(batch_len.min(rest.len()));
@@ -125,7 +126,7 @@ impl Shard {
                 }
                 batch_len =
                     (BATCH_BYTES / bytes.max(member.len.unwrap_or(0) as usize).max(1024)).max(1);
-                (stack.push(&tensor, stated.is_some(), rest.len() - done - 1))
+                (stack.push(&tensor, stated.is_some(), rest.len() - done - 1 + later_samples))
                     .map_err(|error| error.at(field.path(member)))?;
             }
             rest = later;
@@ -192,7 +193,7 @@ impl Document for Shard {
 
     fn load(&self, pick: Pick) -> Result<Tensor> {
         let mut stack = Stack::default();
-        self.stack(pick, &mut stack)?;
+        self.stack(pick, &mut stack, 0)?;
         stack.finish()
     }
 }

@@ -130,6 +130,10 @@ impl Sink for Values<'_> {
         Ok(())
     }
 
+    fn expect(&mut self, times: usize) {
+        self.numbers.expect(times);
+    }
+
     fn append(&mut self, later: Self) -> Result<()> {
         self.doubt = self.doubt.take().or(later.doubt);
         self.strings.extend(later.strings);

@@ -20,6 +20,8 @@ const BLOCK_BYTES: usize = 256 << 10;
 /// A table's text, read a block at a time.
 pub(super) struct Text {
     reader: Box<dyn Read + Send>,
+    /// The file's length, or 0 if it is compressed.
+    stored_len: usize,
     /// What has been read and not yet handed out.
     pub pending: Vec<u8>,
     pub ended: bool,
@@ -28,8 +30,9 @@ pub(super) struct Text {
 impl Text {
     /// Reads enough to judge the table's layout.
     pub fn open(source: &Source) -> Result<Text> {
-        let mut text =
-            Text { reader: Box::new(source.text_reader()?), pending: Vec::new(), ended: false };
+        let stored_len = source.stored().map_or(0, |region| region.len() as usize);
+        let reader = Box::new(source.text_reader()?);
+        let mut text = Text { reader, stored_len, pending: Vec::new(), ended: false };
         while !text.ended
             && count_lines(&text.pending) < 8
             && text.pending.len() < limits::CSV_ROW_BYTES
@@ -74,6 +77,8 @@ impl Text {
 /// Collects what it needs from some rows.
 pub(super) trait Sink: Send + Sized {
     fn row(&mut self, row: &Row) -> Result<(), Stop>;
+    /// Hears that about `times` as many rows again will follow.
+    fn expect(&mut self, _times: usize) {}
     /// Takes in the rows that follow its own.
     fn append(&mut self, later: Self) -> Result<()>;
 }
@@ -126,7 +131,7 @@ fn scan_with<S: Sink>(
     new_sink: &(impl Fn() -> S + Sync),
 ) -> Result<Scanned<S>, Stop> {
     let empty = || Scanned { sink: new_sink(), rows: 0, mark: notation.mark, total_line: None };
-    let mut line = head.body.1;
+    let (mut line, stored_len) = (head.body.1, text.stored_len);
     let mut blocks = iter::from_fn(|| {
         let block =
             (!(text.ended && text.pending.is_empty())).then(|| text.block(head.delimiter, line))?;
@@ -146,6 +151,9 @@ fn scan_with<S: Sink>(
     };
     // The first block goes alone: most tables fit in it, and most others show their mark there.
     if blocks.next().and_then(parse).is_some() && blocks.peek().is_some() {
+        if let Ok(all) = &mut lock(&joined).all {
+            all.sink.expect(stored_len / BLOCK_BYTES * 5 / 4);
+        }
         blocks.par_bridge().try_for_each(parse);
     }
     let InOrder { all, early, .. } = joined.into_inner().unwrap_or_else(PoisonError::into_inner);
