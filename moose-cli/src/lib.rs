@@ -1,5 +1,6 @@
 //! The `moose` command, as a library so that other packages can carry it.
 
+mod files;
 mod keys;
 mod progress;
 mod run;
@@ -37,6 +38,10 @@ enum Command {
     Init(keys::Init),
     /// Make one party's key, and print its entry for cluster.toml
     Keygen(keys::Keygen),
+    /// List a tensor file's names, dtypes, shapes and metadata
+    Inspect(files::Inspect),
+    /// Copy tensors from one file format to another
+    Convert(files::Convert),
 }
 
 /// Runs the command with these arguments, the first being its own name, and gives its exit status.
@@ -55,12 +60,15 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         .with(Targets::new().with_target("moose", arguments.log))
         .try_init()
         .ok();
+    moose_storage::silence_caught_panics();
     let threads =
         arguments.threads.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
     let outcome = match arguments.command {
         Command::Run(run) => block_on(threads, run.run()),
         Command::Init(init) => init.run(),
         Command::Keygen(keygen) => keygen.run(),
+        Command::Inspect(inspect) => inspect.run(),
+        Command::Convert(convert) => convert.run(),
     };
     let Err(error) = outcome else { return 0 };
     // A reader such as `head` has had enough.

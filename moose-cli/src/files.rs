@@ -1,0 +1,46 @@
+//! The commands that work on tensor files.
+
+use std::io::{Write, stdout};
+
+use clap::Args;
+use moose_storage::LoadOptions;
+
+#[derive(Args)]
+pub struct Inspect {
+    /// The file, or FILE#NAME for one tensor in it
+    pub file: String,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Inspect {
+    pub fn run(self) -> anyhow::Result<()> {
+        let listing = moose_storage::list(&self.file)?;
+        if self.json {
+            writeln!(stdout(), "{:#}", listing.to_json())?;
+        } else {
+            write!(stdout(), "{listing}")?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct Convert {
+    /// The file to read, or FILE#NAME for one tensor in it
+    #[arg(value_name = "IN")]
+    from: String,
+    /// The file to write, whose extension picks the format, or FILE#NAME to add to a container
+    #[arg(value_name = "OUT")]
+    to: String,
+    /// The columns of a table to read, in this order
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    columns: Option<Vec<String>>,
+}
+
+impl Convert {
+    pub fn run(self) -> anyhow::Result<()> {
+        Ok(moose_storage::convert(&self.from, &self.to, &LoadOptions { columns: self.columns })?)
+    }
+}

@@ -1,0 +1,150 @@
+"""CSV, TSV and Parquet, against pandas and pyarrow."""
+
+import csv
+import decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_array_equal
+
+FRAME = pd.DataFrame(
+    {"name": ['a "b"', "c,\nd", "né"], "age": [30, 41, -2], "pay": [0.1, 1e-300, 1234.5]}
+)
+WRITE = {
+    "csv": lambda frame, path: frame.to_csv(path, index=False),
+    "tsv": lambda frame, path: frame.to_csv(path, index=False, sep="\t"),
+    "parquet": lambda frame, path: frame.to_parquet(path),
+}
+READ = {
+    "csv": pd.read_csv,
+    "tsv": lambda path: pd.read_csv(path, sep="\t"),
+    "parquet": pd.read_parquet,
+}
+formats = pytest.mark.parametrize("kind", WRITE)
+
+
+@formats
+def test_picking_columns(files, kind):
+    WRITE[kind](FRAME, files / f"t.{kind}")
+    files.assert_loads(f"t.{kind}", FRAME[["pay", "age"]].to_numpy(), ["pay", "AGE"])
+    files.assert_loads(f"t.{kind}#age", [30, 41, -2])
+    files.assert_loads(f"t.{kind}#name", list(FRAME["name"]))
+    assert '"name", "age", "pay"' in files.refusal(f"t.{kind}", ["agee"])
+    assert '"name" is text' in files.refusal(f"t.{kind}")
+    assert files.types(f"t.{kind}") == {
+        "name": ("string", [3]),
+        "age": ("int64", [3]),
+        "pay": ("float64", [3]),
+    }
+
+
+@formats
+@pytest.mark.parametrize("target", READ)
+def test_tables_convert_with_names_and_dtypes(files, kind, target):
+    WRITE[kind](FRAME, files / f"in.{kind}")
+    files.convert(f"in.{kind}", f"out.{target}")
+    pd.testing.assert_frame_equal(READ[target](files / f"out.{target}"), FRAME, check_exact=True)
+
+
+def test_every_dtype_both_ways(files, matrix):
+    pq.write_table(pa.table(dict(zip("abc", matrix.T, strict=True))), files / "in.parquet")
+    files.assert_loads("in.parquet", matrix)
+    files.save("out.parquet", matrix)
+    assert_array_equal(pd.read_parquet(files / "out.parquet").to_numpy(), matrix, strict=True)
+    files.save("out.csv", matrix)
+    assert READ["csv"](files / "out.csv").astype(object).to_numpy().tolist() == matrix.tolist()
+    assert files.load("out.csv").tolist() == matrix.tolist()
+
+
+@formats
+def test_saving_a_column_keeps_the_others(files, kind):
+    frame = FRAME.assign(gap=[1.5, None, 2], day=["2024-01-02"] * 3)
+    WRITE[kind](frame, files / f"t.{kind}")
+    files.save(f"t.{kind}#score", np.array([0.5, 1.5, 2.5]))
+    files.save(f"t.{kind}#age", np.array([[1], [2], [3]]))
+    expected = frame.assign(score=[0.5, 1.5, 2.5], age=[1, 2, 3])
+    pd.testing.assert_frame_equal(READ[kind](files / f"t.{kind}"), expected)
+    np.save(files / "short.npy", [1, 2])
+    assert "2 rows" in files.refusal("short.npy", target=f"t.{kind}#more")
+
+
+@formats
+def test_empty_cells_are_refused(files, kind):
+    WRITE[kind](pd.DataFrame({"a": [1.5, None, 2]}), files / f"t.{kind}")
+    message = files.refusal(f"t.{kind}")
+    assert "is empty" in message and ("row 2" if kind == "parquet" else "line 3") in message
+
+
+def test_pandas_index_is_neither_read_nor_dropped(files):
+    frame = pd.DataFrame({"a": [1.5, 2.5, 0]}, index=[7, 3, 4])
+    frame.to_csv(files / "t.csv")
+    frame.to_parquet(files / "t.parquet")
+    for name in ["t.csv", "t.parquet"]:
+        assert "index=False" in files.refusal(name)
+        files.assert_loads(name, frame.to_numpy(), ["a"])
+
+
+@pytest.mark.parametrize("compression", ["none", "snappy", "gzip", "zstd", "lz4"])
+@pytest.mark.parametrize("pages", ["1.0", "2.0"])
+def test_parquet_of_many_row_groups(files, compression, pages):
+    values = np.random.default_rng(0).random((7000, 11))
+    table = pa.table({f"c{i}": column for i, column in enumerate(values.T)})
+    options = {"compression": compression, "data_page_version": pages, "row_group_size": 3000}
+    pq.write_table(table, files / "t.parquet", **options)
+    files.assert_loads("t.parquet", values)
+
+
+def test_parquet_logical_types(files):
+    columns = {
+        "nested": [{"a": 1, "b": [2]}],
+        "price": [decimal.Decimal("-12.34")],
+        "when": pa.array([1], pa.timestamp("ns")),
+        "kind": pa.array(["x"]).dictionary_encode(),
+    }
+    pq.write_table(pa.table(columns), files / "t.parquet")
+    files.assert_loads("t.parquet#price", [-12.34])
+    files.assert_loads("t.parquet#kind", ["x"])
+    assert "times" in files.refusal("t.parquet#when")
+    assert "records" in files.refusal("t.parquet#nested")
+    files.save("t.parquet#new", [1])
+    assert pq.read_table(files / "t.parquet")["nested"].to_pylist() == columns["nested"]
+
+
+@pytest.mark.parametrize("options", [{}, {"sep": ";", "decimal": ","}, {"lineterminator": "\r\n"}])
+@pytest.mark.parametrize("note", ["plain", 'two\n"lines"'])
+def test_csv_of_many_blocks(files, options, note):
+    values = np.random.default_rng(0).standard_normal((40_000, 4))
+    frame = pd.DataFrame(values, columns=list("abcd")).assign(note=note)
+    frame.to_csv(files / "t.csv", index=False, **options)
+    files.assert_loads("t.csv", values, list("abcd"))
+    frame.loc[39_000, "b"] = None
+    frame.to_csv(files / "t.csv", index=False, **options)
+    assert f"line {2 + 39_000 * len(note.splitlines())}:" in files.refusal("t.csv#b")
+
+
+@pytest.mark.parametrize("options", [{}, {"delimiter": ","}, {"delimiter": ",", "header": "a,b"}])
+def test_numpy_savetxt(files, options):
+    values = np.array([[0, 1], [np.nan, -np.inf], [0.1, 2]])
+    np.savetxt(files / "t.csv", values, **options)
+    files.assert_loads("t.csv", values)
+
+
+def test_text_stays_text_in_a_spreadsheet(files):
+    texts = ["=1+1", "+1", "-x", "@a", "\t=1", " =1", "007", "1-2", "TRUE", "", "'=1", "x;=1", "'a"]
+    files.save("t.csv#=name", np.array(texts))
+    with open(files / "t.csv", newline="") as file:
+        cells = [row[0] for row in csv.reader(file)]
+    assert cells == ["'=name", *("'" + text for text in texts[:-2]), "x;=1", "'a"]
+    assert '"x;=1"' in (files / "t.csv").read_text()
+    files.assert_loads("t.csv#=name", texts)
+
+
+def test_sizes_out_of_all_proportion(files):
+    np.save(files / "wide.npy", np.zeros((0, 2**40)))
+    assert "limit" in files.refusal("wide.npy", target="t.csv")
+    repeated = pa.DictionaryArray.from_arrays(np.zeros(100_000, np.int8), ["x" * 100_000])
+    pq.write_table(pa.table({"a": repeated}), files / "t.parquet", write_statistics=False)
+    assert "limit" in files.refusal("t.parquet")
