@@ -5,17 +5,25 @@ use std::io::{Write, stdout};
 use clap::Args;
 use moose_storage::LoadOptions;
 
+use crate::inspect::{GraphOptions, is_graph};
+
 #[derive(Args)]
 pub struct Inspect {
-    /// The file, or FILE#NAME for one tensor in it
+    /// A graph, a tensor file, or FILE#NAME for one tensor in it
     pub file: String,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+    #[command(flatten)]
+    graph: GraphOptions,
 }
 
 impl Inspect {
     pub fn run(self) -> anyhow::Result<()> {
+        let path = std::path::Path::new(&self.file);
+        if is_graph(path) {
+            return Ok(write!(stdout(), "{}", self.graph.describe(path, self.json)?)?);
+        }
         let listing = moose_storage::list(&self.file)?;
         if self.json {
             writeln!(stdout(), "{:#}", listing.to_json())?;

@@ -1,9 +1,12 @@
 //! The `moose` command, as a library so that other packages can carry it.
 
+mod check;
 mod files;
+mod inspect;
 mod keys;
 mod progress;
 mod run;
+mod table;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -38,7 +41,9 @@ enum Command {
     Init(keys::Init),
     /// Make one party's key, and print its entry for cluster.toml
     Keygen(keys::Keygen),
-    /// List a tensor file's names, dtypes, shapes and metadata
+    /// Rehearse a graph on sample data: its ranges, its errors and the type to use
+    Check(check::Check),
+    /// Explain a graph: who learns what, limits and cost. Or list what a tensor file holds
     Inspect(files::Inspect),
     /// Copy tensors from one file format to another
     Convert(files::Convert),
@@ -67,6 +72,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Run(run) => block_on(threads, run.run()),
         Command::Init(init) => init.run(),
         Command::Keygen(keygen) => keygen.run(),
+        Command::Check(check) => block_on(threads, check.run()),
         Command::Inspect(inspect) => inspect.run(),
         Command::Convert(convert) => convert.run(),
     };

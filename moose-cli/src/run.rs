@@ -38,6 +38,9 @@ pub struct Run {
     /// How long to wait for the other parties
     #[arg(long, default_value = "60", value_name = "SECONDS", value_parser = seconds)]
     connect_timeout: Duration,
+    /// For bench/: run this many times in stages, and report a list
+    #[arg(long, hide = true, requires = "role")]
+    benchmark: Option<usize>,
 }
 
 fn seconds(text: &str) -> Result<Duration> {
@@ -47,6 +50,12 @@ fn seconds(text: &str) -> Result<Duration> {
 /// The folder that holds each party's data folder, unless the user names another.
 pub fn folder_of(graph: &Path) -> PathBuf {
     graph.parent().map(Path::to_path_buf).unwrap_or_default()
+}
+
+/// Each party's data folder, inside `base` or else beside the graph.
+pub fn folders(graph: &Path, base: Option<&Path>) -> impl Fn(&str) -> Arc<dyn Storage> + use<> {
+    let base = base.map_or_else(|| folder_of(graph), Path::to_path_buf);
+    move |role| Arc::new(Folder::new(base.join(role)))
 }
 
 /// Reads a graph, and refuses what would only fail after the parties had met.
@@ -75,7 +84,7 @@ impl Run {
         let options = Options {
             connect_timeout: self.connect_timeout,
             observer: progress.observer(),
-            ..Options::default()
+            staged: self.benchmark.is_some(),
         };
         let outcomes = tokio::select! {
             outcomes = self.outcomes(graph, options) => outcomes?,
@@ -86,10 +95,11 @@ impl Run {
         if let Some(path) = &self.report {
             let by_role: BTreeMap<_, _> =
                 outcomes.iter().map(|outcome| (&outcome.report.role, &outcome.report)).collect();
-            let json = if self.role.is_some() {
-                serde_json::to_string_pretty(&outcomes[0].report)
-            } else {
-                serde_json::to_string_pretty(&by_role)
+            let reports: Vec<_> = outcomes.iter().map(|outcome| &outcome.report).collect();
+            let json = match (&self.role, self.benchmark) {
+                (_, Some(_)) => serde_json::to_string_pretty(&reports),
+                (Some(_), None) => serde_json::to_string_pretty(reports[0]),
+                (None, None) => serde_json::to_string_pretty(&by_role),
             };
             std::fs::write(path, json? + "\n").with_context(|| {
                 format!("the run finished, but {} cannot be written", path.display())
@@ -100,13 +110,7 @@ impl Run {
 
     async fn outcomes(&self, graph: Arc<Graph>, options: Options) -> Result<Vec<Outcome>> {
         let Some(role) = &self.role else {
-            let base = self.data.clone().unwrap_or_else(|| folder_of(&self.graph));
-            return Ok(run_local(
-                graph,
-                |role| Arc::new(Folder::new(base.join(role))) as Arc<dyn Storage>,
-                options,
-            )
-            .await?);
+            return Ok(run_local(graph, folders(&self.graph, self.data.as_deref()), options).await?);
         };
         graph.host(role).context("--role")?;
         ensure!(
@@ -119,7 +123,13 @@ impl Run {
         let storage = Arc::new(Folder::new(
             self.data.clone().unwrap_or_else(|| folder_of(&self.graph).join(role)),
         ));
-        Ok(vec![run_role(graph, role, cluster, &identity, storage, options).await?])
+        let mut outcomes = Vec::new();
+        for _ in 0..self.benchmark.unwrap_or(1) {
+            let (graph, cluster, storage) = (graph.clone(), cluster.clone(), storage.clone());
+            outcomes
+                .push(run_role(graph, role, cluster, &identity, storage, options.clone()).await?);
+        }
+        Ok(outcomes)
     }
 }
 

@@ -37,6 +37,7 @@ mod inbox;
 mod local;
 pub mod net;
 mod party;
+pub mod rehearse;
 mod report;
 mod session;
 mod shares;

@@ -7,7 +7,11 @@ impl Op {
     /// The type that the operands are promoted to, leaving out conditions, masks and indices.
     pub(crate) fn common_scalar(&self, inputs: &[Scalar]) -> Option<Scalar> {
         let operands = inputs.iter().enumerate().filter(|(index, _)| self.promotes(*index));
-        operands.map(|(_, scalar)| *scalar).reduce(Scalar::promote)
+        let common = operands.map(|(_, scalar)| *scalar).reduce(Scalar::promote)?;
+        // No dtype holds both int64 and uint64, but they still compare exactly.
+        let stays_whole =
+            self.is_comparison() && inputs.iter().all(|input| !input.dtype.is_float());
+        Some(if stays_whole && common.dtype.is_float() { DType::Int64.into() } else { common })
     }
 
     /// Whether input `index` takes part in promotion.

@@ -163,6 +163,9 @@ impl Planner {
         {
             *secret = self.lowering.settle(*secret);
         }
+        if graph.locates_faults {
+            self.lowering.test_faults();
+        }
         self.lowering.take_error().map(|()| result)
     }
 

@@ -13,9 +13,12 @@ pub type AddTile<W> = fn(left: &[W], panel: &[W], out: &mut [W], stride: usize, 
 pub struct Tile<W> {
     /// The instruction set.
     pub name: &'static str,
-    pub(super) rows: usize,
-    pub(super) columns: usize,
-    pub(super) add: AddTile<W>,
+    /// The most rows that it takes at once.
+    pub rows: usize,
+    /// The width of a panel.
+    pub columns: usize,
+    /// The loop itself.
+    pub add: AddTile<W>,
 }
 
 /// Adds one row of a finished tile to the result.

@@ -89,6 +89,8 @@ pub async fn run_role(
     if let Err(error) = session.unless_failed(mesh.join(&session, &mut listener)).await {
         return session.finish(Err(error)).await;
     }
+    // A peer that has moved on to its next run must not find this one's listener.
+    listener.shutdown().await;
     tracing::info!(role, "connected");
     Party { storage, options, certificate: identity.certificate.to_vec(), dial_only }
         .run(session)

@@ -47,7 +47,7 @@ pub fn values(tensor: &Tensor) -> Vec<f64> {
 pub struct Trial {
     pub graph: GraphBuilder,
     pub data: Memory,
-    loads: Inputs,
+    pub loads: Inputs,
     outputs: usize,
 }
 

@@ -1,5 +1,10 @@
-//! Whole runs in one process, with the real planner, protocols and executor.
+//! Whole runs, with the real planner, protocols and executor.
 
 mod accuracy;
+mod failures;
 mod harness;
+mod known_faults;
+mod limits;
 mod operators;
+mod placements;
+mod privacy;

@@ -5,7 +5,7 @@
 
 use std::f64::consts::{LN_2, LOG2_E};
 
-use super::fit::{Curve, INDEX_BITS};
+use super::fit::{self, Curve, INDEX_BITS};
 use super::piecewise::MOST_PRECISION;
 use super::{Bound, Held, Lowering, Secret, raw};
 use crate::plan::{Form, Kernel, Ring};
@@ -140,22 +140,52 @@ impl Lowering {
         self.power_of(x, 1, curve, 1.0, self.fraction())
     }
 
+    /// `y log(x)` for positive `x`, or something as far past the range of `exp`.
+    ///
+    /// Near 1 a huge y would magnify the logarithm's error, so there it is y (x - 1), which is exact,
+    /// times log(x) / (x - 1). Either way the second factor is above 0.47, and the first can be clamped.
+    fn times_logarithm(&mut self, y: Secret, x: Secret) -> Secret {
+        const CLAMP_BITS: i32 = 7;
+        let precision = (self.fraction() + CLAMP_BITS + 1).min(MOST_PRECISION);
+        let x = self.refine(x, 2);
+        let (quarter, one) = (1 << (self[x].fraction - 2), self.uniform(&self.shape(x), 1, 0));
+        let edges = [2, 15].map(|quarters| self.below(x, quarters * quarter, 0));
+        let is_near = self.xor(edges[0], edges[1]);
+        let doubled = self.combine(&[(x, 1)], 0, self[x].fraction - 1, self.bound(x));
+        let table = fit::table(Curve::LogRatio, precision);
+        let (ratio, logarithm) = (
+            self.look_up(doubled, &table, table.fraction, 0),
+            self.logarithm(x, 1, Curve::Log, precision),
+        );
+        let second = self.choose(is_near, ratio, logarithm);
+
+        let distance = self.difference(x, one);
+        let weight = self.choose(is_near, distance, one);
+        let weight =
+            self.combine(&[(weight, 1)], 0, self[x].fraction, Bound::Max(12 * quarter as u128));
+        let first = self.multiply(y, weight);
+        let mut first = self.truncate(first, self.fraction() + 2);
+        let most = 1 << (CLAMP_BITS + self[first].fraction);
+        for (edge, is_lower) in [(-most, true), (most, false)] {
+            let edge = self.uniform(&[], edge, self[first].fraction);
+            first = self.extreme(first, edge, is_lower, false).0;
+        }
+        let first = self.combine(&[(first, 1)], 0, self[first].fraction, Bound::Max(most as u128));
+        let product = self.multiply_within(
+            first,
+            second,
+            Bound::Max(self.max(first).saturating_mul(self.max(second))),
+        );
+        self.truncate(product, self.fraction() + 2)
+    }
+
     /// `x ** y`, as exp(y log |x|) with NumPy's results for zero and negative `x`.
     pub(super) fn power(&mut self, x: Secret, y: Secret) -> Secret {
-        // The logarithm's error is multiplied by y, so it needs as many more bits as y has.
-        let spare = (MOST_PRECISION - self.fraction()).max(0);
-        self.limit(y, raw(libm::ldexp(1.0, spare), self[y].fraction));
-        let precision = self.fraction()
-            + 2
-            + (super::bits(self.max(y)) as i32 - self[y].fraction).clamp(0, spare);
         let (x_is_negative, x_is_zero) = (self.is_negative(x), self.is_zero(x));
         let magnitude = self.negate_if(x_is_negative, x);
         let one = self.uniform(&self.shape(x), 1, 0);
         let base = self.choose(x_is_zero, one, magnitude);
-        let logarithm = self.logarithm(base, 1, Curve::Log, precision);
-        self[logarithm].promise = self.magnitude(logarithm);
-        let exponent = self.multiply(y, logarithm);
-        let exponent = self.truncate(exponent, self.fraction() + 2);
+        let exponent = self.times_logarithm(y, base);
         let value = self.exp(exponent, self.fixed.integer);
         let value = self.settle(value);
 

@@ -30,6 +30,8 @@ pub(super) enum Curve {
     Rsqrt,
     Log,
     Log2,
+    /// log(x) / (x - 1), given 2x.
+    LogRatio,
 }
 
 impl Curve {
@@ -46,6 +48,7 @@ impl Curve {
             Curve::Rsqrt => functions::rsqrt(x),
             Curve::Log => libm::log(x),
             Curve::Log2 => libm::log2(x),
+            Curve::LogRatio => libm::log1p(x / 2.0 - 1.0) / (x / 2.0 - 1.0),
         }
     }
 

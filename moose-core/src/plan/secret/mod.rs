@@ -194,13 +194,18 @@ impl Lowering {
         self.home = if is_wide { Ring::Z128 } else { Ring::Z64 };
     }
 
-    /// Tests all outstanding faults, and gives the stage's first id and steps.
-    pub fn finish_stage(&mut self) -> (StepId, Vec<Step>) {
+    /// Tests the outstanding faults of every placement.
+    pub fn test_faults(&mut self) {
         for placement in 0..self.placements.len() {
             self.on = placement;
             self.verdict();
-            self.placements[placement].verdict = None;
         }
+    }
+
+    /// Tests all outstanding faults, and gives the stage's first id and steps.
+    pub fn finish_stage(&mut self) -> (StepId, Vec<Step>) {
+        self.test_faults();
+        self.placements.iter_mut().for_each(|placement| placement.verdict = None);
         for index in 0..self.numbers.len() {
             self.numbers[index].bound = self.bound(Secret(index));
             self.numbers[index].origins.clear();

@@ -86,15 +86,24 @@ impl Lowering {
     pub(super) fn deviations(&mut self, x: Secret) -> (Secret, Secret) {
         let lanes = self.lanes(x);
         let x = self.refine(x, self.fraction());
+        let least = self.accepted_in(lanes.len);
+        let is_wide = self.home == Ring::Z128;
+        if is_wide {
+            self.fit_product(x, x, (lanes.len + lanes.len / 64 + 1) as u128, least);
+        }
         let mean = self.exact_mean(x);
         let deviations = self.difference(x, mean);
-        let group =
-            if self.home == Ring::Z64 { SQUARES_AT_ONCE.min(lanes.len) } else { lanes.len }.max(1);
-        self[deviations].promise = 2.0 * self[x].promise.max(self.accepted_in(lanes.len));
-        self.fit_product(deviations, deviations, group as u128, 0.0);
-        let square = self.max(deviations).saturating_mul(self.max(deviations));
-        let [group_bound, bound] =
-            [group, lanes.len].map(|count| Bound::Max(square.saturating_mul(count as u128)));
+        let group = if is_wide { lanes.len } else { SQUARES_AT_ONCE.min(lanes.len) }.max(1);
+        if !is_wide {
+            self[deviations].promise = 2.0 * self[x].promise.max(least);
+            self.fit_product(deviations, deviations, group as u128, 0.0);
+        }
+        // Over a whole lane, the deviations' squares sum to no more than the elements' do.
+        let squares =
+            |max: u128, count: usize| max.saturating_mul(max).saturating_mul(count as u128);
+        let total = squares(self.max(deviations).min(self.max(x) + 4), lanes.len);
+        let (group_bound, bound) =
+            (Bound::Max(squares(self.max(deviations), group).min(total)), Bound::Max(total));
         // Squares are held as widely as their first sums need.
         let mut squares = self.multiply_within(deviations, deviations, group_bound);
         if bound.ring() > group_bound.ring() {

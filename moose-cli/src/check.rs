@@ -1,0 +1,106 @@
+//! `moose check`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use clap::Args;
+use moose_core::{Graph, Op};
+use moose_runtime::rehearse::{Recommendation, Rehearsal};
+use moose_runtime::{Error, Failure};
+
+use crate::run::{folders, read_runnable};
+use crate::table::{table, title};
+
+#[derive(Args)]
+pub struct Check {
+    /// The graph to rehearse. Nothing is saved
+    graph: PathBuf,
+    /// The folder that holds each party's sample data [default: the graph's]
+    #[arg(long, value_name = "FOLDER")]
+    data: Option<PathBuf>,
+    /// The error in an output, relative to max(1, |value|), that a recommended type may have
+    #[arg(long, default_value = "1e-3", value_name = "ERROR")]
+    tolerance: f64,
+}
+
+fn number(value: Option<f64>) -> String {
+    match value {
+        None => String::new(),
+        Some(value) if value == 0.0 || (0.01..1e6).contains(&value) => {
+            format!("{value:.3}").trim_end_matches('0').trim_end_matches('.').into()
+        }
+        Some(value) => format!("{value:.1e}"),
+    }
+}
+
+impl Check {
+    pub async fn run(self) -> Result<()> {
+        let graph = read_runnable(&self.graph)?;
+        let samples = folders(&self.graph, self.data.as_deref());
+        let rehearsal = Rehearsal::new(graph.clone(), &samples).await?;
+        let outcome = rehearsal.output_error(graph.fixed()).await;
+        // Opening every value can need checks that the graph itself does not.
+        let errors =
+            if outcome.is_ok() { rehearsal.errors().await.unwrap_or_default() } else { vec![] };
+
+        let mut rows = vec![["op", "on", "type", "largest", "error"].map(String::from)];
+        for (index, node) in graph.nodes().iter().enumerate() {
+            let shown = if let Op::Save { .. } = node.op { node.inputs[0] } else { index };
+            let ty = rehearsal.types[shown].as_ref().map(ToString::to_string).unwrap_or_default();
+            let error = errors.get(index).copied().flatten();
+            rows.push([
+                title(&graph, index),
+                graph.name(node.on).into(),
+                ty,
+                number(rehearsal.largest[index]),
+                number(error),
+            ]);
+        }
+        let mut out = std::io::stdout();
+        writeln!(out, "{}", table(&rows))?;
+        if let Ok(error) = outcome {
+            writeln!(
+                out,
+                "At {} the sample runs. The worst error in an output is {}, relative to max(1, |value|).",
+                graph.fixed(),
+                number(Some(error))
+            )?;
+        }
+        match rehearsal.recommend(self.tolerance).await {
+            Some(Recommendation { fixed, error }) => {
+                let (ring, tolerance, error) =
+                    (fixed.ring_bits(), number(Some(self.tolerance)), number(Some(error)));
+                writeln!(
+                    out,
+                    "The fastest type within {tolerance}, with room for values twice as large, is {fixed}: {ring}-bit ring, error {error}."
+                )?;
+                writeln!(
+                    out,
+                    "  \"fixed\": {{\"integer\": {}, \"fraction\": {}}}",
+                    fixed.integer, fixed.fraction
+                )?;
+            }
+            None => {
+                writeln!(out, "No type runs the sample within {}.", number(Some(self.tolerance)))?
+            }
+        }
+        outcome.map(drop).map_err(|error| explain(error, &graph, &rehearsal))
+    }
+}
+
+/// A real run hides the op behind a range fault. A rehearsal is where it can be told.
+fn explain(error: Error, graph: &Graph, rehearsal: &Rehearsal) -> anyhow::Error {
+    let Some((node, label)) = error.op.clone().filter(|_| error.kind == Failure::Range) else {
+        return error.into();
+    };
+    let reach = |&node: &usize| {
+        format!("{} reaches {}", title(graph, node), number(rehearsal.largest[node]))
+    };
+    let sizes: Vec<String> = graph.nodes()[node].inputs.iter().chain([&node]).map(reach).collect();
+    anyhow!(
+        "{label}: at {}, a value is past this op's limit or outside its domain ({}); `moose inspect` lists the limits",
+        graph.fixed(),
+        sizes.join(", ")
+    )
+}

@@ -1,0 +1,87 @@
+//! Who gives what and who learns what. It follows from the graph alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use crate::{Graph, HostId, NodeId, Op, Placement, PlacementId};
+
+/// A value that a host sees in the clear, and did not make itself.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Disclosure {
+    /// The op that makes the value.
+    pub node: NodeId,
+    /// The hosts, and secret placements with stored shares, whose inputs it depends on.
+    pub sources: Vec<PlacementId>,
+}
+
+/// The flow of information in a graph.
+#[derive(Clone, Debug)]
+pub struct Flow {
+    /// For each host, what it learns, in the order of the graph.
+    pub learns: Vec<Vec<Disclosure>>,
+    /// The values whose shapes depend on data and become public.
+    pub public_shapes: Vec<NodeId>,
+    /// Hosts that give values to a placement that they are not part of and that has no dealer.
+    /// Nobody else can check the range of those.
+    pub unchecked: Vec<(HostId, PlacementId)>,
+}
+
+impl Flow {
+    /// Follows every value of `graph`.
+    pub fn of(graph: &Graph) -> Flow {
+        let mut sources: Vec<Rc<BTreeSet<PlacementId>>> = Vec::with_capacity(graph.nodes().len());
+        let mut has_hidden_shape = Vec::with_capacity(graph.nodes().len());
+        let mut learns = vec![BTreeMap::new(); graph.hosts().len()];
+        let (mut public_shapes, mut unchecked) = (BTreeSet::new(), BTreeSet::new());
+        for node in graph.nodes() {
+            let placement = &graph.placements()[node.on];
+            let mut own =
+                Rc::new(BTreeSet::from_iter(matches!(node.op, Op::Load { .. }).then_some(node.on)));
+            let mut is_hidden = matches!(node.op, Op::Select { .. });
+            for (index, &input) in node.inputs.iter().enumerate() {
+                let from = graph.nodes()[input].on;
+                if has_hidden_shape[input] && from != node.on {
+                    public_shapes.insert(input);
+                }
+                let stays_hidden = has_hidden_shape[input] && from == node.on;
+                // Constants are in the graph, and shapes are public.
+                if sources[input].is_empty() || (node.op == Op::Shape && !stays_hidden) {
+                    continue;
+                }
+                is_hidden |= stays_hidden || index >= node.op.operand_count(node.inputs.len());
+                if own.is_empty() {
+                    own = sources[input].clone();
+                } else if !sources[input].is_subset(&own) {
+                    Rc::make_mut(&mut own).extend(sources[input].iter());
+                }
+                if from != node.on && !placement.is_secret() {
+                    for host in graph.members(node.on).into_iter().filter(|&host| host != from) {
+                        learns[host].insert(input, sources[input].clone());
+                    }
+                }
+                if placement.lacks_dealer()
+                    && graph.placements()[from] == Placement::Host
+                    && !placement.members().contains(&from)
+                {
+                    unchecked.insert((from, node.on));
+                }
+            }
+            has_hidden_shape.push(is_hidden);
+            sources.push(own);
+        }
+        let list = |learnt: BTreeMap<NodeId, Rc<BTreeSet<PlacementId>>>| {
+            learnt
+                .into_iter()
+                .map(|(node, sources)| Disclosure {
+                    node,
+                    sources: sources.iter().copied().collect(),
+                })
+                .collect()
+        };
+        Flow {
+            learns: learns.into_iter().map(list).collect(),
+            public_shapes: public_shapes.into_iter().collect(),
+            unchecked: unchecked.into_iter().collect(),
+        }
+    }
+}

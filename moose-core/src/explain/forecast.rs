@@ -1,0 +1,64 @@
+//! The limits and the cost of a graph, given the types of its inputs.
+
+use std::sync::Arc;
+
+use crate::plan::{Cost, Inputs, Limit, Planner};
+use crate::{Graph, NodeId, Op, Result, Type};
+
+/// A check that an op makes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Check {
+    /// The op.
+    pub node: NodeId,
+    /// What it checks.
+    pub limit: Limit,
+}
+
+/// What planning says of a run.
+#[derive(Clone, Debug)]
+pub struct Forecast {
+    /// Every check, in the order of the graph.
+    pub checks: Vec<Check>,
+    /// The bytes and rounds.
+    pub cost: Cost,
+    /// The type of each op's value, where it is known.
+    pub types: Vec<Option<Type>>,
+    /// If the forecast stops early, the op whose shape depends on data and was not given.
+    pub stops_at: Option<NodeId>,
+}
+
+impl Forecast {
+    /// Plans `graph`. `shape_of` may give the shapes that depend on data.
+    pub fn new(
+        graph: &Arc<Graph>,
+        inputs: Inputs,
+        shape_of: impl Fn(NodeId) -> Option<Vec<usize>>,
+    ) -> Result<Forecast> {
+        let (mut planner, mut cost) = (Planner::new(graph.clone(), inputs), Cost::new(graph));
+        let declared = |(node, op): (NodeId, &crate::Node)| match op.op {
+            Op::Load { bound: Some(bound), .. } => Some(Check { node, limit: Limit::Owner(bound) }),
+            _ => None,
+        };
+        let mut checks: Vec<Check> =
+            graph.nodes().iter().enumerate().filter_map(declared).collect();
+        let stops_at = loop {
+            let stage = planner.next_stage()?;
+            cost.add(&stage);
+            checks.extend(
+                stage
+                    .steps
+                    .iter()
+                    .filter_map(|step| Some(Check { node: step.node, limit: step.limit()? })),
+            );
+            let Some(announcement) = stage.announcement else { break None };
+            match shape_of(announcement.node) {
+                Some(shape) => planner.learn(announcement, shape)?,
+                None => break Some(announcement.node),
+            }
+        };
+        checks.sort_by_key(|check| check.node);
+        checks.dedup();
+        let types = (0..graph.nodes().len()).map(|node| planner.type_of(node)).collect();
+        Ok(Forecast { checks, cost, types, stops_at })
+    }
+}

@@ -1,0 +1,266 @@
+//! Rehearsing a graph on sample data, in the clear and in secret. Nothing is saved.
+//!
+//! A rehearsal is itself a graph: the original ops, their twins in the clear on one more host, and ops
+//! there that reduce each pair to a range or an error. So it measures the real planner and protocols.
+
+use std::sync::Arc;
+
+use moose_core::explain::Forecast;
+use moose_core::plan::{Inputs, Loaded};
+use moose_core::{DType, Fixed, Graph, GraphBuilder, NodeId, Op, Scalar, Tensor, Type, host};
+use moose_storage::{LoadOptions, Memory, Storage};
+
+use crate::shares::{self, Holder};
+use crate::{Error, Failure, Options, run_local};
+
+/// Gives each role its sample data.
+pub type Samples<'a> = &'a (dyn Fn(&str) -> Arc<dyn Storage> + Sync);
+
+/// What `load` number `node` would find, from headers alone where the format allows.
+pub fn peek(graph: &Graph, node: NodeId, samples: Samples) -> Result<Loaded, Error> {
+    let moose_core::Node { op: Op::Load { key, columns, .. }, on, .. } = &graph.nodes()[node]
+    else {
+        return Err(Error::setup("it is not a `load`").at(graph, node));
+    };
+    let mut failure = String::new();
+    // Any member's share describes a stored secret.
+    for host in graph.members(*on) {
+        let storage = samples(graph.name(host));
+        let found = if graph.placements()[*on].is_secret() {
+            let file = storage.load_bytes(key).map_err(|error| error.to_string());
+            let read = file.and_then(|file| {
+                shares::read(&file, &Holder::new(graph, *on, host))
+                    .map_err(|cause| format!("{}: {cause}", storage.locate(key)))
+            });
+            read.map(|(header, _)| Loaded::Shares(header.secret, header.save))
+        } else {
+            let info = storage
+                .info(key, &LoadOptions { columns: columns.clone() })
+                .map_err(|error| error.to_string());
+            info.map(|info| Loaded::Tensor(Type { scalar: info.dtype.into(), shape: info.shape }))
+        };
+        match found {
+            Ok(found) => return Ok(found),
+            Err(cause) => failure = cause,
+        }
+    }
+    Err(Error::new(Failure::Load, "").privately(failure).at(graph, node))
+}
+
+/// A graph with its sample data, after a run in the clear.
+pub struct Rehearsal<'a> {
+    graph: Arc<Graph>,
+    samples: Samples<'a>,
+    /// The type of each op's value, where planning can tell.
+    pub types: Vec<Option<Type>>,
+    /// The largest magnitude of each op's value in the clear.
+    pub largest: Vec<Option<f64>>,
+}
+
+/// A type that suits the sample.
+#[derive(Clone, Copy, Debug)]
+pub struct Recommendation {
+    /// The type.
+    pub fixed: Fixed,
+    /// The worst error of any output with it.
+    pub error: f64,
+}
+
+/// What a rehearsal measures, and of which ops.
+enum Probe<'a> {
+    Ranges,
+    Errors(Fixed, &'a (dyn Fn(NodeId) -> bool + Sync)),
+}
+
+impl<'a> Rehearsal<'a> {
+    /// Runs `graph` in the clear.
+    pub async fn new(graph: Arc<Graph>, samples: Samples<'a>) -> Result<Rehearsal<'a>, Error> {
+        let loads =
+            graph.nodes().iter().enumerate().filter(|(_, node)| matches!(node.op, Op::Load { .. }));
+        let inputs = loads
+            .map(|(node, _)| Ok((node, peek(&graph, node, samples)?)))
+            .collect::<Result<Inputs, Error>>()?;
+        // A plan that fails at this type may work at another, and the run in secret reports it.
+        let types = Forecast::new(&graph, inputs, |_| None)
+            .map_or_else(|_| vec![None; graph.nodes().len()], |forecast| forecast.types);
+        let mut rehearsal = Rehearsal { graph, samples, types, largest: vec![] };
+        rehearsal.largest = rehearsal.measure(Probe::Ranges).await?;
+        Ok(rehearsal)
+    }
+
+    /// The worst error of any output at `fixed`, relative to max(1, |value|). A range fault names its op.
+    pub async fn output_error(&self, fixed: Fixed) -> Result<f64, Error> {
+        let is_save = |node: NodeId| matches!(self.graph.nodes()[node].op, Op::Save { .. });
+        let errors = self.measure(Probe::Errors(fixed, &is_save)).await?;
+        Ok(errors.into_iter().flatten().fold(0.0, |worst, error| {
+            if error.is_nan() { f64::INFINITY } else { worst.max(error) }
+        }))
+    }
+
+    /// The worst error of each secret op and each output, including what it inherits.
+    pub async fn errors(&self) -> Result<Vec<Option<f64>>, Error> {
+        let is_probed = |node: NodeId| {
+            let node = &self.graph.nodes()[node];
+            matches!(node.op, Op::Save { .. }) || self.graph.placements()[node.on].is_secret()
+        };
+        self.measure(Probe::Errors(self.graph.fixed(), &is_probed)).await
+    }
+
+    /// The fastest type whose outputs are within `tolerance`, and that would still run if the values
+    /// were twice as large.
+    pub async fn recommend(&self, tolerance: f64) -> Option<Recommendation> {
+        let secret_ops = self
+            .graph
+            .nodes()
+            .iter()
+            .enumerate()
+            .filter(|(_, node)| self.graph.placements()[node.on].is_secret());
+        let is_real =
+            |node: &NodeId| self.types[*node].as_ref().is_none_or(|ty| ty.scalar.dtype.is_float());
+        let met = secret_ops
+            .flat_map(|(index, node)| node.inputs.iter().copied().chain([index]))
+            .filter(is_real);
+        let largest = met.filter_map(|node| self.largest[node]).fold(1.0, f64::max);
+        let integer = (largest.log2().floor() as u32).saturating_add(3);
+        for most in [Fixed::NARROW_BITS, Fixed::MOST_BITS] {
+            let room = most.saturating_sub(integer).min(48);
+            let least = if most == Fixed::NARROW_BITS { 12 } else { 20 };
+            for fraction in (least..room).step_by(4).chain([room]).filter(|&fraction| fraction >= 8)
+            {
+                let fixed = Fixed { integer, fraction };
+                let Ok(error) = self.output_error(fixed).await else { break };
+                // One more fraction bit halves the limits of products, and one fewer integer bit the others.
+                let tighter = Fixed { integer: integer - 1, fraction: fraction + 1 };
+                if error <= tolerance && self.output_error(tighter).await.is_ok() {
+                    return Some(Recommendation { fixed, error });
+                }
+            }
+        }
+        None
+    }
+
+    async fn measure(&self, probe: Probe<'_>) -> Result<Vec<Option<f64>>, Error> {
+        let graph = &self.graph;
+        let mut observer = String::from("rehearsal");
+        while (0..graph.placements().len()).any(|id| graph.name(id) == observer) {
+            observer.push('_');
+        }
+        let mut script = Script {
+            builder: GraphBuilder::like(graph),
+            observer: &observer,
+            origins: vec![],
+            origin: 0,
+        };
+        script.builder.host(&observer);
+        if let Probe::Errors(fixed, _) = probe {
+            script.builder.fixed = fixed;
+        }
+        let (mut real, mut clear): (Vec<NodeId>, Vec<NodeId>) = (vec![], vec![]);
+        for (index, node) in graph.nodes().iter().enumerate() {
+            script.origin = index;
+            let is_secret = graph.placements()[node.on].is_secret();
+            let op = if let Op::Save { .. } = node.op { Op::Identity } else { node.op.clone() };
+            let is_load = matches!(op, Op::Load { .. });
+            let runs = is_load || matches!(probe, Probe::Errors(..));
+            let inputs: Vec<NodeId> = node.inputs.iter().map(|&input| real[input]).collect();
+            real.push(if runs { script.op(graph.name(node.on), op.clone(), &inputs) } else { 0 });
+            let mut widened = |&input: &NodeId| match self.types[input].as_ref().map(|ty| ty.scalar)
+            {
+                Some(scalar) if is_secret && !scalar.weak => {
+                    script.cast(clear[input], scalar.in_secret(graph.fixed()).dtype)
+                }
+                _ => clear[input],
+            };
+            let inputs: Vec<NodeId> = if is_load {
+                vec![real[index]]
+            } else {
+                node.inputs.iter().map(&mut widened).collect()
+            };
+            clear.push(match op {
+                Op::Load { .. } => script.observe(Op::Identity, &inputs),
+                Op::Cast { dtype } if is_secret || dtype.fixed.is_some() => {
+                    script.cast(inputs[0], dtype.in_secret(graph.fixed()).dtype)
+                }
+                op => script.observe(op, &inputs),
+            });
+            let is_text = |node: &NodeId| {
+                self.types[*node].as_ref().is_some_and(|ty| ty.scalar.dtype == DType::String)
+            };
+            match probe {
+                _ if node.inputs.iter().chain([&index]).any(is_text) => {}
+                Probe::Ranges => script.save_largest(clear[index]),
+                Probe::Errors(_, is_probed) if is_probed(index) => {
+                    script.save_error(real[index], clear[index])
+                }
+                Probe::Errors(..) => {}
+            }
+        }
+        let (origins, results) = (script.origins, Memory::default());
+        let storage = |role: &str| {
+            if role == observer { Arc::new(results.clone()) } else { (self.samples)(role) }
+        };
+        let outcome = run_local(
+            Arc::new(script.builder.build()?.locating_faults()),
+            storage,
+            Options::default(),
+        )
+        .await;
+        outcome.map_err(|mut error| {
+            error.role.take_if(|role| *role == observer);
+            match error.op.take() {
+                Some((node, _)) => error.at(graph, origins[node]),
+                None => error,
+            }
+        })?;
+        Ok((0..graph.nodes().len())
+            .map(|node| results.get(&node.to_string()).map(|value| host::to::<f64>(&value)[0]))
+            .collect())
+    }
+}
+
+/// The graph of a rehearsal, which remembers the op of the original that each of its ops is for.
+struct Script<'a> {
+    builder: GraphBuilder,
+    observer: &'a str,
+    origins: Vec<NodeId>,
+    origin: NodeId,
+}
+
+impl Script<'_> {
+    fn op(&mut self, on: &str, op: Op, inputs: &[NodeId]) -> NodeId {
+        self.origins.push(self.origin);
+        self.builder.op(on, op, inputs)
+    }
+
+    fn observe(&mut self, op: Op, inputs: &[NodeId]) -> NodeId {
+        self.op(self.observer, op, inputs)
+    }
+
+    fn cast(&mut self, value: NodeId, dtype: DType) -> NodeId {
+        self.observe(Op::Cast { dtype: Scalar::from(dtype) }, &[value])
+    }
+
+    fn magnitudes(&mut self, value: NodeId) -> NodeId {
+        let value = self.cast(value, DType::Float64);
+        self.observe(Op::Abs, &[value])
+    }
+
+    fn save_largest(&mut self, value: NodeId) {
+        // The zero gives an empty tensor a maximum too.
+        let all = [
+            self.magnitudes(value),
+            self.observe(Op::Constant { value: Tensor::scalar(0.0), dtype: None }, &[]),
+        ];
+        let all = self.observe(Op::Concat { axis: None }, &all);
+        let largest = self.observe(Op::Max { axis: None, keepdims: false }, &[all]);
+        self.observe(Op::Save { key: self.origin.to_string(), columns: None }, &[largest]);
+    }
+
+    fn save_error(&mut self, real: NodeId, clear: NodeId) {
+        let both = [real, clear].map(|value| self.cast(value, DType::Float64));
+        let (difference, size) = (self.observe(Op::Subtract, &both), self.magnitudes(clear));
+        let size = self.observe(Op::Clip { min: Some(Tensor::scalar(1.0)), max: None }, &[size]);
+        let error = self.observe(Op::Divide, &[difference, size]);
+        self.save_largest(error);
+    }
+}

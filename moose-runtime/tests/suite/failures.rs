@@ -1,0 +1,170 @@
+//! Parties that misbehave, differ, vanish or take their time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use moose_core::{HostId, Tensor};
+use moose_runtime::proto::frame::Body;
+use moose_runtime::proto::{Data, Frame};
+use moose_runtime::{
+    Channel, Cluster, Error, Failure, Identity, Options, run_local_through, run_role,
+};
+use moose_storage::{LoadOptions, Memory, Save, Staged, Storage, TensorInfo};
+
+use crate::harness::*;
+
+const ALICE: HostId = 0;
+const BOB: HostId = 1;
+const CAROL: HostId = 2;
+const DAVE: HostId = 3;
+
+fn client_squares() -> Trial {
+    let mut trial = Trial::new(NARROW);
+    let x = trial.input("dave", &vector([1.0; 100]));
+    let square = trial.secret("square", &[x]);
+    trial.output("alice", square);
+    trial
+}
+
+/// Runs with each frame from `sender` to one of `receivers` changed, or the link cut at `None`.
+fn disturbed(
+    trial: &Trial,
+    sender: HostId,
+    receivers: &[HostId],
+    change: fn(Body) -> Option<Body>,
+) -> Error {
+    let tamper = |to, from, channel: Channel| match from == sender && receivers.contains(&to) {
+        false => channel,
+        true => {
+            let changed = channel.incoming.map(move |frame| {
+                Ok(Frame { body: Some(frame?.body.and_then(change).ok_or("cut")?) })
+            });
+            Channel { incoming: changed.boxed(), ..channel }
+        }
+    };
+    RUNTIME
+        .block_on(run_local_through(
+            trial.build(),
+            |_| Arc::new(trial.data.clone()),
+            Options::default(),
+            tamper,
+        ))
+        .unwrap_err()
+}
+
+fn with_share(body: Body, change: fn(&mut Vec<u8>)) -> Option<Body> {
+    let Body::Data(data) = body else { return Some(body) };
+    let mut payload = data.payload.to_vec();
+    if data.step != u32::MAX && payload.len() == 800 {
+        change(&mut payload);
+    }
+    Some(Body::Data(Data { payload: payload.into(), ..data }))
+}
+
+#[test]
+fn a_client_may_send_anything() {
+    let trial = client_squares();
+    let inconsistent =
+        disturbed(&trial, DAVE, &[BOB], |body| with_share(body, |share| share[0] ^= 1));
+    let short = disturbed(&trial, DAVE, &[BOB, CAROL], |body| {
+        with_share(body, |share| share.truncate(799))
+    });
+    for error in [inconsistent, short] {
+        assert_eq!(
+            (error.kind, error.role.as_deref()),
+            (Failure::Protocol, Some("dave")),
+            "{error}"
+        );
+    }
+    // The square of 2^63 + x is that of x, so only a check of the input itself can notice.
+    let huge =
+        disturbed(&trial, DAVE, &[BOB, CAROL], |body| with_share(body, |share| share[7] ^= 0x80));
+    assert_eq!(huge.kind, Failure::Range, "{huge}");
+    assert_eq!(trial.data.get("output0"), None);
+}
+
+#[test]
+fn another_version_is_refused_by_name() {
+    let error = disturbed(&client_squares(), BOB, &[ALICE], |mut body| {
+        if let Body::Hello(hello) = &mut body {
+            (hello.protocol, hello.release) = (99, "9.9\u{1b}[2J".into());
+        }
+        Some(body)
+    });
+    assert!(
+        error.kind == Failure::Mismatch
+            && error.to_string().contains("bob runs 9.9 [2J (protocol 99)"),
+        "{error}"
+    );
+}
+
+#[test]
+fn only_a_loss_during_the_last_step_is_in_doubt() {
+    let trial = client_squares();
+    let early = disturbed(&trial, BOB, &[CAROL], |body| {
+        Some(body).filter(|body| !matches!(body, Body::Data(data) if data.step != u32::MAX))
+    });
+    assert!(
+        !early.in_doubt && early.kind == Failure::Lost && trial.data.get("output0").is_none(),
+        "{early}"
+    );
+    let late = disturbed(&trial, ALICE, &[CAROL], |body| {
+        Some(body).filter(|body| !matches!(body, Body::Done(_)))
+    });
+    assert!(late.in_doubt && late.to_string().contains("in doubt"), "{late}");
+}
+
+/// Takes longer to load than a silent peer is given.
+struct Slow(Memory);
+
+impl Storage for Slow {
+    fn load(&self, key: &str, options: &LoadOptions) -> Result<Tensor, moose_storage::Error> {
+        std::thread::sleep(Duration::from_secs(32));
+        self.0.load(key, options)
+    }
+    fn info(&self, key: &str, options: &LoadOptions) -> Result<TensorInfo, moose_storage::Error> {
+        self.0.info(key, options)
+    }
+    fn load_bytes(&self, key: &str) -> Result<Vec<u8>, moose_storage::Error> {
+        self.0.load_bytes(key)
+    }
+    fn stage(&self, saves: Vec<Save>) -> Result<Box<dyn Staged>, moose_storage::Error> {
+        self.0.stage(saves)
+    }
+    fn locate(&self, key: &str) -> String {
+        self.0.locate(key)
+    }
+}
+
+#[tokio::test]
+async fn a_busy_party_keeps_its_links_even_on_one_thread() {
+    let trial = client_squares();
+    let graph = trial.build();
+    let identities: Vec<Identity> =
+        graph.hosts().iter().map(|role| Identity::generate(role).unwrap()).collect();
+    let sockets: Vec<_> =
+        (0..3).map(|_| std::net::TcpListener::bind("127.0.0.1:0").unwrap()).collect();
+    let addresses: Vec<String> =
+        sockets.into_iter().map(|socket| socket.local_addr().unwrap().to_string()).collect();
+    let entries = identities.iter().enumerate().map(|(host, identity)| {
+        identity.cluster_entry(graph.name(host), addresses.get(host).map(String::as_str))
+    });
+    let cluster: Arc<Cluster> = Arc::new(entries.collect::<String>().parse().unwrap());
+    let run = |(role, identity)| {
+        run_role(
+            graph.clone(),
+            role,
+            cluster.clone(),
+            identity,
+            Arc::new(Slow(trial.data.clone())),
+            Options::default(),
+        )
+    };
+    futures_util::future::try_join_all(
+        graph.hosts().iter().map(String::as_str).zip(&identities).map(run),
+    )
+    .await
+    .unwrap();
+    assert_eq!(trial.data.get("output0"), Some(vector([1.0; 100])));
+}

@@ -1,0 +1,213 @@
+"""Separate processes over TLS: results, failures and strangers."""
+
+import json
+import re
+import signal
+import socket
+import ssl
+
+import numpy as np
+import pytest
+from graphs import ROLES, Parties, finish, graph, op, product, write
+
+X, W = np.arange(6.0).reshape(2, 3), np.array([[1.0, -1], [0.5, 2], [-1, 0.25]])
+
+
+@pytest.fixture
+def parties(moose, tmp_path):
+    write(tmp_path, graph(product()), alice_x=X, bob_w=W)
+    with Parties(moose, tmp_path, clients=["dave", "erin"]) as parties:
+        yield parties
+
+
+def succeeded(outcomes):
+    return {role: status for role, (status, _) in outcomes.items()} == dict.fromkeys(outcomes, 0)
+
+
+def await_line(process, text):
+    assert any(text in line for line in process.stderr), f"it ended without saying {text!r}"
+
+
+@pytest.mark.parametrize("order", [ROLES, ROLES[::-1]])
+def test_parties_start_in_any_order(parties, order):
+    first = parties.start(order[0])
+    await_line(first, f"waiting for {' and '.join(sorted(order[1:]))}")
+    assert succeeded(parties.run(order[1:])) and finish(first)[0] == 0
+    assert np.array_equal(np.load(parties.folder / "alice/z.npy"), np.maximum(X @ W, 0))
+
+
+def test_large_tensors_run_and_the_report_matches_inspect(moose, parties):
+    rng = np.random.default_rng(0)
+    x, w = rng.uniform(-1, 1, (800, 900)), rng.uniform(-1, 1, (900, 800))
+    ops = [*product(), op("copy", "save", "carol", "x", key="x.npy")]
+    write(parties.folder, graph(ops), alice_x=x, bob_w=w)
+    assert succeeded(parties.run())
+    assert np.abs(np.load(parties.folder / "alice/z.npy") - np.maximum(x @ w, 0)).max() < 2e-3
+    assert np.array_equal(np.load(parties.folder / "carol/x.npy"), x)
+    predicted = json.loads(moose("inspect", "graph.json", "--json", cwd=parties.folder).stdout)
+    for role in ROLES:
+        report = json.loads((parties.folder / f"{role}.json").read_text())
+        assert all(report[key] == predicted["roles"][role][key] > 0 for key in ("bytes_sent", "rounds"))
+        assert sum(each["bytes_sent"] for each in report["ops"]) == report["bytes_sent"]
+        assert report["seconds"] >= max(each["seconds"] for each in report["ops"]) > 0
+
+
+def test_clients_that_only_dial_give_and_get(parties):
+    ops = [
+        op("x", "load", "dave", key="x.npy"),
+        op("w", "load", "erin", key="w.npy"),
+        op("y", "matmul", "secret", "x", "w"),
+        op("out", "save", "erin", "y", key="y.npy"),
+    ]
+    hosts = [*ROLES, "dave", "erin"]
+    write(parties.folder, graph(ops, hosts=hosts), dave_x=X, erin_w=W)
+    assert succeeded(parties.run(hosts))
+    assert np.array_equal(np.load(parties.folder / "erin/y.npy"), X @ W)
+
+
+BAD_INPUTS = {
+    "missing": (None, {}, "missing", "bob/w.npy"),
+    "declared shape": (W.T, {"shape": [3, 2]}, "(2, 3)", "bob/w.npy"),
+    "declared dtype": (W, {"dtype": "float32"}, "float64", "bob/w.npy"),
+    "NaN": (np.where(W == 2, np.nan, W), {}, "NaN", "element (1, 1)"),
+    "infinity": (np.where(W == 2, np.inf, W), {}, "infinite", "element (1, 1) is inf"),
+    "too large": (np.where(W == 2, 987654.0, W), {}, "limit of 4096", "987654"),
+    "past its bound": (np.where(W == 2, 3.125, W), {"bound": 2}, "limit of 2", "3.125"),
+}
+
+
+@pytest.mark.parametrize(("w", "checks", "public", "private"), BAD_INPUTS.values(), ids=BAD_INPUTS)
+def test_a_bad_input_stops_everyone_and_only_its_owner_hears_where(parties, w, checks, public, private):
+    earlier = np.array([42])
+    write(parties.folder, graph(product(**checks)), alice_z=earlier, bob_w=w if w is not None else W)
+    if w is None:
+        (parties.folder / "bob/w.npy").unlink()
+    for role, (status, errors) in parties.run().items():
+        assert status == 1 and "bob failed at op `w`" in errors and public in errors, errors
+        assert (private in errors) == (role == "bob"), errors
+    assert sorted(path.name for path in (parties.folder / "alice").iterdir()) == ["x.npy", "z.npy"]
+    assert np.load(parties.folder / "alice/z.npy") == earlier
+
+
+def test_a_shape_that_does_not_fit_names_its_owner_and_the_op(parties):
+    write(parties.folder, bob_w=W.T)
+    for status, errors in parties.run().values():
+        assert status == 1 and "op `y`" in errors and 'bob loaded "w.npy" as float64 (2, 3)' in errors
+
+
+def test_one_party_that_cannot_save_stops_all_from_saving(parties):
+    write(parties.folder, graph([*product(), op("too", "save", "bob", "z", key="z.npy")]))
+    (parties.folder / "bob/z.npy").mkdir()
+    for status, errors in parties.run().values():
+        assert status == 1 and "bob failed" in errors, errors
+    assert [path.name for path in (parties.folder / "alice").iterdir()] == ["x.npy"]
+
+
+def long_run(parties):
+    """Three parties in the middle of a run that would take minutes."""
+    ops = [op("v0", "load", "alice", key="x.npy")]
+    ops += [op(f"v{n + 1}", "tanh", "secret", f"v{n}") for n in range(2000)]
+    ops += [op("out", "save", "alice", "v2000", key="z.npy")]
+    write(parties.folder, graph(ops), alice_x=np.ones(500_000))
+    processes = {role: parties.start(role, "--log", "debug") for role in ROLES}
+    for process in processes.values():
+        await_line(process, "running a stage")
+    return processes
+
+
+@pytest.mark.parametrize(
+    ("victim", "how"),
+    [("alice", "SIGKILL"), ("carol", "SIGKILL"), ("bob", "SIGINT"), ("bob", "SIGSTOP")],
+)
+def test_a_lost_party_stops_the_others(parties, victim, how):
+    processes = long_run(parties)
+    processes.pop(victim).send_signal(getattr(signal, how))
+    for process in processes.values():
+        status, errors = finish(process, timeout=60)
+        assert status == 1 and f"{victim} failed" in errors, errors
+    assert not (parties.folder / "alice/z.npy").exists()
+
+
+def test_a_party_left_alone_gives_up(parties):
+    status, errors = finish(parties.start("bob", "--connect-timeout", 1))
+    assert status == 1 and "gave up waiting for alice and carol" in errors
+    assert errors.startswith("waiting for alice and carol")
+
+
+def test_different_graphs_are_refused_by_name(parties):
+    (parties.folder / "other.json").write_text(json.dumps(graph(product(bound=4))))
+    for process in [parties.start("alice"), parties.start("bob", graph="other.json")]:
+        status, errors = finish(process)
+        assert status == 1 and re.search("(alice and bob|bob and alice) have different graphs", errors)
+
+
+def impostor(moose, parties, role):
+    """The options of a party with its own key, and a cluster file that says it is `role`."""
+    entry = moose("keygen", role, "--key", "stranger.key", cwd=parties.folder).stdout
+    pattern = re.compile(rf"(\[roles.{role}\].*?)certificates = .*?\"\"\"\]", re.DOTALL)
+    certificates = entry[entry.index("certificates") :]
+    text = pattern.sub(lambda match: match[1] + certificates, (parties.folder / "cluster.toml").read_text())
+    (parties.folder / "forged.toml").write_text(text)
+    return ["--key", "stranger.key", "--cluster", "forged.toml"]
+
+
+def test_a_strangers_certificate_gets_nothing_and_the_run_goes_on(moose, parties):
+    carol = parties.start("carol")
+    status, errors = finish(parties.start("alice", *impostor(moose, parties, "alice")))
+    assert status == 1 and "does not list the caller's certificate" in errors
+    await_line(carol, "a certificate that the cluster file does not list")
+    assert succeeded(parties.run(["alice", "bob"])) and finish(carol)[0] == 0
+
+
+def test_a_stranger_at_a_partys_address_is_refused_by_name(moose, parties):
+    parties.start("carol", *impostor(moose, parties, "carol"))
+    status, errors = finish(parties.start("alice"))
+    assert status == 1 and "carol" in errors and "presented a certificate" in errors
+
+
+def test_one_roles_key_is_no_use_for_another(parties):
+    status, errors = finish(parties.start("alice", "--key", "keys/bob.key"))
+    assert status == 1 and "is bob's in the cluster file, not alice's" in errors
+    text = (parties.folder / "cluster.toml").read_text()
+    swapped = re.sub(r"roles\.(alice|dave)", lambda m: f"roles.{'dave' if m[1] == 'alice' else 'alice'}", text)
+    (parties.folder / "forged.toml").write_text(swapped)
+    carol = parties.start("carol")
+    status, errors = finish(parties.start("alice", "--key", "keys/dave.key", "--cluster", "forged.toml"))
+    assert status == 1 and 'claimed to be "alice" with the certificate of dave' in errors
+    assert carol.poll() is None
+
+
+@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3, None])
+def test_only_tls_1_3_with_a_certificate_gets_an_answer(parties, version):
+    await_line(parties.start("carol"), "waiting for")
+    with socket.create_connection(("127.0.0.1", parties.ports["carol"]), timeout=20) as plain:
+        if version is None:
+            plain.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+            assert plain.recv(100)[:1] in (b"", b"\x15")  # nothing, or a TLS alert
+            return
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        context.maximum_version = version
+        if version == ssl.TLSVersion.TLSv1_2:
+            context.load_cert_chain(parties.folder / "keys/alice.key")
+        with pytest.raises(ssl.SSLError):
+            context.wrap_socket(plain).recv(100)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_saved_on_windows_are_the_same_files(parties, encoding):
+    for name in "graph.json", "cluster.toml", "keys/bob.key":
+        text = (parties.folder / name).read_text()
+        (parties.folder / f"{name}.win").write_text(text, encoding=encoding, newline="\r\n")
+    options = ["--cluster", "cluster.toml.win", "--key", "keys/bob.key.win"]
+    bob = parties.start("bob", *options, graph="graph.json.win")
+    assert succeeded(parties.run(["alice", "carol"])) and finish(bob)[0] == 0
+
+
+def test_keys_are_private_and_never_replaced(moose, parties):
+    key = parties.folder / "keys/alice.key"
+    before = key.read_bytes()
+    assert key.stat().st_mode & 0o077 == 0 and "PRIVATE" not in (parties.folder / "cluster.toml").read_text()
+    for command in ["init", "alice=127.0.0.1:1"], ["keygen", "alice"]:
+        assert "already exists" in moose(*command, cwd=parties.folder, check=False).stderr
+    assert key.read_bytes() == before
