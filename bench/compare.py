@@ -42,6 +42,7 @@ def links(slow: bool) -> Iterator[Routes]:
 def idle_mb() -> float:
     """What a party holds for a run of almost nothing."""
     with tempfile.TemporaryDirectory() as scratch, links(slow=False) as routes:
+
         def nothing(g: Builder) -> str:
             return g.load("x")
 

@@ -33,17 +33,23 @@ def product(folder: Path) -> None:
     run = parties.run(folder, watch_memory=True)
     error = np.abs(np.load(folder / "alice/result.npy") - inputs["x"] * inputs["y"]).max()
     sent = sum(report["bytes_sent"] for report in run.reports) / 1e9
-    print(f"{run.seconds:.1f} s, {sent:.2f} GB sent, peak {run.peak_mb / 1e3:.2f} GB, error {error:.1e}")
+    print(
+        f"{run.seconds:.1f} s, {sent:.2f} GB sent, peak {run.peak_mb / 1e3:.2f} GB, error {error:.1e}"
+    )
 
 
 def matmul(folder: Path) -> None:
     size = 2000
     prepare(folder, one_op("matmul"), uniform(size, size))
     seconds = parties.shares_to_shares(folder, 5).seconds
-    kernel = subprocess.run([parties.RELEASE / "examples/kernel_peak"], check=True, stdout=subprocess.PIPE)
+    kernel = subprocess.run(
+        [parties.RELEASE / "examples/kernel_peak"], check=True, stdout=subprocess.PIPE
+    )
     peak = float(kernel.stdout)
     rate = len(parties.ROLES) * size**3 / seconds / 1e9
-    print(f"{seconds * 1e3:.0f} ms: {rate:.1f} GMAC/s, {rate / peak:.0%} of the kernel's {peak:.1f}")
+    print(
+        f"{seconds * 1e3:.0f} ms: {rate:.1f} GMAC/s, {rate / peak:.0%} of the kernel's {peak:.1f}"
+    )
 
 
 def busy(folder: Path) -> None:
@@ -69,7 +75,9 @@ def busy(folder: Path) -> None:
 
 if __name__ == "__main__":
     trials = {trial.__name__: trial for trial in (product, matmul, busy)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("trial", choices=trials)
     with tempfile.TemporaryDirectory() as scratch:
         trials[parser.parse_args().trial](Path(scratch))

@@ -14,7 +14,9 @@ from typing import Any
 import numpy as np
 from graphs import Arrays
 
-RELEASE = Path(os.environ.get("CARGO_TARGET_DIR", Path(__file__).parent.parent / "target"), "release")
+RELEASE = Path(
+    os.environ.get("CARGO_TARGET_DIR", Path(__file__).parent.parent / "target"), "release"
+)
 MOOSE = Path(os.environ.get("MOOSE", RELEASE / "moose")).resolve()
 ROLES = ("alice", "bob", "carol")
 THREADS = max(1, len(os.sched_getaffinity(0)) // len(ROLES))
@@ -22,7 +24,9 @@ THREADS = max(1, len(os.sched_getaffinity(0)) // len(ROLES))
 
 def free_ports(count: int) -> list[int]:
     with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
         return [each.getsockname()[1] for each in sockets]
 
 
@@ -40,14 +44,18 @@ class Phase:
     rounds: int
 
 
-def prepare(folder: Path, graph: dict[str, Any], inputs: Arrays, routes: list[tuple[int, int]]) -> None:
+def prepare(
+    folder: Path, graph: dict[str, Any], inputs: Arrays, routes: list[tuple[int, int]]
+) -> None:
     """Writes the graph, data and keys. Each route is the port that is dialled, and the one behind it."""
     for name, value in inputs.items():
         owner = folder / ("alice" if name == "x" else "bob")
         owner.mkdir(exist_ok=True)
         np.save(owner / f"{name}.npy", np.ascontiguousarray(value))
     (folder / "graph.json").write_text(json.dumps(graph))
-    addresses = [f"{role}=127.0.0.1:{dialled}" for role, (dialled, _) in zip(ROLES, routes, strict=True)]
+    addresses = [
+        f"{role}=127.0.0.1:{dialled}" for role, (dialled, _) in zip(ROLES, routes, strict=True)
+    ]
     subprocess.run([MOOSE, "init", *addresses], cwd=folder, check=True, capture_output=True)
     text = (folder / "cluster.toml").read_text()
     for dialled, behind in routes:
@@ -64,7 +72,9 @@ def peak_mb(pid: int) -> float:
 def run(folder: Path, *options: str, watch_memory: bool = False) -> Run:
     def start(role: str) -> subprocess.Popen[bytes]:
         command = ["run", "graph.json", "--role", role, "--report", f"{role}.json", *options]
-        return subprocess.Popen([MOOSE, *command, f"--threads={THREADS}"], cwd=folder, stdout=subprocess.DEVNULL)
+        return subprocess.Popen(
+            [MOOSE, *command, f"--threads={THREADS}"], cwd=folder, stdout=subprocess.DEVNULL
+        )
 
     begin, peak = time.perf_counter(), 0.0
     parties = [start(role) for role in reversed(ROLES)]

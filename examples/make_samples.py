@@ -21,10 +21,14 @@ def save(name: str, array: ArrayLike) -> None:
 
 
 def op(name: str, kind: str, *inputs: str, on: str = "secret", **attributes: Any) -> dict[str, Any]:
-    return {"name": name, "op": kind, "on": on} | ({"inputs": inputs} if inputs else {}) | attributes
+    return (
+        {"name": name, "op": kind, "on": on} | ({"inputs": inputs} if inputs else {}) | attributes
+    )
 
 
-def write_graph(name: str, hosts: list[str], secret: dict[str, Any], ops: list[dict[str, Any]]) -> None:
+def write_graph(
+    name: str, hosts: list[str], secret: dict[str, Any], ops: list[dict[str, Any]]
+) -> None:
     placements = dict.fromkeys(hosts, {"kind": "host"}) | {"secret": secret}
     places = ",\n    ".join(f'"{name}": {json.dumps(kind)}' for name, kind in placements.items())
     lines = ",\n    ".join(map(json.dumps, ops))

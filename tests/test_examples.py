@@ -28,11 +28,16 @@ def test_the_readme_walk_through_works(moose, examples):
     section = (ROOT / "README.md").read_text().split("## Three terminals")[1].split("\n## ")[0]
     setup, *terminals = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
     assert len(terminals) == 3
-    shell = {"cwd": examples.parent, "env": os.environ | {"PATH": f"{moose.path.parent}:{os.defpath}"}}
+    shell = {
+        "cwd": examples.parent,
+        "env": os.environ | {"PATH": f"{moose.path.parent}:{os.defpath}"},
+    }
     subprocess.run(["bash", "-ec", setup], check=True, **shell)
     processes = [subprocess.Popen(["bash", "-ec", commands], **shell) for commands in terminals]
     assert [process.wait(120) for process in processes] == [0, 0, 0]
-    found, truth = (np.load(examples / f"digits/alice/{name}.npy") for name in ("digits", "true_digits"))
+    found, truth = (
+        np.load(examples / f"digits/alice/{name}.npy") for name in ("digits", "true_digits")
+    )
     assert np.array_equal(found, truth)
 
 
@@ -74,5 +79,7 @@ def test_aggregation(moose, examples):
 
 
 def test_the_rust_example(moose):
-    done = subprocess.run([moose.path.parent / "examples/average_salary"], capture_output=True, text=True)
+    done = subprocess.run(
+        [moose.path.parent / "examples/average_salary"], capture_output=True, text=True
+    )
     assert done.stdout.count("learns 60916.67") == 3

@@ -56,20 +56,34 @@ MISTAKES = [
 
 @pytest.mark.parametrize(("content", "words"), MISTAKES, ids=range(len(MISTAKES)))
 def test_a_bad_graph_is_explained_before_anyone_connects(moose, tmp_path, content, words):
-    (tmp_path / "graph.json").write_text(content if isinstance(content, str) else json.dumps(content))
+    (tmp_path / "graph.json").write_text(
+        content if isinstance(content, str) else json.dumps(content)
+    )
     done = moose("run", "graph.json", "--role", "alice", cwd=tmp_path, check=False)
-    assert done.returncode == 1 and all(word in done.stderr for word in ["graph.json", *words]), done.stderr
+    assert done.returncode == 1 and all(word in done.stderr for word in ["graph.json", *words]), (
+        done.stderr
+    )
 
 
 def test_a_mistaken_command_exits_with_2(moose):
-    assert moose("run", check=False).returncode == moose("init", "alice=7001", check=False).returncode == 2
+    assert (
+        moose("run", check=False).returncode
+        == moose("init", "alice=7001", check=False).returncode
+        == 2
+    )
 
 
 def test_the_schema_accepts_the_examples_and_refuses_mistakes():
     examples = list(ROOT.glob("examples/*/*.json"))
     validator = jsonschema.Draft202012Validator(SCHEMA)
-    assert len(examples) >= 5 and all(validator.is_valid(json.loads(path.read_text())) for path in examples)
-    assert not any(map(validator.is_valid, [changed(2, op="dot"), changed(2, inputs=["x"]), changed(3, axis=0)]))
+    assert len(examples) >= 5 and all(
+        validator.is_valid(json.loads(path.read_text())) for path in examples
+    )
+    assert not any(
+        map(
+            validator.is_valid, [changed(2, op="dot"), changed(2, inputs=["x"]), changed(3, axis=0)]
+        )
+    )
 
 
 def inspect(moose, folder, *options):
@@ -90,9 +104,13 @@ def test_inspect_says_who_learns_what(moose, tmp_path):
     page = json.loads(inspect(moose, tmp_path, "--json", *shapes, "--shape", "kept=7,5"))
     learns = {role: page["roles"][role]["learns"] for role in ROLES}
     assert learns == {
-        "alice": ["z (relu), fixed(12, 16) (8, 5), opened from secret; it depends on the inputs of alice and bob"],
+        "alice": [
+            "z (relu), fixed(12, 16) (8, 5), opened from secret; it depends on the inputs of alice and bob"
+        ],
         "bob": [],
-        "carol": ["kept (select), float32 (7, 5), sent in the clear from bob; it depends on the inputs of bob"],
+        "carol": [
+            "kept (select), float32 (7, 5), sent in the clear from bob; it depends on the inputs of bob"
+        ],
     }
     assert page["public_shapes"] == ["kept (select)"]
     assert ["z (relu)", "no operand above 4096, checked in secret"] in page["limits"]
@@ -104,7 +122,9 @@ def test_the_digest_ignores_layout_and_nothing_else(moose, tmp_path):
         write(tmp_path, content)
         return json.loads(inspect(moose, tmp_path, "--json"))["digest"]
 
-    same = graph([dict(reversed(each.items())) for each in product(resident=False)], hosts=ROLES[::-1])
+    same = graph(
+        [dict(reversed(each.items())) for each in product(resident=False)], hosts=ROLES[::-1]
+    )
     assert digest(same) == digest(graph(product())) != digest(graph(product(bound=1)))
 
 
@@ -133,7 +153,9 @@ def test_check_names_the_op_behind_a_range_fault_and_recommends_a_type(moose, tm
 
 
 def test_check_recommends_the_narrow_ring_where_it_is_enough(moose, tmp_path):
-    write(tmp_path, graph(product(), None), alice_x=np.full((2, 3), 0.1), bob_w=np.full((3, 2), 7.3))
+    write(
+        tmp_path, graph(product(), None), alice_x=np.full((2, 3), 0.1), bob_w=np.full((3, 2), 7.3)
+    )
     assert "64-bit ring" in moose("check", "graph.json", cwd=tmp_path).stdout
     assert "128-bit ring" in moose("check", "graph.json", "--tolerance", 1e-9, cwd=tmp_path).stdout
 
@@ -142,5 +164,8 @@ def test_shares_of_format_1_still_open(moose, tmp_path):
     shutil.copytree(ROOT / "tests/data/shares-v1", tmp_path, dirs_exist_ok=True)
     moose("run", "graph.json", cwd=tmp_path)
     saved = np.load(tmp_path / "alice/opened.npz")
-    assert saved["real"].tolist() == [[1.5, -2.25], [0, 4000]] and saved["wide"].tolist() == [1e9, -0.5]
+    assert saved["real"].tolist() == [[1.5, -2.25], [0, 4000]] and saved["wide"].tolist() == [
+        1e9,
+        -0.5,
+    ]
     assert saved["whole"].tolist() == [-(2**63), 7] and saved["bits"].tolist() == [True, False]

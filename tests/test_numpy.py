@@ -25,7 +25,10 @@ def windows(x, fill):
 
 def grouped_conv(x, w, b):
     halves = zip(np.split(windows(x, 0), 2, axis=1), np.split(w, 2), strict=True)
-    return np.concatenate([np.einsum("nchwij,ocij->nohw", *half) for half in halves], 1) + b[:, None, None]
+    return (
+        np.concatenate([np.einsum("nchwij,ocij->nohw", *half) for half in halves], 1)
+        + b[:, None, None]
+    )
 
 
 def dilated_conv(x, w):
@@ -33,7 +36,9 @@ def dilated_conv(x, w):
 
 
 def layer_norm(x, scale):
-    return (x - x.mean((1, 2), keepdims=True)) / np.sqrt(x.var((1, 2), keepdims=True) + 1e-5) * scale
+    return (
+        (x - x.mean((1, 2), keepdims=True)) / np.sqrt(x.var((1, 2), keepdims=True) + 1e-5) * scale
+    )
 
 
 def cases():
@@ -46,7 +51,9 @@ def cases():
     def written(name, function, *inputs, **attributes):
         yield name, attributes, inputs, function(*inputs)
 
-    logic = "logical_and logical_or logical_xor less less_equal greater greater_equal equal not_equal"
+    logic = (
+        "logical_and logical_or logical_xor less less_equal greater greater_equal equal not_equal"
+    )
     for x, y in (REAL, OTHER), (WHOLE, WHOLE[0, 0] | 1), (LONG, LONG[0]):
         yield from numpy(f"add subtract multiply maximum minimum {logic}", x, y)
         yield from numpy("negative abs sign square floor ceil round logical_not", x)
@@ -56,7 +63,11 @@ def cases():
             yield from numpy("sum max min any all argmax argmin", x, axis=axis, keepdims=axis == 0)
         yield from numpy("sort flip", x, axis=1)
         yield from numpy("cumulative_sum", x, axis=1, include_initial=True)
-    for x, y in (WHOLE, WHOLE[0, 0] | 1), (LONG, LONG[0] >> 20), (LONG.astype("u8"), LONG[0].astype("u8")):
+    for x, y in (
+        (WHOLE, WHOLE[0, 0] | 1),
+        (LONG, LONG[0] >> 20),
+        (LONG.astype("u8"), LONG[0].astype("u8")),
+    ):
         yield from numpy("floor_divide remainder", x, y)
     yield from numpy("pow", WHOLE, np.arange(5) * 9)
     yield from numpy("pow", OTHER, REAL)
@@ -82,30 +93,48 @@ def cases():
     yield from written("constant", lambda: np.array([[1.5], [2]]), value=[[1.5], [2]])
     yield from written("cast", lambda x: x.astype(int), REAL, dtype="int64")
     yield from written("shape", lambda x: np.array(x.shape), REAL)
-    yield from written("argsort", lambda x: np.argsort(-x, 0, stable=True), WHOLE, axis=0, descending=True)
+    yield from written(
+        "argsort", lambda x: np.argsort(-x, 0, stable=True), WHOLE, axis=0, descending=True
+    )
     yield from written("top_k", lambda x: -np.sort(-x)[..., :2], REAL, k=2)
     yield from written("concat", lambda *xs: np.concat(xs, axis=1), REAL, WHOLE, axis=1)
     yield from written("stack", lambda *xs: np.stack(xs, -1), BITS, ~BITS, axis=-1)
     yield from written("tile", lambda x: np.tile(x, (2, 1, 3)), OTHER, repetitions=[2, 1, 3])
-    yield from written("slice", lambda x: x[-2:99, 3::-2], REAL, start=[-2, 3], stop=[99, None], step=[1, -2])
+    yield from written(
+        "slice", lambda x: x[-2:99, 3::-2], REAL, start=[-2, 3], stop=[99, None], step=[1, -2]
+    )
     yield from written("one_hot", lambda x: np.eye(9, dtype=int)[x], WHOLE % 9, num_classes=9)
     yield from written("select", lambda x, mask: x[..., mask], REAL, BITS[0, 0], axis=2)
     yield from written("inv", np.linalg.inv, REAL[:, :, :4])
     yield from written("rsqrt", lambda x: x**-0.5, OTHER)
     yield from written("relu", lambda x: np.maximum(x, 0), REAL)
-    yield from written("leaky_relu", lambda x: np.where(x > 0, x, 0.2 * x), REAL, negative_slope=0.2)
+    yield from written(
+        "leaky_relu", lambda x: np.where(x > 0, x, 0.2 * x), REAL, negative_slope=0.2
+    )
     yield from written("sigmoid", special.expit, REAL)
     yield from written("erf", special.erf, REAL)
     yield from written("gelu", lambda x: x * special.ndtr(x), REAL)
     yield from written("silu", lambda x: x * special.expit(x), REAL)
     yield from written("log_softmax", lambda x: special.log_softmax(x, 1), REAL, axis=1)
     keep = np.array([True, False, True, True, False])
-    yield from written("softmax", lambda x, mask: special.softmax(np.where(mask, x, -np.inf), -1), REAL, keep)
+    yield from written(
+        "softmax", lambda x, mask: special.softmax(np.where(mask, x, -np.inf), -1), REAL, keep
+    )
     yield from written("layer_norm", layer_norm, REAL, OTHER, axis=1)
     sliding = {"stride": 2, "padding": 1}
-    yield from written("conv", grouped_conv, IMAGE, IMAGE[0, :, :6, :3].reshape(4, 2, 3, 3), OTHER[:, 0], groups=2, **sliding)
+    yield from written(
+        "conv",
+        grouped_conv,
+        IMAGE,
+        IMAGE[0, :, :6, :3].reshape(4, 2, 3, 3),
+        OTHER[:, 0],
+        groups=2,
+        **sliding,
+    )
     yield from written("conv", dilated_conv, IMAGE[0], IMAGE[1, :, :, :3], dilation=2)
-    yield from written("max_pool", lambda x: windows(x, -np.inf).max((4, 5)), IMAGE, kernel=3, **sliding)
+    yield from written(
+        "max_pool", lambda x: windows(x, -np.inf).max((4, 5)), IMAGE, kernel=3, **sliding
+    )
     yield from written("avg_pool", lambda x: windows(x, 0).mean((4, 5)), IMAGE, kernel=3, **sliding)
 
 
@@ -115,7 +144,10 @@ def run_all(moose, folder, on, cases):
         keys = [f"in{n}x{position}" for position in range(len(operands))]
         inputs |= {f"bob_{key}": operand for key, operand in zip(keys, operands, strict=True)}
         ops += [op(key, "load", "bob", key=f"{key}.npy") for key in keys]
-        ops += [op(f"out{n}", name, on, *keys, **attributes), op(f"save{n}", "save", "alice", f"out{n}", key=f"out{n}.npy")]
+        ops += [
+            op(f"out{n}", name, on, *keys, **attributes),
+            op(f"save{n}", "save", "alice", f"out{n}", key=f"out{n}.npy"),
+        ]
     write(folder, graph(ops, None), **inputs)
     moose("run", "graph.json", cwd=folder)
     return [np.load(folder / f"alice/out{n}.npy") for n in range(len(cases))]
@@ -124,27 +156,44 @@ def run_all(moose, folder, on, cases):
 @pytest.mark.parametrize(("on", "tolerance"), [("bob", 1e-12), ("secret", 2.0 ** (4 - 28))])
 def test_every_op_agrees_with_numpy(moose, tmp_path, on, tolerance):
     chosen = [case for case in cases() if on == "bob" or case[0] not in ("select", "inv")]
-    for (name, attributes, _, expected), got in zip(chosen, run_all(moose, tmp_path, on, chosen), strict=True):
+    for (name, attributes, _, expected), got in zip(
+        chosen, run_all(moose, tmp_path, on, chosen), strict=True
+    ):
         label = f"{name} {attributes}"
         assert (got.shape, got.dtype) == (np.shape(expected), expected.dtype), label
         if got.dtype.kind == "f":
-            assert np.all(np.abs(got - expected) <= tolerance * np.maximum(1, np.abs(expected))), label
+            assert np.all(np.abs(got - expected) <= tolerance * np.maximum(1, np.abs(expected))), (
+                label
+            )
         else:
             assert np.array_equal(got, expected), label
 
 
 def test_hosts_promote_and_wrap_as_numpy_does(moose, tmp_path):
     dtypes = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
-    pairs = [[np.array([100, 3, 0]).astype(dtype) for dtype in pair] for pair in itertools.product(dtypes, repeat=2)]
-    chosen = [(name, {}, pair, getattr(np, name)(*pair)) for pair in pairs for name in ("multiply", "less")]
-    for (_, _, pair, expected), got in zip(chosen, run_all(moose, tmp_path, "bob", chosen), strict=True):
+    pairs = [
+        [np.array([100, 3, 0]).astype(dtype) for dtype in pair]
+        for pair in itertools.product(dtypes, repeat=2)
+    ]
+    chosen = [
+        (name, {}, pair, getattr(np, name)(*pair))
+        for pair in pairs
+        for name in ("multiply", "less")
+    ]
+    for (_, _, pair, expected), got in zip(
+        chosen, run_all(moose, tmp_path, "bob", chosen), strict=True
+    ):
         assert got.dtype == expected.dtype and np.array_equal(got, expected), pair
 
 
 def test_constants_promote_as_python_scalars_do(moose, tmp_path):
     for dtype, value in ("f4", 0.1), ("i4", 7), ("i4", 0.5), ("?", 2), ("u1", 200):
         x = np.array([100, 1]).astype(dtype)
-        ops = [op("x", "load", "bob", key="x.npy"), op("c", "constant", "bob", value=value), op("y", "add", "bob", "x", "c")]
+        ops = [
+            op("x", "load", "bob", key="x.npy"),
+            op("c", "constant", "bob", value=value),
+            op("y", "add", "bob", "x", "c"),
+        ]
         write(tmp_path, graph([*ops, op("out", "save", "bob", "y", key="y.npy")]), bob_x=x)
         moose("run", "graph.json", cwd=tmp_path)
         got = np.load(tmp_path / "bob/y.npy")
@@ -152,5 +201,10 @@ def test_constants_promote_as_python_scalars_do(moose, tmp_path):
 
 
 def test_every_array_api_op_has_a_case():
-    ops = json.loads((ROOT / "docs/graph.schema.json").read_text())["properties"]["ops"]["items"]["oneOf"]
-    assert {each["properties"]["op"]["const"] for each in ops} - {case[0] for case in cases()} == {"load", "save"}
+    ops = json.loads((ROOT / "docs/graph.schema.json").read_text())["properties"]["ops"]["items"][
+        "oneOf"
+    ]
+    assert {each["properties"]["op"]["const"] for each in ops} - {case[0] for case in cases()} == {
+        "load",
+        "save",
+    }

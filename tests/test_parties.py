@@ -47,7 +47,9 @@ def test_large_tensors_run_and_the_report_matches_inspect(moose, parties):
     predicted = json.loads(moose("inspect", "graph.json", "--json", cwd=parties.folder).stdout)
     for role in ROLES:
         report = json.loads((parties.folder / f"{role}.json").read_text())
-        assert all(report[key] == predicted["roles"][role][key] > 0 for key in ("bytes_sent", "rounds"))
+        assert all(
+            report[key] == predicted["roles"][role][key] > 0 for key in ("bytes_sent", "rounds")
+        )
         assert sum(each["bytes_sent"] for each in report["ops"]) == report["bytes_sent"]
         assert report["seconds"] >= max(each["seconds"] for each in report["ops"]) > 0
 
@@ -77,9 +79,13 @@ BAD_INPUTS = {
 
 
 @pytest.mark.parametrize(("w", "checks", "public", "private"), BAD_INPUTS.values(), ids=BAD_INPUTS)
-def test_a_bad_input_stops_everyone_and_only_its_owner_hears_where(parties, w, checks, public, private):
+def test_a_bad_input_stops_everyone_and_only_its_owner_hears_where(
+    parties, w, checks, public, private
+):
     earlier = np.array([42])
-    write(parties.folder, graph(product(**checks)), alice_z=earlier, bob_w=w if w is not None else W)
+    write(
+        parties.folder, graph(product(**checks)), alice_z=earlier, bob_w=w if w is not None else W
+    )
     if w is None:
         (parties.folder / "bob/w.npy").unlink()
     for role, (status, errors) in parties.run().items():
@@ -92,7 +98,9 @@ def test_a_bad_input_stops_everyone_and_only_its_owner_hears_where(parties, w, c
 def test_a_shape_that_does_not_fit_names_its_owner_and_the_op(parties):
     write(parties.folder, bob_w=W.T)
     for status, errors in parties.run().values():
-        assert status == 1 and "op `y`" in errors and 'bob loaded "w.npy" as float64 (2, 3)' in errors
+        assert (
+            status == 1 and "op `y`" in errors and 'bob loaded "w.npy" as float64 (2, 3)' in errors
+        )
 
 
 def test_one_party_that_cannot_save_stops_all_from_saving(parties):
@@ -138,7 +146,9 @@ def test_different_graphs_are_refused_by_name(parties):
     (parties.folder / "other.json").write_text(json.dumps(graph(product(bound=4))))
     for process in [parties.start("alice"), parties.start("bob", graph="other.json")]:
         status, errors = finish(process)
-        assert status == 1 and re.search("(alice and bob|bob and alice) have different graphs", errors)
+        assert status == 1 and re.search(
+            "(alice and bob|bob and alice) have different graphs", errors
+        )
 
 
 def impostor(moose, parties, role):
@@ -146,7 +156,9 @@ def impostor(moose, parties, role):
     entry = moose("keygen", role, "--key", "stranger.key", cwd=parties.folder).stdout
     pattern = re.compile(rf"(\[roles.{role}\].*?)certificates = .*?\"\"\"\]", re.DOTALL)
     certificates = entry[entry.index("certificates") :]
-    text = pattern.sub(lambda match: match[1] + certificates, (parties.folder / "cluster.toml").read_text())
+    text = pattern.sub(
+        lambda match: match[1] + certificates, (parties.folder / "cluster.toml").read_text()
+    )
     (parties.folder / "forged.toml").write_text(text)
     return ["--key", "stranger.key", "--cluster", "forged.toml"]
 
@@ -169,10 +181,14 @@ def test_one_roles_key_is_no_use_for_another(parties):
     status, errors = finish(parties.start("alice", "--key", "keys/bob.key"))
     assert status == 1 and "is bob's in the cluster file, not alice's" in errors
     text = (parties.folder / "cluster.toml").read_text()
-    swapped = re.sub(r"roles\.(alice|dave)", lambda m: f"roles.{'dave' if m[1] == 'alice' else 'alice'}", text)
+    swapped = re.sub(
+        r"roles\.(alice|dave)", lambda m: f"roles.{'dave' if m[1] == 'alice' else 'alice'}", text
+    )
     (parties.folder / "forged.toml").write_text(swapped)
     carol = parties.start("carol")
-    status, errors = finish(parties.start("alice", "--key", "keys/dave.key", "--cluster", "forged.toml"))
+    status, errors = finish(
+        parties.start("alice", "--key", "keys/dave.key", "--cluster", "forged.toml")
+    )
     assert status == 1 and 'claimed to be "alice" with the certificate of dave' in errors
     assert carol.poll() is None
 
@@ -207,7 +223,10 @@ def test_files_saved_on_windows_are_the_same_files(parties, encoding):
 def test_keys_are_private_and_never_replaced(moose, parties):
     key = parties.folder / "keys/alice.key"
     before = key.read_bytes()
-    assert key.stat().st_mode & 0o077 == 0 and "PRIVATE" not in (parties.folder / "cluster.toml").read_text()
+    assert (
+        key.stat().st_mode & 0o077 == 0
+        and "PRIVATE" not in (parties.folder / "cluster.toml").read_text()
+    )
     for command in ["init", "alice=127.0.0.1:1"], ["keygen", "alice"]:
         assert "already exists" in moose(*command, cwd=parties.folder, check=False).stderr
     assert key.read_bytes() == before

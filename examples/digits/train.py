@@ -15,7 +15,9 @@ SAMPLES = 10
 
 images, labels = load_digits(return_X_y=True)
 train, test, train_labels, test_labels = train_test_split(images / 16, labels, random_state=0)
-model = MLPClassifier(hidden_layer_sizes=[32], max_iter=1000, random_state=0).fit(train, train_labels)
+model = MLPClassifier(hidden_layer_sizes=[32], max_iter=1000, random_state=0).fit(
+    train, train_labels
+)
 print(f"accuracy on {len(test)} held-out images: {model.score(test, test_labels):.1%}")
 
 arrays = {"alice/images": test[:SAMPLES]}

@@ -114,7 +114,7 @@ fn planning_goes_on_after_a_shape_that_depends_on_data() {
 #[test]
 fn a_staged_run_counts_only_the_middle() {
     let mut trial = Trial::new(NARROW);
-    let inputs = ["alice", "bob"].map(|owner| trial.input(owner, &vector([1.5; 100_000])));
+    let inputs = ["alice", "bob"].map(|owner| trial.input(owner, &filled(&[100_000], || 1.5)));
     let mut per_element = |name: &str, inputs: &[NodeId]| {
         let before = trial.graph.clone();
         let result = trial.secret(name, inputs);
@@ -133,7 +133,7 @@ fn a_staged_run_counts_only_the_middle() {
             per_element("less", &inputs),
             per_element("relu", &inputs[..1])
         ],
-        [(30.0, 2), (16.5, 5), (48.0, 6)]
+        [(30.0, 2), (16.0, 5), (47.4, 7)]
     );
 }
 

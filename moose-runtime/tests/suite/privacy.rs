@@ -180,7 +180,7 @@ fn a_sort_takes_the_same_course_whatever_the_data() {
 fn no_mask_comes_twice_within_a_run_or_between_runs() {
     // With all inputs zero, a repeated mask is a repeated word on the wire.
     let mut trial = Trial::new(NARROW);
-    let inputs = ["alice", "bob"].map(|owner| trial.input(owner, &vector([0.0; 40_000])));
+    let inputs = ["alice", "bob"].map(|owner| trial.input(owner, &filled(&[40_000], || 0.0)));
     for _ in 0..2 {
         let product = trial.secret("multiply", &inputs);
         let positive = trial.secret("relu", &[product]);
@@ -190,6 +190,8 @@ fn no_mask_comes_twice_within_a_run_or_between_runs() {
     let mut blocks: Vec<&[u8]> = transcripts
         .iter()
         .flat_map(|each| each.values().flatten())
+        // The two hashes of a verdict are equal when it passes.
+        .filter(|message| message.len() != 32)
         .flat_map(|message| message.chunks_exact(16))
         .collect();
     let count = blocks.len();

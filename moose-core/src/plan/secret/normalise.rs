@@ -21,9 +21,11 @@ impl Lowering {
     /// ignores bits under a sixteenth of its threshold, which the mantissa's table allows for.
     fn octave(&mut self, x: Secret, lowest: u128) -> Octave {
         self.check_precision();
-        let first = lowest.max(1).ilog2();
+        let (first, top) = (lowest.max(1).ilog2(), bits(self.max(x)));
+        // The mantissa of the last class, three bits and a spare above its threshold, must fit the ring.
+        let first = first - u32::from(top == 126 && (125 - first).is_multiple_of(RADIX_BITS));
         let exponents: Vec<u32> =
-            (first..bits(self.max(x)).max(first + 1)).step_by(RADIX_BITS as usize).collect();
+            (first..top.max(first + 1)).step_by(RADIX_BITS as usize).collect();
         let skip = |exponent: u32| exponent.saturating_add_signed(MANTISSA_STEP);
         let below = exponents[1..]
             .iter()
@@ -45,7 +47,7 @@ impl Lowering {
         let encode = |threshold: f64| libm::ldexp(value(threshold), fraction).round() as i128;
         let values: Vec<i128> = octave.exponents.iter().map(threshold).map(encode).collect();
         let bound = Bound::Max(values.iter().map(|value| value.unsigned_abs()).max().unwrap_or(0));
-        let ring = bound.ring().max(Ring::of_width(bits(self.max(octave.x)) + 3));
+        let ring = bound.ring().max(Ring::of_width(bits(self.max(octave.x)) + 2));
         let mut terms = vec![(self.uniform(&self.shape(octave.x), 0, 0), 0)];
         let drops = values.windows(2).map(|pair| pair[0].wrapping_sub(pair[1]));
         for (bit, drop) in
@@ -71,8 +73,9 @@ impl Lowering {
         precision: i32,
     ) -> Secret {
         let fraction = self[octave.x].fraction + self[inverse].fraction;
-        let mantissa =
-            self.multiply_within(octave.x, inverse, Bound::Max(scaled(1 << RADIX_BITS, fraction)));
+        // A lookup reads only the bits under 8, so the mantissa needs no sign and no spare bit.
+        let modulus = Bound::Max(scaled(1 << RADIX_BITS, fraction - 2) - 1);
+        let mantissa = self.multiply_within(octave.x, inverse, modulus);
         let mantissa = self.truncate_narrow(mantissa, precision + 2);
         let table = fit::table(curve, precision.min(MOST_PRECISION));
         self.look_up(mantissa, &table, table.fraction, 0)

@@ -91,7 +91,8 @@ impl Lowering {
         if is_wide {
             self.fit_product(x, x, (lanes.len + lanes.len / 64 + 1) as u128, least);
         }
-        let mean = self.exact_mean(x);
+        let sum = self.sum(x, lanes, false);
+        let mean = self.quotient(sum, lanes.len.max(1) as u128);
         let deviations = self.difference(x, mean);
         let group = if is_wide { lanes.len } else { SQUARES_AT_ONCE.min(lanes.len) }.max(1);
         if !is_wide {
@@ -126,18 +127,14 @@ impl Lowering {
         (deviations, self.sum_within(squares, self.lanes(squares), false, bound))
     }
 
-    /// The mean to within two units in the last place, however large it is. Deviations need that,
-    /// where `mean` gives relative precision.
-    fn exact_mean(&mut self, x: Secret) -> Secret {
-        let lanes = self.lanes(x);
-        let sum = self.sum(x, lanes, false);
-        self[sum].promise = self[x].promise.max(self.accepted()) * lanes.len as f64;
-        let mut mean = self.uniform(&self.shape(sum), 0, self[x].fraction);
+    /// `sum / count` to within two units in the last place, however large it is, where `scale` gives
+    /// relative precision.
+    fn quotient(&mut self, sum: Secret, count: u128) -> Secret {
+        let mut quotient = self.uniform(&self.shape(sum), 0, self[sum].fraction);
         let mut rest = sum;
         // Each pass divides what the last one left over, and gains `precision` bits.
         let precision =
             (Ring::Z128.bits() - 4).saturating_sub(super::bits(self.max(sum))).clamp(8, 62);
-        let count = lanes.len.max(1) as u128;
         let shift = precision + count.ilog2();
         while self.max(rest) > 2 * count && self.error.is_none() {
             let inverse =
@@ -147,12 +144,12 @@ impl Lowering {
                 inverse,
                 Bound::Max(self.max(rest).saturating_mul(self.max(inverse))),
             );
-            let share = self.truncate(share, self[x].fraction);
+            let share = self.truncate(share, self[sum].fraction);
             let left = Bound::Max((self.max(rest) >> (precision - 1)) + count + 1);
             rest = self.weighted_within(&[(rest, 1), (share, -(count as i128))], |_| left);
-            mean = self.weighted(&[(mean, 1), (share, 1)]);
+            quotient = self.weighted(&[(quotient, 1), (share, 1)]);
         }
-        mean
+        quotient
     }
 
     /// The variance of each lane, or its square root.
@@ -165,10 +162,10 @@ impl Lowering {
         if root {
             return self.power_of(squares, 1, Curve::Sqrt, 1.0 / count.sqrt(), self.fraction());
         }
-        let squares = self.truncate(squares, self.fraction() + 2 - libm::ilogb(count).min(0));
-        self[squares].promise = self.magnitude(squares);
-        let variance = self.scale(squares, &Tensor::scalar(1.0 / count));
-        self[variance].promise = 0.0;
-        variance
+        let squares = self.refine(squares, self.fraction() + 2);
+        let squares = self.truncate(squares, self.fraction() + 2);
+        let whole = count.ceil().max(1.0);
+        let variance = self.quotient(squares, whole as u128);
+        if whole == count { variance } else { self.scale(variance, &Tensor::scalar(whole / count)) }
     }
 }
