@@ -1,11 +1,8 @@
 //! The `moose` command.
 
-use std::process::ExitCode;
+mod allocator;
 
-// Chunks are allocated and freed at a high rate, and this reuses their pages.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-fn main() -> ExitCode {
+fn main() -> std::process::ExitCode {
+    allocator::keep_pages();
     moose_cli::main(std::env::args_os()).into()
 }

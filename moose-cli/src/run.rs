@@ -147,7 +147,7 @@ fn list(outcomes: &[Outcome]) -> Result<()> {
             writeln!(out, "{}", preview(tensor))?;
         }
     }
-    if outcomes.iter().all(|outcome| outcome.saved.is_empty()) {
+    if out.is_terminal() && outcomes.iter().all(|outcome| outcome.saved.is_empty()) {
         eprintln!("finished; the graph saves nothing here");
     }
     Ok(())

@@ -8,20 +8,32 @@ use serde::Serialize;
 use crate::shape::{size, strides};
 
 /// Row-major elements that may lie in several pieces.
-pub trait Source<T> {
-    /// The element at `index`.
-    fn at(&self, index: usize) -> T;
-    /// Appends the elements in `range` to `out`.
-    fn copy(&self, range: Range<usize>, out: &mut Vec<T>);
+pub trait Source<T: Clone> {
+    /// The piece that holds element `index`, and where in the piece it is.
+    fn around(&self, index: usize) -> (&[T], usize);
+
+    /// Appends `count` elements to `out`, from `start` on in steps of `stride`.
+    #[inline]
+    fn copy(&self, mut start: usize, stride: usize, count: usize, out: &mut Vec<T>) {
+        let end = out.len() + count;
+        while out.len() < end {
+            let (piece, at) = self.around(start);
+            let run = &piece[at..piece.len().min(at + (end - out.len() - 1) * stride + 1)];
+            let before = out.len();
+            match stride {
+                1 => out.extend_from_slice(run),
+                // A constant stride vectorises, and tournaments make this one common.
+                2 => out.extend((0..run.len().div_ceil(2)).map(|index| run[2 * index].clone())),
+                _ => out.extend(run.iter().step_by(stride).cloned()),
+            }
+            start += (out.len() - before) * stride;
+        }
+    }
 }
 
 impl<T: Clone> Source<T> for &[T] {
-    fn at(&self, index: usize) -> T {
-        self[index].clone()
-    }
-
-    fn copy(&self, range: Range<usize>, out: &mut Vec<T>) {
-        out.extend_from_slice(&self[range]);
+    fn around(&self, index: usize) -> (&[T], usize) {
+        (self, index)
     }
 }
 
@@ -190,13 +202,16 @@ impl Layout {
                     let begin = if source == 0 { 0 } else { ends[source - 1] };
                     let first = row * (ends[source] - begin) + column - begin;
                     let run = (ends[source] - column).min(range.end - at);
-                    sources[source].copy(first..first + run, &mut out);
+                    sources[source].copy(first, 1, run, &mut out);
                 }
             }
         }
         out
     }
 }
+
+/// Longer strides leave a piece after too few elements for a run to pay.
+const LONGEST_STRIDE: isize = 2048;
 
 fn gather<T: Clone + Default>(
     source: &impl Source<T>,
@@ -212,6 +227,15 @@ fn gather<T: Clone + Default>(
     for (position, walk) in positions.iter_mut().zip(outer).rev() {
         (row, *position) = (row / walk.len(), row % walk.len());
     }
+    // Neighbouring reads are mostly in one piece, so the last piece is tried first.
+    let (mut piece, mut piece_start): (&[T], usize) = (&[], 0);
+    let mut at = |index: isize| {
+        if (index as usize).wrapping_sub(piece_start) >= piece.len() {
+            let (found, offset) = source.around(index as usize);
+            (piece, piece_start) = (found, index as usize - offset);
+        }
+        piece[index as usize - piece_start].clone()
+    };
     let mut first = range.start % width;
     while out.len() < range.len() {
         let columns = first..width.min(first + range.len() - out.len());
@@ -219,18 +243,21 @@ fn gather<T: Clone + Default>(
         match (offsets.sum::<Option<isize>>().map(|offset| start + offset), last) {
             (None, _) => out.resize(out.len() + columns.len(), T::default()),
             (Some(base), Walk::Even { stride: 0, .. }) => {
-                out.resize(out.len() + columns.len(), source.at(base as usize));
+                out.resize(out.len() + columns.len(), at(base))
             }
-            (Some(base), Walk::Even { stride: 1, .. }) => {
-                source.copy(base as usize + columns.start..base as usize + columns.end, out);
+            (Some(base), &Walk::Even { stride: stride @ 1..=LONGEST_STRIDE, .. }) => {
+                let first = base + columns.start as isize * stride;
+                source.copy(first as usize, stride as usize, columns.len(), out);
             }
             (Some(base), &Walk::Even { stride, .. }) => {
-                out.extend(columns.map(|at| source.at((base + at as isize * stride) as usize)));
+                out.extend(columns.map(|column| at(base + column as isize * stride)))
             }
             (Some(base), Walk::Listed(offsets)) => {
-                out.extend(offsets[columns].iter().map(|offset| {
-                    offset.map_or_else(T::default, |offset| source.at((base + offset) as usize))
-                }))
+                out.extend(
+                    offsets[columns]
+                        .iter()
+                        .map(|offset| offset.map_or_else(T::default, |offset| at(base + offset))),
+                );
             }
         }
         first = 0;

@@ -97,7 +97,7 @@ async fn typed<W: Multiply>(
         Kernel::Sort { lane, key_width, width } => {
             let [keys, payload] = [0, 1].map(|index| {
                 let mut words = Vec::<W>::with_capacity(len);
-                inputs[index].plane(0).copy(0..len, &mut words);
+                inputs[index].plane(0).copy(0, 1, len, &mut words);
                 words
             });
             sort::sort(ctx, (keys, key_width), (payload, width), lane).await?

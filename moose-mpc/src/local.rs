@@ -116,10 +116,8 @@ pub fn sum<W: Word>(
             totals.fill(W::ZERO);
             for row in (0..len).step_by(rows_at_once) {
                 batch.clear();
-                x.plane(plane).copy(
-                    (lane * len + row) * inner..(lane * len + len.min(row + rows_at_once)) * inner,
-                    &mut batch,
-                );
+                let count = rows_at_once.min(len - row) * inner;
+                x.plane(plane).copy((lane * len + row) * inner, 1, count, &mut batch);
                 vectorised(
                     #[inline(always)]
                     || {

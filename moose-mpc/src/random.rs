@@ -1,11 +1,10 @@
 //! Masks: AES-128 in counter mode, under keys that are fresh for each run.
 
 use aes::Aes128Enc;
-use aes::cipher::{Array, InnerIvInit, KeyInit, StreamCipherCore};
-use ctr::CtrCore;
-use ctr::flavors::Ctr64LE;
+use aes::cipher::{Array, BlockCipherEncrypt, KeyInit};
 
 use crate::Path;
+use crate::simd::counters;
 use crate::word::Word;
 
 /// A key that some parties share.
@@ -21,13 +20,11 @@ impl Key {
     /// so no two draws overlap.
     pub(crate) fn words<W: Word>(&self, path: Path, draw: u32, len: usize) -> Vec<W> {
         assert!(draw < 1 << 24, "a task draws masks a few times");
-        let counter = (u128::from(path.step) << 96)
-            | (u128::from(path.chunk) << 64)
-            | (u128::from(draw) << 40);
-        let mut words = vec![W::ZERO; len.next_multiple_of(16 / size_of::<W>())];
-        let (blocks, _) = Array::slice_as_chunks_mut(bytemuck::cast_slice_mut(&mut words));
-        CtrCore::<_, Ctr64LE>::inner_iv_init(&self.0, &counter.to_le_bytes().into())
-            .write_keystream_blocks(blocks);
+        let name = u64::from(path.step) << 32 | u64::from(path.chunk);
+        let first = u64::from(draw) << 40;
+        // Writing the counters in place and encrypting them there takes half the passes of a stream cipher.
+        let mut words = counters::<W>(first, name, len);
+        self.0.encrypt_blocks(Array::slice_as_chunks_mut(bytemuck::cast_slice_mut(&mut words)).0);
         words.truncate(len);
         words
     }
@@ -61,6 +58,17 @@ mod tests {
 
     use super::*;
     use crate::word::W128;
+
+    #[test]
+    fn a_draw_is_aes_in_counter_mode() {
+        use aes::cipher::{KeyIvInit, StreamCipher};
+        let first = 5u128 << 96 | 6 << 64 | 7 << 40;
+        let mut expected = [0; 8 * 333];
+        ctr::Ctr64LE::<aes::Aes128>::new(&[9; 16].into(), &first.to_le_bytes().into())
+            .apply_keystream(&mut expected);
+        let words = Key::new([9; 16]).words::<crate::word::W64>(Path { step: 5, chunk: 6 }, 7, 333);
+        assert_eq!(bytemuck::cast_slice::<_, u8>(&words), expected);
+    }
 
     #[test]
     fn no_two_draws_share_a_block() {

@@ -128,16 +128,7 @@ pub(crate) struct Plane<'a> {
 
 impl<W: Word> Source<W> for Plane<'_> {
     #[inline]
-    fn at(&self, index: usize) -> W {
-        let offset = index % CHUNK * size_of::<W>();
-        bytemuck::pod_read_unaligned(
-            &self.pieces[index / CHUNK].0[self.plane][offset..offset + size_of::<W>()],
-        )
-    }
-
-    #[inline]
-    fn copy(&self, range: Range<usize>, out: &mut Vec<W>) {
-        Chunks(self.pieces)
-            .each_run(range, |piece, run| out.extend_from_slice(&words(&piece.0[self.plane])[run]));
+    fn around(&self, index: usize) -> (&[W], usize) {
+        (words(&self.pieces[index / CHUNK].0[self.plane]), index % CHUNK)
     }
 }

@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+use bytemuck::Pod;
+
 /// Runs `body` compiled for the widest vectors that this CPU has. Mark it `#[inline(always)]`.
 #[inline(always)]
 pub fn vectorised<R>(body: impl FnOnce() -> R) -> R {
@@ -70,4 +72,40 @@ pub fn update<T: Copy, U, const N: usize>(
             }
         },
     )
+}
+
+/// At least `len` words, whose bytes are the 16-byte blocks (`first`, `name`), (`first` + 1, `name`)...
+pub fn counters<W: Pod>(first: u64, name: u64, len: usize) -> Vec<W> {
+    const { assert!(16usize.is_multiple_of(size_of::<W>())) };
+    let len = len.next_multiple_of(16 / size_of::<W>());
+    let mut words = Vec::<W>::with_capacity(len);
+    let blocks = words.as_mut_ptr().cast::<[u64; 2]>();
+    vectorised(
+        #[inline(always)]
+        move || {
+            for index in 0..len * size_of::<W>() / 16 {
+                // SAFETY: the block lies within the capacity that was just reserved.
+                unsafe { blocks.add(index).write_unaligned([first + index as u64, name]) };
+            }
+        },
+    );
+    // SAFETY: the blocks cover `len` words, and any bytes are a valid `Pod`.
+    unsafe { words.set_len(len) };
+    words
+}
+
+/// Words from bytes that may not be aligned for them.
+pub fn from_bytes<W: Pod>(bytes: &[u8]) -> Vec<W> {
+    let len = bytes.len() / size_of::<W>();
+    let mut words = Vec::<W>::with_capacity(len);
+    // SAFETY: both sides have room for `len` words and do not overlap, and any bytes are a valid `Pod`.
+    unsafe {
+        std::ptr::copy_nonoverlapping(
+            bytes.as_ptr(),
+            words.as_mut_ptr().cast(),
+            len * size_of::<W>(),
+        );
+        words.set_len(len);
+    }
+    words
 }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use moose_core::plan::packed_len;
 
 use crate::share::plane;
-use crate::simd::vectorised;
+use crate::simd::{from_bytes, vectorised};
 use crate::word::Word;
 
 const LANES: usize = 16;
@@ -75,7 +75,7 @@ pub fn pack<W: Word>(words: &[W], width: u32) -> Bytes {
 /// `len` words from exactly the bytes that they pack into.
 pub fn unpack<W: Word>(bytes: &[u8], len: usize, width: u32) -> Vec<W> {
     if width == W::BITS {
-        return bytemuck::pod_collect_to_vec(bytes);
+        return from_bytes(bytes);
     }
     let mut out = vec![W::ZERO; len];
     let (head, packed_head) = in_blocks::<W>(len, width);

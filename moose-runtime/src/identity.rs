@@ -19,7 +19,8 @@ impl Identity {
     /// A new P-256 key with a self-signed certificate. Peers pin the certificate itself, so no
     /// authority, name or date in it matters.
     pub fn generate(role: &str) -> Result<Identity, Error> {
-        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(Error::setup)?;
+        let key =
+            rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(Error::setup)?;
         let mut parameters = rcgen::CertificateParams::default();
         parameters.distinguished_name.push(rcgen::DnType::CommonName, role);
         let certificate = parameters.self_signed(&key).map_err(Error::setup)?;
