@@ -123,8 +123,9 @@ impl Run {
         let storage = Arc::new(Folder::new(
             self.data.clone().unwrap_or_else(|| folder_of(&self.graph).join(role)),
         ));
-        let mut outcomes = Vec::new();
+        let mut outcomes: Vec<Outcome> = Vec::new();
         for _ in 0..self.benchmark.unwrap_or(1) {
+            outcomes.iter_mut().for_each(|earlier| earlier.saved.clear());
             let (graph, cluster, storage) = (graph.clone(), cluster.clone(), storage.clone());
             outcomes
                 .push(run_role(graph, role, cluster, &identity, storage, options.clone()).await?);

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use futures_util::future::BoxFuture;
 use moose_core::layout::Source;
 use moose_core::plan::{Bilinear, Kernel, Ring, Step};
 
@@ -27,17 +28,14 @@ pub fn is_heavy(step: &Step) -> bool {
 
 /// Runs one task of a step that works on shares, for the elements in `range`. `inputs` are those
 /// that this party holds: each one chunk or whole, as the step's access says.
-pub async fn run(
-    ctx: &mut Context<'_>,
-    step: &Step,
-    range: Range<usize>,
-    inputs: &[Chunks<'_>],
-) -> Result<Piece, Fault> {
+///
+/// The future is boxed so that the protocols are compiled here, with this crate's settings.
+pub fn run<'a>(ctx: &'a mut Context<'_>, step: &'a Step, range: Range<usize>, inputs: &'a [Chunks<'_>]) -> BoxFuture<'a, Result<Piece, Fault>> {
     let ring = match step.kernel {
         Kernel::Test { ring, .. } | Kernel::Index { ring, .. } => ring,
         _ => step.ring.unwrap_or(Ring::Bit),
     };
-    with_word!(ring, W => typed::<W>(ctx, &step.kernel, range, inputs).await)
+    with_word!(ring, W => Box::pin(typed::<W>(ctx, &step.kernel, range, inputs)))
 }
 
 async fn typed<W: Multiply>(
