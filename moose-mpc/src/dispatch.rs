@@ -30,7 +30,12 @@ pub fn is_heavy(step: &Step) -> bool {
 /// that this party holds: each one chunk or whole, as the step's access says.
 ///
 /// The future is boxed so that the protocols are compiled here, with this crate's settings.
-pub fn run<'a>(ctx: &'a mut Context<'_>, step: &'a Step, range: Range<usize>, inputs: &'a [Chunks<'_>]) -> BoxFuture<'a, Result<Piece, Fault>> {
+pub fn run<'a>(
+    ctx: &'a mut Context<'_>,
+    step: &'a Step,
+    range: Range<usize>,
+    inputs: &'a [Chunks<'_>],
+) -> BoxFuture<'a, Result<Piece, Fault>> {
     let ring = match step.kernel {
         Kernel::Test { ring, .. } | Kernel::Index { ring, .. } => ring,
         _ => step.ring.unwrap_or(Ring::Bit),

@@ -60,6 +60,10 @@ impl Error {
         Error { role: Some(role.into()), ..self }
     }
 
+    pub(crate) fn according_to(self, witness: &str) -> Error {
+        Error { detail: format!("{} (says {witness})", self.detail), ..self }
+    }
+
     pub(crate) fn range() -> Error {
         let advice =
             "`moose check` finds the op on sample data, and `moose inspect` lists the limits";

@@ -292,8 +292,16 @@ impl Links {
             };
             match body {
                 Some(Body::Abort(abort)) => {
-                    self.peer_was_unready.fetch_or(abort.unready, Ordering::SeqCst);
-                    self.fail(Error::from_abort(&abort, &self.graph));
+                    // A client may lie, so it can neither lift the doubt nor pass the blame unnoticed.
+                    let is_trusted = self.graph.computes(from) || !self.graph.computes(self.host);
+                    self.peer_was_unready.fetch_or(abort.unready && is_trusted, Ordering::SeqCst);
+                    let (error, sender) =
+                        (Error::from_abort(&abort, &self.graph), self.graph.name(from));
+                    self.fail(if is_trusted || abort.role == sender {
+                        error
+                    } else {
+                        error.according_to(sender)
+                    });
                 }
                 Some(Body::Hello(hello)) if !has_greeted => match self.check_hello(from, &hello) {
                     Ok(()) => has_greeted = true,

@@ -275,7 +275,10 @@ impl Checker {
                     "field `dtype`: a file holds no fixed type; load it, then `cast`"
                 );
             }
-            Op::Select { .. } | Op::Inv => {
+            Op::Select { .. } => {
+                ensure!(*placement == Placement::Host, "field `on`: this op runs on hosts only");
+            }
+            Op::Inv => {
                 ensure!(!placement.is_secret(), "field `on`: this op runs on hosts only");
             }
             Op::LayerNorm { epsilon, .. } => {

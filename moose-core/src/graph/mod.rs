@@ -150,6 +150,13 @@ impl Graph {
         }
     }
 
+    /// Whether a host is a member of a secret placement. Any other host may be dishonest.
+    pub fn computes(&self, host: HostId) -> bool {
+        self.placements
+            .iter()
+            .any(|placement| placement.is_secret() && placement.members().contains(&host))
+    }
+
     /// The ops, each after its inputs.
     pub fn nodes(&self) -> &[Node] {
         &self.nodes

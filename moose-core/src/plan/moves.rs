@@ -55,9 +55,11 @@ impl Planner {
     pub(super) fn is_public_on(&self, value: ValueId, placement: PlacementId) -> bool {
         match self.values[value].place {
             Place::Known(_) => true,
-            Place::Host { public: Some(public), .. } => {
+            // A host outside the placement could give each member another value.
+            Place::Host { host, public: Some(public), .. } => {
                 let allowed = self.graph.members(public);
-                self.graph.members(placement).iter().all(|member| allowed.contains(member))
+                let members = self.graph.members(placement);
+                members.contains(&host) && members.iter().all(|member| allowed.contains(member))
             }
             _ => false,
         }
@@ -106,11 +108,18 @@ impl Planner {
     ) -> Result<Secret> {
         let Value { node, scalar: own, declared, .. } = self.values[id];
         ensure!(own.dtype != DType::String, "strings cannot be shared");
-        // An owner shares a boolean as a number if the op wants one, which saves converting it.
+        // A member shares a boolean as a number if the op wants one, which saves converting it. A
+        // client's stays a bit where that is possible, since then it cannot be anything else.
         let scalar = match (own.dtype, &self.values[id].place) {
             (_, Place::Secret { .. }) => own,
+            (DType::Bool, Place::Host { host, .. })
+                if !self.graph.members(on).contains(host)
+                    && !self.graph.placements()[on].lacks_dealer() =>
+            {
+                own
+            }
             (DType::Bool, _) if wanted.dtype != DType::Bool => DType::Int64.into(),
-            _ if own.weak && own.dtype.is_float() && wanted.fixed.is_some() => wanted,
+            _ if own.fixed.is_none() && own.dtype.is_float() && wanted.fixed.is_some() => wanted,
             _ => Scalar { weak: false, ..own }.in_secret(self.graph.fixed()),
         };
         let destination = Destination::Secret { placement: on, scalar };

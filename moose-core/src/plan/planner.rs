@@ -21,7 +21,7 @@ pub struct Planner {
     pub(super) moved: HashMap<(ValueId, Destination), Place>,
     /// The value of each op planned so far.
     results: Vec<ValueId>,
-    /// For each op, how many ops read it, and the last that does.
+    /// For each op, how many ops read its elements, and the last that has it as an input.
     readers: Vec<(usize, NodeId)>,
 }
 
@@ -29,10 +29,10 @@ impl Planner {
     /// A planner for `graph`, whose loads found `inputs`.
     pub fn new(graph: Arc<Graph>, inputs: Inputs) -> Planner {
         let mut readers = vec![(0, 0); graph.nodes().len()];
-        for (index, node) in
-            graph.nodes().iter().enumerate().filter(|(_, node)| node.op != Op::Shape)
-        {
-            node.inputs.iter().for_each(|&input| readers[input] = (readers[input].0 + 1, index));
+        for (index, node) in graph.nodes().iter().enumerate() {
+            for &input in &node.inputs {
+                readers[input] = (readers[input].0 + usize::from(node.op != Op::Shape), index);
+            }
         }
         let lowering = Lowering::new(&graph);
         Planner {
@@ -184,6 +184,7 @@ impl Planner {
             }
             _ => bail!("the input's type is not known"),
         };
+        let declared = declared.filter(|_| ty.scalar.dtype != crate::DType::Bool);
         Ok(self.push(ty.scalar, Some(ty.shape.clone()), place, declared))
     }
 
@@ -239,9 +240,13 @@ impl Planner {
 
         let here =
             |scalar: Scalar| if is_secret { scalar.in_secret(self.graph.fixed()) } else { scalar };
-        let scalars: Vec<Scalar> = operands.iter().map(|&x| here(self.values[x].scalar)).collect();
+        // Floats get their fixed type first, while integers promote as they are and widen afterwards.
+        let promoted = |scalar: Scalar| if scalar.dtype.is_float() { here(scalar) } else { scalar };
+        let scalars: Vec<Scalar> =
+            operands.iter().map(|&x| promoted(self.values[x].scalar)).collect();
         let result = here(op.result_scalar(&scalars)?);
         let common = op.common_scalar(&scalars).map(here);
+        let scalars: Vec<Scalar> = scalars.into_iter().map(here).collect();
         let shapes: Option<Vec<&[usize]>> =
             inputs.iter().map(|&x| self.values[x].shape.as_deref()).collect();
         let depends_on_data = stand_ins.is_none() || matches!(op, Op::Select { .. });
@@ -264,16 +269,21 @@ impl Planner {
             return Ok(self.known(host::evaluate(op, &constants, unrounded)?, result));
         }
 
-        let only_moves = matches!(op, Op::Identity | Op::Cast { .. } | Op::Take { .. })
-            || (op.definition().family == "Layout"
-                && inputs.len() == 1
-                && !matches!(op, Op::Pad { .. } | Op::OneHot { .. }));
-        let declared = inputs.first().and_then(|&x| self.values[x].declared).filter(|_| only_moves);
+        let declared = inputs
+            .first()
+            .and_then(|&x| declared_after(op, self.values[x].declared?, result))
+            .filter(|_| inputs.len() == 1 || matches!(op, Op::Take { .. }));
         let members = self.graph.members(on);
         let evaluator = match self.sole_owner(op, &inputs, on) {
             Some(owner) => Some((owner, None)),
             None if is_secret && !inputs.iter().all(|&x| self.is_public_on(x, on)) => None,
-            None => Some((members[0], (members != [on]).then_some(on))),
+            None => {
+                let trusted = members
+                    .iter()
+                    .copied()
+                    .find(|&member| members.len() == 1 || self.graph.computes(member));
+                Some((trusted.unwrap_or(members[0]), (members != [on]).then_some(on)))
+            }
         };
         let place = match evaluator {
             Some((host, public)) => {
@@ -346,6 +356,19 @@ impl Planner {
             self.graph.placements()[on].is_secret() && self.graph.members(on).contains(&host);
         (picks && is_member && !is_resident).then_some(host)
     }
+}
+
+/// What a `bound` still says once `op` has been applied to its value.
+fn declared_after(op: &Op, bound: f64, result: Scalar) -> Option<f64> {
+    let only_moves = match op {
+        Op::Cast { .. } => result.dtype.size() == 8 && !result.dtype.is_unsigned(),
+        Op::Pad { .. } | Op::OneHot { .. } => false,
+        _ => *op == Op::Identity || op.definition().family == "Layout",
+    };
+    let on_grid = |fixed: crate::Fixed| {
+        libm::ldexp(libm::ldexp(bound, fixed.fraction as i32).ceil(), -(fixed.fraction as i32))
+    };
+    only_moves.then(|| result.fixed.map_or(bound, on_grid))
 }
 
 impl Loaded {

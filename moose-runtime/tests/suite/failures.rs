@@ -32,7 +32,7 @@ fn disturbed(
     trial: &Trial,
     sender: HostId,
     receivers: &[HostId],
-    change: fn(Body) -> Option<Body>,
+    change: impl Fn(Body) -> Option<Body> + Copy + Send + 'static,
 ) -> Error {
     let tamper = |to, from, channel: Channel| match from == sender && receivers.contains(&to) {
         false => channel,
@@ -82,6 +82,34 @@ fn a_client_may_send_anything() {
         disturbed(&trial, DAVE, &[BOB, CAROL], |body| with_share(body, |share| share[7] ^= 0x80));
     assert_eq!(huge.kind, Failure::Range, "{huge}");
     assert_eq!(trial.data.get("output0"), None);
+}
+
+#[test]
+fn a_clients_vote_counts_once_and_its_count_is_not_negative() {
+    let total_of = |votes: Tensor| {
+        let mut trial = Trial::new(NARROW);
+        let votes = trial.input("dave", &votes);
+        let total = trial.secret("sum", &[votes]);
+        trial.output("alice", total);
+        trial
+    };
+    let graph = total_of(vector([true; 100]));
+    let stage =
+        moose_core::plan::Planner::new(graph.build(), graph.loads.clone()).next_stage().unwrap();
+    let shared = stage
+        .steps
+        .iter()
+        .find(|step| matches!(step.kernel, moose_core::plan::Kernel::ShareFromClient));
+    assert_eq!(shared.unwrap().ring, Some(moose_core::plan::Ring::Bit));
+
+    let minus_one = |share: &mut Vec<u8>| {
+        let word = u64::from_le_bytes(share[..8].try_into().unwrap()).wrapping_sub(1);
+        share[..8].copy_from_slice(&word.to_le_bytes());
+    };
+    let error = disturbed(&total_of(vector([0u8; 100])), DAVE, &[BOB, CAROL], move |body| {
+        with_share(body, minus_one)
+    });
+    assert_eq!(error.kind, Failure::Range, "{error}");
 }
 
 #[test]

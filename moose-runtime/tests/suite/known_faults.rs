@@ -274,3 +274,68 @@ fn large_tensors_cross_chunks_and_windows() {
     let outputs = trial.run().unwrap();
     assert!(outputs[..2] == outputs[2..]);
 }
+
+#[test]
+fn a_mantissa_that_rounds_up_to_eight_is_right() {
+    // With few fraction bits, about one lane in a hundred rounds up and has no carry.
+    let (fixed, x) = (Fixed::new(8, 6).unwrap(), 512.0 - 1.0 / 64.0);
+    for (name, expected) in [("sqrt", f64::sqrt(x)), ("log", f64::ln(x))] {
+        let mut trial = Trial::new(fixed);
+        let input = trial.bounded("alice", &filled(&[20_000], || x), Some(x));
+        let result = trial.secret(name, &[input]);
+        trial.output("bob", result);
+        assert!(
+            worst_error(fixed, &trial.run().unwrap()[0], &vec![expected; 20_000]) <= 16.0,
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn whole_powers_reach_the_top_of_every_type() {
+    for (integer, fraction) in [(12, 16), (32, 28), (12, 48), (24, 36), (50, 10)] {
+        for exponent in [0, 1, 2, 3, 4, 7, 8, 64, -3] {
+            let fixed = Fixed::new(integer, fraction).unwrap();
+            let top = (2f64.powf(f64::from(integer) / f64::from(exponent).max(1.0)) * 255.0)
+                .floor()
+                / 256.0;
+            let (x, mut trial) = (vector([top, -top, 1.0 + 1.0 / 256.0, -0.75]), Trial::new(fixed));
+            let inputs = [trial.input("alice", &x), trial.graph.scalar("secret", exponent.into())];
+            let power = trial.secret("pow", &inputs);
+            trial.output("bob", power);
+            let got = trial.run().unwrap_or_else(|error| panic!("{exponent} at {fixed}: {error}"));
+            let expected: Vec<f64> = values(&x).iter().map(|x| x.powi(exponent)).collect();
+            assert!(
+                worst_error(fixed, &got[0], &expected) <= 16.0,
+                "{exponent} at {fixed}: {got:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_cast_decides_how_an_input_is_encoded() {
+    let cast = |dtype: &str, x: f64| {
+        values(&secretly(NARROW, "cast", json!({"dtype": dtype}), &[Tensor::scalar(x)]).unwrap())[0]
+    };
+    assert!((cast("fixed(12, 40)", 1e-6) - 1e-6).abs() < 1e-12);
+    assert_eq!(cast("fixed(40, 16)", 1e6), 1e6);
+    for (x, dtypes, expected) in
+        [(3.7, ["float32", "float64"], f64::from(3.7f32)), (0.5, ["bool", "float64"], 1.0)]
+    {
+        let mut trial = Trial::new(WIDE);
+        let input = trial.bounded("alice", &Tensor::scalar(x), Some(x));
+        let cast = dtypes.iter().fold(input, |value, dtype| {
+            trial.apply("alice", "cast", json!({"dtype": dtype}), &[value])
+        });
+        let shared = trial.secret("identity", &[cast]);
+        trial.output("bob", shared);
+        assert_eq!(values(&trial.run().unwrap()[0]), [expected]);
+    }
+}
+
+#[test]
+fn unsigned_integers_promote_to_unsigned() {
+    let sum = secretly(WIDE, "add", json!({}), &[Tensor::scalar(7u32), Tensor::scalar(1u64 << 63)]);
+    assert_eq!(sum.unwrap(), Tensor::scalar((1u64 << 63) + 7));
+}

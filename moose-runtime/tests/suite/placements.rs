@@ -112,6 +112,18 @@ fn planning_goes_on_after_a_shape_that_depends_on_data() {
 }
 
 #[test]
+fn a_hidden_shape_can_be_asked_for_elsewhere() {
+    let mut trial = Trial::new(NARROW);
+    let mask = trial.input("alice", &vector([true, false, true]));
+    let kept = trial.apply("alice", "select", json!({}), &[mask, mask]);
+    let shape = trial.apply("bob", "shape", json!({}), &[kept]);
+    trial.output("bob", shape);
+    assert_eq!(trial.run().unwrap(), [vector([2i64])]);
+    trial.apply("everyone", "select", json!({}), &[mask, mask]);
+    assert!(trial.graph.build().unwrap_err().to_string().contains("hosts only"));
+}
+
+#[test]
 fn a_staged_run_counts_only_the_middle() {
     let mut trial = Trial::new(NARROW);
     let inputs = ["alice", "bob"].map(|owner| trial.input(owner, &filled(&[100_000], || 1.5)));

@@ -102,6 +102,9 @@ impl Lowering {
         self[x].held.push(held);
         if !is_member && !self.lacks_dealer() {
             self.distrust(x, held);
+            if input.dtype.is_unsigned() && self[x].bound != Bound::Wraps {
+                self.require_at_least(x, 0, "a client's unsigned input is not negative");
+            }
         }
         x
     }

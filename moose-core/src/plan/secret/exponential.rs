@@ -115,18 +115,35 @@ impl Lowering {
         if exponent == -1.0 {
             return Some(self.divide(one, x));
         }
-        if exponent.fract() != 0.0 || !(0.0..=MOST_MULTIPLIED).contains(&exponent) {
-            return None;
+        if exponent == 2.0 {
+            return Some(self.multiply(x, x));
         }
         // Each squaring doubles the relative error, so the steps keep as many more bits.
         let count = super::bits(exponent as u128);
         let fraction = self.fraction() + count as i32 - 1;
-        let mut power = one;
+        let fits = self.fixed.integer as i32 + 2 * fraction <= 118;
+        if exponent.fract() != 0.0 || !(0.0..=MOST_MULTIPLIED).contains(&exponent) || !fits {
+            return None;
+        }
+        // A result that the type accepts bounds each lower power.
+        let accepted = self.accepted();
+        let reach = |degree: f64| 1.01 * libm::pow(accepted, degree / exponent);
+        let (mut power, mut degree) = (one, 0.0);
         for position in (0..count).rev() {
-            let odd = (exponent as u32 >> position & 1 == 1).then_some(x);
+            let odd = (exponent as u32 >> position & 1 == 1).then_some((x, 1.0));
             for factor in [None].into_iter().chain(odd.map(Some)) {
                 power = self.truncate(power, fraction);
-                power = self.multiply(power, factor.unwrap_or(power));
+                let (factor, added) = factor.unwrap_or((power, degree));
+                for (operand, degree) in [(power, degree), (factor, added)] {
+                    self[operand].promise = self[operand].promise.max(reach(degree));
+                }
+                self.fit_product(power, factor, 1, 0.0);
+                power = self.multiply_within(
+                    power,
+                    factor,
+                    Bound::Max(self.max(power).saturating_mul(self.max(factor))),
+                );
+                degree += added;
             }
         }
         Some(power)

@@ -97,7 +97,11 @@ impl Lowering {
         let is_zero = (curve == Curve::Sqrt).then(|| self.is_zero(x));
         let factor =
             self.by_octave(&octave, is_zero, fraction + 1, |threshold| gain * curve.at(threshold));
-        self.multiply(mantissa, factor)
+        self.multiply_within(
+            mantissa,
+            factor,
+            Bound::Max(self.max(mantissa).saturating_mul(self.max(factor))),
+        )
     }
 
     /// Fails the run if the encoding of `x` is below `lowest`.

@@ -34,6 +34,7 @@ impl Lowering {
             Where if index == 0 => DType::Bool.into(),
             Cast { .. } | OneHot { .. } if result.dtype == DType::Bool => own,
             Cast { .. } if own.dtype == DType::Bool => DType::Int64.into(),
+            Cast { .. } if own.dtype.is_float() && result.fixed.is_some() => result,
             Cast { .. } | OneHot { .. } => own,
             _ if !op.promotes(index) => own,
             _ if result.dtype.is_float() || common.dtype == DType::Bool => result,
