@@ -112,7 +112,9 @@ def test_inspect_says_who_learns_what(moose, tmp_path):
             "kept (select), float32 (7, 5), sent in the clear from bob; it depends on the inputs of bob"
         ],
     }
-    assert page["public_shapes"] == ["kept (select)"]
+    assert page["public_shapes"] == [
+        "the length of kept (select), which may depend on the inputs of bob"
+    ]
     assert ["z (relu)", "no operand above 4096, checked in secret"] in page["limits"]
     assert "stop at kept" in inspect(moose, tmp_path, *shapes)
 

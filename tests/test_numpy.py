@@ -71,7 +71,7 @@ def cases():
         yield from numpy("floor_divide remainder", x, y)
     yield from numpy("pow", WHOLE, np.arange(5) * 9)
     yield from numpy("pow", OTHER, REAL)
-    yield from numpy("divide", REAL, OTHER)
+    yield from numpy("divide floor_divide remainder", REAL, -OTHER)
     yield from numpy("exp tanh", REAL)
     yield from numpy("reciprocal sqrt log log2", OTHER)
     yield from numpy("mean", WHOLE, axis=(0, 2))

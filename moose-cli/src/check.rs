@@ -99,8 +99,9 @@ fn explain(error: Error, graph: &Graph, rehearsal: &Rehearsal) -> anyhow::Error 
     };
     let sizes: Vec<String> = graph.nodes()[node].inputs.iter().chain([&node]).map(reach).collect();
     anyhow!(
-        "{label}: at {}, a value is past this op's limit or outside its domain ({}); `moose inspect` lists the limits",
+        "{label}: at {}, a value is past this op's limit or outside its domain ({}, and anything under {} rounds to 0); `moose inspect` lists the limits",
         graph.fixed(),
-        sizes.join(", ")
+        sizes.join(", "),
+        number(Some(0.5f64.powi(graph.fixed().fraction as i32 + 1)))
     )
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
-use moose_core::explain::{Check, Flow, Forecast, graphviz, in_words, mermaid};
+use moose_core::explain::{Check, Disclosure, Flow, Forecast, graphviz, in_words, mermaid};
 use moose_core::plan::{Inputs, Limit, Loaded};
 use moose_core::{DType, Graph, HostId, NodeId, Op, Placement, Scalar, Type, closest};
 use moose_runtime::rehearse::peek;
@@ -206,6 +206,17 @@ impl Page {
         [gives, learns.collect(), saves]
     }
 
+    fn public_shapes(&self) -> Vec<String> {
+        let line = |each: &Disclosure| {
+            format!(
+                "the length of {}, which may depend on the inputs of {}",
+                title(&self.graph, each.node),
+                self.names(&each.sources)
+            )
+        };
+        self.flow.public_shapes.iter().map(line).collect()
+    }
+
     fn check(&self, Check { node, limit }: &Check) -> [String; 2] {
         let rule = match limit {
             Limit::Owner(limit) => format!("no magnitude above {limit}, checked by its owner"),
@@ -244,14 +255,7 @@ impl Page {
             out,
             "\nEveryone learns\n  the graph with its constants and bounds, every shape and dtype, and whether the run failed"
         )?;
-        for &node in &self.flow.public_shapes {
-            writeln!(
-                out,
-                "  the length of {}, which depends on the data of {}",
-                title(graph, node),
-                graph.name(graph.nodes()[node].on)
-            )?;
-        }
+        self.public_shapes().iter().try_for_each(|line| writeln!(out, "  {line}"))?;
         writeln!(out, "\nLimits")?;
         for &(host, placement) in &self.flow.unchecked {
             writeln!(
@@ -338,7 +342,7 @@ impl Page {
             "digest": self.graph.digest_hex(),
             "fixed": self.graph.fixed(),
             "roles": self.graph.hosts().iter().enumerate().map(role).collect::<serde_json::Map<_, _>>(),
-            "public_shapes": self.flow.public_shapes.iter().map(|&node| title(&self.graph, node)).collect::<Vec<_>>(),
+            "public_shapes": self.public_shapes(),
             "limits": limits,
             "cost_is_exact": cost.map(|cost| cost.is_exact),
         })

@@ -157,7 +157,12 @@ impl FromStr for Scalar {
         }
         DType::from_name(text).map(Scalar::from).ok_or_else(|| {
             let names = DType::ALL.iter().map(|dtype| dtype.name());
-            error!("unknown dtype {text:?}; {}", closest(text, names))
+            let meant = if text.contains(|c: char| c.is_ascii_digit()) {
+                text.into()
+            } else {
+                format!("{text}64")
+            };
+            error!("unknown dtype {text:?}; {}", closest(&meant.replace("double", "float"), names))
         })
     }
 }

@@ -100,7 +100,7 @@ pub fn rearrange<W: Word>(
     if planes == 2 { Piece::two(read(0), read(1)) } else { Piece::one(read(0)) }
 }
 
-/// The sum of each lane, or all its partial sums.
+/// The sum of each lane, or all its partial sums. The tensor is not empty.
 pub fn sum<W: Word>(
     x: Chunks,
     Lanes { outer, len, inner }: Lanes,
@@ -109,29 +109,47 @@ pub fn sum<W: Word>(
 ) -> Piece {
     let sum_plane = |plane: usize| {
         let mut out = Vec::with_capacity(outer * inner * if running { len } else { 1 });
-        // Rows are read a cache-sized batch at a time.
-        let (mut batch, rows_at_once) = (Vec::<W>::new(), (4096 / inner.max(1)).max(1));
-        let mut totals = vec![W::ZERO; inner];
-        for lane in 0..if inner == 0 { 0 } else { outer } {
-            totals.fill(W::ZERO);
-            for row in (0..len).step_by(rows_at_once) {
-                batch.clear();
-                let count = rows_at_once.min(len - row) * inner;
-                x.plane(plane).copy((lane * len + row) * inner, 1, count, &mut batch);
-                vectorised(
-                    #[inline(always)]
-                    || {
-                        if inner == 1 && !running {
-                            return totals[0] += batch.iter().fold(W::ZERO, |sum, &x| sum + x);
+        // Rows are read a cache-sized batch at a time, whether or not a lane ends inside it.
+        let (mut batch, rows_at_once) = (Vec::<W>::new(), (4096 / inner).max(1));
+        let (mut totals, mut left_in_lane) = (vec![W::ZERO; inner], len);
+        for row in (0..outer * len).step_by(rows_at_once) {
+            batch.clear();
+            x.plane(plane).copy(
+                row * inner,
+                1,
+                rows_at_once.min(outer * len - row) * inner,
+                &mut batch,
+            );
+            let mut rest = &batch[..];
+            vectorised(
+                #[inline(always)]
+                || {
+                    while !rest.is_empty() {
+                        let rows;
+                        (rows, rest) = rest.split_at(rest.len().min(left_in_lane * inner));
+                        match (&mut totals[..], running) {
+                            ([total], false) => {
+                                *total += rows.iter().fold(W::ZERO, |sum, &x| sum + x)
+                            }
+                            ([total], true) => out.extend(rows.iter().map(|&x| {
+                                *total += x;
+                                *total
+                            })),
+                            (totals, _) => {
+                                for row in rows.chunks_exact(inner) {
+                                    totals.iter_mut().zip(row).for_each(|(total, &x)| *total += x);
+                                    out.extend_from_slice(if running { totals } else { &[] });
+                                }
+                            }
                         }
-                        for row in batch.chunks_exact(inner) {
-                            totals.iter_mut().zip(row).for_each(|(total, &x)| *total += x);
-                            out.extend(totals.iter().filter(|_| running));
+                        left_in_lane -= if inner == 1 { rows.len() } else { rows.len() / inner };
+                        if left_in_lane == 0 {
+                            out.extend(totals.iter_mut().map(std::mem::take).filter(|_| !running));
+                            left_in_lane = len;
                         }
-                    },
-                );
-            }
-            out.extend(totals.iter().filter(|_| !running));
+                    }
+                },
+            );
         }
         out
     };

@@ -66,7 +66,8 @@ pub(crate) fn read(file: &[u8], expected: &Holder) -> Result<(Header, Piece), St
     if header.holder != *expected {
         let Holder { role, parties, .. } = &header.holder;
         return Err(format!(
-            "it is the share of {role:?} among {parties:?}; load it there, on a placement like the one that saved it"
+            "it is the share of {role:?} among {parties:?}; the placement that loads it needs those parties in that order, with a dealer first, but has {:?}",
+            expected.parties
         ));
     }
     shape::check(&header.secret.ty.shape).map_err(|_| damaged)?;

@@ -20,7 +20,7 @@ pub struct Flow {
     /// For each host, what it learns, in the order of the graph.
     pub learns: Vec<Vec<Disclosure>>,
     /// The values whose shapes depend on data and become public.
-    pub public_shapes: Vec<NodeId>,
+    pub public_shapes: Vec<Disclosure>,
     /// Hosts that give values to a placement that they are not part of and that has no dealer.
     /// Nobody else can check the range of those.
     pub unchecked: Vec<(HostId, PlacementId)>,
@@ -32,7 +32,7 @@ impl Flow {
         let mut sources: Vec<Rc<BTreeSet<PlacementId>>> = Vec::with_capacity(graph.nodes().len());
         let mut has_hidden_shape = Vec::with_capacity(graph.nodes().len());
         let mut learns = vec![BTreeMap::new(); graph.hosts().len()];
-        let (mut public_shapes, mut unchecked) = (BTreeSet::new(), BTreeSet::new());
+        let (mut public_shapes, mut unchecked) = (BTreeMap::new(), BTreeSet::new());
         for node in graph.nodes() {
             let placement = &graph.placements()[node.on];
             let mut own =
@@ -41,7 +41,7 @@ impl Flow {
             for (index, &input) in node.inputs.iter().enumerate() {
                 let from = graph.nodes()[input].on;
                 if has_hidden_shape[input] && from != node.on {
-                    public_shapes.insert(input);
+                    public_shapes.insert(input, sources[input].clone());
                 }
                 let stays_hidden = has_hidden_shape[input] && from == node.on;
                 // Constants are in the graph, and shapes are public.
@@ -80,7 +80,7 @@ impl Flow {
         };
         Flow {
             learns: learns.into_iter().map(list).collect(),
-            public_shapes: public_shapes.into_iter().collect(),
+            public_shapes: list(public_shapes),
             unchecked: unchecked.into_iter().collect(),
         }
     }

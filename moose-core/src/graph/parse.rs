@@ -22,6 +22,7 @@ impl FromStr for Graph {
             .0
             .shift_remove("moose")
             .ok_or_else(|| error!("field `moose` is missing; a graph starts with \"moose\": 1"))?;
+        ensure!(version.is_u64(), "field `moose` must be a whole number, as in \"moose\": 1");
         ensure!(
             version == FORMAT_VERSION,
             "field `moose`: this release reads format {FORMAT_VERSION}, not {version}; a newer graph needs a newer Moose"
@@ -118,7 +119,10 @@ fn parse_op(
     let mut fields = Fields::of(json, "an op")?;
     let name: Option<String> = fields.optional("name")?;
     let on: Option<String> = fields.optional("on")?;
-    let inputs: Vec<String> = fields.optional("inputs")?.unwrap_or_default();
+    let advise = |error: Error| {
+        error!("{error}; an input is the name of an op, so write a number as a `constant` op")
+    };
+    let inputs: Vec<String> = fields.optional("inputs").map_err(advise)?.unwrap_or_default();
     let op = Op::parse(&fields.take::<String>("op")?, &fields.0)?;
     let on =
         on.ok_or_else(|| error!("field `on` is missing; name the placement that runs this op"))?;

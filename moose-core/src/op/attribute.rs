@@ -136,7 +136,7 @@ impl Padding {
     pub(crate) fn for_axes(&self, rank: usize) -> Result<Vec<[usize; 2]>> {
         ensure!(
             [1, rank].contains(&self.0.len()),
-            "padding needs one entry, or one for each of {rank} axes"
+            "padding needs one entry, or one for each of {rank} axes; a pair is written [[before, after]]"
         );
         ensure!(self.0.iter().flatten().all(|&n| n <= MOST_ELEMENTS), "the padding is too large");
         Ok(self.0.iter().copied().cycle().take(rank).collect())

@@ -153,10 +153,9 @@ operators! {
         Multiply "multiply" ["x", "y"]
         /// `x / y`. In secret, `y` must not be zero.
         Divide "divide" ["x", "y"]
-        /// `x // y`. In secret, for integers only. An integer `y` must not be zero.
+        /// `x // y`, exactly. `y` must not be zero, unless it is a float on a host.
         FloorDivide "floor_divide" ["x", "y"]
-        /// `x % y`, with the sign of `y`. In secret, for integers only. An integer `y` must not be
-        /// zero.
+        /// `x % y`, exactly, with the sign of `y`. `y` must not be zero, unless it is a float on a host.
         Remainder "remainder" ["x", "y"]
         /// `x ** y`. For integers `y` must not be negative. In secret, a negative `x` needs a whole
         /// `y`.

@@ -37,6 +37,10 @@ impl Op {
             Take { .. } | OneHot { .. } => {
                 let indices = inputs[inputs.len() - 1];
                 ensure!(
+                    indices.dtype != DType::Bool,
+                    "indices must be integers; for a mask, use `where`, or `select` on a host"
+                );
+                ensure!(
                     indices.dtype.is_integer(),
                     "indices must be integers, not {indices}; add a `cast`"
                 );

@@ -55,6 +55,10 @@ impl Definition {
             ("astype", "cast"),
             ("gather", "take"),
         ];
+        ensure!(
+            !["median", "quantile"].contains(&name),
+            "there is no op {name:?}; `sort`, then `take` the positions"
+        );
         DEFINITIONS.iter().find(|definition| definition.name == name).ok_or_else(|| {
             let meant = ELSEWHERE.iter().find(|pair| pair.0 == name).map_or(name, |pair| pair.1);
             error!("unknown op {name:?}; {}", closest(meant, DEFINITIONS.iter().map(|op| op.name)))

@@ -301,7 +301,8 @@ impl Planner {
                 let common = common.unwrap_or(result);
                 let mut operands = Vec::new();
                 for (index, &input) in inputs.iter().enumerate() {
-                    let wanted = Lowering::operand_type(op, index, scalars[index], common, result);
+                    let wanted =
+                        self.lowering.operand_type(on, op, index, scalars[index], common, result);
                     let secret = self.in_secret(input, on, wanted)?;
                     let constant = self.values[input].tensor().cloned();
                     operands.push(Operand { secret, scalar: scalars[index], constant });

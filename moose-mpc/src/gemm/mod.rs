@@ -101,6 +101,9 @@ pub fn multiply<W: Multiply>(
     if n <= 2 {
         return multiply_vectors(rows, k, columns, a, b, out);
     }
+    if rows.len() <= 2 {
+        return multiply_rows(rows, k, columns, a, b, out);
+    }
     // Even blocks avoid a last pass of only a few terms.
     let depth = k.div_ceil(k.div_ceil(DEPTH).max(1)).max(1);
     let width = (BLOCK_BYTES / size_of::<W>() / DEPTH).min(n).next_multiple_of(tile.columns);
@@ -148,6 +151,25 @@ pub fn multiply<W: Multiply>(
     }
 }
 
+/// For very few rows, where packing the right matrix would cost more than using it.
+fn multiply_rows<W: Multiply>(
+    rows: Range<usize>,
+    k: usize,
+    columns: Range<usize>,
+    a: &impl Rows<W>,
+    b: &impl Rows<W>,
+    out: &mut [W],
+) {
+    let (mut left, mut line) = (vec![W::ZERO; rows.len() * k], vec![W::ZERO; columns.len()]);
+    rows.zip(left.chunks_mut(k.max(1))).for_each(|(row, left)| a(row, 0, left));
+    for term in 0..k {
+        b(term, columns.start, &mut line);
+        for (out, &x) in out.chunks_mut(line.len()).zip(left[term..].iter().step_by(k)) {
+            update(out, [&line], move |out, [y]| *out += x * y);
+        }
+    }
+}
+
 /// For very few columns, where a tile would be mostly padding.
 fn multiply_vectors<W: Multiply>(
     rows: Range<usize>,
@@ -188,6 +210,7 @@ mod tests {
             [1, 1, 1],
             [7, 0, 5],
             [5, 300, 2],
+            [2, 300, 37],
             [13, 517, 49],
             [1031, 9, 11],
             [3, 70, 613],

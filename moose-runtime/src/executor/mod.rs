@@ -27,7 +27,13 @@ use crate::{Error, Event};
 /// How long tasks may keep a thread before its links get a turn.
 const TURN: Duration = Duration::from_micros(200);
 
+/// The window while peers answer quickly. A small one keeps chunks in cache and memory low.
+const NEAR_WINDOW: u64 = WINDOW / 4;
+/// A wait this long means a slow link, which only the whole window fills.
+const STALL: Duration = Duration::from_millis(8);
+
 pub(crate) struct Executor {
+    window: u64,
     run: Arc<Run>,
     values: Values,
     pub ledger: Ledger,
@@ -35,7 +41,12 @@ pub(crate) struct Executor {
 
 impl Executor {
     pub fn new(run: Arc<Run>) -> Executor {
-        Executor { ledger: Ledger::new(&run.links.graph), values: Values::default(), run }
+        Executor {
+            window: NEAR_WINDOW,
+            ledger: Ledger::new(&run.links.graph),
+            values: Values::default(),
+            run,
+        }
     }
 
     /// The shape of a tensor that an earlier stage kept.
@@ -69,7 +80,7 @@ impl Executor {
         let mut turn = Instant::now();
         loop {
             let frontier = own.get(earliest).map_or(end, |task| task.position);
-            if frontier - told >= WINDOW / 4 {
+            if frontier - told >= NEAR_WINDOW / 4 {
                 links.tell_all(Body::Progress(frontier));
                 told = frontier;
             }
@@ -81,11 +92,12 @@ impl Executor {
                 self.values.retain(keep);
                 return Ok(());
             }
+            let (window, waiting_since) = (self.window, Instant::now());
             let outcome = poll_fn(|cx| {
                 if let Poll::Ready(Some(outcome)) = running.poll_next_unpin(cx) {
                     return Poll::Ready(Some(outcome));
                 }
-                match own.get(next).map(|task| task.position.saturating_sub(WINDOW)) {
+                match own.get(next).map(|task| task.position.saturating_sub(window)) {
                     Some(needed) if needed <= start => {}
                     Some(needed) if needed <= frontier => ready!(links.poll_frontier(needed, cx)),
                     _ => return Poll::Pending,
@@ -107,7 +119,11 @@ impl Executor {
                     next += 1;
                 }
             }
-            if turn.elapsed() > TURN {
+            let now = Instant::now();
+            if now - waiting_since > STALL {
+                self.window = WINDOW;
+            }
+            if now - turn > TURN {
                 tokio::task::yield_now().await;
                 turn = Instant::now();
             }

@@ -339,3 +339,70 @@ fn unsigned_integers_promote_to_unsigned() {
     let sum = secretly(WIDE, "add", json!({}), &[Tensor::scalar(7u32), Tensor::scalar(1u64 << 63)]);
     assert_eq!(sum.unwrap(), Tensor::scalar((1u64 << 63) + 7));
 }
+
+#[test]
+fn a_word_compares_as_its_latest_type() {
+    let mut trial = Trial::new(WIDE);
+    let (x, zero) = (
+        trial.input("alice", &vector([u64::MAX, 1])),
+        trial.graph.constant("secret", Tensor::scalar(0i64)),
+    );
+    let signed = trial.apply("secret", "cast", json!({"dtype": "int64"}), &[x]);
+    for value in [x, signed] {
+        let is_positive = trial.secret("greater", &[value, zero]);
+        trial.output("bob", is_positive);
+    }
+    assert_eq!(trial.run().unwrap(), [vector([true, true]), vector([false, true])]);
+}
+
+/// An op of a secret and a constant.
+fn with_constant(fixed: Fixed, name: &str, x: Tensor, constant: serde_json::Value) -> Tensor {
+    let mut trial = Trial::new(fixed);
+    let inputs = [
+        trial.input("alice", &x),
+        trial.apply("secret", "constant", json!({"value": constant}), &[]),
+    ];
+    let result = trial.secret(name, &inputs);
+    trial.output("bob", result);
+    trial.run().unwrap().remove(0)
+}
+
+#[test]
+fn exact_multiples_fall_in_their_own_bin() {
+    for fixed in [WIDE, NARROW] {
+        let multiples = || (-200..200).map(f64::from);
+        assert_eq!(
+            with_constant(fixed, "floor_divide", vector(multiples().map(|n| 2.5 * n)), json!(2.5)),
+            vector(multiples())
+        );
+        for divisor in [1, 2, 7, 1 << 40, i64::MAX] {
+            let x = || (-50..50).chain([i64::MIN, i64::MIN + 1, i64::MAX, 7 << 40]);
+            assert_eq!(
+                with_constant(fixed, "floor_divide", vector(x()), json!(divisor)),
+                vector(x().map(|x| x.div_euclid(divisor)))
+            );
+            assert_eq!(
+                with_constant(fixed, "remainder", vector(x()), json!(divisor)),
+                vector(x().map(|x| x.rem_euclid(divisor)))
+            );
+        }
+    }
+}
+
+#[test]
+fn a_tiny_constant_is_not_zero_in_a_comparison() {
+    for fixed in [WIDE, NARROW] {
+        assert_eq!(
+            with_constant(fixed, "less", vector([0.0, 1.0]), json!(1e-12)),
+            vector([true, false])
+        );
+        assert_eq!(
+            with_constant(fixed, "equal", vector([0.0, 0.1]), json!([1e-12, 0.1])),
+            vector([false, true])
+        );
+        assert_eq!(
+            with_constant(fixed, "less", vector([1i32, 2]), json!(1.0 + 1e-12)),
+            vector([true, false])
+        );
+    }
+}

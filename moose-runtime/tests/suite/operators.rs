@@ -25,6 +25,8 @@ enum Kind {
     Unsigned,
     /// From 0 up to 3.
     Index,
+    /// Within 331 of zero.
+    Row,
 }
 use Kind::*;
 
@@ -42,6 +44,7 @@ fn draw(rng: &mut ChaCha8Rng, kind: Kind, shape: &[usize]) -> Tensor {
         Int => filled(shape, || *[-9, -4, -1, 1, 2, 3, 8].choose(rng).unwrap() as i32),
         Long => filled(shape, || word(rng)),
         Unsigned => filled(shape, || word(rng) as u64),
+        Row => filled(shape, || rng.random_range(-331..331i64)),
         Index => filled(shape, || rng.random_range(0..3i64)),
     }
 }
@@ -104,6 +107,7 @@ fn cases() -> Vec<Case> {
         }
         add("less equal", none.clone(), &[(Long, x), (Unsigned, y)]);
         add("pow", none.clone(), &[(Long, x), (Index, y)]);
+        add("floor_divide remainder", none.clone(), &[(Real, x), (Positive, y)]);
         for kind in [Int, Long, Unsigned] {
             add("floor_divide remainder", none.clone(), &[(kind, x), (kind, y)]);
         }
@@ -143,6 +147,8 @@ fn cases() -> Vec<Case> {
         }
         add("argmax argmin", none.clone(), &[(kind, cube)]);
         add("take", none.clone(), &[(kind, cube), (Int, &[6])]);
+        add("take", json!({"axis": 1}), &[(kind, &[2, 331, 2]), (Row, &[3, 4])]);
+        add("take", none.clone(), &[(kind, &[1024]), (Row, &[])]);
         add("sort argsort", json!({"descending": true}), &[(kind, &[37])]);
         add("sum any all sort cumulative_sum flip", json!({"axis": 0}), &[(kind, &[0, 3])]);
         add("max argmax", json!({"axis": 1}), &[(kind, &[0, 3])]);

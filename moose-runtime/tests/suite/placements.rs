@@ -74,6 +74,17 @@ fn ten_hosts_sum_without_a_dealer() {
 }
 
 #[test]
+fn votes_are_counted_without_a_dealer() {
+    let mut trial = Trial::new(NARROW);
+    let votes = [("alice", true), ("bob", false), ("dave", true)]
+        .map(|(voter, vote)| trial.input(voter, &vector([vote, true])));
+    let all = trial.apply("group", "stack", json!({}), &votes);
+    let counts = trial.apply("group", "sum", json!({"axis": 0}), &[all]);
+    trial.output("carol", counts);
+    assert_eq!(trial.run().unwrap(), [vector([2i64, 3])]);
+}
+
+#[test]
 fn a_product_without_a_dealer_is_refused_by_name() {
     let mut trial = Trial::new(NARROW);
     let x = trial.input("alice", &vector([1.0]));

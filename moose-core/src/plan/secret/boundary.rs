@@ -100,6 +100,7 @@ impl Lowering {
         let (held, is_member) = self.deal(owner, encoded, ring, self.len(x));
         self.step_mut(held.step).node = input.node;
         self[x].held.push(held);
+        self[x].owner = is_member.then_some((owner, source));
         if !is_member && !self.lacks_dealer() {
             self.distrust(x, held);
             if input.dtype.is_unsigned() && self[x].bound != Bound::Wraps {
@@ -107,6 +108,16 @@ impl Lowering {
             }
         }
         x
+    }
+
+    /// Has the owner of a 64-bit integer share it again in the wide ring, where it cannot wrap.
+    pub(super) fn share_exactly(&mut self, x: Secret) -> Option<Secret> {
+        let ((owner, source), len) = (self[x].owner?, self.len(x));
+        let encoded =
+            self.emit(Kernel::Encode { fraction: 0, limit: None }, &[source], Ring::Z128, len);
+        self.step_mut(encoded).site = self.placements[owner].site.clone();
+        let (held, _) = self.deal(owner, encoded, Ring::Z128, len);
+        Some(self.holding(held, &self.shape(x), 0, Bound::Max(u64::MAX.into())))
     }
 
     /// Checks in secret that `x` is within the bound that somebody claims for it.
@@ -229,6 +240,7 @@ impl Lowering {
         shape::check(shape)?;
         let bound = match (scalar.dtype, stored.bound) {
             (DType::Bool, None) if *ring == Ring::Bit && *fraction == 0 => Bound::Bit,
+            (DType::Bool, Some(1)) if *fraction == 0 => Bound::Max(1),
             (DType::Int64 | DType::Uint64, max) if *fraction == 0 => {
                 max.map_or(Bound::Wraps, Bound::Max)
             }

@@ -88,6 +88,20 @@ impl Lowering {
         product
     }
 
+    /// A float constant to compare with. It rounds as an input does, but never to zero, nor to a whole
+    /// number when the other side is not a float: there it stays half a step away.
+    pub(super) fn comparand(&mut self, tensor: &Tensor, against_float: bool) -> Secret {
+        let step = libm::ldexp(1.0, -self.fraction());
+        let place = |&value: &f64| match (value / step).round_ties_even() * step {
+            _ if !against_float && value.fract() != 0.0 => value.floor() + 0.5,
+            0.0 if value != 0.0 => (step / 2.0).copysign(value),
+            rounded => rounded,
+        };
+        let placed =
+            host::shaped(tensor.shape(), host::to::<f64>(tensor).iter().map(place).collect());
+        self.real(&placed, self.fraction() + 1)
+    }
+
     /// A float constant for a matrix product, in which small weights keep the precision of weights near 1.
     pub(super) fn weights(&mut self, tensor: &Tensor) -> Secret {
         let shortfall = -exponent(largest(&host::to::<f64>(tensor)));

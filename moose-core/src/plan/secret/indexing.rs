@@ -1,11 +1,14 @@
 //! Ops whose positions are secret: sorts, and lookups by secret indices.
 
 use super::{Bound, Held, Lowering, Secret, bits};
-use crate::layout::Layout;
+use crate::layout::{Layout, Pick};
 use crate::op::Sorting;
 use crate::plan::{Bilinear, Form, Kernel, Ring};
 use crate::shape::{Lanes, Matmul};
 use crate::{DType, Result, host};
+
+/// Copying this many elements costs about as much as one secret comparison with a position.
+const COPY_PER_INDEX: usize = 4;
 
 impl Lowering {
     /// The integers from 0 up to `len`.
@@ -44,53 +47,80 @@ impl Lowering {
         Ok(self.every(sorted, 0, 1, sorting.keep))
     }
 
-    /// Booleans on a new last axis that say which of `len` positions each index is. If `from_end`,
-    /// negative indices count from the end.
-    pub(super) fn one_hot(
-        &mut self,
-        indices: Secret,
-        len: usize,
-        from_end: bool,
-    ) -> Result<Secret> {
-        let (count, width) = (len as i128, bits(len as u128).max(1));
+    /// Indices as positions among `len`, or the run fails. If `from_end`, negative ones count from the end.
+    pub(super) fn position(&mut self, indices: Secret, len: usize, from_end: bool) -> Secret {
+        let count = len as i128;
         let is_low = self.below(indices, if from_end { -count } else { 0 }, 0);
         let is_not_high = self.below(indices, count, 0);
         let is_inside = self.xor(is_low, is_not_high);
         let is_outside = self.not(is_inside);
         self.forbid(is_outside, "the indices are in range");
-        // The check lets the comparisons with each position look at the low bits alone.
-        let mut terms = vec![(indices, 1)];
-        let bound = Bound::Max(1 << width);
+        let (mut terms, bound) = (vec![(indices, 1)], Bound::Max(len as u128));
         if from_end {
             let is_negative = self.is_negative(indices);
-            terms.push((self.inject(is_negative, bound.width() + 1), count));
+            terms.push((self.inject(is_negative, bound.width() + 3), count));
         }
-        let indices = self.combine(&terms, 0, 0, bound);
-        let column = self.reshape(indices, &[&self[indices].shape[..], &[1]].concat());
-        let positions = self.positions(len)?;
-        let distances = self.difference(column, positions);
-        Ok(self.test(distances, 0, 0, width, true))
+        self.combine(&terms, 0, 0, bound)
+    }
+
+    /// Booleans on a new last axis that say which of `len` positions each one is. Only as many low
+    /// bits are compared as tell the positions apart.
+    pub(super) fn one_hot(&mut self, positions: Secret, len: usize) -> Result<Secret> {
+        let column = self.reshape(positions, &[&self[positions].shape[..], &[1]].concat());
+        let all = self.positions(len)?;
+        let distances = self.difference(column, all);
+        Ok(self.test(distances, 0, 0, len.next_power_of_two().ilog2().max(1), true))
     }
 
     /// Of three axes, replaces the middle one by the elements at `indices`.
+    ///
+    /// Each index costs a comparison with every row. So a long table is read in two steps: a block of
+    /// rows by the high bits, then a row of that block by the low ones.
     pub(super) fn take(&mut self, x: Secret, indices: Secret) -> Result<Secret> {
-        let Lanes { outer, len, inner } = self.lanes(x);
-        let (count, bound) = (self.len(indices), self.bound(x));
-        let hot = self.one_hot(indices, len, true)?;
-        let hot = self.reshape(hot, &[count, len]);
+        let (Lanes { outer, len, inner }, count) = (self.lanes(x), self.len(indices));
+        let positions = self.position(indices, len, true);
+        let positions = self.reshape(positions, &[count]);
+        let block_bits = (len / (1 + outer * inner)).isqrt().max(1).ilog2();
+        let (block, blocks) = (1 << block_bits, len.div_ceil(1 << block_bits));
+        // Padding copies the table, which pays only if the copy is smaller than what it saves.
+        if block < 4 || (blocks * block > len && outer * inner > COPY_PER_INDEX * count) {
+            return self.pick_rows(x, positions, &[count]);
+        }
+        let padded = (0..blocks * block).map(|row| (row < len).then_some(row)).collect();
+        let table = match blocks * block > len {
+            true => {
+                self.rearrange(x, Layout::pick(&[outer, len, inner], [(1, Pick::Listed(padded))]))
+            }
+            false => x,
+        };
+        let table = self.reshape(table, &[outer, blocks, block * inner]);
+        let in_blocks =
+            self.combine(&[(positions, 1)], 0, block_bits as i32, self.bound(positions));
+        let high = self.floor(in_blocks);
+        let chosen = self.pick_rows(table, high, &[count])?;
+        let chosen = self.reshape(chosen, &[outer, count, block, inner]);
+        self.pick_rows(chosen, positions, &[count, 1])
+    }
+
+    /// The product of one-hot rows, in the shape `rows`, with the last two axes of `table`.
+    fn pick_rows(&mut self, table: Secret, positions: Secret, rows: &[usize]) -> Result<Secret> {
+        let (shape, bound) = (self.shape(table), self.bound(table));
+        let len = shape[shape.len() - 2];
+        let hot = self.one_hot(positions, len)?;
+        let hot = self.reshape(hot, &[rows, &[len]].concat());
         let hot = if bound == Bound::Bit { hot } else { self.inject(hot, bound.ring().bits()) };
-        let map = Bilinear::Matmul(Matmul::new(&[count, len], &[outer, len, inner])?);
+        let map = Bilinear::Matmul(Matmul::new(&self[hot].shape, &shape)?);
         // Exactly one term of each sum is not zero, so the bound does not grow.
         let doubles = matches!(bound, Bound::Max(max) if max < Ring::Z64.room() / 2);
-        let doubled = doubles && !self.is_public(x) && !self.is_public(hot);
+        let doubled = doubles && !self.is_public(table) && !self.is_public(hot);
         let taken = self.product(
             hot,
-            x,
+            table,
             map,
             doubled,
             if doubled { Bound::Max(2 * bound.max()) } else { bound },
         );
-        self[taken].promise = self[x].promise;
-        Ok(self.truncate(taken, self[x].fraction))
+        self[taken].promise = self[table].promise;
+        Ok(self.truncate(taken, self[table].fraction))
     }
 }

@@ -32,7 +32,13 @@ impl Lowering {
 
     /// An integer with a true bound, even if it is any 64-bit word, so that it can be compared.
     pub(super) fn exact(&mut self, x: Secret, unsigned: bool) -> Secret {
-        if self.bound(x) == Bound::Wraps { self.low_bits(x, 64, unsigned) } else { x }
+        if self.bound(x) != Bound::Wraps {
+            return x;
+        }
+        let known = self[x].derived.or_else(|| self.share_exactly(x));
+        let exact = known.unwrap_or_else(|| self.low_bits(x, 64, unsigned));
+        self[x].derived = Some(exact);
+        exact
     }
 
     /// An exact integer as a 64-bit one. It must not be negative if it is to be read as unsigned.
@@ -78,8 +84,56 @@ impl Lowering {
         self.floor_after(x, 0, is_negative, (1 << fraction) - 1)
     }
 
-    /// Python's `divmod` of exact integers, by long division of their magnitudes.
+    /// `x / count` to within two units in the last place however large it is, and what that leaves over.
+    pub(super) fn rough_divmod(&mut self, x: Secret, count: u128) -> (Secret, Secret) {
+        let (shape, fraction) = (self.shape(x), self[x].fraction);
+        let (mut quotient, mut rest) = (self.uniform(&shape, 0, fraction), x);
+        // Each pass divides what the last one left over, and gains `precision` bits.
+        let precision = (Ring::Z128.bits() - 4).saturating_sub(bits(self.max(x))).clamp(8, 62);
+        let shift = precision + count.ilog2();
+        while self.max(rest) > 2 * count && self.error.is_none() {
+            let inverse = self.uniform(&shape, ((1 << shift) / count) as i128, shift as i32);
+            let share = self.multiply_within(
+                rest,
+                inverse,
+                Bound::Max(self.max(rest).saturating_mul(self.max(inverse))),
+            );
+            let share = self.truncate(share, fraction);
+            let left = Bound::Max((self.max(rest) >> (precision - 1)) + count + 1);
+            rest = self.weighted_within(&[(rest, 1), (share, -(count as i128))], |_| left);
+            quotient = self.weighted(&[(quotient, 1), (share, 1)]);
+        }
+        (quotient, rest)
+    }
+
+    /// Python's `divmod`, exactly. The quotient of two encodings at one scale is that of their values.
     pub(super) fn divmod(&mut self, x: Secret, y: Secret) -> (Secret, Secret) {
+        let fraction = self[x].fraction.max(self[y].fraction);
+        let [x, y] = [x, y].map(|z| {
+            let z = self.refine(z, fraction);
+            self.combine(&[(z, 1)], 0, 0, self.bound(z))
+        });
+        let (quotient, rest) = match self[y].uniform {
+            Some(divisor @ 1..0xffff_ffff_ffff_ffff) => self.divmod_by_constant(x, divisor),
+            _ => self.long_division(x, y),
+        };
+        (quotient, self.combine(&[(rest, 1)], 0, fraction, self.bound(rest)))
+    }
+
+    fn divmod_by_constant(&mut self, x: Secret, divisor: i128) -> (Secret, Secret) {
+        let (rough, rest) = self.rough_divmod(x, divisor as u128);
+        let bounds = [self.max(x) / divisor as u128 + 1, divisor as u128].map(Bound::Max);
+        let width = bounds[0].width().max(bounds[1].width()) + 1;
+        let shortfalls = [-1, 0, 1, 2].map(|multiple| {
+            let is_below = self.below(rest, multiple * divisor, 0);
+            (self.inject(is_below, width), -1)
+        });
+        let correction = self.combine(&shortfalls, 2, 0, Bound::Max(2));
+        let quotient = self.combine(&[(rough, 1), (correction, 1)], 0, 0, bounds[0]);
+        (quotient, self.combine(&[(rest, 1), (correction, -divisor)], 0, 0, bounds[1]))
+    }
+
+    fn long_division(&mut self, x: Secret, y: Secret) -> (Secret, Secret) {
         let is_zero = self.is_zero(y);
         self.forbid(is_zero, "the divisor is not zero");
         // With y made positive, x // y = !(!x // y) for negative x, where !x = -x - 1 is not negative.

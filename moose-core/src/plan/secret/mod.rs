@@ -126,11 +126,13 @@ pub(super) struct Number {
     /// The `Encode` steps of the owners of its elements, if lowering their limits is all it takes to
     /// lower its bound.
     origins: Vec<StepId>,
+    /// The member that has it in the clear, and the step that it has it in.
+    owner: Option<(HostId, StepId)>,
     /// Its encoding, if it is public and the same everywhere.
     uniform: Option<i128>,
     /// At least one is as wide as the bound needs, unless it is uniform.
     held: Vec<Held>,
-    /// The number that it was last truncated to or, for a bit, converted to.
+    /// The number that it was last truncated to or, for a bit or a wrapping integer, converted to.
     derived: Option<Secret>,
 }
 
@@ -209,6 +211,7 @@ impl Lowering {
         for index in 0..self.numbers.len() {
             self.numbers[index].bound = self.bound(Secret(index));
             self.numbers[index].origins.clear();
+            self.numbers[index].owner = None;
         }
         let first = self.first;
         self.first += self.steps.len();
@@ -290,10 +293,9 @@ impl Lowering {
         };
         if self.lacks_dealer() && !is_linear {
             let name = &self.placements[self.on].name;
-            self.fail(error!(
-                "`{name}` has no dealer, so it runs only linear ops whose results stay in range; \
-                 give the inputs a `bound`, or use a replicated placement or a dealer"
-            ));
+            let is_range = matches!(kernel, Guard { .. } | Field { .. });
+            let advice = if is_range { "give the inputs a smaller `bound`, or " } else { "" };
+            self.fail(error!("`{name}` has no dealer, so it runs only linear ops that stay in range; {advice}use a replicated placement or a dealer"));
         }
         let site = self.placements[self.on].site.clone();
         self.push_step(Step {
@@ -323,6 +325,7 @@ impl Lowering {
             bound,
             promise: 0.0,
             origins,
+            owner: None,
             uniform: None,
             held,
             derived: None,

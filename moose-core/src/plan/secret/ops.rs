@@ -20,6 +20,8 @@ pub(in crate::plan) struct Operand {
 impl Lowering {
     /// The type that `op` reads input `index` as. The operands promote to `common`.
     pub fn operand_type(
+        &self,
+        on: PlacementId,
         op: &Op,
         index: usize,
         own: Scalar,
@@ -40,8 +42,16 @@ impl Lowering {
             _ if result.dtype.is_float() || common.dtype == DType::Bool => result,
             _ => common,
         };
-        let counts = matches!(op, Matmul | Sort { .. } | TopK { .. }) || op.is_comparison();
+        let counts = matches!(op, Matmul | Sort { .. } | TopK { .. })
+            || op.is_comparison()
+            || self.moves_counts(on, op);
         if counts && wanted.dtype == DType::Bool { DType::Int64.into() } else { wanted }
+    }
+
+    /// Without a dealer a bit can never become a number, so booleans move as numbers, to be counted.
+    fn moves_counts(&self, on: PlacementId, op: &Op) -> bool {
+        self.placements[on].lacks_dealer
+            && (*op == Op::Identity || op.definition().family == "Layout")
     }
 
     /// An operand as a boolean or as a number, as `wanted` says.
@@ -79,10 +89,10 @@ impl Lowering {
         self.enter(on, if result.fixed.is_some() { result } else { common });
         let mut inputs = Vec::new();
         for (index, operand) in operands.iter().enumerate() {
-            let x = self.prepare(
-                operand,
-                Lowering::operand_type(op, index, operand.scalar, common, result),
-            );
+            let wanted = self.operand_type(on, op, index, operand.scalar, common, result);
+            let is_moved_bit = self.moves_counts(on, op)
+                && operands.iter().all(|each| self.bound(each.secret) == Bound::Bit);
+            let x = if is_moved_bit { operand.secret } else { self.prepare(operand, wanted) };
             // Sums and public multiples take a product as it is; all else needs it truncated first.
             let stays_lazy = match op {
                 Op::Add | Op::Subtract | Op::Negative => self.len(x) == size(shape),
@@ -110,7 +120,7 @@ impl Lowering {
         };
         // Booleans that were counted go back to being booleans.
         let y = match result.dtype {
-            DType::Bool => {
+            DType::Bool if !self.moves_counts(on, op) => {
                 self.prepare(&Operand { secret: y, scalar: result, constant: None }, result)
             }
             dtype if dtype.is_integer() => self.wrapped(y),
@@ -195,6 +205,12 @@ impl Lowering {
                 });
                 self.combine(&below, 1, 0, Bound::Max(1))
             }
+            FloorDivide | Remainder => {
+                let (x, y) =
+                    (self.exact(x, call.is_unsigned(0)), self.exact(y, call.is_unsigned(1)));
+                let (quotient, remainder) = self.divmod(x, y);
+                if *op == Remainder { remainder } else { quotient }
+            }
             Floor => self.floor(x),
             Ceil if self[x].fraction > 0 => {
                 let raised = self.offset(x, (1 << self[x].fraction) - 1);
@@ -215,7 +231,8 @@ impl Lowering {
             }
             OneHot { num_classes, .. } => {
                 let x = self.exact(x, call.is_unsigned(0));
-                let hot = self.one_hot(x, *num_classes as usize, false)?;
+                let positions = self.position(x, *num_classes as usize, false);
+                let hot = self.one_hot(positions, *num_classes as usize)?;
                 self.prepare(
                     &Operand { secret: hot, scalar: DType::Bool.into(), constant: None },
                     call.result,
@@ -253,7 +270,12 @@ impl Lowering {
                 }
                 whole
             }
-            DType::Uint64 if from.dtype == DType::Int64 => {
+            // The same word means another number now, so it starts afresh.
+            dtype
+                if dtype != from.dtype
+                    && (self.bound(x) == Bound::Wraps
+                        || (dtype, from.dtype) == (DType::Uint64, DType::Int64)) =>
+            {
                 self.combine(&[(x, 1)], 0, 0, Bound::Wraps)
             }
             _ => self.wrapped(x),
@@ -262,6 +284,12 @@ impl Lowering {
 
     fn compare(&mut self, call: &Call, x: Secret, y: Secret) -> Secret {
         use Op::*;
+        let [x, y] = [(0, x), (1, y)].map(|(index, z)| match call.constant(index) {
+            Some(value) if value.dtype().is_float() => {
+                self.comparand(value, call.operands[1 - index].scalar.dtype.is_float())
+            }
+            _ => z,
+        });
         let is_equality = matches!(call.op, Equal | NotEqual);
         let same_words =
             is_equality && call.operands[0].scalar.dtype == call.operands[1].scalar.dtype;
@@ -329,12 +357,6 @@ impl Lowering {
                 let exponent = self.exact(y, call.is_unsigned(1));
                 self.wrapping_power(x, exponent)
             }
-            Op::FloorDivide | Op::Remainder => {
-                let (x, y) =
-                    (self.exact(x, call.is_unsigned(0)), self.exact(y, call.is_unsigned(1)));
-                let (quotient, remainder) = self.divmod(x, y);
-                if *call.op == Op::Remainder { remainder } else { quotient }
-            }
             op => bail!("`{}` does not run in secret", op.name()),
         })
     }
@@ -398,9 +420,7 @@ impl Lowering {
                 let leak = self.scale(negative, &Tensor::scalar(*negative_slope));
                 self.add(positive, leak, 1)
             }
-            (op, ..) => {
-                bail!("in secret, `{}` is for integers; use `floor` and `divide`", op.name())
-            }
+            (op, ..) => bail!("`{}` does not run in secret", op.name()),
         })
     }
 

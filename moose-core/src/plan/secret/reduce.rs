@@ -92,7 +92,7 @@ impl Lowering {
             self.fit_product(x, x, (lanes.len + lanes.len / 64 + 1) as u128, least);
         }
         let sum = self.sum(x, lanes, false);
-        let mean = self.quotient(sum, lanes.len.max(1) as u128);
+        let (mean, _) = self.rough_divmod(sum, lanes.len.max(1) as u128);
         let deviations = self.difference(x, mean);
         let group = if is_wide { lanes.len } else { SQUARES_AT_ONCE.min(lanes.len) }.max(1);
         if !is_wide {
@@ -127,31 +127,6 @@ impl Lowering {
         (deviations, self.sum_within(squares, self.lanes(squares), false, bound))
     }
 
-    /// `sum / count` to within two units in the last place, however large it is, where `scale` gives
-    /// relative precision.
-    fn quotient(&mut self, sum: Secret, count: u128) -> Secret {
-        let mut quotient = self.uniform(&self.shape(sum), 0, self[sum].fraction);
-        let mut rest = sum;
-        // Each pass divides what the last one left over, and gains `precision` bits.
-        let precision =
-            (Ring::Z128.bits() - 4).saturating_sub(super::bits(self.max(sum))).clamp(8, 62);
-        let shift = precision + count.ilog2();
-        while self.max(rest) > 2 * count && self.error.is_none() {
-            let inverse =
-                self.uniform(&self.shape(sum), ((1 << shift) / count) as i128, shift as i32);
-            let share = self.multiply_within(
-                rest,
-                inverse,
-                Bound::Max(self.max(rest).saturating_mul(self.max(inverse))),
-            );
-            let share = self.truncate(share, self[sum].fraction);
-            let left = Bound::Max((self.max(rest) >> (precision - 1)) + count + 1);
-            rest = self.weighted_within(&[(rest, 1), (share, -(count as i128))], |_| left);
-            quotient = self.weighted(&[(quotient, 1), (share, 1)]);
-        }
-        quotient
-    }
-
     /// The variance of each lane, or its square root.
     pub(super) fn variance(&mut self, x: Secret, correction: f64, root: bool) -> Secret {
         let count = self.lanes(x).len as f64 - correction;
@@ -165,7 +140,7 @@ impl Lowering {
         let squares = self.refine(squares, self.fraction() + 2);
         let squares = self.truncate(squares, self.fraction() + 2);
         let whole = count.ceil().max(1.0);
-        let variance = self.quotient(squares, whole as u128);
+        let (variance, _) = self.rough_divmod(squares, whole as u128);
         if whole == count { variance } else { self.scale(variance, &Tensor::scalar(whole / count)) }
     }
 }
