@@ -110,7 +110,15 @@ impl GraphBuilder {
     /// Checks the graph.
     pub fn build(self) -> Result<Graph> {
         let fixed = Fixed::new(self.fixed.integer, self.fixed.fraction)?;
-        let input_integer = self.input_integer.filter(|&bits| bits > fixed.integer);
+        // A `cast` may name a type with fewer integer bits than the graph's.
+        let is_narrower = |bits: u32| {
+            let casts = self.nodes.iter().filter_map(|(_, node)| match node.op {
+                Op::Cast { dtype } => dtype.fixed,
+                _ => None,
+            });
+            casts.chain([fixed]).any(|fixed| fixed.integer < bits)
+        };
+        let input_integer = self.input_integer.filter(|&bits| is_narrower(bits));
         ensure!(input_integer <= Some(64), "`input_integer` may be at most 64");
         let mut declared: Vec<_> = self.placements.into_iter().collect();
         declared.sort_by_key(|(_, placement)| *placement != Placement::Host);

@@ -13,7 +13,7 @@ pub use attribute::{Attribute, Ints, PadMode, Padding};
 pub use definitions::{DEFINITIONS, Op};
 pub(crate) use shape::Sorting;
 
-use crate::{Result, closest};
+use crate::{Fixed, Result, Scalar, closest};
 
 /// What the table says of one operator.
 #[derive(Debug)]
@@ -93,6 +93,26 @@ impl Op {
     /// Its name in `graph.json`.
     pub fn name(&self) -> &'static str {
         self.definition().name
+    }
+
+    /// The element type that planning will give the result of any op but `load`, for tools that
+    /// have no shapes yet. On a secret placement, `secret` is the type that floats become.
+    pub fn infer_scalar(&self, inputs: &[Scalar], secret: Option<Fixed>) -> Result<Scalar> {
+        let (fewest, most) = self.definition().arity();
+        ensure!(
+            (fewest..=most).contains(&inputs.len()),
+            "expected [{}], found {} inputs",
+            self.definition().inputs.join(", "),
+            inputs.len()
+        );
+        self.check_stand_ins(inputs.len())?;
+        let here = |scalar: Scalar| secret.map_or(scalar, |fixed| scalar.in_secret(fixed));
+        let mut operands = inputs[..self.operand_count(inputs.len())].to_vec();
+        if let Op::Clip { min, max } = self {
+            let limits = min.iter().chain(max);
+            operands.extend(limits.map(|limit| Scalar { weak: true, ..limit.dtype().into() }));
+        }
+        self.result_scalar(&operands.into_iter().map(here).collect::<Vec<_>>()).map(here)
     }
 
     /// Whether it compares two operands.
