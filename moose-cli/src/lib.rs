@@ -1,6 +1,7 @@
 //! The `moose` command, as a library so that other packages can carry it.
 
 mod check;
+mod compile;
 mod files;
 mod inspect;
 mod keys;
@@ -45,6 +46,8 @@ enum Command {
     Check(check::Check),
     /// Explain a graph: who learns what, limits and cost. Or list what a tensor file holds
     Inspect(files::Inspect),
+    /// Write the graph of a computation in a Python program
+    Compile(compile::Compile),
     /// Copy tensors from one file format to another
     Convert(files::Convert),
 }
@@ -74,6 +77,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Keygen(keygen) => keygen.run(),
         Command::Check(check) => block_on(threads, check.run()),
         Command::Inspect(inspect) => inspect.run(),
+        Command::Compile(compile) => compile.run(),
         Command::Convert(convert) => convert.run(),
     };
     let Err(error) = outcome else { return 0 };

@@ -1,0 +1,39 @@
+"""Secure multi-party computation, written like NumPy.
+
+>>> import pymoose as pm
+>>> alice, bob, carol = map(pm.host_placement, ["alice", "bob", "carol"])
+>>> @pm.computation
+... def richer(x: pm.Argument(alice, pm.float64), y: pm.Argument(bob, pm.float64)):
+...     with pm.replicated_placement("secret", [alice, bob, carol]):
+...         return pm.output("alice", x > y, placement=carol)
+>>> pm.LocalMooseRuntime([alice, bob, carol]).evaluate_computation(richer, {"x": 3.0, "y": 2.0})
+{'alice': array(True)}
+"""
+
+# ruff: noqa: F403
+from pymoose import _native
+from pymoose import elk_compiler as elk_compiler
+from pymoose import logger as logger
+from pymoose import ops as ops
+from pymoose import runtime as runtime
+from pymoose.computation import types as _types
+from pymoose.computation import utils as _utils
+from pymoose.computation.types import *
+from pymoose.dtypes import *
+from pymoose.errors import MooseError as MooseError
+from pymoose.expression import Expression as Expression
+from pymoose.functions import *
+from pymoose.ops import *
+from pymoose.placements import *
+from pymoose.program import MooseComputation as MooseComputation
+from pymoose.report import Report as Report
+from pymoose.report import Results as Results
+from pymoose.runtime import *
+from pymoose.tracing import *
+from pymoose.tracing import computation as computation
+from pymoose.values import *
+
+__version__ = _native.VERSION
+
+# The decorator hides the subpackage of its name, so it stands in for it.
+vars(computation).update(types=_types, utils=_utils)

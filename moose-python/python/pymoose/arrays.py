@@ -1,0 +1,66 @@
+"""NumPy arrays on their way to and from Rust."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pymoose.dtypes import DType
+
+Array: TypeAlias = NDArray[Any]
+#: A dtype's name, a shape, and the elements in row-major order and native byte order.
+Packed: TypeAlias = tuple[str, Sequence[int], NDArray[np.uint8]]
+
+
+def as_array(value: object) -> Array:
+    """`value` as an array of real numbers or booleans."""
+    if isinstance(value, bytes | bytearray):
+        return np.frombuffer(value, np.uint8)
+    if np.ma.is_masked(value):
+        raise ValueError("a masked array would lose its mask; fill it first")
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
+        raise ValueError(
+            f"expected real numbers or booleans of at most 64 bits, but the dtype is {array.dtype}"
+        )
+    return array
+
+
+def as_declared(value: object, dtype: DType | None) -> Array:
+    """`value` as an array of `dtype`, where that loses nothing or the value has no dtype."""
+    array = as_array(value)
+    if dtype is None:
+        return array
+    wanted = np.dtype(dtype.numpy_dtype or np.float64)
+    if array.dtype.name == wanted.name:
+        return array
+    with np.errstate(all="ignore"):
+        converted = array.astype(wanted)
+        if wanted.kind == "f" and not hasattr(value, "dtype"):
+            keeps_values = np.array_equal(np.isfinite(array), np.isfinite(converted))
+        else:
+            may_convert = np.can_cast(array.dtype, wanted) or not hasattr(value, "dtype")
+            keeps_values = (
+                may_convert
+                and np.array_equal(converted, array, equal_nan=True)
+                and np.array_equal(converted.astype(array.dtype), array, equal_nan=True)
+            )
+    if not keeps_values:
+        raise ValueError(f"it is declared as {dtype}, but its dtype is {array.dtype.name}")
+    return converted
+
+
+def pack(array: Array) -> Packed:
+    """Copies only arrays that are strided, Fortran-ordered or byte-swapped."""
+    plain = np.ascontiguousarray(array, dtype=array.dtype.newbyteorder("="))
+    return plain.dtype.name, array.shape, plain.reshape(-1).view(np.uint8)
+
+
+def unpack(packed: Packed) -> Array:
+    """The inverse of `pack`."""
+    name, shape, data = packed
+    array: Array = np.require(data.view(name), requirements="A")
+    return array.reshape(shape)

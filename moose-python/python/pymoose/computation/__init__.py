@@ -1,0 +1,1 @@
+"""The value types and helpers that programs import from `pymoose.computation`."""

@@ -1,0 +1,163 @@
+"""NumPy's functions on traced values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pymoose import functions, ops
+from pymoose.expression import Axes, Expression, Operand, apply, logical, operand
+from pymoose.placements import chosen
+
+_RENAMED = {
+    "absolute": "abs",
+    "fabs": "abs",
+    "power": "pow",
+    "true_divide": "divide",
+    "rint": "round",
+    "positive": "identity",
+    "expit": "sigmoid",
+}
+_BITWISE = {
+    "bitwise_and": "logical_and",
+    "bitwise_or": "logical_or",
+    "bitwise_xor": "logical_xor",
+    "invert": "logical_not",
+}
+_COMPOSED: dict[str, Callable[[Expression], Expression]] = {
+    "exp2": lambda x: apply("exp", [x * float(np.log(2))]),
+    "log10": lambda x: apply("log", [x]) / float(np.log(10)),
+}
+
+
+def _unsupported(name: str) -> TypeError:
+    return TypeError(f"numpy.{name} does not work on traced values; see pymoose.ops for what does")
+
+
+def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: Any) -> Expression:
+    """Traces `ufunc(*inputs)`."""
+    name = _RENAMED.get(ufunc.__name__, ufunc.__name__)
+    if options:
+        raise TypeError(
+            f"numpy.{ufunc.__name__} takes no `{next(iter(options))}` with traced values; "
+            "for an array `a`, write a = a + x rather than a += x"
+        )
+    if method != "__call__":
+        raise _unsupported(f"{ufunc.__name__}.{method}")
+    if name in _BITWISE:
+        return logical(_BITWISE[name], *inputs)
+    if name in _COMPOSED:
+        return _COMPOSED[name](*inputs)
+    if name not in ops.DEFINITIONS:
+        raise _unsupported(ufunc.__name__)
+    return apply(name, inputs)
+
+
+def _tensor(value: Operand) -> Expression:
+    return operand(value, chosen(None))
+
+
+def _method(name: str) -> Callable[..., Expression]:
+    def call(a: Operand, *args: Any, **kwargs: Any) -> Expression:
+        result: Expression = getattr(_tensor(a), name)(*args, **kwargs)
+        return result
+
+    return call
+
+
+def _sort(a: Expression, axis: int | None = -1, kind: object = None, stable: object = None) -> Any:
+    return ops.sort(a.ravel() if axis is None else a, axis or 0)
+
+
+def _argsort(
+    a: Expression, axis: int | None = -1, kind: object = None, stable: object = None
+) -> Any:
+    return a.argsort(axis)
+
+
+def _clip(
+    a: Operand, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+) -> Expression:
+    return _tensor(a).clip(min if a_min is None else a_min, max if a_max is None else a_max)
+
+
+def _pad(
+    array: Operand, pad_width: Any, mode: str = "constant", constant_values: Any = None
+) -> Any:
+    if np.ndim(constant_values) > 0:
+        raise TypeError("numpy.pad takes one constant for all sides of a traced value")
+    # To NumPy a flat pair is [before, after] on every axis.
+    return ops.pad(array, np.atleast_2d(pad_width).tolist(), mode, constant_values)
+
+
+def _like(fill: Callable[..., Expression]) -> Callable[..., Expression]:
+    def call(a: Expression, dtype: Any = None) -> Expression:
+        if dtype is None and a.dtype is None:
+            raise TypeError("the dtype of this value is not known yet; pass dtype=")
+        return fill(a.shape, dtype or a.dtype)
+
+    return call
+
+
+def _diff(a: Expression, n: int = 1, axis: int = -1) -> Expression:
+    for _ in range(n):
+        later, earlier = ops.slice(a, start=[1], axis=axis), ops.slice(a, stop=[-1], axis=axis)
+        a = later ^ earlier if a.dtype and a.dtype.is_boolean else later - earlier
+    return a
+
+
+def _norm(x: Expression, ord: None = None, axis: Axes = None, keepdims: bool = False) -> Expression:
+    if ord is not None:
+        raise TypeError("numpy.linalg.norm takes no `ord` with traced values")
+    return ops.sqrt(ops.square(x * 1.0).sum(axis, keepdims=keepdims))
+
+
+def _columns(parts: Sequence[Operand]) -> Expression:
+    return ops.concat([functions.atleast_2d(part, True) for part in parts], 1)
+
+
+_METHODS = "sum mean max min any all argmax argmin var std cumsum squeeze take round dot ravel"
+_FUNCTIONS: dict[str, Callable[..., Expression]] = {
+    **{name: _method(name) for name in _METHODS.split()},
+    "amax": _method("max"),
+    "amin": _method("min"),
+    "around": _method("round"),
+    "round_": _method("round"),
+    "astype": _method("astype"),
+    "reshape": lambda a, shape: _tensor(a).reshape(shape),
+    "transpose": lambda a, axes=None: a.transpose(axes),
+    "shape": lambda a: a.shape,
+    "sort": _sort,
+    "argsort": _argsort,
+    "clip": _clip,
+    "pad": _pad,
+    "diff": _diff,
+    "where": lambda condition, x, y: ops.where(condition, x, y),
+    "concatenate": ops.concat,
+    "stack": ops.stack,
+    "vstack": lambda parts: ops.concat([functions.atleast_2d(part) for part in parts]),
+    "column_stack": _columns,
+    "atleast_2d": lambda x: functions.atleast_2d(x),
+    "expand_dims": ops.expand_dims,
+    "broadcast_to": ops.broadcast_to,
+    "flip": ops.flip,
+    "tile": lambda A, reps: ops.tile(A, reps),
+    "outer": lambda a, b: _tensor(a).reshape(-1, 1) * _tensor(b).ravel(),
+    "cumulative_sum": ops.cumulative_sum,
+    "count_nonzero": lambda a, axis=None, keepdims=False: (a != 0).sum(axis, keepdims=keepdims),
+    "zeros_like": _like(ops.zeros),
+    "ones_like": _like(ops.ones),
+    "linalg.inv": ops.inv,
+    "linalg.matmul": ops.matmul,
+    "linalg.norm": _norm,
+}
+
+
+def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Expression:
+    """Traces `function(*args, **kwargs)`."""
+    name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+    if name not in _FUNCTIONS:
+        raise _unsupported(name)
+    return _FUNCTIONS[name](*args, **kwargs)

@@ -1,0 +1,115 @@
+"""From the expressions that a computation returns to a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from pymoose import _native, keys
+from pymoose.computation.types import StringType, UnitType
+from pymoose.dtypes import DType
+from pymoose.errors import Origin, error_at, pointing_at
+from pymoose.expression import Expression
+from pymoose.node import Node, make_op
+from pymoose.placements import AdditivePlacement, HostPlacement, Placement, SharedPlacement
+from pymoose.program import MooseComputation
+from pymoose.values import Output
+
+
+def _delivery(index: int, result: object) -> Node | None:
+    """The save that a returned value stands for."""
+    if not isinstance(result, Expression):
+        raise TypeError(
+            "a computation returns an expression, or a flat tuple or list of them; "
+            f"result {index} is {type(result).__name__}"
+        )
+    if isinstance(result.vtype, StringType | UnitType):
+        return result if isinstance(result.vtype, UnitType) else None
+    name, source = f"output_{index}", result
+    if isinstance(result, Output):
+        name, source = result.tag, result.inputs[0]  # type: ignore[assignment]
+    host = result.placement
+    if host.is_secret:
+        raise error_at(
+            f"result `{name}` is secret on {host.name}, and nobody is named to learn it; "
+            "return output(tag, value, placement=host), or a save to keep the shares",
+            result.origin,
+        )
+    if isinstance(host, SharedPlacement) and host.players:
+        host = host.players[0]
+    save = Node(make_op("save", {"key": keys.file_of(name)}), [source], host, None, None)
+    save.name, save.origin = keys.RESULT + name, result.origin
+    return save
+
+
+def _needed(roots: Iterable[Node]) -> list[Node]:
+    """All that `roots` depend on, in the order in which it was traced."""
+    found: dict[int, Node] = {}
+    pending = list(roots)
+    while pending:
+        node = pending.pop()
+        if node.serial not in found:
+            found[node.serial] = node
+            pending += node.inputs
+    return [found[serial] for serial in sorted(found)]
+
+
+def _declare(
+    builder: _native.Builder, placements: Iterable[Placement], role_map: Mapping[str, str]
+) -> dict[Placement, str]:
+    """Declares the placements and their hosts, and gives the name of each in the graph."""
+    names: dict[Placement, str] = {}
+
+    def renamed(placement: Placement) -> str:
+        return keys.placement_name(role_map.get(placement.name, placement.name))
+
+    def host(placement: Placement) -> str:
+        names[placement] = renamed(placement)
+        builder.placement(names[placement], "host", [], None)
+        return names[placement]
+
+    shared: list[tuple[Placement, list[str], str | None]] = []
+    for placement in placements:
+        if isinstance(placement, HostPlacement):
+            host(placement)
+        elif isinstance(placement, SharedPlacement):
+            dealer = placement.dealer if isinstance(placement, AdditivePlacement) else None
+            players = [host(player) for player in placement.players]
+            shared.append((placement, players, host(dealer) if dealer else None))
+    for placement, players, dealer_name in shared:
+        # Only hosts are known by name alone: others of one name may still differ.
+        name = renamed(placement)
+        while name in names.values():
+            name += "_"
+        names[placement] = name
+        builder.placement(name, placement.kind, players, dealer_name)
+    return names
+
+
+def lower(
+    results: Sequence[object], floats: DType, role_map: Mapping[str, str]
+) -> MooseComputation:
+    """The graph of all that `results` depend on. Floats become `floats` in secret."""
+    deliveries = [_delivery(index, result) for index, result in enumerate(results)]
+    nodes = _needed(node for node in deliveries if node is not None)
+    if not nodes:
+        raise ValueError("the computation returns no tensor and no save, so nothing would run")
+    builder = _native.Builder(floats.scalar)
+    placements = {id(node.placement): node.placement for node in nodes}
+    names = _declare(builder, dict.fromkeys(placements.values()), role_map)
+    on = {identity: names[placement] for identity, placement in placements.items()}
+    positions: dict[int, int] = {}
+    origins: list[Origin] = []
+    for node in nodes:
+        inputs = [positions[input.serial] for input in node.inputs]
+        position = positions[node.serial] = node.emit(builder, on[id(node.placement)], inputs)
+        origins += [node.origin] * (position + 1 - len(origins))
+
+    # A dtype may promise more integer bits than its spelling in a graph has.
+    used = {id(node.dtype): node.dtype for node in nodes}
+    promises = [
+        dtype.integral_precision or 0
+        for dtype in (floats, *used.values())
+        if dtype and dtype.scalar.fixed and dtype.scalar.fixed[0] < (dtype.integral_precision or 0)
+    ]
+    with pointing_at(origins):
+        return MooseComputation(builder.build(max(promises, default=None)), origins)

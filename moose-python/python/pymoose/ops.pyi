@@ -1,0 +1,181 @@
+"""Generated from the table of ops by `python -m pymoose.stubs`."""
+
+# fmt: off
+# ruff: noqa: E501
+from collections.abc import Iterable, Sequence
+
+from numpy.typing import ArrayLike
+
+from pymoose.bindings import DEFINITIONS as DEFINITIONS
+from pymoose.dtypes import DTypeLike
+from pymoose.expression import Expression, Operand
+from pymoose.placements import Placement
+
+__all__ = ['abs', 'all', 'any', 'argmin', 'argsort', 'avg_pool', 'broadcast_to', 'ceil', 'concat', 'conv', 'cumulative_sum', 'divide', 'equal', 'erf', 'exp', 'expand_dims', 'flip', 'floor', 'floor_divide', 'gelu', 'greater_equal', 'inv', 'layer_norm', 'leaky_relu', 'less_equal', 'log', 'log2', 'log_softmax', 'logical_not', 'logical_xor', 'matmul', 'max', 'max_pool', 'mean', 'min', 'minimum', 'multiply', 'negative', 'not_equal', 'one_hot', 'ones', 'pad', 'permute_dims', 'pow', 'reciprocal', 'relu', 'remainder', 'reshape', 'round', 'rsqrt', 'sigmoid', 'sign', 'silu', 'slice', 'sort', 'sqrt', 'square', 'squeeze', 'stack', 'std', 'subtract', 'sum', 'take', 'tanh', 'tile', 'top_k', 'var', 'where', 'zeros']
+
+def identity(x: Operand, placement: Placement | None = None) -> Expression:
+    """Moves `x` to this placement and does nothing else."""
+def cast(x: Operand, dtype: DTypeLike, placement: Placement | None = None) -> Expression:
+    """Converts to another type. Floats become integers by rounding towards zero."""
+def shape(x: Operand, placement: Placement | None = None) -> Expression:
+    """The length of each axis of `x`, as public integers. `x` does not move."""
+def zeros(shape: Operand | None = None, dtype: DTypeLike = 'float64', placement: Placement | None = None) -> Expression:
+    """A tensor of zeros."""
+def ones(shape: Operand | None = None, dtype: DTypeLike = 'float64', placement: Placement | None = None) -> Expression:
+    """A tensor of ones."""
+def arange(stop: Operand | None = None, start: int = 0, step: int = 1, placement: Placement | None = None) -> Expression:
+    """The integers from `start` up to, but not including, `stop`."""
+def add(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
+    """`x + y`."""
+def subtract(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
+    """`x - y`."""
+def multiply(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
+    """`x * y`."""
+def divide(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
+    """`x / y`. In secret, `y` must not be zero."""
+def floor_divide(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
+    """`x // y`. In secret, for integers only. An integer `y` must not be zero."""
+def remainder(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
+    """`x % y`, with the sign of `y`. In secret, for integers only. An integer `y` must not be zero."""
+def pow(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
+    """`x ** y`. For integers `y` must not be negative. In secret, a negative `x` needs a whole `y`."""
+def matmul(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
+    """The matrix product, with NumPy's rules for vectors and batches."""
+def negative(x: Operand, placement: Placement | None = None) -> Expression:
+    """`-x`."""
+def abs(x: Operand, placement: Placement | None = None) -> Expression:
+    """The magnitude of `x`."""
+def sign(x: Operand, placement: Placement | None = None) -> Expression:
+    """-1, 0 or 1."""
+def square(x: Operand, placement: Placement | None = None) -> Expression:
+    """`x * x`."""
+def reciprocal(x: Operand, placement: Placement | None = None) -> Expression:
+    """`1 / x`. In secret, `x` must not be zero."""
+def sqrt(x: Operand, placement: Placement | None = None) -> Expression:
+    """The square root. In secret, `x` must not be negative."""
+def rsqrt(x: Operand, placement: Placement | None = None) -> Expression:
+    """`1 / sqrt(x)`. In secret, `x` must be positive."""
+def exp(x: Operand, placement: Placement | None = None) -> Expression:
+    """`e ** x`."""
+def log(x: Operand, placement: Placement | None = None) -> Expression:
+    """The natural logarithm. In secret, `x` must be positive."""
+def log2(x: Operand, placement: Placement | None = None) -> Expression:
+    """The logarithm to base 2. In secret, `x` must be positive."""
+def floor(x: Operand, placement: Placement | None = None) -> Expression:
+    """Rounds down."""
+def ceil(x: Operand, placement: Placement | None = None) -> Expression:
+    """Rounds up."""
+def round(x: Operand, placement: Placement | None = None) -> Expression:
+    """Rounds to the nearest whole number, and halves to the even one."""
+def maximum(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
+    """The larger of `x` and `y`."""
+def minimum(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
+    """The smaller of `x` and `y`."""
+def clip(x: Operand, min: Operand | None = None, max: Operand | None = None, placement: Placement | None = None) -> Expression:
+    """`minimum(maximum(x, min), max)`. The limits are both inputs, or else attributes."""
+def inv(x: Operand, placement: Placement | None = None) -> Expression:
+    """The inverse of each square matrix in `x`. On hosts only."""
+def less(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
+    """`x < y`."""
+def less_equal(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
+    """`x <= y`."""
+def greater(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
+    """`x > y`."""
+def greater_equal(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
+    """`x >= y`."""
+def equal(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
+    """`x == y`."""
+def not_equal(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
+    """`x != y`."""
+def logical_and(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
+    """Whether both are true."""
+def logical_or(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
+    """Whether either is true."""
+def logical_xor(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
+    """Whether exactly one is true."""
+def logical_not(x: Operand, placement: Placement | None = None) -> Expression:
+    """Whether `x` is false."""
+def where(condition: Operand, x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
+    """`x` where `condition` is true, and `y` elsewhere."""
+def sum(x: Operand, axis: int | Sequence[int] | None = None, keepdims: bool = False, placement: Placement | None = None) -> Expression:
+    """The sum."""
+def mean(x: Operand, axis: int | Sequence[int] | None = None, keepdims: bool = False, placement: Placement | None = None) -> Expression:
+    """The arithmetic mean."""
+def var(x: Operand, axis: int | Sequence[int] | None = None, keepdims: bool = False, correction: float = 0.0, placement: Placement | None = None) -> Expression:
+    """The variance."""
+def std(x: Operand, axis: int | Sequence[int] | None = None, keepdims: bool = False, correction: float = 0.0, placement: Placement | None = None) -> Expression:
+    """The standard deviation."""
+def max(x: Operand, axis: int | Sequence[int] | None = None, keepdims: bool = False, placement: Placement | None = None) -> Expression:
+    """The largest element."""
+def min(x: Operand, axis: int | Sequence[int] | None = None, keepdims: bool = False, placement: Placement | None = None) -> Expression:
+    """The smallest element."""
+def any(x: Operand, axis: int | Sequence[int] | None = None, keepdims: bool = False, placement: Placement | None = None) -> Expression:
+    """Whether any element is true."""
+def all(x: Operand, axis: int | Sequence[int] | None = None, keepdims: bool = False, placement: Placement | None = None) -> Expression:
+    """Whether every element is true."""
+def argmax(x: Operand, axis: int | None = None, keepdims: bool = False, placement: Placement | None = None) -> Expression:
+    """The index of the first largest element."""
+def argmin(x: Operand, axis: int | None = None, keepdims: bool = False, placement: Placement | None = None) -> Expression:
+    """The index of the first smallest element."""
+def cumulative_sum(x: Operand, axis: int | None = None, include_initial: bool = False, placement: Placement | None = None) -> Expression:
+    """Running sums."""
+def sort(x: Operand, axis: int = -1, descending: bool = False, placement: Placement | None = None) -> Expression:
+    """The elements in order."""
+def argsort(x: Operand, axis: int = -1, descending: bool = False, placement: Placement | None = None) -> Expression:
+    """The indices that sort `x`. Equal elements keep their order."""
+def top_k(x: Operand, k: int, axis: int = -1, largest: bool = True, indices: bool = False, placement: Placement | None = None) -> Expression:
+    """The `k` largest elements, largest first. Equal elements keep their order."""
+def reshape(x: Operand, shape: Operand | None = None, placement: Placement | None = None) -> Expression:
+    """The same elements, in row-major order, under another shape."""
+def permute_dims(x: Operand, axes: int | Sequence[int] | None = None, placement: Placement | None = None) -> Expression:
+    """Reorders the axes."""
+def concat(tensors: Iterable[Operand], axis: int | None = 0, placement: Placement | None = None) -> Expression:
+    """Joins tensors along an axis."""
+def stack(tensors: Iterable[Operand], axis: int = 0, placement: Placement | None = None) -> Expression:
+    """Joins tensors of one shape along a new axis."""
+def squeeze(x: Operand, axis: int | Sequence[int] | None = None, placement: Placement | None = None) -> Expression:
+    """Drops axes of length 1."""
+def expand_dims(x: Operand, axis: int | Sequence[int] = [0], placement: Placement | None = None) -> Expression:
+    """Adds axes of length 1."""
+def broadcast_to(x: Operand, shape: Operand | None = None, placement: Placement | None = None) -> Expression:
+    """Repeats `x` by NumPy's broadcasting rules."""
+def slice(x: Operand, start: Operand | None = None, stop: Operand | None = None, step: int | None | Sequence[int | None] | None = None, axis: int | Sequence[int] | None = None, placement: Placement | None = None) -> Expression:
+    """`x[start:stop:step]` on some axes, by Python's rules. Each attribute has an entry for each sliced axis, and `null` is a bound left out."""
+def pad(x: Operand, pad_width: int | Sequence[int] | Sequence[int | Sequence[int]], mode: str = 'constant', constant_values: ArrayLike | None = None, placement: Placement | None = None) -> Expression:
+    """Extends each axis."""
+def flip(x: Operand, axis: int | Sequence[int] | None = None, placement: Placement | None = None) -> Expression:
+    """Reverses the order along some axes."""
+def tile(x: Operand, repetitions: Operand | None = None, placement: Placement | None = None) -> Expression:
+    """Repeats the whole of `x` along each axis."""
+def take(x: Operand, indices: Operand, axis: int | None = None, placement: Placement | None = None) -> Expression:
+    """The elements at `indices`, which may be secret. Negative ones count from the end."""
+def one_hot(indices: Operand, num_classes: int, dtype: DTypeLike = 'int64', placement: Placement | None = None) -> Expression:
+    """A new last axis, with 1 at each index and 0 elsewhere. Indices must be in range."""
+def select(x: Operand, mask: Operand, axis: int = 0, placement: Placement | None = None) -> Expression:
+    """Keeps the positions where the vector `mask` is true. On hosts only. The length becomes public when the value leaves its host."""
+def relu(x: Operand, placement: Placement | None = None) -> Expression:
+    """`maximum(x, 0)`."""
+def leaky_relu(x: Operand, negative_slope: float = 0.01, placement: Placement | None = None) -> Expression:
+    """`x` where it is positive, and `negative_slope * x` elsewhere."""
+def sigmoid(x: Operand, placement: Placement | None = None) -> Expression:
+    """`1 / (1 + exp(-x))`."""
+def tanh(x: Operand, placement: Placement | None = None) -> Expression:
+    """The hyperbolic tangent."""
+def erf(x: Operand, placement: Placement | None = None) -> Expression:
+    """The error function."""
+def gelu(x: Operand, approximate: bool = False, placement: Placement | None = None) -> Expression:
+    """`x * (1 + erf(x / sqrt(2))) / 2`."""
+def silu(x: Operand, placement: Placement | None = None) -> Expression:
+    """`x * sigmoid(x)`."""
+def softmax(x: Operand, mask: Operand | None = None, axis: int = -1, placement: Placement | None = None) -> Expression:
+    """`exp(x)`, scaled to sum to 1. Positions where `mask` is false get exactly 0, even if that is all of them."""
+def log_softmax(x: Operand, axis: int = -1, placement: Placement | None = None) -> Expression:
+    """The logarithm of `softmax`."""
+def layer_norm(x: Operand, scale: Operand | None = None, bias: Operand | None = None, axis: int = -1, epsilon: float = 1e-05, placement: Placement | None = None) -> Expression:
+    """`(x - mean) / sqrt(var + epsilon) * scale + bias`."""
+def conv(x: Operand, weights: Operand, bias: Operand | None = None, stride: int | Sequence[int] = [1], padding: int | Sequence[int] | Sequence[int | Sequence[int]] = [[0, 0]], dilation: int | Sequence[int] = [1], groups: int = 1, placement: Placement | None = None) -> Expression:
+    """Cross-correlation, as in PyTorch: `x` is (batch, channels, length) or (batch, channels, height, width), and `weights` is (filters, channels / groups, ...)."""
+def max_pool(x: Operand, kernel: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] | Sequence[int | Sequence[int]] = [[0, 0]], dilation: int | Sequence[int] = [1], ceil_mode: bool = False, placement: Placement | None = None) -> Expression:
+    """The largest element in each window, with `x` laid out as for `conv`."""
+def avg_pool(x: Operand, kernel: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] | Sequence[int | Sequence[int]] = [[0, 0]], dilation: int | Sequence[int] = [1], ceil_mode: bool = False, count_include_pad: bool = True, placement: Placement | None = None) -> Expression:
+    """The mean of each window, with `x` laid out as for `conv`."""

@@ -1,0 +1,193 @@
+"""A traced computation: its graph, and which of its loads and saves are arguments and results."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pymoose import _native, keys
+from pymoose.arrays import Packed, as_declared, pack
+from pymoose.dtypes import of_scalar
+from pymoose.errors import MooseError, Origin, error_at, pointing_at
+from pymoose.node import make_op
+
+#: Mermaid draws no more edges than this, and nobody could read them.
+_MOST_DRAWN = 500
+
+
+@dataclass(frozen=True)
+class File:
+    """A load or a save."""
+
+    position: int
+    name: str | None
+    on: str
+    op: str
+    attributes: dict[str, Any]
+
+    @property
+    def key(self) -> str:
+        return str(self.attributes["key"])
+
+
+class MooseComputation:
+    """A graph, ready to run or to hand to the parties.
+
+    Argument `x` is the load called `x`, with key `x.npy`. Result `y` is the save called
+    `return y`, with key `y.npy`. So the text of the graph is all that there is to keep.
+    """
+
+    def __init__(self, graph: _native.Graph, origins: Sequence[Origin] = ()) -> None:
+        self.graph, self.origins = graph, origins
+        self.arguments: dict[str, File] = {}
+        self.results: dict[str, File] = {}
+        #: The loads and saves that go to the hosts' storage.
+        self.stored: list[File] = []
+        hosts = graph.hosts
+        for position, name, on, op, _ in graph.nodes(True):
+            file = File(position, name, on, op.name, json.loads(op.attributes()))
+            if name and on in hosts and op.name == "load" and file.key == keys.file_of(name):
+                self.arguments[name] = file
+            elif name and on in hosts and op.name == "save" and name.startswith(keys.RESULT):
+                self.results[name.removeprefix(keys.RESULT)] = file
+            else:
+                self.stored.append(file)
+
+    def _error(self, file: File, message: str) -> MooseError:
+        return error_at(message, self.origins[file.position] if self.origins else None, "Load")
+
+    def _rewritten(self, change: Callable[[File], dict[str, Any]]) -> MooseComputation:
+        """The same computation, with new attributes for its stored loads and saves."""
+        taken = {(file.on, file.key): name for name, file in self.arguments.items()}
+        ops = {}
+        for file in self.stored:
+            attributes = file.attributes | change(file)
+            if file.op == "load" and (clash := taken.get((file.on, attributes["key"]))):
+                raise self._error(file, f"this load and argument `{clash}` have the same file")
+            if attributes != file.attributes:
+                ops[file.position] = make_op(file.op, attributes)
+        with pointing_at(self.origins):
+            return MooseComputation(self.graph.replacing(ops), self.origins) if ops else self
+
+    def with_strings(self, arguments: Mapping[str, object]) -> MooseComputation:
+        """The same computation, with the values of its string arguments written in."""
+
+        def value(file: File, name: str) -> str:
+            text = arguments.get(name)
+            if not isinstance(text, str | os.PathLike):
+                raise self._error(file, f"argument `{name}` needs a string, not {text!r}")
+            return str(os.fspath(text))
+
+        def change(file: File) -> dict[str, Any]:
+            changes: dict[str, Any] = {}
+            if name := keys.argument_in(file.key):
+                changes["key"] = keys.escape(value(file, name))
+            if name := keys.argument_in("".join(file.attributes.get("columns", ()))):
+                try:
+                    changes["columns"] = keys.columns_of(value(file, name))
+                except ValueError as error:
+                    raise self._error(file, str(error)) from None
+            return changes
+
+        return self._rewritten(change)
+
+    def for_files(self, arguments: Mapping[str, object] | None = None) -> MooseComputation:
+        """The same computation for parties whose storage is a folder."""
+        hosts = self.graph.hosts
+
+        def change(file: File) -> dict[str, Any]:
+            key = keys.unescape(file.key)
+            return {"key": keys.with_extension(key) if file.on in hosts else key}
+
+        program = self.with_strings(arguments or {})._rewritten(change)
+        with pointing_at(self.origins):
+            program.graph.check_runnable()
+        return program
+
+    def inputs_of(self, host: str, arguments: Mapping[str, object]) -> dict[str, Packed]:
+        """The arguments that `host` owns, by key."""
+        inputs = {}
+        for name, file in self.arguments.items():
+            if file.on != host:
+                continue
+            if name not in arguments:
+                raise self._error(file, f"argument `{name}` is missing")
+            declared = file.attributes.get("dtype")
+            try:
+                dtype = of_scalar(_native.Scalar(declared)) if declared else None
+                inputs[file.key] = pack(as_declared(arguments[name], dtype))
+            except ValueError as error:
+                raise self._error(file, f"argument `{name}`: {error}") from None
+        return inputs
+
+    @property
+    def digest(self) -> str:
+        """The hash that the parties compare, and that `moose inspect` prints."""
+        return self.graph.digest
+
+    def save(
+        self, path: str | os.PathLike[str], arguments: Mapping[str, str] | None = None
+    ) -> None:
+        """Writes the graph for `moose run`. `arguments` gives the values of string arguments.
+
+        Other arguments stay out of it: `x` is read from its owner's `x.npy`. Results are saved as
+        `<tag>.npy` or `output_<i>.npy`, and a storage key with no extension gets `.npy`.
+        """
+        self.for_files(arguments).to_disk(path)
+
+    def to_textual(self) -> str:
+        """The graph as JSON, with its keys as the program gave them."""
+        return self.graph.to_json()
+
+    def to_bytes(self) -> bytes:
+        """`to_textual`, in UTF-8."""
+        return self.to_textual().encode()
+
+    def to_disk(self, path: str | os.PathLike[str]) -> None:
+        """Writes `to_bytes` to a file."""
+        Path(path).write_bytes(self.to_bytes())
+
+    @classmethod
+    def from_textual(cls, text: str) -> MooseComputation:
+        """Reads the text of a graph."""
+        with pointing_at(()):
+            return cls(_native.Graph(text))
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> MooseComputation:
+        """Reads a graph in any of JSON's encodings."""
+        return cls.from_textual(data.decode(json.detect_encoding(data)))
+
+    @classmethod
+    def from_disk(cls, path: str | os.PathLike[str]) -> MooseComputation:
+        """Reads a graph from a file."""
+        return cls.from_bytes(Path(path).read_bytes())
+
+    def to_mermaid(self) -> str:
+        """The picture of the graph, in Mermaid."""
+        return self.graph.mermaid()
+
+    def to_graphviz(self) -> str:
+        """The picture of the graph, in DOT."""
+        return self.graph.graphviz()
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        if sum(len(node[4]) for node in self.graph.nodes(False)) > _MOST_DRAWN:
+            return {}
+        picture = self.to_mermaid()
+        return {"text/vnd.mermaid": picture, "text/markdown": f"```mermaid\n{picture}```"}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self.to_textual(), self.origins)
+
+    def __repr__(self) -> str:
+        names = [", ".join(names) for names in (self.arguments, self.results, self.graph.hosts)]
+        return "<MooseComputation ({}) -> ({}) on {}>".format(*names)
+
+
+def _restore(text: str, origins: Sequence[Origin]) -> MooseComputation:
+    return MooseComputation(_native.Graph(text), origins)

@@ -1,0 +1,119 @@
+"""Runtimes: what evaluates a computation."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from pymoose import _native, keys
+from pymoose.arrays import Array, as_array, pack, unpack
+from pymoose.errors import MooseError, pointing_at
+from pymoose.placements import HostPlacement
+from pymoose.program import MooseComputation
+from pymoose.report import Results
+from pymoose.tracing import Computation, trace
+
+__all__ = ["LocalMooseRuntime", "get_current_runtime", "set_current_runtime"]
+
+_current: Runtime | None = None
+
+
+class Runtime(ABC):
+    """Evaluates computations."""
+
+    @abstractmethod
+    def evaluate_computation(
+        self,
+        computation: Computation | MooseComputation,
+        arguments: Mapping[str, object] | None = None,
+    ) -> Any:
+        """Runs `computation`. Arguments that it does not have are ignored."""
+
+    def set_default(self) -> None:
+        """Makes this the runtime that calling a computation uses."""
+        set_current_runtime(self)
+
+
+def set_current_runtime(runtime: Runtime | None) -> None:
+    """Sets the runtime that calling a computation uses."""
+    global _current
+    _current = runtime
+
+
+def get_current_runtime() -> Runtime | None:
+    """The runtime that calling a computation uses, if one has been set."""
+    return _current
+
+
+def host_name(host: HostPlacement | str) -> str:
+    """The name of a host in a graph."""
+    return keys.placement_name(host.name if isinstance(host, HostPlacement) else host)
+
+
+class LocalMooseRuntime(Runtime):
+    """Runs every host in this process, with the real protocols.
+
+    Each of `identities` has a storage in memory, which lasts from run to run and starts as
+    `storage_mapping[host]`. Runs release the GIL, and may overlap in several threads.
+    """
+
+    def __init__(
+        self,
+        identities: Iterable[HostPlacement | str],
+        storage_mapping: Mapping[Any, Mapping[str, ArrayLike]] | None = None,
+    ) -> None:
+        self._stores = {host_name(host): _native.Store() for host in identities}
+        for host, contents in (storage_mapping or {}).items():
+            if host_name(host) not in self._stores:
+                raise ValueError(f"`storage_mapping` names {host!r}, which `identities` does not")
+            for key, value in contents.items():
+                self.write_value_to_storage(host, key, value)
+
+    def _store(self, host: HostPlacement | str) -> _native.Store:
+        if host_name(host) not in self._stores:
+            raise MooseError(f"the runtime has no host {host!r}; it has {', '.join(self._stores)}")
+        return self._stores[host_name(host)]
+
+    def evaluate_computation(
+        self,
+        computation: Computation | MooseComputation,
+        arguments: Mapping[str, object] | None = None,
+        compiler_passes: Sequence[str] | None = None,
+    ) -> Results:
+        """Runs `computation`, and gives its results by name. `compiler_passes` has no effect."""
+        arguments = arguments or {}
+        program = trace(computation).with_strings(arguments)
+        data = {
+            host: (self._store(host), program.inputs_of(host, arguments), set[str]())
+            for host in program.graph.hosts
+        }
+        for file in program.results.values():
+            data[file.on][2].add(file.key)
+        with pointing_at(program.origins):
+            saved, reports = _native.run_local(program.graph, data)
+        arrays = {name: unpack(saved[file.on][file.key]) for name, file in program.results.items()}
+        return Results(arrays, reports)
+
+    def evaluate_compiled(
+        self, comp_bin: MooseComputation, arguments: Mapping[str, object] | None = None
+    ) -> Results:
+        """The same as `evaluate_computation`."""
+        return self.evaluate_computation(comp_bin, arguments)
+
+    def read_value_from_storage(self, identity: HostPlacement | str, key: str) -> Array:
+        """A copy of the tensor that a host has stored at `key`."""
+        store = self._store(identity)
+        value = store.get(keys.escape(key))
+        if value is None:
+            stored = ", ".join(map(keys.unescape, store.keys())) or "nothing"
+            raise MooseError(f"{identity!r} has no tensor at {key!r}; it stores {stored}")
+        return unpack(value)
+
+    def write_value_to_storage(
+        self, identity: HostPlacement | str, key: str, value: ArrayLike
+    ) -> None:
+        """Stores a copy of `value` at `key` on a host."""
+        self._store(identity).put(keys.escape(key), pack(as_array(value)))

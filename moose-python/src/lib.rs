@@ -1,0 +1,49 @@
+//! `pymoose._native`: what the Python package needs of the Rust crates. `_native.pyi` types it.
+
+mod aes;
+mod failure;
+mod graph;
+mod op;
+mod run;
+mod storage;
+mod tensor;
+
+use pyo3::prelude::*;
+
+#[cfg(feature = "allocator")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[pymodule]
+mod _native {
+    use std::ffi::OsString;
+
+    use moose_core::Fixed;
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::failure::Failure;
+    #[pymodule_export]
+    use crate::graph::{Builder, Graph, is_valid_name};
+    #[pymodule_export]
+    use crate::op::{Op, Scalar, definitions};
+    #[pymodule_export]
+    use crate::run::{Reports, run_local};
+    #[pymodule_export]
+    use crate::storage::Store;
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+    #[pymodule_export]
+    const NARROW_BITS: u32 = Fixed::NARROW_BITS;
+    #[pymodule_export]
+    const MOST_BITS: u32 = Fixed::MOST_BITS;
+    #[pymodule_export]
+    const DEFAULT_FIXED: (u32, u32) = (Fixed::DEFAULT.integer, Fixed::DEFAULT.fraction);
+
+    /// Runs the `moose` command, and gives its exit status.
+    #[pyfunction]
+    fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+        py.detach(|| moose_cli::main(arguments))
+    }
+}

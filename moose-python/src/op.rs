@@ -1,0 +1,106 @@
+//! Ops and element types, checked as they are traced.
+
+use moose_core::op::DEFINITIONS;
+use pyo3::prelude::*;
+use serde_json::{Value as Json, json};
+
+use crate::failure::invalid;
+use crate::tensor::Packed;
+
+/// An element type of the graph format.
+#[pyclass(frozen, eq, hash, from_py_object, module = "pymoose._native")]
+#[derive(Clone, Copy, PartialEq, Hash)]
+pub struct Scalar(pub moose_core::Scalar);
+
+#[pymethods]
+impl Scalar {
+    #[new]
+    fn new(name: &str) -> PyResult<Scalar> {
+        name.parse().map(Scalar).map_err(invalid)
+    }
+
+    #[getter]
+    fn name(&self) -> String {
+        self.0.to_string()
+    }
+
+    #[getter]
+    fn fixed(&self) -> Option<(u32, u32)> {
+        self.0.fixed.map(|fixed| (fixed.integer, fixed.fraction))
+    }
+
+    #[getter]
+    fn weak(&self) -> bool {
+        self.0.weak
+    }
+}
+
+/// An operator with its attributes.
+#[pyclass(frozen, module = "pymoose._native")]
+pub struct Op(pub moose_core::Op);
+
+#[pymethods]
+impl Op {
+    #[new]
+    fn new(name: &str, attributes: &str) -> PyResult<Op> {
+        let attributes = serde_json::from_str(attributes).map_err(invalid)?;
+        moose_core::Op::parse(name, &attributes)
+            .map(Op)
+            .map_err(|error| invalid(error.within(name)))
+    }
+
+    /// A `constant`, without the detour through JSON.
+    #[staticmethod]
+    fn constant(value: Packed<'_>, dtype: Option<Scalar>) -> PyResult<Op> {
+        let (value, dtype) = (value.tensor()?, dtype.map(|dtype| dtype.0));
+        // Nested lists cannot spell the shape of an empty tensor.
+        Ok(Op(match value.is_empty() {
+            true => moose_core::Op::Zeros {
+                shape: Some(value.shape().iter().map(|&n| n as i64).collect()),
+                dtype: dtype.unwrap_or(value.dtype().into()),
+            },
+            false => moose_core::Op::Constant { value, dtype },
+        }))
+    }
+
+    #[getter]
+    fn name(&self) -> &'static str {
+        self.0.name()
+    }
+
+    /// The attributes that differ from their defaults, as JSON.
+    fn attributes(&self) -> String {
+        Json::Object(self.0.attributes()).to_string()
+    }
+
+    /// The type of the result. `secret` is what floats become, on a secret placement.
+    fn result(&self, inputs: Vec<Scalar>, secret: Option<Scalar>) -> PyResult<Scalar> {
+        let inputs: Vec<_> = inputs.iter().map(|input| input.0).collect();
+        let result = self.0.infer_scalar(&inputs, secret.and_then(|secret| secret.0.fixed));
+        result.map(Scalar).map_err(|error| invalid(error.within(self.0.name())))
+    }
+}
+
+/// The table of operators, as JSON.
+#[pyfunction]
+pub fn definitions() -> String {
+    let describe = |definition: &moose_core::op::Definition| {
+        let attributes = definition.attributes.iter().map(|attribute| {
+            let default = (attribute.default)();
+            json!({
+                "name": attribute.name,
+                "doc": attribute.doc,
+                "schema": (attribute.schema)(),
+                "required": default.is_none(),
+                "default": default,
+            })
+        });
+        json!({
+            "name": definition.name,
+            "doc": definition.doc,
+            "inputs": definition.inputs,
+            "attributes": attributes.collect::<Json>(),
+        })
+    };
+    DEFINITIONS.iter().map(describe).collect::<Json>().to_string()
+}

@@ -1,0 +1,98 @@
+//! A host's data during a run from Python: its arguments and results, over its lasting storage.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use moose_core::Tensor;
+use moose_storage::{Error, LoadOptions, Memory, Save, Staged, Storage, TensorInfo};
+use pyo3::prelude::*;
+
+use crate::tensor::{Packed, Unpacked, unpack};
+
+/// One host's storage, in memory.
+#[pyclass(frozen, module = "pymoose._native")]
+pub struct Store(Memory);
+
+#[pymethods]
+impl Store {
+    #[new]
+    fn new() -> Store {
+        Store(Memory::default())
+    }
+
+    fn put(&self, key: String, value: Packed<'_>) -> PyResult<()> {
+        self.0.insert(key, value.tensor()?);
+        Ok(())
+    }
+
+    fn get<'py>(&self, py: Python<'py>, key: &str) -> PyResult<Option<Unpacked<'py>>> {
+        self.0.get(key).map(|tensor| unpack(py, &tensor)).transpose()
+    }
+
+    fn keys(&self) -> Vec<String> {
+        self.0.keys()
+    }
+}
+
+/// A host's storage, its arguments by key, and the keys of its results.
+#[derive(FromPyObject)]
+pub struct HostData<'py>(PyRef<'py, Store>, HashMap<String, Packed<'py>>, HashSet<String>);
+
+/// Arguments and results belong to one run, so runs in other threads never see them.
+#[derive(Clone)]
+pub struct Overlay {
+    lasting: Arc<dyn Storage>,
+    arguments: HashMap<String, Tensor>,
+    result_keys: HashSet<String>,
+    results: Memory,
+    /// Whether everything that is saved counts as a result, and so leaves no trace.
+    pub is_rehearsal: bool,
+}
+
+impl Overlay {
+    pub fn new(HostData(store, arguments, result_keys): HostData<'_>) -> PyResult<Overlay> {
+        let arguments = arguments.into_iter().map(|(key, value)| Ok((key, value.tensor()?)));
+        Ok(Overlay {
+            lasting: Arc::new(store.0.clone()),
+            arguments: arguments.collect::<PyResult<_>>()?,
+            result_keys,
+            results: Memory::default(),
+            is_rehearsal: false,
+        })
+    }
+
+    /// The results of a finished run, by key.
+    pub fn results<'py>(&self, py: Python<'py>) -> PyResult<HashMap<String, Unpacked<'py>>> {
+        let saved = self.result_keys.iter().filter_map(|key| Some((key, self.results.get(key)?)));
+        saved.map(|(key, tensor)| Ok((key.clone(), unpack(py, &tensor)?))).collect()
+    }
+}
+
+impl Storage for Overlay {
+    fn load(&self, key: &str, options: &LoadOptions) -> Result<Tensor, Error> {
+        self.arguments.get(key).cloned().map_or_else(|| self.lasting.load(key, options), Ok)
+    }
+
+    fn info(&self, key: &str, options: &LoadOptions) -> Result<TensorInfo, Error> {
+        self.load(key, options).map(|tensor| TensorInfo::of(&tensor))
+    }
+
+    fn load_bytes(&self, key: &str) -> Result<Vec<u8>, Error> {
+        self.lasting.load_bytes(key)
+    }
+
+    fn stage(&self, saves: Vec<Save>) -> Result<Box<dyn Staged>, Error> {
+        let is_result = |save: &Save| self.is_rehearsal || self.result_keys.contains(&save.key);
+        let (results, lasting) = saves.into_iter().partition(is_result);
+        // Nobody reads the results of a run that fails.
+        self.results.stage(results)?.commit()?;
+        self.lasting.stage(lasting)
+    }
+
+    fn locate(&self, key: &str) -> String {
+        match self.arguments.contains_key(key) {
+            true => format!("argument `{}`", key.trim_end_matches(".npy")),
+            false => self.lasting.locate(key),
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Tensors as NumPy bytes. Python makes them row-major and native-endian, so one copy suffices.
+
+use moose_core::{DType, Tensor, host, shape};
+use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
+use pyo3::prelude::*;
+
+use crate::failure::invalid;
+
+/// The dtype's name, the shape and the bytes of an array from Python.
+#[derive(FromPyObject)]
+pub struct Packed<'py>(String, Vec<usize>, PyReadonlyArray1<'py, u8>);
+
+/// The same for an array on its way to Python.
+pub type Unpacked<'py> = (&'static str, Vec<usize>, Bound<'py, PyArray1<u8>>);
+
+impl Packed<'_> {
+    pub fn tensor(&self) -> PyResult<Tensor> {
+        let Packed(name, lengths, bytes) = self;
+        let dtype = DType::from_name(name).filter(|&dtype| dtype != DType::String);
+        let dtype = dtype.ok_or_else(|| {
+            invalid(format_args!("an array must hold real numbers or booleans, not {name}"))
+        })?;
+        shape::check(lengths).map_err(invalid)?;
+        host::from_bytes(dtype, lengths, bytes.as_slice()?)
+            .ok_or_else(|| invalid("the array's bytes do not fill its shape"))
+    }
+}
+
+pub fn unpack<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Unpacked<'py>> {
+    match tensor.dtype() {
+        DType::String => Err(invalid("a tensor of strings cannot become an array")),
+        // NumPy has no bfloat16, and float32 holds every one exactly.
+        DType::Bfloat16 => unpack(py, &host::cast(tensor, DType::Float32.into()).map_err(invalid)?),
+        dtype => {
+            Ok((dtype.name(), tensor.shape().to_vec(), host::to_bytes(tensor).into_pyarray(py)))
+        }
+    }
+}

@@ -1,0 +1,135 @@
+"""One Python expression gives the same on traced values as on arrays."""
+
+import inspect
+import itertools
+
+import numpy as np
+import pymoose as pm
+import pytest
+from parties import alice, assert_close, evaluate, mir, pair, rep
+from pymoose import stubs
+from scipy import special
+
+RNG = np.random.default_rng(5)
+X, Y = RNG.uniform(-3, 3, (3, 4)), RNG.uniform(0.5, 3, (3, 4))
+I, J = RNG.integers(-9, 9, (3, 4)), RNG.integers(1, 4, (3, 4))  # noqa: E741
+W = RNG.uniform(-1, 1, (4, 2))
+
+EXPRESSIONS = """
+x + 1; 2.5 - x; x * W[:, 0]; Y * x; np.float32(2) * x; x / y; 1 / y; -x; +x; abs(x); x ** 2; y ** x
+2 ** x; x @ W; W.T @ x.T; x + [1, 2, 3, 4]; x * i; i // j; i % j; 7 // j; 7 % j; i ** j; i / j
+x < y; x <= 0; 0 > x; Y >= x; i == j; i != 2; (x > 0) & (i < 0); (x > 0) | (Y > 1); True ^ (x > 0)
+~(x > 0); x.sum(); x.sum(axis=0); x.mean(1, keepdims=True); x.max(axis=(0, 1)); x.min(-1)
+x.var(); x.std(0, ddof=1); x.argmax(); x.argmin(axis=1); (x > 2).any(0); (y > 0).all(); x.cumsum()
+x.cumsum(1); x.T; x.transpose(1, 0); x.reshape(2, -1); x.reshape((12,)); x.ravel(); x.flatten()
+x[None].squeeze(); x.clip(-1, 1); x.clip(-y, 1); x.clip(None, y); x.clip(-np.inf, 0); x.round()
+x.round(1); x.take([0, 5]); x.take(j, axis=1); x.dot(W); x.argsort(); x.astype(np.int64)
+i.astype(float); x.reshape(x.shape[1], -1); x / x.shape[0]; x[: y.shape[0] - 1]; x[j[0] - 1]
+np.exp(x); np.log(y); np.log2(y); np.log10(y); np.exp2(x); np.sqrt(y); np.tanh(x); np.abs(x)
+np.sign(x); np.floor(x); np.ceil(x); np.rint(x); np.square(x); np.reciprocal(y); np.maximum(x, 0)
+np.minimum(Y, x); np.power(y, 0.5); np.matmul(x, W); np.logical_not(i); np.mod(i, j)
+special.expit(x); special.erf(x); np.where(x > 0, x, 0.1 * x); np.where(I > 0, x, y); np.sum(x, 1)
+np.mean(x); np.amax(x, axis=0); np.var(x, ddof=1); np.argmax(x, 0); np.sort(x); np.sort(x, None)
+np.argsort(x, 0); np.concatenate([x, Y]); np.concatenate((x, y), axis=None); np.stack([x, y], -1)
+np.vstack([x[0], y]); np.column_stack([x[:, 0], y]); np.expand_dims(x, (0, 2)); np.flip(x, 1)
+np.broadcast_to(x[0], y.shape); np.tile(x, 2); np.pad(x, (1, 2)); np.pad(x, 1, "edge")
+np.pad(x, ((0, 1), (2, 0)), constant_values=7); np.clip(x, 0, 1); np.take(x, j, 1); np.dot(x, y[0])
+np.outer(x[0], y[1]); np.transpose(x); np.reshape(x, (4, 3)); np.zeros_like(x); np.ones_like(i)
+np.diff(x); np.diff(x > 0, axis=0); np.linalg.norm(x, axis=1); np.count_nonzero(i, 0)
+np.atleast_2d(x[0]); np.cumsum(i, axis=0); np.round(x, 2)
+"""
+
+
+@pytest.mark.parametrize("on", [alice, rep], ids=["host", "replicated"])
+@pytest.mark.parametrize("source", EXPRESSIONS.strip().replace("\n", "; ").split("; "))
+def test_expression(source, on):
+    function = eval(f"lambda x, y, i, j: {source}", globals() | {"special": special})
+    assert_close(evaluate(function, X, Y, I, J, on=on), function(X, Y, I, J), 1e-5)
+
+
+@pytest.mark.parametrize("on", [pair, mir])
+def test_other_placements(on):
+    def function(x, y):
+        return np.where(x > 0, x * y, np.exp(x)).sum(0)
+
+    assert_close(evaluate(function, X, Y, on=on), function(X, Y))
+
+
+def test_a_sum_among_four_needs_no_dealer():
+    everyone = pm.additive_placement("everyone", ["alice", "bob", "carole", "dave"])
+    assert_close(evaluate(lambda x, y: 2 * x + y, X, Y, on=everyone), 2 * X + Y)
+
+
+def test_every_short_key_indexes_as_in_numpy_or_is_refused_with_it():
+    cube = np.arange(24.0).reshape(2, 3, 4)
+    items = [1, -2, 3, None, ..., slice(1, None), slice(None, None, -2), slice(-1, 0, -1), [1, 0]]
+    keys = [key for n in range(4) for key in itertools.product(items, repeat=n)]
+    keys += [(0, 1, ..., 2, 3), (0, slice(1), ..., slice(1), 3), (None, 0, ..., None, -1, None)]
+    for key in keys:
+        if sum(item is ... for item in key) > 1:
+            continue
+        try:
+            expected = cube[key]
+        except IndexError:
+            with pytest.raises((pm.MooseError, IndexError)):
+                evaluate(lambda x, key=key: x[key], cube, on=alice)
+            continue
+        try:
+            assert_close(evaluate(lambda x, key=key: x[key], cube, on=alice), expected)
+        except IndexError as error:
+            assert "one array at a time" in str(error) and [1, 0] in key
+
+
+def test_a_mask_selects_on_a_host():
+    assert_close(evaluate(lambda x: x[x[:, 0] > 0], X, on=alice), X[X[:, 0] > 0])
+    assert_close(evaluate(lambda x: np.linalg.inv(x @ x.T), X, on=alice), np.linalg.inv(X @ X.T))
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x if x > 0 else -x, r"where\(condition"),
+        (lambda x: max(x, 0), r"where\(condition"),
+        (lambda x: list(x), "no length"),
+        (lambda x: float(x), "no data"),
+        (lambda x: np.asarray(x), "no data"),
+        (lambda x: np.sin(x), "numpy.sin does not work"),
+        (lambda x: np.median(x), "numpy.median does not work"),
+        (lambda x: np.add(X.copy(), x, out=X.copy()), "no `out`"),
+        (lambda x: x.astype(int) & 1, "for booleans"),
+        (lambda x: x[2::-1], "different things"),
+        (lambda x: x[1.5], "indices must be integers"),
+        (lambda x: x + "1", "real numbers"),
+        (lambda x: x + 2**80, "real numbers"),
+        (lambda x: x.sum(axis="rows"), "`axis`"),
+        (lambda x: np.dot(x, np.ones((1, 4, 2))), "does not broadcast"),
+    ],
+)
+def test_what_cannot_be_traced_says_why(function, message):
+    with pytest.raises((TypeError, ValueError, IndexError, pm.MooseError), match=message):
+        evaluate(function, X)
+
+
+def test_every_op_of_the_graph_format_has_a_documented_function():
+    for name, definition in pm.ops.DEFINITIONS.items():
+        assert callable(getattr(pm, name))
+        function = getattr(pm.ops, name)
+        assert function.__doc__.startswith(definition["doc"])
+        wanted = {attribute["name"] for attribute in definition["attributes"]}
+        assert wanted <= inspect.signature(function).parameters.keys()
+    assert stubs.PATH.read_text() == stubs.text(), "run `python -m pymoose.stubs`"
+
+
+def test_inputs_and_attributes_reach_the_op():
+    image, kernel = RNG.normal(size=(1, 1, 4, 4)), RNG.normal(size=(1, 1, 2, 2))
+    blocks = image.reshape(2, 2, 2, 2).transpose(0, 2, 1, 3)
+    found = evaluate(lambda x, w: pm.conv(x, w, [0.5], stride=2), image, kernel)
+    assert_close(found[0, 0], (blocks * kernel).sum((2, 3)) + 0.5)
+    assert_close(evaluate(lambda x: pm.max_pool(x, 2), image)[0, 0], blocks.max((2, 3)))
+    assert_close(evaluate(lambda x: pm.top_k(x, 2, indices=True), X), np.argsort(-X)[:, :2])
+    assert_close(evaluate(lambda x: pm.arange(x.shape[1]) * x, X), np.arange(4) * X)
+    assert_close(evaluate(lambda j: pm.one_hot(j, 4, pm.bool_), J), J[..., None] == np.arange(4))
+    masked = evaluate(lambda x, j: pm.softmax(x, mask=j > 0, axis=0), X, J)
+    assert_close(masked, special.softmax(X, 0))
+    with pytest.raises(ValueError, match="`bias` needs the inputs before it"):
+        evaluate(lambda x: pm.layer_norm(x, bias=x), X)
