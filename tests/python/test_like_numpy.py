@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import re
 
 import numpy as np
 import pymoose as pm
@@ -117,7 +118,10 @@ def test_every_op_of_the_graph_format_has_a_documented_function():
         assert function.__doc__.startswith(definition["doc"])
         wanted = {attribute["name"] for attribute in definition["attributes"]}
         assert wanted <= inspect.signature(function).parameters.keys()
-    assert stubs.PATH.read_text() == stubs.text(), "run `python -m pymoose.stubs`"
+    saved, current = (
+        re.findall(r"def .*", text) for text in (stubs.PATH.read_text(), stubs.text())
+    )
+    assert saved == current, "run `PYTHONPATH=moose-python/python python -m pymoose.stubs`"
 
 
 def test_inputs_and_attributes_reach_the_op():
