@@ -26,13 +26,13 @@ Routes = list[tuple[int, int]]
 @contextmanager
 def links(slow: bool) -> Iterator[Routes]:
     """For each party, the port that others dial and the one that it listens on."""
-    # SPU's parties listen on consecutive ports, and these are below those that the system hands out.
+    # SPU's parties listen on consecutive ports. These are below those that the system hands out.
     behind = [19530, 19531, 19532]
     routes = list(zip(parties.free_ports(3) if slow else behind, behind, strict=True))
     with ExitStack() as stack:
         if slow:
             pairs = [f"{dialled}:{target}" for dialled, target in routes]
-            command = [parties.RELEASE / "examples/slow_link", "20", "1000", *pairs]
+            command = [str(parties.RELEASE / "examples/slow_link"), "20", "1000", *pairs]
             proxy = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
             stack.callback(proxy.kill)
             assert proxy.stdout and proxy.stdout.readline(), "the link did not start"
@@ -101,6 +101,24 @@ def row(name: str, ours: Result, theirs: Result | None) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def chart(ratios: dict[str, float]) -> str:
+    left, scale, height = 140, 400 / max(ratios.values()), 20 * len(ratios) + 40
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="600" height="{height}"'
+        ' font-family="sans-serif" font-size="12">',
+        '<rect width="100%" height="100%" fill="white"/>',
+        f'<text x="{left}" y="18" font-weight="bold">Times as fast as SPU</text>',
+    ]
+    for index, name in enumerate(sorted(ratios, key=ratios.__getitem__, reverse=True)):
+        y, width = 30 + 20 * index, round(ratios[name] * scale)
+        parts += [
+            f'<text x="{left - 8}" y="{y + 12}" text-anchor="end">{name}</text>',
+            f'<rect x="{left}" y="{y}" width="{width}" height="15" fill="#2f6f9f"/>',
+            f'<text x="{left + width + 6}" y="{y + 12}">{ratios[name]:.0f}x</text>',
+        ]
+    return "\n".join([*parts, "</svg>\n"])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     add = parser.add_argument
@@ -110,6 +128,7 @@ def main() -> None:
     add("--slow-link", action="store_true", help="20 ms round trips, and 1 Gbit/s each way")
     add("--no-spu", action="store_true", help="time Moose alone")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
+    add("--chart", type=Path, metavar="FILE", help="also draw the ratios here, as SVG")
     args = parser.parse_args()
     if unknown := set(args.workloads) - set(GRAPHS):
         parser.error(f"no workload is called {', '.join(unknown)}")
@@ -126,6 +145,9 @@ def main() -> None:
             for key in ("seconds", "bytes_sent")
         )
         print(f"\nGeometric means: {speed:.1f}x as fast as SPU, with 1/{size:.1f} of its bytes.")
+    if args.chart and pairs:
+        ratios = [theirs["seconds"] / ours["seconds"] for ours, theirs in pairs if ours]
+        args.chart.write_text(chart(dict(zip(results, ratios, strict=True))))
     if args.json:
         args.json.write_text(json.dumps(results, indent=1))
 

@@ -33,9 +33,8 @@ def product(folder: Path) -> None:
     run = parties.run(folder, watch_memory=True)
     error = np.abs(np.load(folder / "alice/result.npy") - inputs["x"] * inputs["y"]).max()
     sent = sum(report["bytes_sent"] for report in run.reports) / 1e9
-    print(
-        f"{run.seconds:.1f} s, {sent:.2f} GB sent, peak {run.peak_mb / 1e3:.2f} GB, error {error:.1e}"
-    )
+    print(f"{run.seconds:.1f} s, {sent:.2f} GB sent, error {error:.1e}")
+    print(f"the largest party held {run.peak_mb / 1e3:.2f} GB")
 
 
 def matmul(folder: Path) -> None:

@@ -47,7 +47,7 @@ class Phase:
 def prepare(
     folder: Path, graph: dict[str, Any], inputs: Arrays, routes: list[tuple[int, int]]
 ) -> None:
-    """Writes the graph, data and keys. Each route is the port that is dialled, and the one behind it."""
+    """Writes the graph, data and keys. A route is a dialled port and the one behind it."""
     for name, value in inputs.items():
         owner = folder / ("alice" if name == "x" else "bob")
         owner.mkdir(exist_ok=True)

@@ -29,7 +29,7 @@ def op(name: str, kind: str, *inputs: str, on: str = "secret", **attributes: Any
 def write_graph(
     name: str, hosts: list[str], secret: dict[str, Any], ops: list[dict[str, Any]]
 ) -> None:
-    placements = dict.fromkeys(hosts, {"kind": "host"}) | {"secret": secret}
+    placements = {host: {"kind": "host"} for host in hosts} | {"secret": secret}
     places = ",\n    ".join(f'"{name}": {json.dumps(kind)}' for name, kind in placements.items())
     lines = ",\n    ".join(map(json.dumps, ops))
     place(name).write_text(

@@ -105,11 +105,13 @@ def test_inspect_says_who_learns_what(moose, tmp_path):
     learns = {role: page["roles"][role]["learns"] for role in ROLES}
     assert learns == {
         "alice": [
-            "z (relu), fixed(12, 16) (8, 5), opened from secret; it depends on the inputs of alice and bob"
+            "z (relu), fixed(12, 16) (8, 5), opened from secret; "
+            "it depends on the inputs of alice and bob"
         ],
         "bob": [],
         "carol": [
-            "kept (select), float32 (7, 5), sent in the clear from bob; it depends on the inputs of bob"
+            "kept (select), float32 (7, 5), sent in the clear from bob; "
+            "it depends on the inputs of bob"
         ],
     }
     assert page["public_shapes"] == [

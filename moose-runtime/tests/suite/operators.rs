@@ -41,7 +41,7 @@ fn draw(rng: &mut ChaCha8Rng, kind: Kind, shape: &[usize]) -> Tensor {
         Positive => filled(shape, || f64::from(rng.random_range(32..1500)) / 256.0),
         Coarse => filled(shape, || f64::from(rng.random_range(-5..=5)) / 2.0),
         Bool => filled(shape, || rng.random::<bool>()),
-        Int => filled(shape, || *[-9, -4, -1, 1, 2, 3, 8].choose(rng).unwrap() as i32),
+        Int => filled(shape, || *[-9i32, -4, -1, 1, 2, 3, 8].choose(rng).unwrap()),
         Long => filled(shape, || word(rng)),
         Unsigned => filled(shape, || word(rng) as u64),
         Row => filled(shape, || rng.random_range(-331..331i64)),

@@ -17,6 +17,7 @@ mod integers;
 mod linear;
 mod network;
 mod normalise;
+mod operands;
 mod ops;
 mod piecewise;
 mod range;
@@ -25,7 +26,7 @@ mod reduce;
 use std::sync::Arc;
 
 pub(super) use boundary::Input;
-pub(super) use ops::Operand;
+pub(super) use operands::Operand;
 
 use super::{Form, Kernel, Ring, Site, Step, StepId};
 use crate::shape::size;
