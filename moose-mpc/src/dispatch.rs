@@ -81,8 +81,8 @@ async fn typed<W: Multiply>(
             reshare::exchange::<W>(ctx, x.first(), width, pair).await?
         }
         Kernel::Extend { width } => reshare::extend::<W>(ctx, x, width).await?,
-        Kernel::Test { offset, skip, width, zero, .. } => Piece::one(
-            compare::test::<W>(ctx, x.first(), Test { offset, skip, width, zero }).await?,
+        Kernel::Test { offset, skip, width, zero, digit, .. } => Piece::one(
+            compare::test::<W>(ctx, x.first(), Test { offset, skip, width, zero, digit }).await?,
         ),
         Kernel::Inject { width } => select::inject::<W>(ctx, x.first(), width).await?,
         Kernel::Select { width, replicated } => {

@@ -1,7 +1,7 @@
 //! The boolean circuit behind comparisons, as data: `moose-mpc` runs it, and the cost model counts it.
 
 /// The bits that one table lookup adds. Three sends least: 7 bits of table, and 7.5 for the tree.
-pub const DIGIT_BITS: u32 = 3;
+pub const LEANEST_DIGIT: u32 = 3;
 
 /// `x AND y`, XOR `plus` if there is one. The result is the next wire.
 #[derive(Clone, Copy, Debug)]
@@ -34,12 +34,18 @@ pub struct Circuit {
 }
 
 impl Circuit {
-    /// For a sum of `width` bits: whether every digit propagates if `zero`, or else the carry into
-    /// the top bit.
-    pub fn new(width: u32, zero: bool) -> Circuit {
+    /// The digit size that takes fewest rounds without sending much more.
+    pub fn quickest_digit(width: u32, zero: bool) -> u32 {
+        let leaves = |digit: u32| (width - u32::from(!zero)).div_ceil(digit).next_power_of_two();
+        LEANEST_DIGIT + u32::from(leaves(LEANEST_DIGIT + 1) < leaves(LEANEST_DIGIT))
+    }
+
+    /// For a sum of `width` bits in digits of 3 or 4: whether every digit propagates if `zero`, or else
+    /// the carry into the top bit.
+    pub fn new(width: u32, zero: bool, digit: u32) -> Circuit {
         let positions = width - u32::from(!zero);
-        let starts = (0..positions).step_by(DIGIT_BITS as usize);
-        let digits: Vec<u32> = starts.map(|start| DIGIT_BITS.min(positions - start)).collect();
+        let starts = (0..positions).step_by(digit as usize);
+        let digits: Vec<u32> = starts.map(|start| digit.min(positions - start)).collect();
         // No carry enters the lowest span, so whether it propagates one does not matter.
         let leaf = |j: usize| [(!zero).then_some(2 * j), (zero || j > 0).then_some(2 * j + 1)];
         let mut spans: Vec<[Option<usize>; 2]> = (0..digits.len()).map(leaf).collect();

@@ -1,6 +1,6 @@
 //! The bytes and rounds of a plan, without running it. Tests hold this to what the protocols send.
 
-use super::{Circuit, FAULT_WORDS, Kernel, Stage, Step};
+use super::{Circuit, FAULT_WORDS, Kernel, LEANEST_DIGIT, Stage, Step};
 use crate::Graph;
 
 /// The bytes that `len` elements of `width` bits take on the wire.
@@ -15,8 +15,8 @@ fn both_ways(bytes: usize) -> [(usize, usize, usize); 2] {
     [(1, 2, bytes), (2, 1, bytes)]
 }
 
-fn test_messages(len: usize, width: u32, zero: bool, round: &mut dyn FnMut(Round)) {
-    let (circuit, wire) = (Circuit::new(width, zero), len.div_ceil(64) * 8);
+fn test_messages(len: usize, circuit: &Circuit, round: &mut dyn FnMut(Round)) {
+    let wire = len.div_ceil(64) * 8;
     if circuit.output.is_some() {
         round(&[(0, 2, circuit.table_rows() * wire)]);
     }
@@ -60,7 +60,9 @@ impl Step {
                     round(&both_ways(packed_len(len, bits - width)));
                 }
             }
-            Test { width, zero, .. } => test_messages(len, width, zero, round),
+            Test { width, zero, digit, .. } => {
+                test_messages(len, &Circuit::new(width, zero, digit), round)
+            }
             Inject { width } | Unflip { width } | Exp2 { width, .. } => {
                 round(&[(0, 2, packed_len(len, width))])
             }
@@ -82,7 +84,7 @@ impl Step {
                 let levels = (lane.max(1).ilog2() as usize * 5 / 2).min(lane.saturating_sub(1));
                 for _ in 0..levels {
                     let compared = (each * len as f64) as usize / levels;
-                    test_messages(compared, key_width, false, round);
+                    test_messages(compared, &Circuit::new(key_width, false, LEANEST_DIGIT), round);
                     round(&between_all(packed_len(compared, 1)));
                 }
             }

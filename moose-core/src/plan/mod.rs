@@ -17,7 +17,7 @@ mod step;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use circuit::{Circuit, DIGIT_BITS, Gate, Level};
+pub use circuit::{Circuit, Gate, LEANEST_DIGIT, Level};
 pub use cost::{Cost, packed_len};
 pub use planner::Planner;
 pub use schedule::{Task, WINDOW, schedule};

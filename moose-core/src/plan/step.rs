@@ -202,8 +202,9 @@ pub enum Kernel {
     /// Turns a `Split` under 2^(`width` - 2) into a `Replicated` of the ring's full width.
     Extend { width: u32 },
     /// For a `Split` x in `ring`, tests (x + `offset`) / 2^`skip` in `width` bits: whether it is
-    /// zero if `zero`, or else whether it is negative. Gives a `Sum` of bits.
-    Test { ring: Ring, offset: i128, skip: u32, width: u32, zero: bool },
+    /// zero if `zero`, or else whether it is negative. Gives a `Sum` of bits. `digit` is that of its
+    /// [`Circuit`](super::Circuit).
+    Test { ring: Ring, offset: i128, skip: u32, width: u32, zero: bool, digit: u32 },
     /// A `Split` bit as a number, in a `Pair`.
     Inject { width: u32 },
     /// A `Split` bit times a value: a `Pair` if the value is `replicated`, or a `Sum` for a `Split`.

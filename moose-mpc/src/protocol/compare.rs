@@ -5,19 +5,18 @@
 //! one". A tree of AND gates then joins the digits. The sign is the top bits XOR the carry, and
 //! a + b is zero when a + (b - 1) propagates everywhere.
 //!
-//! About 4.6 bits a position, in log2(w / 3) rounds. P2's table is hidden by P1's, which is a mask,
+//! About 4.6 bits a position, in log2(w / 3) rounds. Small tensors take four-bit digits where that
+//! saves a round. P2's table is hidden by P1's, which is a mask,
 //! and each level reshares its wires as `exchange` and `extend` do, under fresh masks.
 
 use std::ops::{BitAnd, BitXor};
 
-use moose_core::plan::{Circuit, DIGIT_BITS, Level};
+use moose_core::plan::{Circuit, Level};
 
 use super::Outcome;
 use crate::simd::{update, zip};
 use crate::word::{Bit, W64, Word};
 use crate::{Context, bits, local, product};
-
-const _: () = assert!(DIGIT_BITS == 3, "the table lookups below take three planes");
 
 /// What to test.
 #[derive(Clone, Copy)]
@@ -26,15 +25,16 @@ pub struct Test {
     pub skip: u32,
     pub width: u32,
     pub zero: bool,
+    pub digit: u32,
 }
 
 /// This party's summand of the answer for each element.
 pub async fn test<W: Word>(
     ctx: &mut Context<'_>,
     x: &[W],
-    Test { offset, skip, width, zero }: Test,
+    Test { offset, skip, width, zero, digit }: Test,
 ) -> Outcome<Vec<Bit>> {
-    let circuit = Circuit::new(width, zero);
+    let circuit = Circuit::new(width, zero, digit);
     let lanes = x.len().div_ceil(64);
     let (before, after) = match ctx.role {
         0 => (W::ZERO, W::ZERO),
@@ -78,23 +78,24 @@ async fn digit_wires(
     for (digit, &size) in circuit.digits.iter().enumerate() {
         let plane = |bit: usize| {
             if bit < size as usize {
-                &planes[(3 * digit + bit) * lanes..][..lanes]
+                &planes[(circuit.digits[0] as usize * digit + bit) * lanes..][..lanes]
             } else {
                 &zeros[..]
             }
         };
-        let (values, digit_planes) = (1usize << size, [0, 1, 2].map(plane));
+        let (values, digit_planes) = (1usize << size, [0, 1, 2, 3].map(plane));
         let table;
         (table, rest) = rest.split_at_mut((values - 1) * lanes);
         if ctx.role == 0 {
             for threshold in 1..values {
-                let [t0, t1, t2] = [0, 1, 2].map(|bit| -W64::of((threshold >> bit & 1) as i128));
+                let [t0, t1, t2, t3] =
+                    [0, 1, 2, 3].map(|bit| -W64::of((threshold >> bit & 1) as i128));
                 let at_least = |a: W64, t: W64, lower: W64| (a & !t) | (lower & (a | !t));
                 update(
                     &mut table[(threshold - 1) * lanes..][..lanes],
                     digit_planes,
-                    move |row, [a0, a1, a2]| {
-                        *row ^= at_least(a2, t2, at_least(a1, t1, a0 | !t0));
+                    move |row, [a0, a1, a2, a3]| {
+                        *row ^= at_least(a3, t3, at_least(a2, t2, at_least(a1, t1, a0 | !t0)));
                     },
                 );
             }
@@ -107,18 +108,25 @@ async fn digit_wires(
             _ => &zeros[..],
         };
         // Whether A + B reaches `sum`: the row for each B, chosen by the bits of B.
-        let reaches = |sum: usize| {
+        let pick = |bit: W64, clear: W64, set: W64| (clear & !bit) | (set & bit);
+        let among_eight = |sum: usize| {
             let inputs: [&[W64]; 11] = std::array::from_fn(|at| {
                 if at < 8 { row(sum.checked_sub(at)) } else { digit_planes[at - 8] }
             });
-            zip(inputs, |[r0, r1, r2, r3, r4, r5, r6, r7, b0, b1, b2]| {
-                let pick = |bit: W64, clear: W64, set: W64| (clear & !bit) | (set & bit);
+            zip(inputs, move |[r0, r1, r2, r3, r4, r5, r6, r7, b0, b1, b2]| {
                 pick(
                     b2,
                     pick(b1, pick(b0, r0, r1), pick(b0, r2, r3)),
                     pick(b1, pick(b0, r4, r5), pick(b0, r6, r7)),
                 )
             })
+        };
+        let reaches = |sum: usize| match size {
+            ..=3 => among_eight(sum),
+            _ => zip(
+                [digit_planes[3], &among_eight(sum), &among_eight(sum - 8)],
+                move |[b3, low, high]| pick(b3, low, high),
+            ),
         };
         let (generates, mut propagates) = (reaches(values), reaches(values - 1));
         xor_into(&mut propagates, &generates);

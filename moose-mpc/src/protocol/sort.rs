@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use futures_util::future::try_join_all;
-use moose_core::plan::CHUNK;
+use moose_core::plan::{CHUNK, LEANEST_DIGIT};
 
 use super::compare::{Test, test};
 use super::{Outcome, add_zero, reshare};
@@ -76,8 +76,12 @@ async fn opened_signs<'a, W: Word>(
     differences: &[W],
     width: u32,
 ) -> Outcome<(Context<'a>, Vec<Bit>)> {
-    let mut signs =
-        test(&mut ctx, differences, Test { offset: 0, skip: 0, width, zero: false }).await?;
+    let mut signs = test(
+        &mut ctx,
+        differences,
+        Test { offset: 0, skip: 0, width, zero: false, digit: LEANEST_DIGIT },
+    )
+    .await?;
     add_zero(&mut ctx, 0..3, &mut signs);
     let others = [1, 2].map(|step| (ctx.role + step) % 3);
     for role in others {

@@ -1,9 +1,14 @@
 //! Booleans: comparisons, logic, and choosing by a secret bit.
 
 use super::{Bound, Held, Lowering, Secret, bits, scaled};
-use crate::plan::{Form, Kernel, Ring};
+use crate::plan::{CHUNK, Circuit, Form, Kernel, LEANEST_DIGIT, Ring};
 
 impl Lowering {
+    /// Whether a round costs `x` more than a few more bytes for each element would.
+    fn is_small(&self, x: Secret) -> bool {
+        self.len(x) <= CHUNK
+    }
+
     fn uniform_bit(&mut self, like: Secret, value: bool) -> Secret {
         let bit = self.number(&self.shape(like), 0, Bound::Bit);
         self[bit].uniform = Some(value.into());
@@ -19,7 +24,9 @@ impl Lowering {
         zero: bool,
     ) -> Secret {
         let split = self.split(x, skip + width);
-        let kernel = Kernel::Test { ring: split.ring, offset, skip, width, zero };
+        let digit =
+            if self.is_small(x) { Circuit::quickest_digit(width, zero) } else { LEANEST_DIGIT };
+        let kernel = Kernel::Test { ring: split.ring, offset, skip, width, zero, digit };
         let step = self.emit(kernel, &[split.step], Ring::Bit, self.len(x));
         self.holding(
             Held { step, form: Form::Sum, ring: Ring::Bit, width: 1 },
@@ -113,7 +120,10 @@ impl Lowering {
         let ring = self.storage_ring(self.bound(x));
         let is_replicated =
             |held: &Held| held.form == Form::Replicated && held.width >= ring.bits();
-        if self[bit].uniform.is_some() || !self[x].held.iter().any(is_replicated) {
+        // Replicating `x` while the bit is being found saves the round of extending the result.
+        let replicates =
+            self[x].held.iter().any(is_replicated) || (self.is_small(x) && !self.is_public(x));
+        if self[bit].uniform.is_some() || !replicates {
             return self.mask_narrow(bit, x, 0);
         }
         let held = self.replicated(x, ring);
