@@ -16,7 +16,7 @@ use crate::{Decoders, Document, Pick, TensorInfo, paths};
 const OPEN_FILES: usize = 32;
 
 /// What tells one version of a file from another.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stamp {
     identity: (u64, u64),
     len: u64,
@@ -27,6 +27,18 @@ impl Stamp {
     pub fn of(file: &fs::Metadata) -> Stamp {
         let changed = Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32);
         Stamp { identity: (file.dev(), file.ino()), len: file.len(), changed }
+    }
+
+    /// The stamp of the file at `path`, as soon as any further change would move it.
+    pub fn settled(path: &Path) -> Result<Stamp> {
+        for _ in 0..300 {
+            let stamp = Stamp::of(&paths::ordinary_file(path)?);
+            if stamp.is_settled() {
+                return Ok(stamp);
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        bail!("it keeps changing")
     }
 
     /// Whether a further change would move the stamp. File clocks tick coarsely, so a file that has

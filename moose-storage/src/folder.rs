@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use moose_core::Tensor;
 
-use crate::cache::{Cache, Opened};
+use crate::cache::{Cache, Opened, Stamp};
 use crate::error::{Error, Result, bail};
-use crate::formats::safetensors::Index;
+use crate::formats::safetensors::{INDEX, Index};
 use crate::formats::tar::Shard;
 use crate::names::split_key;
 use crate::panics::guarded;
@@ -175,6 +175,23 @@ impl Storage for Folder {
 
     fn stage(&self, saves: Vec<Save>) -> Result<Box<dyn Staged>> {
         Ok(Box::new(staging::stage(self, saves)?))
+    }
+
+    fn version(&self, key: &str) -> Result<Option<String>> {
+        self.read(key, &LoadOptions::default(), |file, pick| {
+            let stamp = |file: &str| Ok(format!("{:?}", Stamp::settled(&self.path(file)?)?));
+            if let Some(shards) = ranges::shards(file)? {
+                return shards.iter().map(|shard| stamp(shard)).collect::<Result<_>>().map(Some);
+            }
+            let mut version = stamp(file)?;
+            if file.to_ascii_lowercase().contains(INDEX)
+                && let Some(index) = self.open(file)?.downcast::<Index>()
+            {
+                let folder = &file[..file.rfind('/').map_or(0, |slash| slash + 1)];
+                version += &stamp(&format!("{folder}{}", index.find(pick)?.1))?;
+            }
+            Ok(Some(version))
+        })
     }
 
     fn locate(&self, key: &str) -> String {

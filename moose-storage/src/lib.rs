@@ -62,6 +62,11 @@ pub trait Storage: Send + Sync {
     /// Dropping the result removes all traces.
     fn stage(&self, saves: Vec<Save>) -> Result<Box<dyn Staged>, Error>;
 
+    /// A mark that is the same only while what `key` holds is, or `None` if there is no telling.
+    fn version(&self, _key: &str) -> Result<Option<String>, Error> {
+        Ok(None)
+    }
+
     /// Where `key` lives, for messages.
     fn locate(&self, key: &str) -> String;
 }
