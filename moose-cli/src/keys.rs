@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -11,6 +12,33 @@ pub const CLUSTER_FILE: &str = "cluster.toml";
 
 pub fn default_key(role: &str) -> PathBuf {
     Path::new("keys").join(format!("{role}.key"))
+}
+
+/// Who a party is.
+#[derive(Args, Clone)]
+pub struct Credentials {
+    /// This party
+    #[arg(long)]
+    pub role: String,
+    /// The parties' addresses and certificates
+    #[arg(long, default_value = CLUSTER_FILE, value_name = "FILE")]
+    pub cluster: PathBuf,
+    /// This party's key [default: keys/ROLE.key]
+    #[arg(long, value_name = "FILE")]
+    pub key: Option<PathBuf>,
+}
+
+impl Credentials {
+    pub fn read(&self) -> Result<(Arc<Cluster>, Identity)> {
+        ensure!(
+            self.cluster.exists(),
+            "there is no {}; `moose init` writes one for a trial, and --cluster names another",
+            self.cluster.display()
+        );
+        let cluster = Arc::new(Cluster::read(&self.cluster)?);
+        cluster.role(&self.role)?;
+        Ok((cluster, Identity::read(&self.key.clone().unwrap_or_else(|| default_key(&self.role)))?))
+    }
 }
 
 fn role(text: &str) -> Result<String> {

@@ -2,11 +2,13 @@
 
 mod check;
 mod compile;
+mod doctor;
 mod files;
 mod inspect;
 mod keys;
 mod progress;
 mod run;
+mod serve;
 mod table;
 
 use std::ffi::OsString;
@@ -29,15 +31,19 @@ struct Arguments {
     /// Threads to compute on [default: one for each core]
     #[arg(long, global = true, env = "MOOSE_THREADS", value_name = "N")]
     threads: Option<NonZeroUsize>,
-    /// What to log: off, error, warn, info, debug or trace
-    #[arg(long, global = true, env = "MOOSE_LOG", default_value = "warn", value_name = "LEVEL")]
-    log: LevelFilter,
+    /// What to log: off, error, warn, info, debug or trace [default: warn, or info for a server]
+    #[arg(long, global = true, env = "MOOSE_LOG", value_name = "LEVEL")]
+    log: Option<LevelFilter>,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Run a graph: every host in this process, or one party with --role
     Run(run::Run),
+    /// Stay up, and serve runs of these graphs and of no others
+    Serve(serve::Serve),
+    /// Try the link to every other party, and say what is wrong or how fast it is
+    Doctor(doctor::Doctor),
     /// Write cluster.toml and keys/ here, for a trial on one machine
     Init(keys::Init),
     /// Make one party's key, and print its entry for cluster.toml
@@ -61,18 +67,13 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             return usage.exit_code() as u8;
         }
     };
-    // Only Moose's own events are logged, since those of its libraries could hold payloads.
-    let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    tracing_subscriber::registry()
-        .with(log)
-        .with(Targets::new().with_target("moose", arguments.log))
-        .try_init()
-        .ok();
-    moose_storage::silence_caught_panics();
+    start_logging(arguments.log, matches!(arguments.command, Command::Serve(_)));
     let threads =
         arguments.threads.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
     let outcome = match arguments.command {
         Command::Run(run) => block_on(threads, run.run()),
+        Command::Serve(serve) => block_on(threads, serve.run()),
+        Command::Doctor(doctor) => block_on(threads, doctor.run()),
         Command::Init(init) => init.run(),
         Command::Keygen(keygen) => keygen.run(),
         Command::Check(check) => block_on(threads, check.run()),
@@ -94,6 +95,20 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     } else {
         FAILURE
     }
+}
+
+/// Logs to stderr: as text, or for a server as lines of JSON.
+fn start_logging(level: Option<LevelFilter>, serves: bool) {
+    let level = level.unwrap_or(if serves { LevelFilter::INFO } else { LevelFilter::WARN });
+    // Only Moose's own events are logged, since those of its libraries could hold payloads.
+    let mut targets = Targets::new().with_target("moose", level);
+    if serves && level == LevelFilter::INFO {
+        // A server's audit line says the same, and more.
+        targets = targets.with_target("moose_runtime::party", LevelFilter::WARN);
+    }
+    let text = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let log = if serves { text.json().flatten_event(true).boxed() } else { text.boxed() };
+    tracing_subscriber::registry().with(log).with(targets).try_init().ok();
 }
 
 /// Runs `work` with `threads` for its tasks and as many for its heavy kernels.

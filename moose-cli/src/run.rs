@@ -9,10 +9,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use moose_core::{Graph, Op, Placement, Tensor, with_array};
-use moose_runtime::{Cluster, Identity, Options, Outcome, Saved, read_graph, run_local, run_role};
+use moose_runtime::{Options, Outcome, Saved, read_graph, run_local, run_role};
 use moose_storage::{Folder, Storage};
 
-use crate::keys::{CLUSTER_FILE, default_key};
+use crate::keys::{CLUSTER_FILE, Credentials};
 use crate::progress::Progress;
 
 #[derive(Args)]
@@ -43,7 +43,7 @@ pub struct Run {
     benchmark: Option<usize>,
 }
 
-fn seconds(text: &str) -> Result<Duration> {
+pub fn seconds(text: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.trim_end_matches('s').parse()?)?)
 }
 
@@ -105,6 +105,9 @@ impl Run {
                 format!("the run finished, but {} cannot be written", path.display())
             })?;
         }
+        if let Some(run) = outcomes.iter().find_map(|outcome| outcome.report.run.as_ref()) {
+            eprintln!("run {run}");
+        }
         list(&outcomes)
     }
 
@@ -113,13 +116,12 @@ impl Run {
             return Ok(run_local(graph, folders(&self.graph, self.data.as_deref()), options).await?);
         };
         graph.host(role).context("--role")?;
-        ensure!(
-            self.cluster.exists(),
-            "there is no {}; `moose init` writes one for a trial, and --cluster names another",
-            self.cluster.display()
-        );
-        let cluster = Arc::new(Cluster::read(&self.cluster)?);
-        let identity = Identity::read(&self.key.clone().unwrap_or_else(|| default_key(role)))?;
+        let (cluster, identity) = Credentials {
+            role: role.clone(),
+            cluster: self.cluster.clone(),
+            key: self.key.clone(),
+        }
+        .read()?;
         let storage = Arc::new(Folder::new(
             self.data.clone().unwrap_or_else(|| folder_of(&self.graph).join(role)),
         ));

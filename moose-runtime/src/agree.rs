@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 use crate::session::Links;
+use crate::standing::{Offer, Plan};
 use crate::{Error, Failure};
 
 /// No plan has this many steps, so the path is free for the run's own messages.
@@ -29,6 +30,7 @@ struct Opening {
     /// The hosts that it has no link to.
     unlinked: Vec<HostId>,
     loads: Vec<(NodeId, Loaded)>,
+    offer: Offer,
 }
 
 /// The messages that are about a run, rather than part of its plan.
@@ -112,12 +114,13 @@ impl Agreement {
         all.iter().enumerate().map(read).collect()
     }
 
-    /// Exchanges nonces and what each `load` found.
+    /// Exchanges nonces, what each `load` found, and which resident shares each host has.
     pub async fn open(
         &mut self,
         certificate: &[u8],
         loads: Vec<(NodeId, Loaded)>,
-    ) -> Result<Inputs, Error> {
+        offer: Offer,
+    ) -> Result<(Inputs, Vec<Offer>), Error> {
         let links = self.links.clone();
         let graph = &*links.graph;
         let unlinked = self.unlinked[links.host].clone();
@@ -126,9 +129,10 @@ impl Agreement {
             certificate: blake3::hash(certificate).into(),
             unlinked,
             loads,
+            offer,
         };
         self.send_seeds();
-        let mut inputs = Inputs::new();
+        let (mut inputs, mut offers) = (Inputs::new(), Vec::new());
         for (host, opening) in self.record(&own).await?.into_iter().enumerate() {
             if links.certificate(host).is_some_and(|seen| blake3::hash(seen) != opening.certificate)
             {
@@ -148,6 +152,7 @@ impl Agreement {
             if !opening.loads.iter().map(|load| load.0).eq(loads_of(graph, host)) {
                 return Err(links.misbehaved(host, "it described other inputs than its own"));
             }
+            offers.push(opening.offer);
             for (node, loaded) in opening.loads {
                 let fail = |kind, detail: &str| {
                     Error::new(kind, detail).by(graph.name(host)).at(graph, node)
@@ -168,7 +173,7 @@ impl Agreement {
                 }
             }
         }
-        Ok(inputs)
+        Ok((inputs, offers))
     }
 
     /// Checks that the hosts of each step can reach each other.
@@ -193,9 +198,9 @@ impl Agreement {
     }
 
     /// Checks that everyone has the same transcript and plan.
-    pub async fn confirm(&mut self, stage: &Stage) -> Result<(), Error> {
-        self.check_links(stage)?;
-        let digest = self.transcript.update(&stage.digest()).finalize();
+    pub async fn confirm(&mut self, plan: &Plan) -> Result<(), Error> {
+        self.check_links(&plan.stage)?;
+        let digest = self.transcript.update(&plan.digest).finalize();
         let all = self.gather(Bytes::copy_from_slice(digest.as_bytes())).await;
         let Some(host) = all.iter().position(|theirs| digest != **theirs) else { return Ok(()) };
         let (us, them) = (self.links.role(), self.links.graph.name(host));

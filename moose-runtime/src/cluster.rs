@@ -9,7 +9,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 
-use crate::{Error, read_text};
+use crate::{Error, Identity, read_text};
 
 /// One `[roles.NAME]` table.
 #[derive(Clone, Debug, Deserialize)]
@@ -56,6 +56,20 @@ impl Cluster {
     /// The role that lists a certificate.
     pub fn owner(&self, certificate: &[u8]) -> Option<&str> {
         self.owners.get(certificate).map(String::as_str)
+    }
+
+    /// Checks that `identity` is one of those that `role` lists.
+    pub fn check_identity(&self, role: &str, identity: &Identity) -> Result<(), Error> {
+        self.role(role)?;
+        match self.owner(&identity.certificate) {
+            Some(owner) if owner == role => Ok(()),
+            Some(owner) => Err(Error::setup(format_args!(
+                "this key's certificate is {owner}'s in the cluster file, not {role}'s"
+            ))),
+            None => Err(Error::setup(format_args!(
+                "the cluster file does not list this key's certificate under [roles.{role}]"
+            ))),
+        }
     }
 
     /// Checks that `address` is written as `HOST:PORT`.

@@ -73,6 +73,11 @@ impl Error {
         )
     }
 
+    /// What the other parties and the logs may be told.
+    pub fn public(&self) -> Error {
+        Error { private: None, ..self.clone() }
+    }
+
     /// Whether this party knows more than the others are told.
     pub(crate) fn is_own(&self) -> bool {
         self.private.is_some()

@@ -1,7 +1,8 @@
 //! The executor, transport and identities of Moose.
 //!
 //! [`run_local`] runs every host of a graph in this process, and [`run_role`] runs one of them
-//! against its peers. Both use the same protocols and the same executor.
+//! against its peers. Both use the same protocols and the same executor. A [`serve::Server`] stays
+//! up for many runs, which a [`Client`] starts.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -28,6 +29,7 @@
 //! ```
 
 mod agree;
+mod client;
 mod cluster;
 mod error;
 mod executor;
@@ -39,15 +41,23 @@ pub mod net;
 mod party;
 pub mod rehearse;
 mod report;
+pub mod serve;
 mod session;
 mod shares;
+mod standing;
 
 /// The messages and the gRPC service of `proto/moose.proto`.
 #[allow(missing_docs, clippy::all)]
 pub mod proto {
     tonic::include_proto!("moose.v1");
+
+    /// The standard health service of `proto/health.proto`.
+    pub mod health {
+        tonic::include_proto!("grpc.health.v1");
+    }
 }
 
+pub use client::Client;
 pub use cluster::{Cluster, Role};
 pub use error::Error;
 pub use files::{read_graph, read_text};

@@ -1,25 +1,22 @@
 //! One party's whole run: load, agree, execute, then save with everyone else or not at all.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use moose_core::plan::{Loaded, Planner, Stage, Task, schedule};
+use moose_core::plan::{Loaded, Stage, Task, schedule};
 use moose_core::{Graph, HostId, NodeId, Op, Tensor, Type, host};
 use moose_mpc::Chunks;
 use moose_storage::{Content, LoadOptions, Save, Storage};
 
-use crate::agree::{Agreement, loads_of};
+use crate::agree::Agreement;
 use crate::executor::{Data, Executor, Output, Run, out_of_range};
 use crate::proto::frame::Body;
 use crate::session::Links;
 use crate::shares::{self, Header, Holder};
+use crate::standing::{Plan, Stay, Terms};
 use crate::{Error, Failure, Figures, Report, Session};
-
-/// Graphs with more ops than this are planned away from the threads that do I/O.
-const PLANNED_INLINE: usize = 256;
 
 /// Something that a user may want to see while a run goes on.
 #[derive(Clone, Debug)]
@@ -90,7 +87,7 @@ pub struct Party {
 }
 
 /// Runs `work` where it cannot hold up the links.
-async fn blocking<T: Send + 'static>(
+pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
     tokio::task::spawn_blocking(work)
@@ -101,31 +98,38 @@ async fn blocking<T: Send + 'static>(
 impl Party {
     /// Runs over a session that has all its links, and ends the session.
     pub async fn run(&self, session: Session) -> Result<Outcome, Error> {
-        let outcome = self.run_and_save(&session.links).await;
+        self.run_on(session, &Terms::default()).await
+    }
+
+    /// As [`Party::run`], for a party that has limits, or keeps things between runs.
+    pub(crate) async fn run_on(&self, session: Session, terms: &Terms) -> Result<Outcome, Error> {
+        let outcome = self.run_and_save(&session.links, terms).await;
         session.finish(outcome).await
     }
 
-    async fn run_and_save(&self, links: &Arc<Links>) -> Result<Outcome, Error> {
+    async fn run_and_save(&self, links: &Arc<Links>, terms: &Terms) -> Result<Outcome, Error> {
         let (start, graph) = (Instant::now(), &links.graph);
         let mut agreement = Agreement::new(links.clone(), &self.dial_only)?;
+        let mut stay = Stay::new(terms, links.host);
         let (executor, outputs, compute) =
-            links.unless_failed(self.compute(links, &mut agreement)).await?;
+            links.unless_failed(self.compute(links, &mut agreement, terms, &mut stay)).await?;
         let (saves, saved): (Vec<Save>, Vec<Saved>) =
             outputs.into_iter().map(|output| self.to_save(links, &agreement, output)).unzip();
-        let stage_and_wait = async {
-            let mut staged = None;
-            if !saves.is_empty() {
-                let storage = self.storage.clone();
-                let fail = |error| {
-                    Error::new(Failure::Save, "its outputs cannot be saved").privately(error)
-                };
-                staged = Some(blocking(move || storage.stage(saves).map_err(fail)).await?);
-            }
+        // Staging is never abandoned, since a process that exits meanwhile would leave files behind.
+        let mut staged = None;
+        if !saves.is_empty() {
+            let storage = self.storage.clone();
+            let fail =
+                |error| Error::new(Failure::Save, "its outputs cannot be saved").privately(error);
+            let _working = links.working.clone();
+            staged = Some(blocking(move || storage.stage(saves).map_err(fail)).await?);
+        }
+        let all_ready = async {
             links.is_ready.store(true, Ordering::SeqCst);
-            agreement.gather(Bytes::new()).await;
-            Ok(staged)
+            Ok(agreement.gather(Bytes::new()).await)
         };
-        if let Some(staged) = links.unless_failed(stage_and_wait).await? {
+        links.unless_failed(all_ready).await?;
+        if let Some(staged) = staged {
             let fail = |error| {
                 Error::new(Failure::Commit, "its outputs cannot be put in place").privately(error)
             };
@@ -141,36 +145,33 @@ impl Party {
             total.rounds,
             "finished"
         );
-        Ok(Outcome { report: Report { role: links.role().into(), total, compute, ops }, saved })
+        Ok(Outcome {
+            report: Report { role: links.role().into(), run: None, total, compute, ops },
+            saved,
+        })
     }
 
     async fn compute(
         &self,
         links: &Arc<Links>,
         agreement: &mut Agreement,
+        terms: &Terms,
+        stay: &mut Stay,
     ) -> Result<(Executor, Vec<(NodeId, Output)>, Option<Figures>), Error> {
-        let (graph, host, storage) = (links.graph.clone(), links.host, self.storage.clone());
-        let read = move || {
-            loads_of(&graph, host)
-                .map(|node| load(&graph, host, node, &*storage))
-                .collect::<Result<Vec<_>, _>>()
-        };
-        let loads = if loads_of(&links.graph, host).next().is_some() {
-            blocking(read).await?
-        } else {
-            vec![]
-        };
-        let (found, loaded): (Vec<_>, HashMap<_, _>) =
-            loads.into_iter().map(|(node, found, data)| ((node, found), (node, data))).unzip();
-        let inputs = agreement.open(&self.certificate, found).await?;
+        let host = links.host;
+        let (found, mut loaded) = stay.read(links, &self.storage).await?;
+        let (inputs, offers) = agreement.open(&self.certificate, found, stay.offer()).await?;
         tracing::debug!(role = links.role(), inputs = inputs.len(), "the input shapes are agreed");
 
-        let (mut planner, mut stage, mut tasks) =
-            next_stage(Planner::new(links.graph.clone(), inputs), links, 0).await?;
-        agreement.confirm(&stage).await?;
-        let run = Arc::new(Run::new(links.clone(), agreement.keys().await?, loaded));
+        let (mut planner, mut plan) = terms.first_plan(links, inputs).await?;
+        let resident = stay.choose(&plan, &offers);
+        stay.read_rest(links, &self.storage, &resident, &mut loaded).await?;
+        agreement.confirm(&plan).await?;
+        links.has_begun.store(true, Ordering::SeqCst);
+        let run = Arc::new(Run::new(links.clone(), agreement.keys().await?, loaded, resident));
         let (mut executor, mut compute) = (Executor::new(run.clone()), None);
         loop {
+            let Plan { stage, tasks, .. } = &*plan;
             tracing::debug!(
                 role = links.role(),
                 steps = stage.steps.len(),
@@ -179,22 +180,25 @@ impl Party {
             );
             if self.options.staged && stage.announcement.is_none() {
                 compute =
-                    Some(self.execute_in_phases(&mut executor, &stage, &tasks, agreement).await?);
+                    Some(self.execute_in_phases(&mut executor, stage, tasks, agreement).await?);
             } else {
-                executor.execute(&stage, &tasks, &stage.keep, &*self.options.observer).await?;
+                executor.execute(stage, tasks, &stage.keep, &*self.options.observer).await?;
             }
-            let Some(announcement) = stage.announcement else { break };
+            let (Some(announcement), Some(mut unfinished)) = (stage.announcement, planner) else {
+                break;
+            };
             let own = executor.shape_of(announcement.step).filter(|_| announcement.host == host);
             let shape = agreement.record(&own).await?.swap_remove(announcement.host);
-            planner.learn(
+            unfinished.learn(
                 announcement,
                 shape
                     .ok_or_else(|| links.misbehaved(announcement.host, "it announced no shape"))?,
             )?;
             let end = tasks.last().map_or(0, |task| task.position + task.weight);
-            (planner, stage, tasks) = next_stage(planner, links, end).await?;
-            agreement.confirm(&stage).await?;
+            (planner, plan) = terms.next_plan(links, unfinished, end).await?;
+            agreement.confirm(&plan).await?;
         }
+        stay.keep(&run.resident, || agreement.save_id(links.graph.nodes().len()));
         Ok((executor, run.take_outputs(), compute))
     }
 
@@ -261,25 +265,8 @@ impl Party {
     }
 }
 
-/// Plans the next stage, and schedules it from `position`.
-async fn next_stage(
-    mut planner: Planner,
-    links: &Links,
-    position: u64,
-) -> Result<(Planner, Arc<Stage>, Vec<Task>), Error> {
-    let plan = move || {
-        let stage = planner.next_stage()?;
-        let tasks = schedule(stage.numbered(), position);
-        Ok((planner, Arc::new(stage), tasks))
-    };
-    let planned =
-        if links.graph.nodes().len() <= PLANNED_INLINE { plan()? } else { blocking(plan).await? };
-    links.expect_tasks_of(planned.2.iter().map(|task| task.weight).max().unwrap_or(0));
-    Ok(planned)
-}
-
 /// Reads one `load`, and checks it against the graph.
-fn load(
+pub(crate) fn load(
     graph: &Graph,
     host: HostId,
     node: NodeId,

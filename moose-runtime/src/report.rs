@@ -33,6 +33,9 @@ pub struct OpReport {
 pub struct Report {
     /// The party.
     pub role: String,
+    /// The id that servers know the run by, in their logs and under `runs/`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<String>,
     /// From connected to finished.
     #[serde(flatten)]
     pub total: Figures,

@@ -1,7 +1,7 @@
 //! One party's links for one run: messages, flow control, and spreading the first failure.
 
 use std::future::poll_fn;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -24,9 +24,9 @@ use crate::proto::{Data, Frame, Hello};
 use crate::{Error, Failure};
 
 /// Changes whenever two releases could not run together.
-const PROTOCOL: u32 = 1;
+pub(crate) const PROTOCOL: u32 = 1;
 /// Longer messages are cut, so no transport has a limit on their size.
-const FRAME_BYTES: usize = 1 << 20;
+pub(crate) const FRAME_BYTES: usize = 1 << 20;
 /// How long to wait for peers to acknowledge the end of a run.
 const FAREWELL: Duration = Duration::from_millis(700);
 
@@ -78,9 +78,15 @@ pub(crate) struct Links {
     pub is_ready: AtomicBool,
     /// Whether a peer has failed without having said so.
     peer_was_unready: AtomicBool,
+    /// Whether the parties have agreed on a plan. Until then nothing has been shared.
+    pub has_begun: AtomicBool,
+    /// Counts the messages that tasks have taken.
+    taken: AtomicU64,
+    /// Long local work holds a clone.
+    pub working: Arc<()>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -94,16 +100,21 @@ impl Session {
     /// A session for `host` with no links yet.
     pub fn new(graph: Arc<Graph>, host: HostId) -> Session {
         let hosts = graph.hosts().len();
+        // Until there is a plan, a peer has only the description of the run to send.
+        let description = (64 << 10) + (graph.nodes().len() + 8 * hosts) * 1024;
         let links = Links {
             graph,
             host,
             peers: (0..hosts).map(|_| OnceLock::new()).collect(),
-            inbox: Mutex::new(Inbox::new(hosts, 2 * WINDOW)),
+            inbox: Mutex::new(Inbox::new(hosts, description as u64)),
             frontiers: Mutex::new(Frontiers { positions: vec![u64::MAX; hosts], waiting: None }),
             failure: watch::Sender::new(None),
             done: watch::Sender::new(vec![false; hosts]),
             is_ready: AtomicBool::new(false),
             peer_was_unready: AtomicBool::new(false),
+            has_begun: AtomicBool::new(false),
+            taken: AtomicU64::new(0),
+            working: Arc::default(),
         };
         Session { links: Arc::new(links), readers: Mutex::default() }
     }
@@ -209,7 +220,7 @@ impl Links {
         self.linked().for_each(|host| self.tell(host, body.clone()));
     }
 
-    fn fail(&self, error: Error) {
+    pub fn fail(&self, error: Error) {
         self.failure.send_if_modified(|first| first.is_none() && first.replace(error).is_none());
     }
 
@@ -242,6 +253,19 @@ impl Links {
     /// Waits until every peer's outputs are in place.
     pub async fn all_done(&self) {
         self.done.subscribe().wait_for(|done| self.linked().all(|host| done[host])).await.ok();
+    }
+
+    /// Returns once this party has gone for `period` with no message that it could use, and no
+    /// long work of its own.
+    pub async fn idle_for(&self, period: Duration) {
+        const CHECKS: u32 = 8;
+        let (mut seen, mut quiet) = (0, 0);
+        while quiet < CHECKS {
+            tokio::time::sleep(period / CHECKS).await;
+            let taken = self.taken.load(Ordering::Relaxed);
+            let is_quiet = taken == seen && Arc::strong_count(&self.working) == 1;
+            (seen, quiet) = (taken, if is_quiet { quiet + 1 } else { 0 });
+        }
     }
 
     /// Lets peers be ahead by a window and one task of `weight`.
@@ -364,6 +388,8 @@ impl Link for Links {
     }
 
     async fn receive(&self, from: HostId, path: Path) -> Message {
-        poll_fn(|cx| lock(&self.inbox).poll(from, path, cx)).await
+        let message = poll_fn(|cx| lock(&self.inbox).poll(from, path, cx)).await;
+        self.taken.fetch_add(1, Ordering::Relaxed);
+        message
     }
 }

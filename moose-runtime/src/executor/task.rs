@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 use super::values::{Data, Timed, Wiring};
 use crate::report::Usage;
 use crate::session::Links;
+use crate::standing::Resident;
 use crate::{Error, Failure};
 
 /// Smaller tasks are not worth moving to another worker.
@@ -31,6 +32,7 @@ pub(crate) enum Output {
 /// What the tasks of one run share.
 pub(crate) struct Run {
     pub links: Arc<Links>,
+    pub resident: Resident,
     keys: Keys,
     loaded: Mutex<HashMap<NodeId, Data>>,
     outputs: Mutex<Vec<(NodeId, Output)>>,
@@ -39,9 +41,14 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    pub fn new(links: Arc<Links>, keys: Keys, loaded: HashMap<NodeId, Data>) -> Run {
+    pub fn new(
+        links: Arc<Links>,
+        keys: Keys,
+        loaded: HashMap<NodeId, Data>,
+        resident: Resident,
+    ) -> Run {
         let heavy = Semaphore::new(rayon::current_num_threads());
-        Run { links, keys, loaded: Mutex::new(loaded), outputs: Mutex::default(), heavy }
+        Run { links, resident, keys, loaded: Mutex::new(loaded), outputs: Mutex::default(), heavy }
     }
 
     /// What the saves were given, in the order of the graph.
@@ -58,6 +65,12 @@ impl Run {
         task: Task,
         wiring: Wiring,
     ) -> Result<Usage, Error> {
+        let step = &stage.steps[task.step - stage.first];
+        if let Some(data) = self.resident.recall(task) {
+            let now = Instant::now();
+            let usage = Usage { start: now, end: now, bytes_sent: 0, rounds: 0 };
+            return Ok(deliver(step, ((data, 0), usage), wiring.outputs));
+        }
         let (mut inputs, mut round) = (Vec::with_capacity(wiring.inputs.len()), 0);
         let count = wiring.inputs.len();
         for input in wiring.inputs.into_iter().chain(wiring.after) {
@@ -70,7 +83,6 @@ impl Run {
         }
         inputs.truncate(count);
 
-        let step = &stage.steps[task.step - stage.first];
         let is_large =
             |data: &Data| matches!(data, Data::Tensor(tensor) if tensor.len() > HEAVY_FROM);
         let is_heavy = moose_mpc::is_heavy(step)
@@ -79,6 +91,7 @@ impl Run {
         // A kernel that waits for peers must not hold a permit, since they may start theirs in another order.
         let waits = matches!(step.kernel, Kernel::Sort { .. } | Kernel::Transfer(_));
         let _permit = if is_heavy && !waits { self.heavy.acquire().await.ok() } else { None };
+        let _working = _permit.as_ref().map(|_| self.links.working.clone());
         let runtime = Handle::current();
         let (run, own_stage) = (self.clone(), stage.clone());
         let work = Box::pin(async move {
@@ -115,6 +128,7 @@ impl Run {
             .kernel(&mut ctx, step, task, inputs)
             .await
             .map_err(|error| error.at(&self.links.graph, step.node))?;
+        self.resident.remember(task, &data);
         Ok((
             (data, ctx.round),
             Usage { start, end: Instant::now(), bytes_sent: ctx.bytes_sent, rounds: ctx.rounds },

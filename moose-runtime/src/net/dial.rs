@@ -1,113 +1,290 @@
 //! Calling a peer.
 
-use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+use std::{fmt, io};
 
+use bytes::Bytes;
 use futures_channel::mpsc;
-use futures_util::StreamExt;
-use hyper_util::rt::TokioIo;
+use futures_util::{FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
+use hyper::body::Incoming;
+use hyper::client::conn::http2::{Builder, SendRequest};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use prost::Message;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
+use socket2::SockRef;
 use tokio::io::AsyncBufReadExt;
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
+use tonic::body::Body;
 use tonic::metadata::MetadataValue;
-use tonic::transport::Endpoint;
+use tonic::{Request, Status};
 
 use super::{
-    HANDSHAKE_TIMEOUT, HTTP_FRAME, HTTP_WINDOW, PING_EVERY, PING_TIMEOUT, ROLE_HEADER,
-    SOCKET_BUFFER, buffered, cause,
+    HANDSHAKE_TIMEOUT, HTTP_FRAME, HTTP_WINDOW, JOIN_HEADER, MOST_MESSAGE_BYTES, PING_EVERY,
+    PING_TIMEOUT, ROLE_HEADER, SOCKET_BUFFER, START_HEADER, buffered, cause, give_up_early,
 };
-use crate::Channel;
 use crate::error::printable;
 use crate::proto::party_client::PartyClient;
+use crate::proto::{Greeting, Part, Start};
+use crate::session::{FRAME_BYTES, PROTOCOL};
+use crate::{Channel, Error, Failure};
+
+/// After this, a new attempt comes sooner than TCP's next.
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(2500);
 
 /// Why a call failed.
 #[derive(Debug)]
 pub enum DialError {
     /// Nobody answers yet. Trying again may help.
     Unreachable(String),
+    /// The peer is who it should be, and does not know the caller.
+    Unlisted,
     /// Somebody answered, and one side would not have the other.
     Refused(String),
 }
 
-fn explain(error: io::Error) -> DialError {
-    match error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
-        Some(rustls::Error::InvalidCertificate(_)) => DialError::Refused(
-            "it presented a certificate that the caller's cluster file does not list for it".into(),
-        ),
-        Some(rustls::Error::AlertReceived(rustls::AlertDescription::UnknownCA)) => {
-            DialError::Refused("its cluster file does not list the caller's certificate".into())
-        }
-        Some(other) => DialError::Refused(format!("it does not speak Moose's TLS: {other}")),
-        None => DialError::Unreachable(error.to_string()),
+impl fmt::Display for DialError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            DialError::Unreachable(cause) | DialError::Refused(cause) => cause,
+            DialError::Unlisted => "its cluster file does not list the caller's certificate",
+        })
     }
+}
+
+impl DialError {
+    /// The failure of a run that had to call `role`.
+    pub(crate) fn calling(&self, role: &str, address: &str) -> Error {
+        let (kind, outcome) = match self {
+            DialError::Unreachable(_) => (Failure::Connect, "failed"),
+            _ => (Failure::Refused, "was refused"),
+        };
+        Error::new(kind, format_args!("its call to {role} at {address} {outcome}: {self}"))
+    }
+}
+
+impl From<io::Error> for DialError {
+    fn from(error: io::Error) -> DialError {
+        match error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
+            Some(rustls::Error::InvalidCertificate(_)) => DialError::Refused(
+                "it presented a certificate that the caller's cluster file does not list for it"
+                    .into(),
+            ),
+            Some(rustls::Error::AlertReceived(rustls::AlertDescription::UnknownCA)) => {
+                DialError::Unlisted
+            }
+            Some(other) => DialError::Refused(format!("it does not speak Moose's TLS: {other}")),
+            None => DialError::Unreachable(error.to_string()),
+        }
+    }
+}
+
+impl From<Status> for DialError {
+    fn from(status: Status) -> DialError {
+        use tonic::Code::{InvalidArgument, PermissionDenied};
+        match status.code() {
+            PermissionDenied | InvalidArgument => DialError::Refused(printable(status.message())),
+            _ => DialError::Unreachable(printable(&cause(&status))),
+        }
+    }
+}
+
+/// The growing pause between attempts.
+#[derive(Default)]
+pub(crate) struct Backoff(Duration);
+
+impl Backoff {
+    pub async fn pause(&mut self) {
+        self.0 = (self.0 * 3 / 2).clamp(Duration::from_millis(2), Duration::from_millis(250));
+        tokio::time::sleep(self.0).await;
+    }
+}
+
+/// One HTTP/2 connection. It is never remade, since that could reach another instance of the role.
+#[derive(Clone)]
+struct Transport(SendRequest<Body>);
+
+impl tower::Service<hyper::Request<Body>> for Transport {
+    type Response = hyper::Response<Incoming>;
+    type Error = hyper::Error;
+    type Future = futures_util::future::BoxFuture<'static, hyper::Result<Self::Response>>;
+
+    fn poll_ready(&mut self, cx: &mut Context) -> Poll<hyper::Result<()>> {
+        self.0.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: hyper::Request<Body>) -> Self::Future {
+        self.0.send_request(request).boxed()
+    }
+}
+
+async fn connect(address: &str) -> Result<TcpStream, DialError> {
+    let unknown = |error| DialError::Unreachable(format!("the name lookup failed: {error}"));
+    let found: Vec<SocketAddr> = tokio::net::lookup_host(address).await.map_err(unknown)?.collect();
+    let mut cause = "the name has no address".into();
+    for address in found {
+        cause = match timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await {
+            Ok(Ok(socket)) => return Ok(socket),
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "no answer: the host is down, or a firewall drops the packets".into(),
+        };
+    }
+    Err(DialError::Unreachable(cause))
+}
+
+fn request<T>(role: &str, message: T) -> Request<T> {
+    let mut request = Request::new(message);
+    request.metadata_mut().insert_bin(ROLE_HEADER, MetadataValue::from_bytes(role.as_bytes()));
+    request
 }
 
 /// An authenticated connection, which can carry the streams of many runs.
 #[derive(Clone)]
 pub struct Connection {
-    client: PartyClient<tonic::transport::Channel>,
+    transport: Transport,
     certificate: Vec<u8>,
+    greeting: Greeting,
 }
 
 impl Connection {
-    /// Connects to `address`, once.
+    /// Connects to `address`, once, and asks who answers.
     pub async fn open(address: &str, tls: Arc<ClientConfig>) -> Result<Connection, DialError> {
-        let handshake = async {
-            let socket = buffered(TcpStream::connect(address).await?)?;
-            let name = ServerName::IpAddress(socket.get_ref().peer_addr()?.ip().into());
-            let limit = |connection: &mut rustls::ClientConnection| {
-                connection.set_buffer_limit(Some(SOCKET_BUFFER))
-            };
-            let mut stream = TlsConnector::from(tls).connect_with(name, socket, limit).await?;
-            // The server judges our certificate after we finish. Its settings, or its alert, come next.
-            stream.fill_buf().await?;
-            Ok(stream)
+        let silent = |_| DialError::Unreachable("it does not answer in time".into());
+        let open = async { Connection::over(connect(address).await?, tls).await };
+        timeout(HANDSHAKE_TIMEOUT, open).await.map_err(silent)?
+    }
+
+    async fn over(socket: TcpStream, tls: Arc<ClientConfig>) -> Result<Connection, DialError> {
+        let name = ServerName::IpAddress(socket.peer_addr()?.ip().into());
+        let options = SockRef::from(&socket).try_clone()?;
+        let limit = |connection: &mut rustls::ClientConnection| {
+            connection.set_buffer_limit(Some(SOCKET_BUFFER))
         };
-        let timed_out = || Err(io::ErrorKind::TimedOut.into());
-        let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake)
-            .await
-            .unwrap_or_else(|_| timed_out())
-            .map_err(explain)?;
-        let certificate = stream
-            .get_ref()
-            .1
-            .peer_certificates()
-            .and_then(<[_]>::first)
-            .map(|der| der.to_vec())
-            .unwrap_or_default();
-        // Reconnecting could reach another instance of the role, so the connector works once.
-        let mut stream = Some(TokioIo::new(stream));
-        let connector = tower::service_fn(move |_| {
-            std::future::ready(stream.take().ok_or(io::Error::from(io::ErrorKind::NotConnected)))
-        });
-        let endpoint = Endpoint::from_static("http://moose")
+        let mut stream =
+            TlsConnector::from(tls).connect_with(name, buffered(socket)?, limit).await?;
+        // The server judges our certificate after we finish. Its settings, or its alert, come next.
+        stream.fill_buf().await?;
+        let presented = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        let certificate = presented.map(|der| der.to_vec()).unwrap_or_default();
+        let (sender, driver) = Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
             .initial_stream_window_size(HTTP_WINDOW)
             .initial_connection_window_size(HTTP_WINDOW)
             .max_frame_size(HTTP_FRAME)
-            .http2_keep_alive_interval(PING_EVERY)
+            .max_local_error_reset_streams(None)
+            .keep_alive_interval(PING_EVERY)
             .keep_alive_timeout(PING_TIMEOUT)
-            .keep_alive_while_idle(true);
-        let channel = endpoint
-            .connect_with_connector(connector)
+            .keep_alive_while_idle(true)
+            .handshake(TokioIo::new(stream))
             .await
             .map_err(|error| DialError::Unreachable(cause(&error)))?;
-        Ok(Connection { client: PartyClient::new(channel), certificate })
+        tokio::spawn(driver);
+        let mut connection =
+            Connection { transport: Transport(sender), certificate, greeting: Greeting::default() };
+        connection.greeting = connection.greet().await?;
+        if connection.greeting.seat.is_some() {
+            give_up_early(SockRef::from(&options));
+        }
+        Ok(connection)
     }
 
-    /// Opens the stream of a run, as `role`.
+    fn client(&self) -> PartyClient<Transport> {
+        PartyClient::with_origin(self.transport.clone(), hyper::Uri::from_static("https://moose"))
+            .max_decoding_message_size(MOST_MESSAGE_BYTES)
+    }
+
+    /// What the peer said when the connection was made.
+    pub fn greeting(&self) -> &Greeting {
+        &self.greeting
+    }
+
+    /// The certificate that the peer presented.
+    pub fn certificate(&self) -> &[u8] {
+        &self.certificate
+    }
+
+    /// Whether it is known to have broken.
+    pub fn is_closed(&self) -> bool {
+        self.transport.0.is_closed()
+    }
+
+    /// Fails if the peer's release cannot run with this one.
+    pub fn check_version(&self) -> Result<(), DialError> {
+        let Greeting { protocol, release, .. } = &self.greeting;
+        if *protocol == PROTOCOL {
+            return Ok(());
+        }
+        Err(DialError::Refused(format!(
+            "the versions differ: it runs Moose {} (protocol {protocol}) and the caller runs {} (protocol {PROTOCOL})",
+            printable(release),
+            env!("CARGO_PKG_VERSION")
+        )))
+    }
+
+    /// Asks again who answers, which takes one round trip.
+    pub async fn greet(&self) -> Result<Greeting, DialError> {
+        Ok(self.client().greet(stream::empty()).await?.into_inner())
+    }
+
+    /// Opens the stream of a run, as `role`, to a party that runs once.
     pub async fn call(&self, role: &str) -> Result<Channel, DialError> {
         let (outgoing, frames) = mpsc::unbounded();
-        let mut request = tonic::Request::new(frames);
-        request.metadata_mut().insert_bin(ROLE_HEADER, MetadataValue::from_bytes(role.as_bytes()));
-        let response =
-            self.client.clone().run(request).await.map_err(|status| match status.code() {
-                tonic::Code::PermissionDenied => DialError::Refused(printable(status.message())),
-                _ => DialError::Unreachable(printable(&cause(&status))),
-            })?;
-        let incoming =
-            response.into_inner().map(|frame| frame.map_err(|status| cause(&status))).boxed();
-        Ok(Channel { outgoing, incoming, certificate: self.certificate.clone() })
+        let incoming = self.client().run(request(role, frames)).await?.into_inner();
+        Ok(self.channel(outgoing, incoming))
+    }
+
+    /// Asks a server, as `role`, to start a run. A refusal comes as an abort.
+    pub fn start(&self, role: &str, start: &Start) -> Channel {
+        self.stream(role, START_HEADER, &start.encode_to_vec())
+    }
+
+    /// Joins another server, as `role`, in the run with this id.
+    pub fn join(&self, role: &str, run: &[u8]) -> Channel {
+        self.stream(role, JOIN_HEADER, run)
+    }
+
+    /// Frames follow the request without waiting for its answer, which saves a round trip.
+    fn stream(&self, role: &str, header: &'static str, value: &[u8]) -> Channel {
+        let (outgoing, frames) = mpsc::unbounded();
+        let (mut client, mut request) = (self.client(), request(role, frames));
+        request.metadata_mut().insert_bin(header, MetadataValue::from_bytes(value));
+        let response = async move { client.run(request).await.map(tonic::Response::into_inner) };
+        self.channel(outgoing, response.try_flatten_stream())
+    }
+
+    fn channel(
+        &self,
+        outgoing: mpsc::UnboundedSender<crate::proto::Frame>,
+        incoming: impl Stream<Item = Result<crate::proto::Frame, Status>> + Send + 'static,
+    ) -> Channel {
+        let incoming = incoming.map_err(|status| cause(&status)).boxed();
+        Channel { outgoing, incoming, certificate: self.certificate.clone() }
+    }
+
+    /// Gives a server that trusts `role` the text of a graph.
+    pub async fn submit(&self, role: &str, text: Bytes) -> Result<(), DialError> {
+        let parts: Vec<Part> =
+            text.chunks(FRAME_BYTES).map(|part| Part { bytes: text.slice_ref(part) }).collect();
+        Ok(self.client().submit(request(role, stream::iter(parts))).await.map(drop)?)
+    }
+
+    /// Sends for about `period`, and gives the bytes that arrived each second.
+    pub async fn bandwidth(&self, period: Duration) -> Result<f64, DialError> {
+        const PART: usize = 64 << 10;
+        let (start, sent) = (Instant::now(), Arc::new(std::sync::atomic::AtomicU64::new(0)));
+        let (part, count) = (Part { bytes: vec![0; PART].into() }, sent.clone());
+        let parts = std::iter::from_fn(move || {
+            let goes_on = start.elapsed() < period;
+            count.fetch_add(u64::from(goes_on), std::sync::atomic::Ordering::Relaxed);
+            goes_on.then(|| part.clone())
+        });
+        self.client().measure(stream::iter(parts)).await?;
+        let bytes = sent.load(std::sync::atomic::Ordering::Relaxed) * PART as u64;
+        Ok(bytes as f64 / start.elapsed().as_secs_f64())
     }
 }

@@ -1,207 +1,211 @@
 //! Accepting peers.
 
+use std::collections::VecDeque;
 use std::io;
-use std::pin::Pin;
+use std::net::SocketAddr;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_channel::mpsc;
+use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use futures_util::{Stream, StreamExt};
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::ServerConfig;
-use tokio::io::{AsyncRead, AsyncWrite, BufReader, ReadBuf};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::BufReader;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, watch};
+use tokio::task::JoinHandle;
 use tokio_rustls::TlsAcceptor;
-use tonic::transport::Server;
-use tonic::transport::server::Connected;
-use tonic::{Request, Response, Status, Streaming};
+use tokio_rustls::server::TlsStream;
+use tonic::metadata::MetadataMap;
+use tonic::{Response, Status, Streaming};
+use tower::Service;
 
 use super::{
-    HANDSHAKE_TIMEOUT, HTTP_FRAME, HTTP_WINDOW, PING_EVERY, PING_TIMEOUT, ROLE_HEADER,
-    SOCKET_BUFFER, buffered, cause,
+    HANDSHAKE_TIMEOUT, HTTP_FRAME, HTTP_WINDOW, MOST_MESSAGE_BYTES, MOST_STREAMS, PING_EVERY,
+    PING_TIMEOUT, ROLE_HEADER, SOCKET_BUFFER, buffered, cause, give_up_early, health,
 };
-use crate::proto::Frame;
 use crate::proto::party_server::{Party, PartyServer};
+use crate::proto::{Frame, Greeting, Part, Receipt};
+use crate::session::PROTOCOL;
 use crate::{Channel, Cluster};
 
-/// Handshakes in progress at once, so that strangers cannot take all of a party's memory.
+/// Handshakes in progress at once. Past it the oldest goes, so that strangers can neither take all
+/// of a party's memory nor keep others out by holding still.
 const MOST_HANDSHAKES: usize = 256;
+const LONGEST_MEASUREMENT: Duration = Duration::from_secs(20);
 
-/// The certificate that a caller proved it holds.
+/// The frames that a listener answers with.
+pub(crate) type Frames = BoxStream<'static, Result<Frame, Status>>;
+
+/// Who a listener is to its next caller.
 #[derive(Clone)]
-struct Presented(Vec<u8>);
+pub(crate) struct Door {
+    pub tls: Arc<ServerConfig>,
+    /// Only a server has one.
+    pub instance: Option<Bytes>,
+}
 
-struct Accepted(tokio_rustls::server::TlsStream<BufReader<TcpStream>>);
+/// The far end of a connection.
+pub(crate) struct Caller {
+    /// What it proved that it holds.
+    pub certificate: Vec<u8>,
+    pub address: SocketAddr,
+    /// The instance of the door that it came through.
+    pub instance: Option<Bytes>,
+}
 
-impl Connected for Accepted {
-    type ConnectInfo = Presented;
+impl Caller {
+    /// The role that a request names, if `cluster` lists this caller's certificate for it.
+    pub fn role<'a>(&self, cluster: &'a Cluster, headers: &MetadataMap) -> Result<&'a str, String> {
+        let claimed = header(headers, ROLE_HEADER).unwrap_or_default();
+        match cluster.owner(&self.certificate) {
+            Some(role) if role.as_bytes() == claimed => Ok(role),
+            owner => Err(format!(
+                "a caller claimed to be {:?} with the certificate of {}",
+                String::from_utf8_lossy(&claimed[..claimed.len().min(64)]),
+                owner.unwrap_or("nobody in the cluster file")
+            )),
+        }
+    }
 
-    fn connect_info(&self) -> Presented {
-        Presented(
-            self.0
-                .get_ref()
-                .1
-                .peer_certificates()
-                .and_then(<[_]>::first)
-                .map(|der| der.to_vec())
-                .unwrap_or_default(),
-        )
+    /// A channel for a stream of this caller's, and the frames to answer it with.
+    pub fn channel(&self, incoming: Streaming<Frame>) -> (Channel, Frames) {
+        let (outgoing, frames) = mpsc::unbounded();
+        let incoming = incoming.map(|frame| frame.map_err(|status| cause(&status))).boxed();
+        let certificate = self.certificate.clone();
+        (Channel { outgoing, incoming, certificate }, frames.map(Ok).boxed())
     }
 }
 
-impl AsyncRead for Accepted {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context,
-        buffer: &mut ReadBuf,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(cx, buffer)
-    }
-}
-
-impl AsyncWrite for Accepted {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(cx, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context,
-        parts: &[io::IoSlice],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write_vectored(cx, parts)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
-    }
+pub(crate) fn header(headers: &MetadataMap, name: &'static str) -> Option<Bytes> {
+    headers.get_bin(name)?.to_bytes().ok()
 }
 
 /// What a listener does with its callers.
-pub trait Reception: Send + Sync + 'static {
-    /// Takes the stream of a caller that has proved to be `role`, or says why not.
-    fn admit(&self, role: &str, channel: Channel) -> Result<(), String>;
+pub(crate) trait Reception: Send + Sync + 'static {
+    /// Answers the calls of one connection.
+    type Desk: Party;
+    fn door(&self) -> Door;
+    /// The desk for a caller that has a listed certificate, unless there is no room for it.
+    fn desk(self: Arc<Self>, caller: Caller) -> Option<Self::Desk>;
     /// Hears why a caller was turned away.
     fn refused(&self, reason: String);
-}
-
-struct Service<R> {
-    cluster: Arc<Cluster>,
-    reception: Arc<R>,
-}
-
-#[tonic::async_trait]
-impl<R: Reception> Party for Service<R> {
-    type RunStream = BoxStream<'static, Result<Frame, Status>>;
-
-    async fn run(
-        &self,
-        request: Request<Streaming<Frame>>,
-    ) -> Result<Response<Self::RunStream>, Status> {
-        let certificate = request
-            .extensions()
-            .get::<Presented>()
-            .map(|presented| presented.0.clone())
-            .unwrap_or_default();
-        let claimed = request
-            .metadata()
-            .get_bin(ROLE_HEADER)
-            .and_then(|role| role.to_bytes().ok())
-            .unwrap_or_default();
-        let (outgoing, frames) = mpsc::unbounded();
-        let incoming =
-            request.into_inner().map(|frame| frame.map_err(|status| cause(&status))).boxed();
-        let admitted = match self.cluster.owner(&certificate) {
-            Some(role) if role.as_bytes() == claimed => {
-                self.reception.admit(role, Channel { outgoing, incoming, certificate })
-            }
-            owner => {
-                let claimed = String::from_utf8_lossy(&claimed[..claimed.len().min(64)]);
-                Err(format!(
-                    "a caller claimed to be {claimed:?} with the certificate of {}",
-                    owner.unwrap_or("nobody")
-                ))
-            }
-        };
-        admitted
-            .inspect_err(|reason| self.reception.refused(reason.clone()))
-            .map_err(Status::permission_denied)?;
-        Ok(Response::new(frames.map(Ok).boxed()))
+    /// Whether it takes new runs.
+    fn is_serving(&self) -> watch::Receiver<bool> {
+        watch::channel(true).1
     }
 }
 
-/// The connections whose callers have a listed certificate.
-fn authenticated<R: Reception>(
-    listener: TcpListener,
-    tls: Arc<ServerConfig>,
-    reception: Arc<R>,
-) -> impl Stream<Item = io::Result<Accepted>> {
-    let sockets = futures_util::stream::unfold(listener, async |listener| {
-        loop {
-            match listener.accept().await {
-                Ok(accepted) => return Some((accepted, listener)),
-                // Such as running out of files, which may pass.
-                Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
-            }
-        }
-    });
-    let handshake = move |(socket, address)| {
-        let (acceptor, reception) = (TlsAcceptor::from(tls.clone()), reception.clone());
-        async move {
-            let limit = |connection: &mut rustls::ServerConnection| {
-                connection.set_buffer_limit(Some(SOCKET_BUFFER))
-            };
-            let accept = acceptor.accept_with(buffered(socket).ok()?, limit);
-            let outcome = tokio::time::timeout(HANDSHAKE_TIMEOUT, accept).await.ok()?;
-            let explain = |error: &io::Error| match error
-                .get_ref()
-                .and_then(|inner| inner.downcast_ref::<rustls::Error>())
-            {
-                Some(rustls::Error::InvalidCertificate(_)) => reception.refused(format!(
-                    "a caller from {address} has a certificate that the cluster file does not list"
-                )),
-                Some(rustls::Error::AlertReceived(_)) => reception.refused(format!(
-                    "a caller from {address} did not accept this party's certificate"
-                )),
-                _ => tracing::debug!(%address, %error, "a handshake failed"),
-            };
-            outcome.inspect_err(explain).ok().map(|stream| Ok(Accepted(stream)))
-        }
-    };
-    sockets.map(handshake).buffer_unordered(MOST_HANDSHAKES).filter_map(std::future::ready)
+/// The greeting of a party that is not a server.
+pub(crate) fn greeting() -> Greeting {
+    let release = env!("CARGO_PKG_VERSION").into();
+    Greeting { protocol: PROTOCOL, release, ..Greeting::default() }
 }
 
-/// Serves callers on `listener` until the future is dropped. Streams already admitted live on.
-pub async fn serve<R: Reception>(
-    listener: TcpListener,
-    tls: Arc<ServerConfig>,
-    cluster: Arc<Cluster>,
-    reception: Arc<R>,
+/// Answers `Measure`.
+pub(crate) async fn discard(mut parts: Streaming<Part>) -> Result<Response<Receipt>, Status> {
+    static AT_ONCE: Semaphore = Semaphore::const_new(8);
+    let busy = |_| Status::resource_exhausted("too many links are being measured");
+    let _turn = AT_ONCE.try_acquire().map_err(busy)?;
+    let read = async {
+        while parts.message().await?.is_some() {}
+        Ok(Response::new(Receipt {}))
+    };
+    let late = |_| Status::deadline_exceeded("the measurement took too long");
+    tokio::time::timeout(LONGEST_MEASUREMENT, read).await.map_err(late)?
+}
+
+/// The next connection.
+pub(crate) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok(accepted) => return accepted,
+            // Such as running out of files, which may pass.
+            Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+        }
+    }
+}
+
+/// Serves callers on `listener` until the future is dropped. Connections already made live on.
+pub(crate) async fn serve<R: Reception>(listener: TcpListener, reception: Arc<R>) {
+    let mut handshakes: VecDeque<JoinHandle<()>> = VecDeque::new();
+    loop {
+        let (socket, address) = accept(&listener).await;
+        handshakes.retain(|handshake| !handshake.is_finished());
+        if handshakes.len() == MOST_HANDSHAKES {
+            handshakes.pop_front().inspect(JoinHandle::abort);
+        }
+        handshakes.push_back(tokio::spawn(admit(socket, address, reception.clone())));
+    }
+}
+
+async fn admit<R: Reception>(socket: TcpStream, address: SocketAddr, reception: Arc<R>) {
+    let Door { tls, instance } = reception.door();
+    let handshake = async {
+        // Pings start only once the caller has spoken HTTP/2.
+        SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(PING_TIMEOUT))?;
+        instance.as_ref().inspect(|_| give_up_early(SockRef::from(&socket)));
+        let limit = |connection: &mut rustls::ServerConnection| {
+            connection.set_buffer_limit(Some(SOCKET_BUFFER))
+        };
+        let accept = TlsAcceptor::from(tls).accept_with(buffered(socket)?, limit);
+        tokio::time::timeout(HANDSHAKE_TIMEOUT, accept).await?
+    };
+    let stream = match handshake.await {
+        Ok(stream) => stream,
+        Err(error) => return explain(&error, address, &*reception),
+    };
+    let presented = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+    let certificate = presented.map(|der| der.to_vec()).unwrap_or_default();
+    let is_serving = reception.is_serving();
+    if let Some(desk) = reception.desk(Caller { certificate, address, instance }) {
+        tokio::spawn(converse(stream, desk, is_serving));
+    }
+}
+
+fn explain(error: &io::Error, address: SocketAddr, reception: &impl Reception) {
+    match error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
+        Some(rustls::Error::InvalidCertificate(_)) => reception.refused(format!(
+            "a caller from {address} has a certificate that the cluster file does not list"
+        )),
+        Some(rustls::Error::AlertReceived(_)) => reception
+            .refused(format!("a caller from {address} did not accept this party's certificate")),
+        _ => tracing::debug!(%address, %error, "a handshake failed"),
+    }
+}
+
+async fn converse(
+    stream: TlsStream<BufReader<TcpStream>>,
+    desk: impl Party,
+    is_serving: watch::Receiver<bool>,
 ) {
-    let server = Server::builder()
+    let party = PartyServer::new(desk).max_decoding_message_size(MOST_MESSAGE_BYTES);
+    let health = health::service(is_serving);
+    let route =
+        hyper::service::service_fn(move |request: hyper::Request<Incoming>| {
+            match request.uri().path().starts_with(health::PATH) {
+                true => health.clone().call(request),
+                false => party.clone().call(request),
+            }
+        });
+    let served = hyper::server::conn::http2::Builder::new(TokioExecutor::new())
+        .timer(TokioTimer::new())
         .initial_stream_window_size(HTTP_WINDOW)
         .initial_connection_window_size(HTTP_WINDOW)
         .max_frame_size(HTTP_FRAME)
-        .http2_keepalive_interval(Some(PING_EVERY))
-        .http2_keepalive_timeout(Some(PING_TIMEOUT));
-    let connections = authenticated(listener, tls, reception.clone());
-    if let Err(error) = server
-        .serve_with_incoming(PartyServer::new(Service { cluster, reception }), connections)
-        .await
-    {
-        tracing::error!(cause = cause(&error), "the listener stopped");
+        .max_concurrent_streams(MOST_STREAMS)
+        // Failed runs reset their streams, which must not end the others on the connection.
+        .max_pending_accept_reset_streams(MOST_STREAMS as usize)
+        .max_local_error_reset_streams(None)
+        .auto_date_header(false)
+        .keep_alive_interval(PING_EVERY)
+        .keep_alive_timeout(PING_TIMEOUT)
+        .serve_connection(TokioIo::new(stream), route);
+    if let Err(error) = served.await {
+        tracing::debug!(cause = cause(&error), "a connection ended");
     }
 }

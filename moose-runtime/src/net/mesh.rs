@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
@@ -11,16 +11,19 @@ use moose_storage::Storage;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use tonic::{Request, Response, Status, Streaming};
 
-use super::dial::{Connection, DialError};
-use super::listen::{Reception, serve};
+use super::dial::{Backoff, Connection, DialError};
+use super::listen::{self, Caller, Door, Frames, Reception};
 use super::tls;
-use crate::{Channel, Cluster, Error, Event, Failure, Identity, Options, Outcome, Party, Session};
+use crate::proto::{self, Frame, Greeting, Part, Receipt};
+use crate::session::lock;
+use crate::{
+    Channel, Client, Cluster, Error, Event, Failure, Identity, Options, Outcome, Party, Session,
+};
 
-const FIRST_RETRY: Duration = Duration::from_millis(2);
-const LAST_RETRY: Duration = Duration::from_millis(250);
 /// A party says whom it waits for after this long.
-const PATIENCE: Duration = Duration::from_secs(1);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(1);
 
 enum News {
     Linked(HostId, Channel),
@@ -28,17 +31,26 @@ enum News {
     Obstacle(Option<HostId>, String),
 }
 
+/// A peer that turned out to be a server.
+type Server = (HostId, Connection);
+
 /// Admits each expected caller once.
 struct Callers {
+    door: Door,
+    cluster: Arc<Cluster>,
     expected: std::sync::Mutex<BTreeMap<String, HostId>>,
     news: mpsc::UnboundedSender<News>,
 }
 
 impl Reception for Callers {
-    fn admit(&self, role: &str, channel: Channel) -> Result<(), String> {
-        let host = self.expected.lock().ok().and_then(|mut expected| expected.remove(role));
-        let linked = host.and_then(|host| self.news.send(News::Linked(host, channel)).ok());
-        linked.ok_or_else(|| format!("no call from {role} is expected: it has called already, or the graphs or cluster files differ"))
+    type Desk = Desk;
+
+    fn door(&self) -> Door {
+        self.door.clone()
+    }
+
+    fn desk(self: Arc<Self>, caller: Caller) -> Option<Desk> {
+        Some(Desk { callers: self, caller })
     }
 
     fn refused(&self, reason: String) {
@@ -47,8 +59,43 @@ impl Reception for Callers {
     }
 }
 
-/// Runs the host `role` of `graph` against the other parties of `cluster`. Dropping the future
-/// cancels the run.
+struct Desk {
+    callers: Arc<Callers>,
+    caller: Caller,
+}
+
+#[tonic::async_trait]
+impl proto::party_server::Party for Desk {
+    type RunStream = Frames;
+
+    async fn greet(&self, _: Request<Streaming<Part>>) -> Result<Response<Greeting>, Status> {
+        Ok(Response::new(listen::greeting()))
+    }
+
+    async fn run(&self, request: Request<Streaming<Frame>>) -> Result<Response<Frames>, Status> {
+        let Desk { callers, caller } = self;
+        let admitted = caller.role(&callers.cluster, request.metadata()).and_then(|role| {
+            let (channel, frames) = caller.channel(request.into_inner());
+            let host = lock(&callers.expected).remove(role);
+            let linked = host.and_then(|host| callers.news.send(News::Linked(host, channel)).ok());
+            linked.map(|()| Response::new(frames)).ok_or_else(|| format!("no call from {role} is expected: it has called already, or the graphs or cluster files differ"))
+        });
+        admitted
+            .inspect_err(|reason| callers.refused(reason.clone()))
+            .map_err(Status::permission_denied)
+    }
+
+    async fn submit(&self, _: Request<Streaming<Part>>) -> Result<Response<Receipt>, Status> {
+        Err(Status::permission_denied("it is not a server"))
+    }
+
+    async fn measure(&self, parts: Request<Streaming<Part>>) -> Result<Response<Receipt>, Status> {
+        listen::discard(parts.into_inner()).await
+    }
+}
+
+/// Runs the host `role` of `graph` against the other parties of `cluster`, which either all run it
+/// once too, or are all servers. Dropping the future cancels the run.
 pub async fn run_role(
     graph: Arc<Graph>,
     role: &str,
@@ -63,19 +110,7 @@ pub async fn run_role(
         .iter()
         .map(|name| Ok(cluster.role(name)?.address.clone()))
         .collect::<Result<Vec<_>, Error>>()?;
-    match cluster.owner(&identity.certificate) {
-        Some(owner) if owner == role => {}
-        Some(owner) => {
-            return Err(Error::setup(format_args!(
-                "this key's certificate is {owner}'s in the cluster file, not {role}'s"
-            )));
-        }
-        None => {
-            return Err(Error::setup(format_args!(
-                "the cluster file does not list this key's certificate under [roles.{role}]"
-            )));
-        }
-    }
+    cluster.check_identity(role, identity)?;
     let dial_only: Vec<HostId> =
         (0..addresses.len()).filter(|&host| addresses[host].is_none()).collect();
     if addresses.len() > 1 && dial_only.len() == addresses.len() {
@@ -84,13 +119,26 @@ pub async fn run_role(
         ));
     }
     let session = Session::new(graph.clone(), host);
-    let mesh = Mesh { graph: &graph, host, addresses, cluster, identity, options: &options };
-    let mut listener = JoinSet::new();
-    if let Err(error) = session.unless_failed(mesh.join(&session, &mut listener)).await {
-        return session.finish(Err(error)).await;
+    let mesh = Mesh {
+        graph: &graph,
+        host,
+        addresses,
+        cluster: cluster.clone(),
+        identity,
+        options: &options,
+    };
+    let (mut listener, start) = (JoinSet::new(), Instant::now());
+    match session.unless_failed(mesh.join(&session, &mut listener)).await {
+        Ok(None) => {}
+        Ok(Some((peer, connection))) => {
+            drop((listener, session));
+            let client =
+                Client::for_one_run(role, &cluster, identity, graph.name(peer), connection)?;
+            let connect_timeout = options.connect_timeout.saturating_sub(start.elapsed());
+            return client.run(graph, storage, Options { connect_timeout, ..options }).await;
+        }
+        Err(error) => return session.finish(Err(error)).await,
     }
-    // A peer that has moved on to its next run must not find this one's listener.
-    listener.shutdown().await;
     tracing::info!(role, "connected");
     Party { storage, options, certificate: identity.certificate.to_vec(), dial_only }
         .run(session)
@@ -112,33 +160,70 @@ impl Mesh<'_> {
         from != to && self.addresses[to].is_some() && (from < to || self.addresses[from].is_none())
     }
 
-    async fn dial(&self, peer: HostId, news: &mpsc::UnboundedSender<News>) -> Result<(), Error> {
-        let (role, name) = (self.graph.name(self.host), self.graph.name(peer));
-        let (address, tls) = (
-            self.addresses[peer].as_deref().unwrap_or_default(),
-            tls::client_config(&self.cluster, self.identity, name)?,
-        );
-        let mut pause = FIRST_RETRY;
+    /// The peers that could be servers.
+    fn addressed(&self) -> impl Iterator<Item = HostId> {
+        (0..self.addresses.len())
+            .filter(|&peer| peer != self.host && self.addresses[peer].is_some())
+    }
+
+    fn address(&self, peer: HostId) -> &str {
+        self.addresses[peer].as_deref().unwrap_or_default()
+    }
+
+    /// Calls a peer until it answers. One that should call this party is only asked if it serves.
+    async fn dial(
+        &self,
+        peer: HostId,
+        news: &mpsc::UnboundedSender<News>,
+    ) -> Result<Option<Server>, Error> {
+        let (role, name, address) =
+            (self.graph.name(self.host), self.graph.name(peer), self.address(peer));
+        let tls = tls::client_config(&self.cluster, self.identity, name)?;
+        let (dials, mut backoff) = (self.dials(self.host, peer), Backoff::default());
         loop {
-            let attempt = async { Connection::open(address, tls.clone()).await?.call(role).await };
-            match attempt.await {
-                Ok(channel) => return Ok(drop(news.send(News::Linked(peer, channel)))),
-                Err(DialError::Refused(reason)) => {
-                    return Err(Error::new(
-                        Failure::Connect,
-                        format_args!("its call to {name} at {address} was refused: {reason}"),
-                    ));
+            let attempt = async {
+                let connection = Connection::open(address, tls.clone()).await?;
+                if connection.greeting().seat.is_some() {
+                    return Ok(Some((peer, connection)));
                 }
-                Err(DialError::Unreachable(cause)) => {
+                if dials {
+                    news.send(News::Linked(peer, connection.call(role).await?)).ok();
+                }
+                Ok(None)
+            };
+            match attempt.await {
+                Ok(server) => return Ok(server),
+                Err(DialError::Unreachable(_)) if !dials => {}
+                Err(error @ DialError::Unlisted) => return Err(error.calling(name, address)),
+                Err(error @ DialError::Refused(_)) if dials => {
+                    return Err(error.calling(name, address));
+                }
+                Err(cause) => {
                     drop(news.send(News::Obstacle(Some(peer), format!("{address}: {cause}"))))
                 }
             }
-            tokio::time::sleep(pause).await;
-            pause = (pause * 3 / 2).min(LAST_RETRY);
+            backoff.pause().await;
         }
     }
 
-    async fn join(&self, session: &Session, listener: &mut JoinSet<()>) -> Result<(), Error> {
+    /// Any peer that is a server and answers now.
+    async fn any_server(&self) -> Option<Server> {
+        let ask = async |peer| {
+            let tls =
+                tls::client_config(&self.cluster, self.identity, self.graph.name(peer)).ok()?;
+            let connection = Connection::open(self.address(peer), tls).await.ok()?;
+            connection.greeting().seat.is_some().then_some((peer, connection))
+        };
+        let answers: FuturesUnordered<_> = self.addressed().map(ask).collect();
+        answers.filter_map(std::future::ready).next().await
+    }
+
+    /// Links the session to every peer, unless one turns out to be a server.
+    async fn join(
+        &self,
+        session: &Session,
+        listener: &mut JoinSet<()>,
+    ) -> Result<Option<Server>, Error> {
         let (sender, mut news) = mpsc::unbounded_channel();
         let hosts = 0..self.addresses.len();
         let expected: BTreeMap<String, HostId> = hosts
@@ -154,19 +239,28 @@ impl Mesh<'_> {
             own.listen.as_ref().or(own.address.as_ref()).filter(|_| !expected.is_empty())
         {
             let advice = "if that is not an address of this machine, add `listen` to the role in the cluster file";
-            let socket = TcpListener::bind(address).await.map_err(|error| {
-                Error::setup(format_args!("cannot listen on {address}: {error}; {advice}"))
-            })?;
-            let callers = Arc::new(Callers { expected: expected.into(), news: sender.clone() });
-            listener.spawn(serve(
-                socket,
-                tls::server_config(&self.cluster, self.identity)?,
-                self.cluster.clone(),
-                callers,
-            ));
+            let socket = match TcpListener::bind(address).await {
+                Ok(socket) => socket,
+                // Against servers it has no need to listen.
+                Err(error) => {
+                    return self.any_server().await.map(Some).ok_or_else(|| {
+                        Error::setup(format_args!("cannot listen on {address}: {error}; {advice}"))
+                    });
+                }
+            };
+            let callers = Callers {
+                door: Door {
+                    tls: tls::server_config(&self.cluster, self.identity)?,
+                    instance: None,
+                },
+                cluster: self.cluster.clone(),
+                expected: expected.into(),
+                news: sender.clone(),
+            };
+            listener.spawn(listen::serve(socket, Arc::new(callers)));
         }
         let mut calls: FuturesUnordered<_> =
-            called.iter().map(|&peer| self.dial(peer, &sender)).collect();
+            self.addressed().map(|peer| self.dial(peer, &sender)).collect();
         let mut deadline = std::pin::pin!(tokio::time::sleep(self.options.connect_timeout));
         let mut patience = std::pin::pin!(
             tokio::time::sleep(PATIENCE.min(self.options.connect_timeout / 2)).fuse()
@@ -174,7 +268,10 @@ impl Mesh<'_> {
         let (mut refusal, mut is_impatient) = (None, false);
         while !missing.is_empty() {
             let is_news = tokio::select! {
-                Some(call) = calls.next() => call.map(|()| false)?,
+                Some(call) = calls.next() => match call? {
+                    Some(server) => return Ok(Some(server)),
+                    None => false,
+                },
                 () = &mut patience => {
                     is_impatient = true;
                     true
@@ -194,7 +291,7 @@ impl Mesh<'_> {
                 ));
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     fn gave_up(

@@ -2,7 +2,8 @@
 
 mod codec;
 pub mod dial;
-pub mod listen;
+pub(crate) mod health;
+pub(crate) mod listen;
 mod mesh;
 pub mod tls;
 
@@ -10,16 +11,26 @@ use std::io;
 use std::time::Duration;
 
 pub(crate) use codec::Codec;
+pub(crate) use mesh::PATIENCE;
 pub use mesh::run_role;
 use tokio::io::BufReader;
 use tokio::net::TcpStream;
 
 const ROLE_HEADER: &str = "moose-role-bin";
+pub(crate) const START_HEADER: &str = "moose-start-bin";
+pub(crate) const JOIN_HEADER: &str = "moose-join-bin";
 /// A quiet link is pinged this often. The I/O threads answer, so a busy party stays alive.
 const PING_EVERY: Duration = Duration::from_secs(5);
 /// A peer that does not answer a ping in this time is lost.
 const PING_TIMEOUT: Duration = Duration::from_secs(18);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A server's link is dropped when data goes unacknowledged for this long. Beyond it, TCP would
+/// take longer to try again than a new connection takes.
+const SERVER_LINK_TIMEOUT: Duration = Duration::from_secs(8);
+/// The largest message: a full frame and its fields.
+const MOST_MESSAGE_BYTES: usize = crate::session::FRAME_BYTES + 1024;
+/// The streams that one connection carries at once.
+const MOST_STREAMS: u32 = 4096;
 /// HTTP/2's flow control stays out of the way, since the plan's window does that job.
 const HTTP_WINDOW: u32 = 64 << 20;
 const HTTP_FRAME: u32 = 1 << 20;
@@ -31,8 +42,14 @@ fn buffered(socket: TcpStream) -> io::Result<BufReader<TcpStream>> {
     Ok(BufReader::with_capacity(SOCKET_BUFFER, socket))
 }
 
+/// Applies [`SERVER_LINK_TIMEOUT`], where the system has the option.
+fn give_up_early(_socket: socket2::SockRef) {
+    #[cfg(target_os = "linux")]
+    _socket.set_tcp_user_timeout(Some(SERVER_LINK_TIMEOUT)).ok();
+}
+
 /// The innermost cause of an error, which is the one that says something.
-fn cause(error: &(dyn std::error::Error + 'static)) -> String {
+pub(crate) fn cause(error: &(dyn std::error::Error + 'static)) -> String {
     let innermost =
         std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
     innermost

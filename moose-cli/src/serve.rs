@@ -1,0 +1,210 @@
+//! `moose serve`.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args, value_parser};
+use moose_core::{Graph, Op};
+use moose_runtime::serve::{Limits, Served, Server, Setup, Size, check_graph};
+use moose_storage::{Folder, LoadOptions, Storage};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::keys::Credentials;
+use crate::run::{folder_of, read_runnable, seconds};
+
+#[derive(Args, Clone)]
+pub struct Serve {
+    /// The graphs to serve. A folder stands for its *.json and */graph.json
+    #[arg(required_unless_present = "trust", value_name = "GRAPH")]
+    graphs: Vec<PathBuf>,
+    #[command(flatten)]
+    credentials: Credentials,
+    /// This party's data folder [default: ROLE/ beside each graph]
+    #[arg(long, value_name = "FOLDER")]
+    data: Option<PathBuf>,
+    /// Let this role run any graph, and so read the whole data folder. For development
+    #[arg(long, value_name = "ROLE")]
+    trust: Vec<String>,
+    /// Where to listen [default: the role's `listen`, or else its `address`]
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// Serve /metrics, /health and the gRPC health service here, with no TLS
+    #[arg(long, value_name = "HOST:PORT")]
+    monitor: Option<String>,
+    /// How long runs may go on after SIGTERM
+    #[arg(long, default_value = "60", value_name = "SECONDS", value_parser = seconds)]
+    drain: Duration,
+    #[command(flatten)]
+    most: Most,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Limits (a client is one certificate)")]
+struct Most {
+    /// Runs at once
+    #[arg(long, default_value_t = Limits::default().runs, value_name = "N", value_parser = value_parser!(u16).range(1..=4096))]
+    max_runs: u16,
+    /// Runs at once for one client
+    #[arg(long, default_value_t = Limits::default().client_runs, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    max_client_runs: u16,
+    /// Runs that wait for their turn. One client may have half of them
+    #[arg(long, default_value_t = Limits::default().queue, value_name = "N")]
+    max_queue: u16,
+    /// How long a run may wait for its turn
+    #[arg(long, default_value = "60", value_name = "SECONDS", value_parser = seconds)]
+    max_wait: Duration,
+    /// How long a run may have nothing to do
+    #[arg(long, default_value = "60", value_name = "SECONDS", value_parser = seconds)]
+    max_idle: Duration,
+    /// The inputs of the host that starts a run
+    #[arg(long, default_value_t = Limits::default().input, value_name = "SIZE")]
+    max_input: Size,
+    /// The memory of one run, by its plan
+    #[arg(long, default_value_t = Limits::default().memory, value_name = "SIZE")]
+    max_memory: Size,
+    /// The shares of resident weights that are kept
+    #[arg(long, default_value_t = Limits::default().resident, value_name = "SIZE")]
+    max_resident: Size,
+    /// Range faults for one client in any hour
+    #[arg(long, default_value_t = Limits::default().range_faults, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    max_range_faults: u32,
+    /// Connections for one client
+    #[arg(long, default_value_t = Limits::default().connections, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    max_connections: u16,
+}
+
+impl Most {
+    fn limits(&self) -> Limits {
+        Limits {
+            runs: self.max_runs,
+            client_runs: self.max_client_runs,
+            queue: self.max_queue,
+            wait: self.max_wait,
+            idle: self.max_idle,
+            input: self.max_input,
+            memory: self.max_memory,
+            resident: self.max_resident,
+            range_faults: self.max_range_faults,
+            connections: self.max_connections,
+        }
+    }
+}
+
+/// The graph files that an argument stands for.
+fn graph_files(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let mut files = Vec::new();
+    for entry in std::fs::read_dir(path).with_context(|| path.display().to_string())? {
+        let entry = entry?;
+        let file =
+            if entry.path().is_dir() { entry.path().join("graph.json") } else { entry.path() };
+        let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+        if !is_hidden && file.is_file() && file.extension().is_some_and(|ending| ending == "json") {
+            files.push(file);
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+/// Finds missing weights now. A run's log would say only that they are missing, and not where.
+fn check_weights(graph: &Graph, role: &str, storage: &dyn Storage) -> Result<()> {
+    for node in graph.nodes().iter().filter(|node| graph.name(node.on) == role) {
+        if let Op::Load { key, columns, resident: true, .. } = &node.op {
+            storage.info(key, &LoadOptions { columns: columns.clone() })?;
+        }
+    }
+    Ok(())
+}
+
+async fn bind(address: &str, advice: &str) -> Result<TcpListener> {
+    match TcpListener::bind(address).await {
+        Ok(listener) => Ok(listener),
+        Err(error) => bail!("cannot listen on {address}: {error}{advice}"),
+    }
+}
+
+impl Serve {
+    fn setup(&self) -> Result<Setup> {
+        let (role, (cluster, identity)) = (self.credentials.role.clone(), self.credentials.read()?);
+        let (mut graphs, mut seen) = (Vec::new(), HashMap::new());
+        let files: Result<Vec<_>> = self.graphs.iter().map(|path| graph_files(path)).collect();
+        for path in files?.concat() {
+            let graph = read_runnable(&path)?;
+            let folder = self.data.clone().unwrap_or_else(|| folder_of(&path).join(&role));
+            let storage = Arc::new(Folder::new(&folder));
+            check_graph(&graph, &role, &cluster).with_context(|| path.display().to_string())?;
+            check_weights(&graph, &role, &*storage).with_context(|| path.display().to_string())?;
+            if let Some((other, other_folder)) =
+                seen.insert(graph.digest(), (path.clone(), folder.clone()))
+            {
+                ensure!(
+                    other_folder == folder,
+                    "{} and {} are the same graph with different data, so a run could not choose between them; rename an op or a key in one",
+                    other.display(),
+                    path.display()
+                );
+            }
+            graphs.push(Served { graph, storage });
+        }
+        let storage = Arc::new(Folder::new(self.data.clone().unwrap_or_else(|| (&role).into())));
+        Ok(Setup { role, cluster, identity, graphs, trusted: self.trust.clone(), storage })
+    }
+
+    /// Reads everything again, away from the threads that runs are using.
+    async fn reload(&self, server: &Server) -> Result<()> {
+        let arguments = self.clone();
+        let setup = tokio::task::spawn_blocking(move || arguments.setup()).await??;
+        let graphs = digests(&setup);
+        server.reload(setup)?;
+        tracing::info!(graphs, "reloaded");
+        Ok(())
+    }
+
+    pub async fn run(self) -> Result<()> {
+        let mut hangup = signal(SignalKind::hangup())?;
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let setup = self.setup()?;
+        let (role, graphs) = (setup.role.clone(), digests(&setup));
+        let own = setup.cluster.role(&role)?.clone();
+        let server = Server::new(setup, self.most.limits())?;
+        let address = self.listen.clone().or(own.listen).or(own.address).unwrap_or_default();
+        let advice = "; if that is not an address of this machine, add `listen` to the role in the cluster file";
+        tokio::spawn(server.clone().listen(bind(&address, advice).await?));
+        if let Some(address) = &self.monitor {
+            tokio::spawn(server.clone().monitor(bind(address, "").await?));
+        }
+        for role in &self.trust {
+            tracing::warn!(role, "this role may run any graph, and so read the whole data folder");
+        }
+        tracing::info!(role, address, graphs, "serving");
+        loop {
+            tokio::select! {
+                _ = hangup.recv() => if let Err(error) = self.reload(&server).await {
+                    tracing::error!(error = format!("{error:#}"), "the reload failed, and nothing has changed");
+                },
+                _ = terminate.recv() => break,
+                _ = interrupt.recv() => break,
+            }
+        }
+        tracing::info!(runs = server.runs(), "draining");
+        tokio::select! {
+            _ = tokio::time::timeout(self.drain, server.drain()) => {}
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!(abandoned = server.runs(), "stopped");
+        Ok(())
+    }
+}
+
+fn digests(setup: &Setup) -> String {
+    setup.graphs.iter().map(|served| served.graph.digest_hex()).collect::<Vec<_>>().join(" ")
+}

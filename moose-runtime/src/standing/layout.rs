@@ -1,0 +1,104 @@
+//! Which steps of a plan give the same value in every run.
+
+use std::collections::HashMap;
+
+use moose_core::plan::{Kernel, Stage, Step, StepId};
+use moose_core::{DType, Graph, HostId, NodeId, Op, host};
+
+use super::plans::value_bytes;
+
+/// What happens to a step when its resident shares are at hand.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Part {
+    /// Its value is the one at this position in the epoch.
+    Kept(usize),
+    /// Only kept steps need it.
+    Skipped,
+}
+
+/// The steps that send resident loads, or what their owner makes of those alone.
+#[derive(Default)]
+pub(super) struct Layout {
+    pub parts: HashMap<StepId, Part>,
+    /// The loads that need not be read.
+    pub skipped_loads: Vec<NodeId>,
+    /// Two plans of a graph share this only if their kept steps have the same values, encodings and
+    /// limits. It is `None` if nothing is kept.
+    pub digest: Option<[u8; 32]>,
+    /// The most that one holder keeps.
+    pub bytes: u64,
+}
+
+/// Whether a `load` on a host is marked `resident`.
+pub(super) fn is_resident(graph: &Graph, node: NodeId) -> bool {
+    let node = &graph.nodes()[node];
+    matches!(node.op, Op::Load { resident: true, .. }) && node.on < graph.hosts().len()
+}
+
+/// How a value follows from resident loads and constants alone.
+#[derive(Clone, Copy)]
+struct Recipe {
+    hash: blake3::Hash,
+    has_load: bool,
+}
+
+impl Recipe {
+    fn of(step: &Step, earlier: &[Option<Recipe>]) -> Option<Recipe> {
+        let (mut hash, mut has_load) = (blake3::Hasher::new(), matches!(step.kernel, Kernel::Load));
+        for &input in &step.inputs {
+            let input = earlier[input]?;
+            hash.update(input.hash.as_bytes());
+            has_load |= input.has_load;
+        }
+        let Step { node, site, kernel, ring, len, .. } = step;
+        hash.update(format!("{node} {site:?} {kernel:?} {ring:?} {len}").as_bytes());
+        if let Kernel::Constant(tensor) = kernel {
+            hash.update(&host::to_bytes(&host::row_major_tensor(tensor)));
+        }
+        Some(Recipe { hash: hash.finalize(), has_load })
+    }
+}
+
+impl Layout {
+    /// Only a first stage keeps anything, and only in steps that `holders` run by themselves.
+    pub fn new(graph: &Graph, stage: &Stage, holders: &[HostId]) -> Layout {
+        use Kernel::*;
+        let mut layout = Layout::default();
+        if stage.first > 0 || !(0..graph.nodes().len()).any(|node| is_resident(graph, node)) {
+            return layout;
+        }
+        let (mut recipes, mut digest) = (Vec::new(), blake3::Hasher::new());
+        for (id, step) in stage.numbered() {
+            let is_held = step.site.hosts.iter().all(|host| holders.contains(host));
+            let recipe = || is_held.then(|| Recipe::of(step, &recipes)).flatten();
+            let recipe = match &step.kernel {
+                Load if is_resident(graph, step.node) => recipe(),
+                Constant(tensor) if tensor.dtype() != DType::String => recipe(),
+                Evaluate { .. } | Encode { .. } => recipe(),
+                Share { .. } | ShareFromClient | Scatter { .. } | Transfer(_) => {
+                    if let Some(recipe) = recipe().filter(|recipe| recipe.has_load) {
+                        layout.parts.insert(id, Part::Kept(layout.parts.len()));
+                        layout.digest =
+                            Some(digest.update(recipe.hash.as_bytes()).finalize().into());
+                        layout.bytes += value_bytes(step);
+                    }
+                    None
+                }
+                _ => None,
+            };
+            recipes.push(recipe);
+        }
+        let mut is_needed = vec![false; stage.steps.len()];
+        let announced = stage.announcement.map(|announcement| announcement.step);
+        stage.keep.iter().chain(&announced).for_each(|&id| is_needed[id] = true);
+        for (id, step) in stage.steps.iter().enumerate().rev() {
+            if recipes[id].is_some() && !is_needed[id] {
+                layout.parts.insert(id, Part::Skipped);
+                layout.skipped_loads.extend(matches!(step.kernel, Load).then_some(step.node));
+            } else if !layout.parts.contains_key(&id) {
+                step.inputs.iter().for_each(|&input| is_needed[input] = true);
+            }
+        }
+        layout
+    }
+}
