@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use moose_core::plan::{Loaded, Stage, Task, schedule};
 use moose_core::{Graph, HostId, NodeId, Op, Tensor, Type, host};
 use moose_mpc::Chunks;
@@ -136,7 +137,7 @@ impl Party {
             blocking(move || staged.commit().map_err(fail)).await?;
         }
         links.tell_all(Body::Done(true));
-        links.unless_failed(async { Ok(links.all_done().await) }).await?;
+        links.unless_failed(links.all_done().map(Ok)).await?;
         let (total, ops) = (executor.ledger.total(start), executor.ledger.ops(graph));
         tracing::info!(
             role = links.role(),
