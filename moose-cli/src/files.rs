@@ -49,6 +49,10 @@ pub struct Convert {
 
 impl Convert {
     pub fn run(self) -> anyhow::Result<()> {
-        Ok(moose_storage::convert(&self.from, &self.to, &LoadOptions { columns: self.columns })?)
+        Ok(moose_storage::convert(
+            &self.from,
+            &self.to,
+            &LoadOptions { columns: self.columns, dtype: None },
+        )?)
     }
 }

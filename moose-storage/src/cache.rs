@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use moose_core::Tensor;
+use moose_core::{DType, Tensor};
 
 use crate::error::{Result, bail};
 use crate::source::Region;
@@ -57,7 +57,7 @@ pub(crate) struct Opened {
     decoded: Mutex<Vec<(OwnedPick, Tensor)>>,
 }
 
-type OwnedPick = (Option<String>, Option<Vec<String>>);
+type OwnedPick = (Option<String>, Option<Vec<String>>, Option<DType>);
 
 impl Opened {
     /// The document as its own type, for those that span several files.
@@ -95,7 +95,7 @@ impl Opened {
 }
 
 fn owned(pick: Pick) -> OwnedPick {
-    (pick.name.map(String::from), pick.columns.map(Vec::from))
+    (pick.name.map(String::from), pick.columns.map(Vec::from), pick.dtype)
 }
 
 /// Opened files by name, the most recently used last.

@@ -4,11 +4,11 @@ use std::any::Any;
 use std::sync::{Arc, LazyLock};
 
 use indexmap::IndexMap;
-use moose_core::Tensor;
+use moose_core::{DType, Tensor};
 
 use crate::error::{Result, bail};
 use crate::names::{self, strip_extension};
-use crate::{Source, TensorInfo, formats, limits};
+use crate::{Source, TensorInfo, formats, limits, opaque};
 
 /// What a file says about itself, beside its tensors.
 pub type Metadata = serde_json::Map<String, serde_json::Value>;
@@ -39,12 +39,14 @@ pub struct Pick<'a> {
     pub name: Option<&'a str>,
     /// The columns of a table.
     pub columns: Option<&'a [String]>,
+    /// See [`LoadOptions::dtype`](crate::LoadOptions::dtype).
+    pub dtype: Option<DType>,
 }
 
 impl<'a> Pick<'a> {
     /// Picks by name alone.
     pub fn named(name: &'a str) -> Pick<'a> {
-        Pick { name: Some(name), columns: None }
+        Pick { name: Some(name), ..Pick::default() }
     }
 
     /// The entry that the name picks. A file's only entry needs no name.
@@ -159,6 +161,9 @@ impl Decoders {
 
     /// Opens `source` as a file called `name`.
     pub fn open(&self, name: &str, source: Source) -> Result<Box<dyn Document>> {
+        if let Some(region) = source.stored() {
+            opaque::check_not_a_share(&opaque::signature(region.cursor())?)?;
+        }
         Context { decoders: self.clone(), stem: String::new(), depth: 0 }.open(name, source)
     }
 
@@ -193,7 +198,7 @@ impl Context {
         }
         let Some((stem, decode)) = self.decoders.find(name) else {
             let known = self.decoders.0.iter().map(|(extension, _)| extension.as_str());
-            let known: Vec<_> = known.filter(|name| !formats::PICKLES.contains(name)).collect();
+            let known: Vec<_> = known.filter(|name| !formats::is_refused(name)).collect();
             bail!("its extension names no format that can be read: use .{}", known.join(" ."));
         };
         let decoders = self.decoders.clone();

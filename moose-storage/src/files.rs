@@ -69,11 +69,24 @@ fn load_columns(
     from: &str,
     options: &LoadOptions,
 ) -> Result<Vec<(String, Tensor)>> {
-    let entries = files.list(from)?.entries;
-    let held: Vec<String> = entries.iter().map(|it| it.name.clone().unwrap_or_default()).collect();
-    let wanted: Vec<&str> =
-        options.columns.as_ref().unwrap_or(&held).iter().map(|it| &**it).collect();
-    let places = table::find(&held, &wanted).map_err(|error| error.at(from))?;
+    let load = |names: &[String]| {
+        let options = LoadOptions { columns: Some(names.into()), ..*options };
+        table::split(&files.load(from, &options)?, Some(names.into()))
+    };
+    let listed = files.list(from).and_then(|Listing { entries, .. }| {
+        let held: Vec<_> = entries.iter().map(|it| it.name.clone().unwrap_or_default()).collect();
+        let wanted: Vec<&str> =
+            options.columns.as_ref().unwrap_or(&held).iter().map(|it| &**it).collect();
+        let places = table::find(&held, &wanted).map_err(|error| error.at(from))?;
+        Ok((entries, held, places))
+    });
+    let (entries, held, places) = match (listed, &options.columns) {
+        // The names may settle which line is the header, where a listing cannot.
+        (Err(_), Some(names)) => {
+            return Ok(names.chunks(1).map(load).collect::<Result<Vec<_>>>()?.concat());
+        }
+        (listed, _) => listed?,
+    };
     let mut by_dtype: IndexMap<DType, Vec<String>> = IndexMap::new();
     for &at in &places {
         let info = entries[at].info.clone().map_err(|error| error.at(from))?;
@@ -81,8 +94,7 @@ fn load_columns(
     }
     let mut loaded = IndexMap::new();
     for names in by_dtype.into_values() {
-        let tensor = files.load(from, &LoadOptions { columns: Some(names.clone()) })?;
-        loaded.extend(table::split(&tensor, Some(names))?);
+        loaded.extend(load(&names)?);
     }
     Ok(places.into_iter().map(|at| (held[at].clone(), loaded[&held[at]].clone())).collect())
 }

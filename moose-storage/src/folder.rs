@@ -54,7 +54,7 @@ impl Folder {
             let mut listing = opened.document.list()?;
             if shards.is_some() || opened.downcast::<Index>().is_some() {
                 for Entry { name, info } in &mut listing.entries {
-                    *info = self.info_in(file, Pick { name: name.as_deref(), columns: None });
+                    *info = self.info_in(file, Pick { name: name.as_deref(), ..Pick::default() });
                 }
             }
             Ok(listing)
@@ -86,7 +86,7 @@ impl Folder {
         read: impl FnOnce(&str, Pick) -> Result<T>,
     ) -> Result<T> {
         let (file, name) = split_key(key, |file| self.decoders.knows(file));
-        let pick = Pick { name, columns: options.columns.as_deref() };
+        let pick = Pick { name, columns: options.columns.as_deref(), dtype: options.dtype };
         guarded(|| read(file, pick)).map_err(|error| error.at(self.locate(key)))
     }
 

@@ -26,6 +26,7 @@ pub mod limits;
 mod memory;
 mod names;
 mod numbers;
+mod opaque;
 mod panics;
 mod paths;
 mod ranges;
@@ -82,6 +83,9 @@ pub trait Staged: Send {
 pub struct LoadOptions {
     /// The columns of a table to read, in this order.
     pub columns: Option<Vec<String>>,
+    /// What to read numbers as where the file gives them no dtype, as in CSV and nested lists.
+    /// Floats round, and any other value that does not fit is refused. Other files ignore it.
+    pub dtype: Option<DType>,
 }
 
 /// The type of a stored tensor.
@@ -128,7 +132,8 @@ pub enum Content {
     },
     /// A whole table, from named vectors that may differ in dtype.
     Table(Vec<(String, Tensor)>),
-    /// An opaque file that only its owner may read.
+    /// An opaque file that only its owner may read. Its key has no `#`, and it replaces only a file
+    /// that starts with the same 8 bytes.
     Bytes(Vec<u8>),
     /// Additions to the metadata of a safetensors file, or of the JSON tensors saved with it.
     Metadata(Metadata),

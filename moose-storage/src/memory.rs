@@ -8,7 +8,7 @@ use moose_core::{Tensor, with_array};
 
 use crate::cache::lock;
 use crate::error::{Error, Result, bail};
-use crate::{Content, LoadOptions, Save, Staged, Storage, TensorInfo, names};
+use crate::{Content, LoadOptions, Save, Staged, Storage, TensorInfo, names, opaque};
 
 /// Tensors under arbitrary keys. Clones share the contents.
 #[derive(Clone, Debug, Default)]
@@ -52,7 +52,10 @@ impl Storage for Memory {
                 Ok(with_array!(tensor, array => array.select(Axis(1), &picked).into()))
             }
             (Content::Tensor { .. }, Some(_)) => bail!("it has no named columns to pick from"),
-            _ => bail!("it is not a tensor"),
+            (other, _) => {
+                opaque::check_not_a_share(opaque_bytes(other))?;
+                bail!("it is not a tensor")
+            }
         })
     }
 
@@ -73,6 +76,15 @@ impl Storage for Memory {
             if matches!(content, Content::Metadata(_) | Content::Table(_)) {
                 bail!("{}: memory holds only tensors and opaque files", self.locate(&key));
             }
+            if let Content::Bytes(new) = &content {
+                let held = lock(&self.0);
+                opaque::check_key(&key)
+                    .and_then(|()| {
+                        held.get(&key)
+                            .map_or(Ok(()), |old| opaque::check_replaces(new, opaque_bytes(old)))
+                    })
+                    .map_err(|error| error.at(self.locate(&key)))?;
+            }
             if contents.insert(key.clone(), content).is_some() {
                 bail!("{}: two saves go to the same place", self.locate(&key));
             }
@@ -83,6 +95,10 @@ impl Storage for Memory {
     fn locate(&self, key: &str) -> String {
         format!("{key} (in memory)")
     }
+}
+
+fn opaque_bytes(content: &Content) -> &[u8] {
+    if let Content::Bytes(bytes) = content { bytes } else { &[] }
 }
 
 struct StagedContents {

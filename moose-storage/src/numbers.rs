@@ -35,9 +35,9 @@ impl Number {
             Number::Bool(value) => Some(value.into()),
             Number::Int(value) => Some(value.into()),
             Number::Uint(value) => Some(value.into()),
-            // Past 2^53 a float may be the rounding of some other integer.
+            // From 2^53 on, a float may be the rounding of some other integer.
             Number::Float(value) => {
-                (value.fract() == 0.0 && value.abs() <= 2f64.powi(53)).then_some(value as i128)
+                (value.fract() == 0.0 && value.abs() < 2f64.powi(53)).then_some(value as i128)
             }
         }
     }
@@ -90,6 +90,24 @@ macro_rules! with_numeric_type {
     };
 }
 pub(crate) use with_numeric_type;
+
+/// The dtype that was asked for, for numbers that have none of their own.
+#[derive(Clone, Copy)]
+pub(crate) struct ReadAs {
+    pub dtype: DType,
+    /// A number as the dtype holds it, if it can.
+    pub fit: fn(Number) -> Option<Number>,
+}
+
+impl ReadAs {
+    /// `None` for strings, which numbers are never read as.
+    pub fn new(dtype: DType) -> Option<ReadAs> {
+        fn fit<T: Numeric>(number: Number) -> Option<Number> {
+            T::from_number(number).map(T::number)
+        }
+        with_numeric_type!(dtype, T => Some(ReadAs { dtype, fit: fit::<T> }), else None)
+    }
+}
 
 /// The kinds of number that were met, from which their dtype follows as it does in NumPy.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -198,6 +216,24 @@ impl Numbers {
                 *bits = if unsigned { *bits as f64 } else { *bits as i64 as f64 }.to_bits();
             }
         }
+    }
+
+    /// The numbers in the dtype that was asked for, if one was.
+    pub fn into_tensor_of(self, read_as: Option<ReadAs>, shape: &[usize]) -> Result<Tensor> {
+        fn convert<T: Numeric>(numbers: &Numbers, shape: &[usize]) -> Option<Tensor> {
+            let number = match numbers.kinds.dtype() {
+                DType::Float64 => |bits| Number::Float(f64::from_bits(bits)),
+                DType::Uint64 => Number::unsigned,
+                _ => |bits| Number::Int(bits as i64),
+            };
+            let elements = numbers.bits.iter().map(|&bits| T::from_number(number(bits)));
+            Tensor::new(shape, elements.collect::<Option<Vec<T>>>()?).ok()
+        }
+        let Some(ReadAs { dtype, .. }) = read_as.filter(|it| it.dtype != self.kinds.dtype()) else {
+            return self.into_tensor(shape);
+        };
+        let tensor = with_numeric_type!(dtype, T => convert::<T>(&self, shape), else None);
+        tensor.ok_or_else(|| Error::new(format_args!("it holds what is not a value of {dtype}")))
     }
 
     pub fn into_tensor(mut self, shape: &[usize]) -> Result<Tensor> {

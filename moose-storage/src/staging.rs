@@ -13,7 +13,7 @@ use crate::encode::{Format, Holds, Item, Job, Output, Target};
 use crate::error::{Error, Result, bail};
 use crate::panics::guarded;
 use crate::source::Region;
-use crate::{Content, Folder, Save, Staged, Storage, paths, table};
+use crate::{Content, Folder, Save, Staged, Storage, opaque, paths, table};
 
 /// What one file is to hold.
 enum Plan {
@@ -33,6 +33,8 @@ struct StagedFile {
     target: PathBuf,
     /// For a container: the version, if there was one, whose tensors were carried over.
     merged_with: Option<Option<Stamp>>,
+    /// For an opaque file: how any file that it replaces must start.
+    signature: Option<Vec<u8>>,
 }
 
 pub(crate) fn stage(folder: &Folder, saves: Vec<Save>) -> Result<StagedFiles> {
@@ -62,6 +64,7 @@ fn plan(
 ) -> Result<()> {
     const TWICE: &str = "two saves go to the same place";
     if let Content::Bytes(bytes) = content {
+        opaque::check_key(key)?;
         return match plans.insert(folder.path(key)?, Plan::Bytes(bytes)) {
             Some(_) => bail!("{TWICE}"),
             None => Ok(()),
@@ -110,9 +113,13 @@ fn write(target: &Path, plan: Plan) -> Result<StagedFile> {
     // A new file gets what the umask allows. Any other stays private until it has its own mode.
     let mode = if permissions.is_some() { 0o600 } else { 0o666 };
     let (mut file, temporary) = temporary_beside(target, mode)?.into_parts();
-    let mut merged_with = None;
+    let (mut merged_with, mut signature) = (None, None);
     match plan {
-        Plan::Bytes(bytes) => file.write_all(&bytes)?,
+        Plan::Bytes(bytes) => {
+            check_replaceable(target, &bytes)?;
+            signature = Some(opaque::signature(&bytes[..])?);
+            file.write_all(&bytes)?;
+        }
         Plan::Tensors { format, mut job, .. } => {
             if format.encoder.holds != Holds::OneTensor && !job.whole_table {
                 merged_with = Some(old.as_ref().map(Stamp::of));
@@ -128,7 +135,11 @@ fn write(target: &Path, plan: Plan) -> Result<StagedFile> {
     }
     // A full disk may only show here, and a crash after the rename must find the data on disk.
     file.sync_all()?;
-    Ok(StagedFile { temporary, target: target.into(), merged_with })
+    Ok(StagedFile { temporary, target: target.into(), merged_with, signature })
+}
+
+fn check_replaceable(target: &Path, bytes: &[u8]) -> Result<()> {
+    existing(target)?.map_or(Ok(()), |_| opaque::check_replaces(bytes, File::open(target)?))
 }
 
 pub(crate) fn temporary_beside(target: &Path, mode: u32) -> Result<NamedTempFile> {
@@ -165,7 +176,10 @@ impl StagedFiles {
 
 impl Staged for StagedFiles {
     fn commit(mut self: Box<Self>) -> Result<()> {
-        for StagedFile { target, merged_with, .. } in &self.files {
+        for StagedFile { target, merged_with, signature, .. } in &self.files {
+            if let Some(signature) = signature {
+                check_replaceable(target, signature).map_err(|error| error.at(target.display()))?;
+            }
             let now = existing(target).map_err(|error| error.at(target.display()))?;
             if merged_with.is_some_and(|then| then != now.as_ref().map(Stamp::of)) {
                 let cause = "something else changed it during the save, so nothing was replaced";

@@ -79,7 +79,7 @@ fn named_columns_come_back_in_the_order_asked() {
     let names = |names: [&str; 2]| Some(names.map(String::from).to_vec());
     let tensor = Tensor::new(&[2, 2], vec![1i64, 2, 3, 4]).unwrap();
     let content = Content::Tensor { tensor, columns: names(["a", "2024"]) };
-    let options = LoadOptions { columns: names(["2024", "a"]) };
+    let options = LoadOptions { columns: names(["2024", "a"]), dtype: None };
     for storage in [&Folder::new(root.path()) as &dyn Storage, &Memory::default()] {
         for key in ["t.csv", "t.tsv", "t.parquet"] {
             let save = Save { key: key.into(), content: content.clone() };

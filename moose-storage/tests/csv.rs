@@ -5,7 +5,7 @@ use moose_storage::{Decoders, Error, Pick};
 
 fn load(text: impl AsRef<[u8]>, columns: &[&str]) -> Result<Tensor, Error> {
     let columns: Vec<String> = columns.iter().map(|&name| name.into()).collect();
-    let pick = Pick { name: None, columns: Some(&columns[..]).filter(|it| !it.is_empty()) };
+    let pick = Pick { columns: Some(&columns[..]).filter(|it| !it.is_empty()), ..Pick::default() };
     Decoders::default().open("t.csv", text.as_ref().to_vec().into())?.load(pick)
 }
 
@@ -43,6 +43,9 @@ fn whole_tables() {
         "sep=,\n1.5,1234\n-0.25,4\n",
         "Sales report\n\n1.5,1234\n-0.25,4\n",
         "# from the lab\n1.5,1234\n-0.25,4\n",
+        "# from the lab\n1.5 1234.0\n-0.25 4.0\n",
+        "# from the lab\n# a b\n1.5 1234\n-0.25 4\n",
+        "# 2020,2021\n1.5,1234\n-0.25,4\n",
     ] {
         assert_eq!(load(text, &[]), Ok(clean()), "{text:?}");
     }
@@ -70,9 +73,43 @@ fn picked_columns() {
 
 #[test]
 fn integers_stay_exact_and_every_row_is_kept() {
-    let expected = Tensor::new(&[2, 2], vec![0, 1, i64::MAX, i64::MIN]).unwrap();
-    assert_eq!(load("0,1\n9223372036854775807,-9223372036854775808\n", &[]), Ok(expected));
+    let expected = Tensor::new(&[2, 2], vec![0, 2, i64::MAX, i64::MIN]).unwrap();
+    assert_eq!(load("0,2\n9223372036854775807,-9223372036854775808\n", &[]), Ok(expected));
     assert_eq!(load("a,b\n", &[]).unwrap().shape(), [0, 2]);
+}
+
+#[test]
+fn numbers_that_look_like_no_header_are_a_row() {
+    for text in ["1,2\n3,4", "1\n0", "3\n1.5", "5,5\n1.5,2.5", "1,2\n3,4.5", "1990,2001\n1985,1999"]
+    {
+        assert_eq!(load(text, &[]).unwrap().shape()[0], 2, "{text:?}");
+    }
+}
+
+#[test]
+fn blank_lines_in_one_column() {
+    for text in ["\n\na\n1\n3\n\n\n", "a\r\r\n1\r\r\n3\r\r\n", "1\n\n3\n\n", "Title\n\na\n1\n3"] {
+        assert_eq!(load(text, &[]).ok(), Tensor::new(&[2, 1], vec![1i64, 3]).ok(), "{text:?}");
+    }
+    let mut cases = [
+        ("a\n1\n\n3", 3),
+        ("1\n\n3\n", 2),
+        ("a\n\n1\n3\n", 2),
+        ("a\nx\n \ny\n", 3),
+        ("a\n\n1\n\n\n\n3\n\n", 5),
+        (",a\n,1\n,\n,3\n", 3),
+    ]
+    .map(|(text, line)| (text.to_owned(), line))
+    .to_vec();
+    // On either side of the first block's end.
+    cases.extend(
+        (131_069..131_074).map(|rows| (format!("a\n{}\n3\n", "1\n".repeat(rows)), rows + 2)),
+    );
+    for (text, line) in cases {
+        let message = load(text, &[]).unwrap_err().to_string();
+        assert!(message.starts_with(&format!("line {line} is empty")), "{line}: {message}");
+    }
+    assert_eq!(load("1\r\r\n".repeat(200_000), &[]).unwrap().shape(), [200_000, 1]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
-use moose_core::Tensor;
+use moose_core::{DType, Tensor};
 use moose_storage::{Content, Error, Folder, LoadOptions, Memory, Save, Storage, check_save_key};
 
 fn vector(values: &[f64]) -> Tensor {
@@ -89,6 +89,75 @@ fn opaque_files_are_private_and_replaced_files_keep_their_mode() {
     fs::set_permissions(root.path().join("x.npy"), fs::Permissions::from_mode(0o640)).unwrap();
     save(&folder, "x.npy", &[2.0]).unwrap();
     assert_eq!(mode("x.npy"), 0o640);
+}
+
+#[test]
+fn shares_replace_only_shares_and_are_no_tensors() {
+    let root = tempfile::tempdir().unwrap();
+    let folder = Folder::new(root.path());
+    let share = |key: &str, last: u8| {
+        vec![Save {
+            key: key.into(),
+            content: Content::Bytes([&b"MOOSESHR"[..], &[last]].concat()),
+        }]
+    };
+    for storage in [&folder as &dyn Storage, &Memory::default()] {
+        let refusal = |key| storage.stage(share(key, 0)).err().unwrap().to_string();
+        save(storage, "m.safetensors", &[1.0]).unwrap();
+        assert!(refusal("m.safetensors").contains("other than shares"));
+        assert!(refusal("m.safetensors#w").contains("cannot contain #"));
+        assert_eq!(load(storage, "m.safetensors").unwrap(), vector(&[1.0]));
+        for key in ["w.share", "w.npy"] {
+            for last in [1, 2] {
+                storage.stage(share(key, last)).unwrap().commit().unwrap();
+                assert_eq!(storage.load_bytes(key).unwrap()[8], last);
+            }
+            assert!(load(storage, key).unwrap_err().to_string().contains("secret placement"));
+        }
+    }
+    let staged = folder.stage(share("late.npy", 0)).unwrap();
+    save(&folder, "late.npy", &[1.0]).unwrap();
+    assert!(staged.commit().is_err());
+    assert_eq!(files(root.path()), ["late.npy", "m.safetensors", "w.npy", "w.share"]);
+}
+
+#[test]
+fn numbers_with_no_dtype_take_the_one_asked_for() {
+    let root = tempfile::tempdir().unwrap();
+    let folder = Folder::new(root.path());
+    let mut shard = tar::Builder::new(fs::File::create(root.path().join("s.tar")).unwrap());
+    for (name, text) in [
+        ("t.csv", "a,half,big\n1,1,9007199254740993\n300,1.5,2.0\n"),
+        ("t.json", r#"{"a": [1, 300], "half": [1, 1.5], "big": [9007199254740993, 2.0]}"#),
+        ("0.cls", "1"),
+        ("1.cls", "300"),
+    ] {
+        fs::write(root.path().join(name), text).unwrap();
+    }
+    for (sample, field) in [("0", "cls"), ("0", "json"), ("1", "cls"), ("1", "json")] {
+        let path = root.path().join(format!("{sample}.cls"));
+        shard.append_path_with_name(path, format!("{sample}.{field}")).unwrap();
+    }
+    shard.finish().unwrap();
+    let options = |dtype| LoadOptions { columns: None, dtype: Some(dtype) };
+    let read = |key: &str, dtype| folder.load(key, &options(dtype));
+    for key in ["t.csv#a", "t.json#a", "s.tar#cls", "s.tar#json"] {
+        assert_eq!(folder.info(key, &options(DType::Uint16)).unwrap().dtype, DType::Uint16);
+        assert_eq!(read(key, DType::Float64), Ok(vector(&[1.0, 300.0])), "{key}");
+        assert_eq!(read(key, DType::Float32).ok(), Tensor::new(&[2], vec![1f32, 300.0]).ok());
+        assert_eq!(read(key, DType::Int32).ok(), Tensor::new(&[2], vec![1i32, 300]).ok());
+        assert!(read(key, DType::Uint8).unwrap_err().to_string().contains("a value of uint8"));
+    }
+    for (file, place) in [("t.csv", "line 3"), ("t.json", "[1]")] {
+        let message = read(&format!("{file}#half"), DType::Int64).unwrap_err().to_string();
+        assert!(message.contains(place), "{message}");
+        let exact = Tensor::new(&[2], vec![(1i64 << 53) + 1, 2]).ok();
+        assert_eq!(read(&format!("{file}#big"), DType::Int64).ok(), exact);
+    }
+    for key in ["typed.npy", "typed.json"] {
+        save(&folder, key, &[1.0]).unwrap();
+        assert_eq!(read(key, DType::Int32), Ok(vector(&[1.0])));
+    }
 }
 
 #[test]

@@ -119,7 +119,7 @@ fn load_all(name: &str, bytes: Vec<u8>) -> usize {
     let _ = document.load(Pick::default());
     let entries = document.list().unwrap_or_default().entries;
     let loads = |name: Option<&str>| {
-        let pick = Pick { name, columns: None };
+        let pick = Pick { name, ..Pick::default() };
         let (stated, tensor) = (document.info(pick), document.load(pick).ok()?);
         assert!(stated.unwrap().is_none_or(|info| info == TensorInfo::of(&tensor)));
         Some(())

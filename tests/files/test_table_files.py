@@ -132,6 +132,47 @@ def test_numpy_savetxt(files, options):
     files.assert_loads("t.csv", values)
 
 
+@pytest.mark.parametrize("fmt", ["%.18e", "%d"])
+def test_numpy_savetxt_with_names(files, fmt):
+    values = np.array([[30, 123], [41, 200]], int if fmt == "%d" else float)
+    np.savetxt(files / "t.csv", values, fmt=fmt, header="age pay")
+    files.assert_loads("t.csv", values)
+    files.save("t.csv#more", values[:, 0] + 1)
+    files.assert_loads("t.csv#age", values[:, 0])
+    files.assert_loads("t.csv#pay", values[:, 1])
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pd.DataFrame({2020: [1.5, 2.5], 2021: [3.5, 4.5]}),
+        pd.DataFrame({2021: [1, 2], 2020: [3, 4]}),
+        pd.DataFrame({7: [1.5, 2.5], 3: [3.5, 4.5]}),
+        pd.DataFrame([[5, 6, 7], [8, 9, 10]]),
+        pd.Series([5, 6, 7]).to_frame(),
+    ],
+)
+def test_a_header_of_numbers_needs_an_answer(files, frame):
+    frame.to_csv(files / "t.csv", index=False)
+    assert "could be a header" in files.refusal("t.csv")
+    names = [str(name) for name in frame.columns]
+    files.assert_loads("t.csv", frame.to_numpy(), names)
+    positions = [f"col_{at}" for at in range(len(names))]
+    files.assert_loads("t.csv", np.vstack([frame.columns, frame]), positions)
+    files.convert("t.csv", "t.parquet", names)
+    pd.testing.assert_frame_equal(pd.read_parquet(files / "t.parquet"), frame.rename(columns=str))
+
+
+def test_what_excel_saves_by_default(files):
+    (files / "t.csv").write_text("Größe;n\n1,5;1\n2,5;2\n", encoding="cp1252")
+    files.assert_loads("t.csv#n", [1, 2])
+    assert 'not UTF-8: save the file as "CSV UTF-8"' in files.refusal("t.csv#Größe")
+    assert "CSV UTF-8" in files.refusal("t.csv", target="t.parquet")
+    for name in ["t.xlsx", "t.XLS"]:
+        (files / name).write_bytes(b"PK\x03\x04")
+        assert "CSV UTF-8" in files.refusal(name)
+
+
 def test_text_stays_text_in_a_spreadsheet(files):
     texts = ["=1+1", "+1", "-x", "@a", "\t=1", " =1", "007", "1-2", "TRUE", "", "'=1", "x;=1", "'a"]
     files.save("t.csv#=name", np.array(texts))

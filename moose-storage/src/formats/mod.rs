@@ -15,11 +15,18 @@ use moose_core::Tensor;
 
 use crate::encode::{Encoder, Holds};
 use crate::error::{Error, Result, bail};
-use crate::{Context, Document, Source};
+use crate::numbers::{Number, Numbers, ReadAs};
+use crate::{Context, Document, Listing, Pick, Source, TensorInfo};
 
 type Open = fn(Source, &Context) -> Result<Box<dyn Document>>;
 
-pub(crate) const PICKLES: &[&str] = &["pkl", "pickle", "pyd", "pt", "pth"];
+const PICKLES: &[&str] = &["pkl", "pickle", "pyd", "pt", "pth"];
+const WORKBOOKS: &[&str] = &["xlsx", "xls", "xlsm", "xlsb", "ods", "numbers"];
+
+/// Whether an extension is known only so that its refusal can give advice.
+pub(crate) fn is_refused(extension: &str) -> bool {
+    PICKLES.contains(&extension) || WORKBOOKS.contains(&extension)
+}
 
 /// An extension with dots comes before its own ending.
 pub(crate) const DECODERS: &[(&[&str], Open)] = &[
@@ -40,6 +47,7 @@ pub(crate) const DECODERS: &[(&[&str], Open)] = &[
     (&["tgz"], |source, context| context.open(".tar", gunzip(source))),
     (&["gz"], |source, context| context.open(context.stem(), gunzip(source))),
     (PICKLES, refuse_pickle),
+    (WORKBOOKS, |_, _| bail!("it is a workbook: save the sheet as \"CSV UTF-8\" and load that")),
 ];
 
 #[rustfmt::skip]
@@ -65,9 +73,29 @@ fn string(source: &Source) -> Result<String> {
     String::from_utf8(source.text()?).map_err(|_| Error::new("it is not text in UTF-8"))
 }
 
+/// An integer that was written as text, and so has no dtype of its own.
+struct Integer(i64);
+
+impl Document for Integer {
+    fn list(&self) -> Result<Listing> {
+        Tensor::scalar(self.0).list()
+    }
+
+    fn info(&self, pick: Pick) -> Result<Option<TensorInfo>> {
+        self.load(pick).map(|tensor| Some(TensorInfo::of(&tensor)))
+    }
+
+    fn load(&self, pick: Pick) -> Result<Tensor> {
+        pick.expect_whole()?;
+        let mut numbers = Numbers::default();
+        numbers.push(Number::Int(self.0));
+        numbers.into_tensor_of(pick.dtype.and_then(ReadAs::new), &[])
+    }
+}
+
 fn open_integer(source: Source, _: &Context) -> Result<Box<dyn Document>> {
     match string(&source)?.trim().parse::<i64>() {
-        Ok(value) => Ok(Box::new(Tensor::scalar(value))),
+        Ok(value) => Ok(Box::new(Integer(value))),
         Err(_) => bail!("it does not hold one 64-bit integer"),
     }
 }

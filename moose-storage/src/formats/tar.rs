@@ -87,8 +87,10 @@ impl Shard {
             Some((name, inner)) => (Some(name), Pick::named(inner)),
             None => (pick.name, Pick::default()),
         };
+        let inner = Pick { dtype: pick.dtype, ..inner };
         let name = name.map(|name| name.trim_start_matches('.').to_lowercase());
-        let (name, members) = Pick { name: name.as_deref(), columns: None }.among(&self.fields)?;
+        let (name, members) =
+            Pick { name: name.as_deref(), ..Pick::default() }.among(&self.fields)?;
         for sample in 0..self.keys.len().max(members.len()) {
             match members.get(sample).map(|member| member.sample) {
                 Some(same) if same == sample => {}
@@ -126,7 +128,8 @@ impl Shard {
                 }
                 batch_len =
                     (BATCH_BYTES / bytes.max(member.len.unwrap_or(0) as usize).max(1024)).max(1);
-                (stack.push(&tensor, stated.is_some(), rest.len() - done - 1 + later_samples))
+                let has_dtype = stated.is_some() || pick.dtype == Some(tensor.dtype());
+                (stack.push(&tensor, has_dtype, rest.len() - done - 1 + later_samples))
                     .map_err(|error| error.at(field.path(member)))?;
             }
             rest = later;

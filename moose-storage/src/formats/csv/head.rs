@@ -1,6 +1,6 @@
 //! Working out a table's delimiter, header and first row from the start of its text.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use super::cell::{self, Look};
 use super::records::Records;
@@ -25,6 +25,10 @@ pub(super) struct Head {
     pub widths: [usize; 2],
     /// Positions with no name and nothing in them, as spreadsheets leave around a table.
     pub margins: Vec<usize>,
+    /// How many blank lines may follow a row before one of them is an empty cell.
+    pub spacing: usize,
+    /// Whether the header is UTF-8. If not, some of `names` have lost letters.
+    pub is_utf8: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -41,12 +45,19 @@ struct Row<'a> {
     /// The offset and line of what follows.
     next: (usize, usize),
     follows_blank: bool,
+    /// The blank lines below it, unless the sample ends among them.
+    blanks_below: Option<usize>,
 }
 
 impl Row<'_> {
     /// The cells up to the last that holds something.
     fn used(&self) -> usize {
         self.cells.iter().rposition(|it| !cell::content(it).is_empty()).map_or(0, |last| last + 1)
+    }
+
+    /// What the cells hold, empty ones aside.
+    fn contents(&self) -> impl Iterator<Item = &[u8]> {
+        self.cells.iter().map(|it| cell::content(it)).filter(|it| !it.is_empty())
     }
 
     fn look(&self, position: usize) -> Look {
@@ -64,7 +75,8 @@ impl Row<'_> {
 
     /// Whether it can only be names.
     fn is_names(&self) -> bool {
-        self.has(Look::Text) && !self.has(Look::Number) && !self.has(Look::Digits)
+        self.cells[0].starts_with(b"# ")
+            || (self.has(Look::Text) && !self.has(Look::Number) && !self.has(Look::Digits))
     }
 
     fn names(&self) -> Vec<String> {
@@ -80,17 +92,29 @@ impl Row<'_> {
 /// The first rows of `text`, and the error that cut them short, if one did.
 fn sample(text: &[u8], complete: bool, delimiter: u8) -> (Vec<Row<'_>>, Result<()>) {
     let mut records = Records { rest: text, line: 1, delimiter, complete };
-    let (mut rows, mut follows_blank) = (Vec::new(), false);
+    let (mut rows, mut blanks) = (Vec::<Row>::new(), 0);
     while rows.len() < SAMPLE_ROWS {
         let (offset, mut cells) = (text.len() - records.rest.len(), Vec::new());
         let line = match records.next(&mut cells) {
             Ok(Some(line)) => line,
-            end => return (rows, end.map(drop)),
+            end => {
+                if let Some(last) = rows.last_mut().filter(|_| complete) {
+                    last.blanks_below = Some(blanks);
+                }
+                return (rows, end.map(drop));
+            }
         };
         let next = (text.len() - records.rest.len(), records.line);
-        let row = Row { cells, offset, line, next, follows_blank };
-        follows_blank = row.used() == 0;
-        rows.extend((!follows_blank).then_some(row));
+        let row = Row { cells, offset, line, next, follows_blank: blanks > 0, blanks_below: None };
+        if row.used() == 0 {
+            blanks += 1;
+            continue;
+        }
+        if let Some(above) = rows.last_mut() {
+            above.blanks_below = Some(blanks);
+        }
+        rows.push(row);
+        blanks = 0;
     }
     (rows, Ok(()))
 }
@@ -109,15 +133,21 @@ fn choose_delimiter(text: &[u8], complete: bool) -> u8 {
     let score = |delimiter: u8| {
         memchr::memchr(delimiter, text)?;
         let (rows, _) = sample(text, complete, delimiter);
-        // Spaces count only between decimals, as `numpy.savetxt` writes them.
-        let is_decimal = |it: &&[u8]| it.contains(&b'.') && cell::look(it) == Look::Number;
-        if delimiter == b' ' && !rows.last()?.cells.iter().all(is_decimal) {
+        if delimiter == b' ' && !is_spaced_by_numpy(&rows) {
             return None;
         }
         usual_width(rows.iter().map(|row| row.cells.len())).map(|(_, count)| (count, delimiter))
     };
     let scores = b" ,|;\t".iter().filter_map(|&delimiter| score(delimiter));
     scores.max_by_key(|&(count, _)| count).map_or(b',', |(_, delimiter)| delimiter)
+}
+
+/// Spaces also set thousands apart, so they are a delimiter only as `numpy.savetxt` writes them:
+/// between decimals, or between numbers below a comment with a name for each.
+fn is_spaced_by_numpy(rows: &[Row]) -> bool {
+    let Some(Row { cells, .. }) = rows.last() else { return false };
+    let is_named = rows.iter().any(|row| row.is_comment() && row.cells.len() == cells.len());
+    cells.iter().all(|it| cell::look(it) == Look::Number && (is_named || it.contains(&b'.')))
 }
 
 impl Head {
@@ -152,8 +182,13 @@ impl Head {
         delimiter: u8,
     ) -> Result<Head> {
         let (rows, ending) = sample(text, complete, delimiter);
-        let width = usual_width(rows.iter().map(Row::used)).map_or(1, |(width, _)| width);
-        let Some(first_wide) = rows.iter().position(|row| row.used() >= width) else {
+        // A comment with more cells than the table is prose, and no header.
+        let last_width = rows.iter().rfind(|row| !row.is_comment()).map(|row| row.cells.len());
+        let is_prose = |row: &Row| row.is_comment() && last_width.is_some_and(|it| row.used() > it);
+        let used = rows.iter().filter(|row| !is_prose(row)).map(Row::used);
+        let width = usual_width(used).map_or(1, |(width, _)| width);
+        let Some(first_wide) = rows.iter().position(|row| row.used() >= width && !is_prose(row))
+        else {
             ending?;
             bail!("it is empty");
         };
@@ -195,7 +230,14 @@ impl Head {
             values.first().is_some_and(|row| row.look(at) == Look::Text)
                 && values.iter().all(|row| row.look(at) != Look::Number)
         };
+        // In a table of one column, an empty cell is a blank line, unless every row has one.
+        let spacing = match positions.len() {
+            1 => table.iter().filter_map(|row| row.blanks_below).min().unwrap_or(0),
+            _ => usize::MAX,
+        };
         Ok(Head {
+            spacing,
+            is_utf8: header.is_none_or(|row| row.cells.iter().all(|it| str::from_utf8(it).is_ok())),
             delimiter,
             header_offset: header.map(|row| row.offset),
             body: header.map_or((table[0].offset, table[0].line), |row| row.next),
@@ -236,18 +278,32 @@ fn find_top(rows: &[Row], first_wide: usize, wanted: Option<&[&str]>) -> Result<
     match wanted {
         Some(wanted) if is_mixed => Ok((top, table::find(&positions, wanted).is_err())),
         Some(_) => Ok((top, false)),
-        None if is_mixed || is_numbered_by_pandas(row, &rows[top + 1..]) => bail!(
-            "line {line} could be a header or a row of values. Say which by picking `columns`: by \
-             the names on that line, or as col_0, col_1 and so on if there is no header"
+        None if is_mixed || may_be_numbered_header(row, &rows[top + 1..]) => bail!(
+            "line {line} could be a header or a row of values. Say which with `columns` or #name: \
+             use the names on that line if it is a header, and col_0, col_1 and so on if it is not"
         ),
         None => Ok((top, false)),
     }
 }
 
-/// pandas calls unnamed columns 0, 1, 2, and writes every float with a point or an exponent.
-fn is_numbered_by_pandas(row: &Row, below: &[Row]) -> bool {
-    let is_float = |it: &&[u8]| it.iter().any(|byte| b".,e".contains(byte));
-    row.cells.iter().enumerate().all(|(at, it)| cell::content(it) == at.to_string().as_bytes())
-        && !below.is_empty()
-        && below.iter().all(|row| row.cells.iter().all(is_float))
+/// Whether a first row of whole numbers is what a header of numbers looks like above these rows.
+fn may_be_numbered_header(row: &Row, below: &[Row]) -> bool {
+    let whole = |text: &[u8]| str::from_utf8(text).ok()?.parse::<i128>().ok();
+    let is_year = |number: &i128| (1900..=2100).contains(number);
+    let labels: Option<Vec<_>> = row.contents().map(whole).collect();
+    let values: Vec<_> = below.iter().flat_map(Row::contents).map(whole).collect();
+    let Some(labels) = labels.filter(|_| !values.is_empty()) else { return false };
+    // pandas calls unnamed columns 0, 1, 2, and an unnamed series 0.
+    if labels.iter().copied().eq(0..labels.len() as i128) {
+        return true;
+    }
+    let (are_years, are_several) = (labels.iter().all(is_year), labels.len() > 1);
+    let are_distinct = labels.iter().collect::<HashSet<_>>().len() == labels.len();
+    let stand_out = if values.iter().all(Option::is_none) {
+        are_years || are_several
+    } else {
+        let years_below = values.iter().flatten().filter(|it| is_year(it)).count();
+        are_years && are_several && years_below * 2 < values.len()
+    };
+    are_distinct && stand_out
 }

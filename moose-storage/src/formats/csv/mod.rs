@@ -11,11 +11,11 @@ mod write;
 use moose_core::{DType, Tensor};
 
 use self::head::Head;
-use self::row::Row;
+use self::row::{NOT_UTF8, Row};
 use self::scan::{Scanned, Sink, Stop, Text, scan};
 pub(super) use self::write::save;
 use crate::error::{Error, Result, bail};
-use crate::numbers::{Kinds, Numbers};
+use crate::numbers::{Kinds, Numbers, ReadAs};
 use crate::{Context, Document, Listing, Pick, Source, TensorInfo, table};
 
 struct Csv(Source);
@@ -48,11 +48,18 @@ fn check_named(head: &Head, column: usize) -> Result<()> {
     Ok(())
 }
 
+fn header_not_utf8() -> Error {
+    Error::new(format_args!("the header {NOT_UTF8}"))
+}
+
 impl Document for Csv {
     fn list(&self) -> Result<Listing> {
         let (head, Scanned { sink: Survey(found), rows, .. }) = self.survey()?;
         let infos = found.into_iter().enumerate().map(|(column, found)| {
             check_named(&head, column)?;
+            if !head.is_utf8 && head.names[column].contains(char::REPLACEMENT_CHARACTER) {
+                return Err(header_not_utf8());
+            }
             let dtype = if found.is_text { DType::String } else { found.kinds.dtype() };
             found.fault.or(found.doubt).map_or(Ok(TensorInfo { dtype, shape: vec![rows] }), Err)
         });
@@ -64,9 +71,13 @@ impl Document for Csv {
         let text = Text::open(&self.0)?;
         let head = Head::find(&text.pending, text.ended, wanted.as_deref())?;
         let picked = match wanted {
-            Some(wanted) => table::find(&head.names, &wanted).map_err(|error| {
-                if head.header_offset.is_none() { error.at("it has no header") } else { error }
-            })?,
+            Some(wanted) => {
+                table::find(&head.names, &wanted).map_err(|error| match head.header_offset {
+                    None => error.at("it has no header"),
+                    Some(_) if error.is_missing() && !head.is_utf8 => header_not_utf8(),
+                    Some(_) => error,
+                })?
+            }
             None => (0..head.names.len())
                 .map(|at| check_named(&head, at).map(|()| at))
                 .collect::<Result<_>>()?,
@@ -81,7 +92,8 @@ impl Document for Csv {
             );
         }
         let picked: Vec<_> = picked.iter().map(|&at| (at, head.columns[at].position)).collect();
-        let new_sink = || Values { picked: &picked, is_text, ..Values::default() };
+        let read_as = pick.dtype.and_then(ReadAs::new);
+        let new_sink = || Values { picked: &picked, is_text, read_as, ..Values::default() };
         let Scanned { sink, rows, total_line, .. } = scan(&self.0, text, &head, new_sink)?;
         if let Some(doubt) = sink.doubt {
             return Err(doubt);
@@ -93,7 +105,7 @@ impl Document for Csv {
         if is_text {
             Tensor::new(&shape, sink.strings).map_err(Error::new)
         } else {
-            sink.numbers.into_tensor(&shape)
+            sink.numbers.into_tensor_of(read_as, &shape)
         }
     }
 
@@ -108,6 +120,7 @@ struct Values<'a> {
     /// Each column, with its position in a row.
     picked: &'a [(usize, usize)],
     is_text: bool,
+    read_as: Option<ReadAs>,
     numbers: Numbers,
     strings: Vec<String>,
     doubt: Option<Error>,
@@ -118,6 +131,15 @@ impl Sink for Values<'_> {
         if self.is_text {
             for &(column, _) in self.picked {
                 self.strings.push(row.text(column)?);
+            }
+            return Ok(());
+        }
+        if let Some(read_as) = self.read_as {
+            for &(column, position) in self.picked {
+                let common = row.common_number(position);
+                let number = common.map_or_else(|| row.number(column, &mut self.doubt), Ok)?;
+                let misfit = || row.fault(column, &format!("is not a value of {}", read_as.dtype));
+                self.numbers.push((read_as.fit)(number).ok_or_else(misfit)?);
             }
             return Ok(());
         }

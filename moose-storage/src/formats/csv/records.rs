@@ -31,6 +31,11 @@ impl<'a> Records<'a> {
         } else {
             self.split_plain(end, cells);
         }
+        // NumPy's `# ` starts a comment, and its space ends no cell.
+        if self.delimiter == b' ' && cells.len() > 1 && cells[0] == b"#" {
+            let first = cells.remove(1);
+            cells[0] = &text[..2 + first.len()];
+        }
         self.rest = match &text[end..] {
             _ if text.is_empty() => return Ok(None),
             [] | [b'\r'] if !self.complete => return Ok(None),

@@ -7,6 +7,8 @@ use super::scan::Stop;
 use crate::error::{Error, Result};
 use crate::numbers::Number;
 
+pub(super) const NOT_UTF8: &str = "is not UTF-8: save the file as \"CSV UTF-8\"";
+
 /// A row of values. Its errors say where a cell is and what is wrong, never what it holds.
 pub(super) struct Row<'a> {
     pub head: &'a Head,
@@ -54,7 +56,9 @@ impl Row<'_> {
                 return Ok(Number::Int(0));
             }
             (Refusal::NotANumber, _) => {
-                match cell::look(self.cells[self.head.columns[column].position]) {
+                let cell = self.cells[self.head.columns[column].position];
+                match cell::look(cell) {
+                    _ if str::from_utf8(cell).is_err() => NOT_UTF8,
                     Look::Empty => "is empty",
                     Look::Missing => "marks a missing value: fill it in, or write nan",
                     Look::Text => "is text, among numbers",
@@ -75,12 +79,11 @@ impl Row<'_> {
                 let first = self.head.first_line;
                 Err(self.fault(column, &format!("is a number, but on line {first} it is text")))
             }
-            _ => cell::text(cell)
-                .map_err(|_| self.fault(column, "is not UTF-8: save the file as CSV UTF-8")),
+            _ => cell::text(cell).map_err(|_| self.fault(column, NOT_UTF8)),
         }
     }
 
-    fn fault(&self, column: usize, cause: &str) -> Error {
+    pub fn fault(&self, column: usize, cause: &str) -> Error {
         Error::new(format_args!(
             "line {}: the cell in column {:?} {cause}",
             self.line, self.head.names[column]

@@ -103,6 +103,10 @@ pub(super) struct Scanned<S> {
     pub mark: Option<u8>,
     /// The line of the last row, if it calls itself a total.
     pub total_line: Option<usize>,
+    /// The line of the first row, and the line below the last.
+    lines: Option<(usize, usize)>,
+    /// See [`Head::spacing`].
+    spacing: usize,
 }
 
 /// Passes every row of values to a sink.
@@ -130,7 +134,14 @@ fn scan_with<S: Sink>(
     notation: Notation,
     new_sink: &(impl Fn() -> S + Sync),
 ) -> Result<Scanned<S>, Stop> {
-    let empty = || Scanned { sink: new_sink(), rows: 0, mark: notation.mark, total_line: None };
+    let empty = || Scanned {
+        sink: new_sink(),
+        rows: 0,
+        mark: notation.mark,
+        total_line: None,
+        lines: None,
+        spacing: head.spacing,
+    };
     let (mut line, stored_len) = (head.body.1, text.stored_len);
     let mut blocks = iter::from_fn(|| {
         let block =
@@ -141,7 +152,8 @@ fn scan_with<S: Sink>(
     })
     .enumerate()
     .peekable();
-    let joined = Mutex::new(InOrder { all: Ok(empty()), next: 0, early: BTreeMap::new() });
+    let start = Scanned { lines: Some((head.body.1, head.body.1)), ..empty() };
+    let joined = Mutex::new(InOrder { all: Ok(start), next: 0, early: BTreeMap::new() });
     let parse = |(index, block): (usize, Result<(usize, Vec<u8>)>)| {
         let part = block.map_err(Stop::from).and_then(|(line, block)| {
             let records = Records { rest: &block, line, delimiter: head.delimiter, complete: true };
@@ -193,6 +205,7 @@ impl<S: Sink> Scanned<S> {
             if head.is_blank(&cells) {
                 continue;
             }
+            self.cover(line, records.line)?;
             let fits = cells.len() >= needed
                 && (cells.len() == needed || head.widths.contains(&cells.len()));
             if !fits || !head.margins.iter().filter_map(|&at| cells.get(at)).all(is_empty) {
@@ -212,8 +225,24 @@ impl<S: Sink> Scanned<S> {
         Ok(self)
     }
 
+    /// Takes in the lines from `first` up to `below`, unless an empty cell comes before them.
+    #[inline]
+    fn cover(&mut self, first: usize, below: usize) -> Result<()> {
+        let (start, end) = self.lines.unwrap_or((first, first));
+        if first.saturating_sub(end) > self.spacing {
+            bail!(
+                "line {} is empty, and in a table of one column that is an empty cell: fill it \
+                 in, write nan, or remove the line",
+                end + self.spacing
+            );
+        }
+        self.lines = Some((start, below));
+        Ok(())
+    }
+
     fn append(&mut self, later: Scanned<S>) -> Result<()> {
-        if later.rows > 0 {
+        if let Some((first, below)) = later.lines {
+            self.cover(first, below)?;
             self.total_line = later.total_line;
         }
         self.rows += later.rows;

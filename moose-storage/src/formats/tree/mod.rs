@@ -130,7 +130,7 @@ impl Tree {
 
 impl Document for Tree {
     fn list(&self) -> Result<Listing> {
-        let info = |node| tensor::decode(node).map(|tensor| TensorInfo::of(&tensor));
+        let info = |node| tensor::decode(node, None).map(|tensor| TensorInfo::of(&tensor));
         let mut listing =
             Listing::named(self.leaves().into_iter().map(|(path, it)| (path, info(it))));
         if group(&self.0).is_none() {
@@ -151,6 +151,6 @@ impl Document for Tree {
     }
 
     fn load(&self, pick: Pick) -> Result<Tensor> {
-        tensor::decode(self.node(pick)?)
+        tensor::decode(self.node(pick)?, pick.dtype)
     }
 }

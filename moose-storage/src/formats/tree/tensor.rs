@@ -33,7 +33,8 @@ pub(super) fn stated(metadata: &Node) -> Result<(Option<DType>, Vec<usize>)> {
     }
 }
 
-pub(super) fn decode(node: &Node) -> Result<Tensor> {
+/// Numbers are read as `wanted`, unless the node states its own dtype.
+pub(super) fn decode(node: &Node, wanted: Option<DType>) -> Result<Tensor> {
     let (data, stated) = match described(node) {
         Some((metadata, data)) => (data, Some(stated(metadata)?)),
         None => (node, None),
@@ -56,7 +57,7 @@ pub(super) fn decode(node: &Node) -> Result<Tensor> {
             _ => None,
         })
     };
-    match dtype {
+    match dtype.or(wanted.filter(|&it| it != DType::String)) {
         Some(dtype) => {
             let expected = format!("a value of {dtype}");
             with_numeric_type!(dtype, T => lists.collect(&shape, &expected, element::<T>), else strings())
