@@ -116,8 +116,11 @@ fn graph_files(path: &Path) -> Result<Vec<PathBuf>> {
 /// Finds missing weights now. A run's log would say only that they are missing, and not where.
 fn check_weights(graph: &Graph, role: &str, storage: &dyn Storage) -> Result<()> {
     for node in graph.nodes().iter().filter(|node| graph.name(node.on) == role) {
-        if let Op::Load { key, columns, resident: true, .. } = &node.op {
-            storage.info(key, &LoadOptions { columns: columns.clone() })?;
+        if let Op::Load { key, dtype, columns, resident: true, .. } = &node.op {
+            storage.info(
+                key,
+                &LoadOptions { columns: columns.clone(), dtype: dtype.map(|it| it.dtype) },
+            )?;
         }
     }
     Ok(())

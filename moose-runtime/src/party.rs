@@ -273,7 +273,7 @@ pub(crate) fn load(
     node: NodeId,
     storage: &dyn Storage,
 ) -> Result<(NodeId, Loaded, Data), Error> {
-    let moose_core::Node { op: op @ Op::Load { key, bound, columns, .. }, on, .. } =
+    let moose_core::Node { op: op @ Op::Load { key, dtype, bound, columns, .. }, on, .. } =
         &graph.nodes()[node]
     else {
         unreachable!("only loads are read")
@@ -296,7 +296,12 @@ pub(crate) fn load(
         (Loaded::Shares(header.secret, header.save), Data::Chunk(piece))
     } else {
         let tensor = host::row_major_tensor(
-            &storage.load(key, &LoadOptions { columns: columns.clone() }).map_err(unreadable)?,
+            &storage
+                .load(
+                    key,
+                    &LoadOptions { columns: columns.clone(), dtype: dtype.map(|it| it.dtype) },
+                )
+                .map_err(unreadable)?,
         );
         if let Some((bound, position)) =
             bound.and_then(|bound| Some((bound, host::first_past(&tensor, bound)?)))

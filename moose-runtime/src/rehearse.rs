@@ -18,7 +18,8 @@ pub type Samples<'a> = &'a (dyn Fn(&str) -> Arc<dyn Storage> + Sync);
 
 /// What `load` number `node` would find, from headers alone where the format allows.
 pub fn peek(graph: &Graph, node: NodeId, samples: Samples) -> Result<Loaded, Error> {
-    let moose_core::Node { op: Op::Load { key, columns, .. }, on, .. } = &graph.nodes()[node]
+    let moose_core::Node { op: Op::Load { key, dtype, columns, .. }, on, .. } =
+        &graph.nodes()[node]
     else {
         return Err(Error::setup("it is not a `load`").at(graph, node));
     };
@@ -35,7 +36,10 @@ pub fn peek(graph: &Graph, node: NodeId, samples: Samples) -> Result<Loaded, Err
             read.map(|(header, _)| Loaded::Shares(header.secret, header.save))
         } else {
             let info = storage
-                .info(key, &LoadOptions { columns: columns.clone() })
+                .info(
+                    key,
+                    &LoadOptions { columns: columns.clone(), dtype: dtype.map(|it| it.dtype) },
+                )
                 .map_err(|error| error.to_string());
             info.map(|info| Loaded::Tensor(Type { scalar: info.dtype.into(), shape: info.shape }))
         };
