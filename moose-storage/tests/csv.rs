@@ -84,6 +84,9 @@ fn numbers_that_look_like_no_header_are_a_row() {
     {
         assert_eq!(load(text, &[]).unwrap().shape()[0], 2, "{text:?}");
     }
+    for text in ["0,1,2\n3,4,5\n6,7,8", "0\n1\n0"] {
+        assert_eq!(load(text, &[]).unwrap().shape()[0], 3, "{text:?}");
+    }
 }
 
 #[test]

@@ -85,7 +85,7 @@ operators! {
         Load "load" [] {
             /// A path inside the data folder. `file#name` picks a tensor in a container.
             key: String,
-            /// Checked against the file.
+            /// Checked against the file. Text formats, which have no dtype, are read as it.
             dtype: Option<Scalar> = None,
             /// Checked against the file. -1 stands for any length.
             shape: Option<Ints> = None,

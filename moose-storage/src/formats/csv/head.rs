@@ -295,7 +295,10 @@ fn may_be_numbered_header(row: &Row, below: &[Row]) -> bool {
     let Some(labels) = labels.filter(|_| !values.is_empty()) else { return false };
     // pandas calls unnamed columns 0, 1, 2, and an unnamed series 0.
     if labels.iter().copied().eq(0..labels.len() as i128) {
-        return true;
+        // A table that counts on from there, or a column of labels, starts the same way.
+        let counts_on = values.iter().zip(labels.len() as i128..).all(|(it, n)| *it == Some(n));
+        let is_label = labels.len() == 1 && values.contains(&Some(0));
+        return !counts_on && !is_label;
     }
     let (are_years, are_several) = (labels.iter().all(is_year), labels.len() > 1);
     let are_distinct = labels.iter().collect::<HashSet<_>>().len() == labels.len();
