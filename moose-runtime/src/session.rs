@@ -80,7 +80,7 @@ pub(crate) struct Links {
     peer_was_unready: AtomicBool,
     /// Whether the parties have agreed on a plan. Until then nothing has been shared.
     pub has_begun: AtomicBool,
-    /// Counts the messages that tasks have taken.
+    /// Counts the messages that tasks have taken, and the computing parties' progress.
     taken: AtomicU64,
     /// Long local work holds a clone.
     pub working: Arc<()>,
@@ -346,6 +346,9 @@ impl Links {
                 }
                 Some(Body::Progress(position)) => {
                     let mut frontiers = lock(&self.frontiers);
+                    // A host that only gave inputs hears nothing else while the others compute.
+                    let is_work = position > frontiers.positions[from] && self.graph.computes(from);
+                    self.taken.fetch_add(is_work.into(), Ordering::Relaxed);
                     frontiers.positions[from] = position;
                     frontiers.waiting.take().inspect(|waker| waker.wake_by_ref());
                 }

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -139,10 +140,22 @@ impl Desk {
         };
         match self.admit(settings.clone(), role, start, audit.id) {
             Ok(run) => {
-                // What the starter has not read yet takes memory, so it keeps the run's place.
-                let place = run.place.clone();
-                tokio::spawn(run.run(channel, audit));
-                frames.inspect(move |_| _ = &place).boxed()
+                // What the starter has not read yet takes memory, so it keeps the run's place, for
+                // as long as a run may be idle.
+                let unread = Arc::new(Mutex::new(Some((frames, run.place.clone()))));
+                let (left, patience) = (Arc::downgrade(&unread), self.state.admission.limits.idle);
+                tokio::spawn(async move {
+                    run.run(channel, audit).await;
+                    if left.strong_count() > 0 {
+                        tokio::time::sleep(patience).await;
+                        left.upgrade().inspect(|unread| *lock(unread) = None);
+                    }
+                });
+                let next = move |cx: &mut Context| match &mut *lock(&unread) {
+                    Some((frames, _)) => frames.poll_next_unpin(cx),
+                    None => Poll::Ready(None),
+                };
+                futures_util::stream::poll_fn(next).boxed()
             }
             Err(error) => {
                 let error = error.by(&settings.role);

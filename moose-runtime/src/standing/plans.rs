@@ -114,7 +114,15 @@ impl Allowance {
     }
 
     fn check_memory(&self, stage: &Stage, host: HostId) -> Result<(), Error> {
-        within("the run needs about", peak_bytes(stage, host), self.memory_bytes, "--max-memory")
+        // Every host schedules every task, even those that it takes no part in.
+        let tasks: u64 =
+            stage.steps.iter().map(|step| (step.tasks() * size_of::<Task>()) as u64).sum();
+        within(
+            "the run needs about",
+            peak_bytes(stage, host) + 2 * tasks,
+            self.memory_bytes,
+            "--max-memory",
+        )
     }
 }
 

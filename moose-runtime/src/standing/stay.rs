@@ -78,23 +78,31 @@ impl Reader {
 
     /// `None` if the storage cannot tell, or a file is unreadable, which loading it will explain.
     fn edition(&self) -> Option<Edition> {
+        self.versions(
+            loads_of(&self.graph, self.host).filter(|&node| is_resident(&self.graph, node)),
+        )
+    }
+
+    fn versions(&self, nodes: impl Iterator<Item = NodeId>) -> Option<Edition> {
         let version = |node: NodeId| match &self.graph.nodes()[node].op {
             Op::Load { key, .. } => self.storage.version(key).ok().flatten(),
             _ => None,
         };
-        let own = loads_of(&self.graph, self.host);
-        own.filter(|&node| is_resident(&self.graph, node)).map(version).collect()
+        nodes.map(version).collect()
     }
 
-    /// Reads `nodes`, and fails if the resident files are no longer `edition`.
+    /// Reads `nodes`. Fails if a file changes meanwhile or the resident ones are no longer `edition`,
+    /// since tensors of two versions could then meet.
     fn read(&self, nodes: &[NodeId], edition: &Option<Edition>) -> Result<(Found, Values), Error> {
         let read = |&node: &NodeId| {
             let (node, found, data) = load(&self.graph, self.host, node, &*self.storage)?;
             Ok(((node, found), (node, data)))
         };
+        let versions = || (nodes.len() > 1).then(|| self.versions(nodes.iter().copied()));
+        let before = versions();
         let loads = nodes.iter().map(read).collect();
-        if nodes.iter().any(|&node| is_resident(&self.graph, node)) && self.edition() != *edition {
-            return Err(Error::new(Failure::Unavailable, "its weights changed while it read them"));
+        if !nodes.is_empty() && (self.edition() != *edition || versions() != before) {
+            return Err(Error::new(Failure::Unavailable, "its files changed while it read them"));
         }
         loads
     }

@@ -143,13 +143,16 @@ fn only_a_loss_during_the_last_step_is_in_doubt() {
     assert!(late.in_doubt && late.to_string().contains("in doubt"), "{late}");
 }
 
-/// Takes longer to load than a silent peer is given.
-struct Slow(Memory);
+/// Data that does something before each load.
+struct Eventful(Memory, fn(&Memory));
 
-impl Storage for Slow {
+impl Storage for Eventful {
     fn load(&self, key: &str, options: &LoadOptions) -> Result<Tensor, moose_storage::Error> {
-        std::thread::sleep(Duration::from_secs(32));
+        self.1(&self.0);
         self.0.load(key, options)
+    }
+    fn version(&self, key: &str) -> Result<Option<String>, moose_storage::Error> {
+        self.0.version(key)
     }
     fn info(&self, key: &str, options: &LoadOptions) -> Result<TensorInfo, moose_storage::Error> {
         self.0.info(key, options)
@@ -163,6 +166,20 @@ impl Storage for Slow {
     fn locate(&self, key: &str) -> String {
         self.0.locate(key)
     }
+}
+
+#[test]
+fn tensors_of_two_versions_never_meet() {
+    let mut trial = Trial::new(NARROW);
+    let inputs = [1.0, 2.0].map(|value| trial.input("bob", &Tensor::scalar(value)));
+    let sum = trial.secret("add", &inputs);
+    trial.output("alice", sum);
+    let replaced = |data: &Memory| data.insert("input0", Tensor::scalar(5.0));
+    let storage = |_: &str| Arc::new(Eventful(trial.data.clone(), replaced)) as Arc<dyn Storage>;
+    let error = RUNTIME
+        .block_on(moose_runtime::run_local(trial.build(), storage, Options::default()))
+        .unwrap_err();
+    assert!(error.to_string().contains("bob failed: its files changed"), "{error}");
 }
 
 #[tokio::test]
@@ -185,7 +202,8 @@ async fn a_busy_party_keeps_its_links_even_on_one_thread() {
             role,
             cluster.clone(),
             identity,
-            Arc::new(Slow(trial.data.clone())),
+            // Longer than a silent peer is given.
+            Arc::new(Eventful(trial.data.clone(), |_| std::thread::sleep(Duration::from_secs(32)))),
             Options::default(),
         )
     };
