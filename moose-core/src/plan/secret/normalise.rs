@@ -128,6 +128,8 @@ impl Lowering {
 
     /// `x / y`. The work on `y` is done before broadcasting it.
     pub(super) fn divide(&mut self, x: Secret, y: Secret) -> Secret {
+        // The bound of a matrix product would make the inverse too long for any ring.
+        let y = self.tighten(y);
         let is_negative = self.is_negative(y);
         let is_zero = self.is_zero(y);
         self.forbid(is_zero, "the divisor is not zero");
