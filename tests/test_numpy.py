@@ -106,6 +106,11 @@ def cases():
     yield from written("one_hot", lambda x: np.eye(9, dtype=int)[x], WHOLE % 9, num_classes=9)
     yield from written("select", lambda x, mask: x[..., mask], REAL, BITS[0, 0], axis=2)
     yield from written("inv", np.linalg.inv, REAL[:, :, :4])
+    yield from written(
+        "ordinal",
+        lambda x: np.abs(x).view(np.int32) * np.sign(x).astype(np.int32),
+        np.float32(REAL),
+    )
     yield from written("rsqrt", lambda x: x**-0.5, OTHER)
     yield from written("relu", lambda x: np.maximum(x, 0), REAL)
     yield from written(
@@ -155,7 +160,8 @@ def run_all(moose, folder, on, cases):
 
 @pytest.mark.parametrize(("on", "tolerance"), [("bob", 1e-12), ("secret", 2.0 ** (4 - 28))])
 def test_every_op_agrees_with_numpy(moose, tmp_path, on, tolerance):
-    chosen = [case for case in cases() if on == "bob" or case[0] not in ("select", "inv")]
+    on_hosts = ("select", "inv", "ordinal")
+    chosen = [case for case in cases() if on == "bob" or case[0] not in on_hosts]
     for (name, attributes, _, expected), got in zip(
         chosen, run_all(moose, tmp_path, on, chosen), strict=True
     ):

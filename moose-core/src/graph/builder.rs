@@ -286,7 +286,7 @@ impl Checker {
             Op::Select { .. } => {
                 ensure!(*placement == Placement::Host, "field `on`: this op runs on hosts only");
             }
-            Op::Inv => {
+            Op::Inv | Op::Ordinal => {
                 ensure!(!placement.is_secret(), "field `on`: this op runs on hosts only");
             }
             Op::LayerNorm { epsilon, .. } => {

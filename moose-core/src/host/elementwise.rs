@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::{Carrier, common_dtype, functions, shaped, to, with_carrier};
 use crate::layout::Layout;
 use crate::shape::size;
-use crate::{Element, Op, Result, Scalar, Tensor};
+use crate::{DType, Element, Op, Result, Scalar, Tensor};
 
 /// The arithmetic of a carrier: IEEE for floats, wrapping for integers.
 pub(super) trait Number: Carrier + Element {
@@ -129,6 +129,14 @@ pub(super) fn evaluate(
         Op::LogicalXor => binary(inputs, shape, |x: bool, y| x ^ y),
         Op::LogicalNot => unary(inputs, |x: bool| !x),
         Op::Floor | Op::Ceil | Op::Round if !common_dtype(inputs).is_float() => inputs[0].clone(),
+        Op::Ordinal if result.dtype == DType::Int64 => unary(inputs, |x: f64| match x {
+            _ if x.is_nan() => i64::MAX,
+            _ => x.abs().to_bits() as i64 * x.signum() as i64,
+        }),
+        Op::Ordinal => unary(inputs, |x: f64| match x {
+            _ if x.is_nan() => i32::MAX,
+            _ => (x as f32).abs().to_bits() as i32 * x.signum() as i32,
+        }),
         Op::Floor => real(f64::floor),
         Op::Ceil => real(f64::ceil),
         Op::Round => real(f64::round_ties_even),

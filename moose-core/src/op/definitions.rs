@@ -118,6 +118,9 @@ operators! {
             /// A NumPy dtype name or `fixed(i, f)`.
             dtype: Scalar,
         }
+        /// Integers in the same order as the floats `x`: int64 for float64, and int32 otherwise.
+        /// Both zeros give 0, and NaN gives the largest integer. On hosts only.
+        Ordinal "ordinal" ["x"]
         /// The length of each axis of `x`, as public integers. `x` does not move.
         Shape "shape" ["x"]
         /// A tensor of zeros.

@@ -24,7 +24,7 @@ impl Op {
     }
 
     /// The element type of the result, for any op but `load`.
-    pub(crate) fn result_scalar(&self, inputs: &[Scalar]) -> Result<Scalar> {
+    pub fn result_scalar(&self, inputs: &[Scalar]) -> Result<Scalar> {
         use Op::*;
         let common = self.common_scalar(inputs).unwrap_or(DType::Int64.into());
         let has_strings = inputs.iter().any(|input| input.dtype == DType::String);
@@ -66,6 +66,10 @@ impl Op {
             | OneHot { dtype, .. } => {
                 ensure!(dtype.dtype != DType::String, "strings can only be loaded and saved");
                 *dtype
+            }
+            Ordinal => {
+                ensure!(common.dtype.is_float(), "`x` must be a float, not {common}");
+                if common.dtype == DType::Float64 { DType::Int64 } else { DType::Int32 }.into()
             }
             _ if self.is_comparison() => DType::Bool.into(),
             LogicalAnd | LogicalOr | LogicalXor | LogicalNot | Any { .. } | All { .. } => {

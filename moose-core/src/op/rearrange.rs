@@ -7,7 +7,7 @@ use crate::{Result, Tensor, host};
 
 impl Op {
     /// How many leading inputs are operands. Any after them stand in for attributes.
-    pub(crate) fn operand_count(&self, inputs: usize) -> usize {
+    pub fn operand_count(&self, inputs: usize) -> usize {
         match self {
             Op::Zeros { .. } | Op::Ones { .. } | Op::Arange { .. } => 0,
             Op::Reshape { .. } | Op::BroadcastTo { .. } | Op::Tile { .. } | Op::Slice { .. } => 1,
@@ -43,7 +43,7 @@ impl Op {
     }
 
     /// The same op with the values of its stand-in inputs as attributes.
-    pub(crate) fn bind(&self, values: &[Tensor]) -> Result<Op> {
+    pub fn bind(&self, values: &[Tensor]) -> Result<Op> {
         let mut bound = self.clone();
         for (index, value) in values.iter().enumerate() {
             ensure!(

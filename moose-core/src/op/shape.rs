@@ -7,7 +7,7 @@ use crate::shape::{self, Lanes, Reduction, Tuple, broadcast, lengths};
 
 impl Op {
     /// The shape of the result, for any op but `load` and `select`, once it is [bound](Op::bind).
-    pub(crate) fn result_shape(&self, inputs: &[&[usize]]) -> Result<Vec<usize>> {
+    pub fn result_shape(&self, inputs: &[&[usize]]) -> Result<Vec<usize>> {
         use Op::*;
         let x = inputs.first().copied().unwrap_or_default();
         if let Some(layout) = self.layout(inputs)? {

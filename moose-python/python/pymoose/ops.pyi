@@ -11,12 +11,14 @@ from pymoose.dtypes import DTypeLike
 from pymoose.expression import Expression, Operand
 from pymoose.placements import Placement
 
-__all__ = ['abs', 'all', 'any', 'argmin', 'argsort', 'avg_pool', 'broadcast_to', 'ceil', 'concat', 'conv', 'cumulative_sum', 'divide', 'equal', 'erf', 'exp', 'expand_dims', 'flip', 'floor', 'floor_divide', 'gelu', 'greater_equal', 'inv', 'layer_norm', 'leaky_relu', 'less_equal', 'log', 'log2', 'log_softmax', 'logical_not', 'logical_xor', 'matmul', 'max', 'max_pool', 'mean', 'min', 'minimum', 'multiply', 'negative', 'not_equal', 'one_hot', 'ones', 'pad', 'permute_dims', 'pow', 'reciprocal', 'relu', 'remainder', 'reshape', 'round', 'rsqrt', 'sigmoid', 'sign', 'silu', 'slice', 'sort', 'sqrt', 'square', 'squeeze', 'stack', 'std', 'subtract', 'sum', 'take', 'tanh', 'tile', 'top_k', 'var', 'where', 'zeros']
+__all__ = ['abs', 'all', 'any', 'argmin', 'argsort', 'avg_pool', 'broadcast_to', 'ceil', 'concat', 'conv', 'cumulative_sum', 'divide', 'equal', 'erf', 'exp', 'expand_dims', 'flip', 'floor', 'floor_divide', 'gelu', 'greater_equal', 'inv', 'layer_norm', 'leaky_relu', 'less_equal', 'log', 'log2', 'log_softmax', 'logical_not', 'logical_xor', 'matmul', 'max', 'max_pool', 'mean', 'min', 'minimum', 'multiply', 'negative', 'not_equal', 'one_hot', 'ones', 'ordinal', 'pad', 'permute_dims', 'pow', 'reciprocal', 'relu', 'remainder', 'reshape', 'round', 'rsqrt', 'sigmoid', 'sign', 'silu', 'slice', 'sort', 'sqrt', 'square', 'squeeze', 'stack', 'std', 'subtract', 'sum', 'take', 'tanh', 'tile', 'top_k', 'var', 'where', 'zeros']
 
 def identity(x: Operand, placement: Placement | None = None) -> Expression:
     """Moves `x` to this placement and does nothing else."""
 def cast(x: Operand, dtype: DTypeLike, placement: Placement | None = None) -> Expression:
     """Converts to another type. Floats become integers by rounding towards zero."""
+def ordinal(x: Operand, placement: Placement | None = None) -> Expression:
+    """Integers in the same order as the floats `x`: int64 for float64, and int32 otherwise. Both zeros give 0, and NaN gives the largest integer. On hosts only."""
 def shape(x: Operand, placement: Placement | None = None) -> Expression:
     """The length of each axis of `x`, as public integers. `x` does not move."""
 def zeros(shape: Operand | None = None, dtype: DTypeLike = 'float64', placement: Placement | None = None) -> Expression:
