@@ -4,6 +4,7 @@ mod check;
 mod compile;
 mod doctor;
 mod files;
+mod import;
 mod inspect;
 mod keys;
 mod progress;
@@ -54,6 +55,8 @@ enum Command {
     Inspect(files::Inspect),
     /// Write the graph of a computation in a Python program
     Compile(compile::Compile),
+    /// Turn an ONNX model into a graph, and weights that stay with their owner
+    Import(import::Import),
     /// Copy tensors from one file format to another
     Convert(files::Convert),
 }
@@ -74,6 +77,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Run(run) => block_on(threads, run.run()),
         Command::Serve(serve) => block_on(threads, serve.run()),
         Command::Doctor(doctor) => block_on(threads, doctor.run()),
+        Command::Import(import) => block_on(threads, import.run()),
         Command::Init(init) => init.run(),
         Command::Keygen(keygen) => keygen.run(),
         Command::Check(check) => block_on(threads, check.run()),

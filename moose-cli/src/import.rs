@@ -1,0 +1,296 @@
+//! `moose import`.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::Args;
+use moose_core::explain::{Forecast, in_words};
+use moose_core::plan::{Cost, Inputs, Loaded};
+use moose_core::{Fixed, Op, Type, closest};
+use moose_onnx::{
+    Dimension, Imported, Model, Options, Roles, Translation, WEIGHTS_FILE, file_name,
+};
+use moose_runtime::rehearse::Rehearsal;
+use moose_storage::{Folder, LoadOptions, Memory, Save, Storage};
+
+use crate::table::table;
+
+/// The errors that a sample may show, relative to max(1, |value|).
+const NETWORK_TOLERANCE: f64 = 0.02;
+const CLASSICAL_TOLERANCE: f64 = 1e-4;
+
+#[derive(Args)]
+pub struct Import {
+    /// The ONNX model
+    model: PathBuf,
+    /// The folder for graph.json and each party's data
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+    /// Who has the inputs
+    #[arg(long, default_value = "alice", value_name = "ROLE")]
+    data_owner: String,
+    /// Who has the weights
+    #[arg(long, default_value = "bob", value_name = "ROLE")]
+    model_owner: String,
+    /// Who gets the outputs [default: the data owner]
+    #[arg(long, value_name = "ROLE")]
+    receiver: Option<String>,
+    /// The three that compute [default: the two owners and carol]
+    #[arg(long, value_name = "A,B,C", value_parser = parties)]
+    parties: Option<[String; 3]>,
+    /// Let the parties see the weights, for an open model
+    #[arg(long)]
+    public_weights: bool,
+    /// Reveal only the predicted class, and no scores
+    #[arg(long)]
+    label_only: bool,
+    /// Compute only these outputs
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    outputs: Vec<String>,
+    /// The type to compute in, as integer and fraction bits [default: chosen from the model]
+    #[arg(long, value_name = "I,F", value_parser = fixed)]
+    fixed: Option<Fixed>,
+    /// A folder of real inputs, one NAME.npy for each, to confirm the type on
+    #[arg(long, value_name = "FOLDER")]
+    sample: Option<PathBuf>,
+    /// The error that the sample may show, relative to max(1, |value|) [default: 0.02 for a
+    /// network, otherwise 0.0001]
+    #[arg(long, requires = "sample", value_name = "ERROR")]
+    tolerance: Option<f64>,
+    /// An example of a symbolic size, for checking the model and for the cost. Runs may use others
+    #[arg(long, value_name = "NAME=N", value_parser = size)]
+    size: Vec<(String, usize)>,
+}
+
+fn parties(text: &str) -> Result<[String; 3]> {
+    let names: Vec<String> = text.split(',').map(|name| name.trim().into()).collect();
+    names.try_into().map_err(|_| anyhow!("name three parties, as bob,carol,dave"))
+}
+
+fn fixed(text: &str) -> Result<Fixed> {
+    let (integer, fraction) = text.split_once(',').context("write it as 12,16")?;
+    Ok(Fixed::new(integer.trim().parse()?, fraction.trim().parse()?)?)
+}
+
+fn size(text: &str) -> Result<(String, usize)> {
+    let (name, len) = text.rsplit_once('=').context("write it as sequence=128")?;
+    Ok((name.into(), len.trim().parse()?))
+}
+
+impl Import {
+    pub async fn run(self) -> Result<()> {
+        let named = || self.model.display().to_string();
+        let model = Model::open(&self.model).with_context(named)?;
+        let ports = model.inputs().with_context(named)?;
+        let symbols = ports.iter().flat_map(|port| &port.shape).filter_map(|axis| match axis {
+            Dimension::Symbolic(name) => Some(name.as_str()),
+            Dimension::Fixed(_) => None,
+        });
+        if let Some((name, _)) = self.size.iter().find(|size| !symbols.clone().any(|s| s == size.0))
+        {
+            bail!(
+                "--size: the model has no size {name:?}; {}",
+                closest(name, symbols).escape_debug()
+            );
+        }
+        let mut sizes: BTreeMap<_, _> = self.size.iter().cloned().collect();
+        let sample = Memory::default();
+        for (folder, port) in
+            self.sample.iter().flat_map(|path| ports.iter().map(move |port| (path, port)))
+        {
+            let key = file_name(&port.name);
+            let tensor =
+                Folder::new(folder).load(&key, &LoadOptions::default()).context("--sample")?;
+            for (axis, &len) in port.shape.iter().zip(tensor.shape()).skip(1) {
+                if let Dimension::Symbolic(name) = axis {
+                    sizes.entry(name.clone()).or_insert(len);
+                }
+            }
+            sample.insert(key, tensor);
+        }
+        let options = Options {
+            owners: vec![Some(self.data_owner.clone()); ports.len()],
+            outputs: self.outputs.clone(),
+            label_only: self.label_only,
+            sizes,
+        };
+        let translation = model.translate(&options).with_context(named)?;
+        drop(model);
+
+        let roles = self.roles();
+        let (fixed, reason) = match (&self.sample, self.fixed) {
+            (Some(_), _) => self.confirm(&translation, &roles, sample).await?,
+            (None, Some(fixed)) => (fixed, "you chose it".into()),
+            (None, None) => {
+                let (fixed, reason) = translation.suggested_type();
+                (fixed, format!("{reason}; --sample confirms it on real inputs"))
+            }
+        };
+        let imported = translation.graph(&roles, fixed).with_context(named)?;
+        let shapes: Vec<_> = ports.iter().map(|port| port.example(&options.sizes, 1)).collect();
+        let cost = cost(&translation, &imported, &shapes).with_context(named)?;
+        self.write(&imported)?;
+
+        let mut out = std::io::stdout().lock();
+        let graph = self.output.join("graph.json");
+        writeln!(out, "Wrote {}, of {} ops.", graph.display(), imported.graph.nodes().len())?;
+        writeln!(
+            out,
+            "Secret floats are {fixed}, in the {}-bit ring: {reason}.",
+            fixed.ring_bits()
+        )?;
+        translation.notes().iter().try_for_each(|note| writeln!(out, "{note}"))?;
+        write!(out, "{}", self.disclosure(&translation, &roles))?;
+        write!(out, "\nFiles\n{}", self.files(&translation, &imported, &roles))?;
+        write!(out, "\nCost\n{}", describe_cost(&translation, &imported, &shapes, &cost))?;
+        Ok(())
+    }
+
+    fn roles(&self) -> Roles {
+        let (data_owner, model_owner) = (self.data_owner.clone(), self.model_owner.clone());
+        let parties = self.parties.clone().unwrap_or_else(|| {
+            let mut all = vec![data_owner.as_str()];
+            for name in [model_owner.as_str(), "carol", "bob", "alice"] {
+                all.extend(Some(name).filter(|name| !all.contains(name)));
+            }
+            std::array::from_fn(|index| all[index].into())
+        });
+        let receiver = self.receiver.clone().unwrap_or(data_owner.clone());
+        Roles { data_owner, model_owner, receiver, parties, public_weights: self.public_weights }
+    }
+
+    /// The first type at which a run in secret agrees with one in the clear.
+    async fn confirm(
+        &self,
+        translation: &Translation,
+        roles: &Roles,
+        sample: Memory,
+    ) -> Result<(Fixed, String)> {
+        let usual = if translation.is_network() { NETWORK_TOLERANCE } else { CLASSICAL_TOLERANCE };
+        let candidates = match self.fixed {
+            Some(fixed) => vec![fixed],
+            // Labels that agree say little about how close the scores are.
+            None if self.label_only => vec![translation.suggested_type().0, Fixed::DEFAULT],
+            None => vec![Translation::NARROW, Fixed::DEFAULT, Fixed { integer: 22, fraction: 38 }],
+        };
+        let mut failures = String::new();
+        for fixed in candidates {
+            writeln!(std::io::stderr(), "Trying {fixed} on the sample")?;
+            let Imported { graph, weights, .. } = translation.graph(roles, fixed)?;
+            weights.into_iter().for_each(|(key, tensor)| sample.insert(key, tensor));
+            let storage = |_: &str| -> Arc<dyn Storage> { Arc::new(sample.clone()) };
+            let rehearsal = Rehearsal::new(Arc::new(graph), &storage).await.context("--sample")?;
+            match rehearsal.output_error(fixed).await {
+                Ok(error) if error <= self.tolerance.unwrap_or(usual) => {
+                    return Ok((fixed, format!("the largest error on the sample is {error:.1e}")));
+                }
+                Ok(error) => failures += &format!("\n  {fixed}: the largest error is {error:.1e}"),
+                Err(error) => failures += &format!("\n  {fixed}: {error}"),
+            }
+        }
+        bail!(
+            "no type keeps the model's answers on the sample; try --fixed or --tolerance{failures}"
+        )
+    }
+
+    /// Replaces the graph and the weights only once both are written.
+    fn write(&self, imported: &Imported) -> Result<()> {
+        let failed = || format!("cannot write to {}", self.output.display());
+        for host in imported.graph.hosts() {
+            std::fs::create_dir_all(self.output.join(host)).with_context(failed)?;
+        }
+        let saves = imported.weights.iter().map(|(key, tensor)| Save::tensor(key, tensor.clone()));
+        let weights = Folder::new(self.output.join(&self.model_owner)).stage(saves.collect())?;
+        let draft = self.output.join("graph.json.part");
+        std::fs::write(&draft, imported.graph.to_json()).with_context(failed)?;
+        weights.commit()?;
+        std::fs::rename(draft, self.output.join("graph.json")).with_context(failed)
+    }
+
+    fn disclosure(&self, translation: &Translation, roles: &Roles) -> String {
+        let Roles { data_owner, model_owner, receiver, parties, public_weights } = roles;
+        let weights = format!("the {} weights", translation.weight_count());
+        let (kept, shown) = match public_weights {
+            true => (String::new(), weights),
+            false => (
+                format!("  {weights}, which stay with {model_owner}\n"),
+                "a power of two above each tensor of weights".into(),
+            ),
+        };
+        format!(
+            "\nSecret from any one of {}\n  the inputs, which stay with {data_owner}\n{kept}  \
+             every value in between, and the outputs, which only {receiver} gets\n\
+             \nPublic\n  the architecture, with its shapes, integer tables and lone constants; of trees, their number and size\n  \
+             {shown}\n  the shapes of the inputs, and whether a run failed\n",
+            in_words(parties.iter().map(String::as_str))
+        )
+    }
+
+    fn files(&self, translation: &Translation, imported: &Imported, roles: &Roles) -> String {
+        let path = |role: &str, file: &str| {
+            self.output.join(role).join(Path::new(file)).display().to_string()
+        };
+        let inputs = translation.inputs.iter().map(|port| {
+            ["provide".into(), path(&roles.data_owner, &file_name(&port.name)), port.to_string()]
+        });
+        let weights = (!imported.weights.is_empty()).then(|| {
+            [
+                "written".into(),
+                path(&roles.model_owner, WEIGHTS_FILE),
+                format!("{} tensors", imported.weights.len()),
+            ]
+        });
+        let outputs = translation.outputs.iter().map(|output| {
+            let classes = output.classes.as_ref().map(|names| format!(", positions in {names:?}"));
+            let about = format!("{}{}", output.dtype, classes.unwrap_or_default());
+            ["result".into(), path(&roles.receiver, &file_name(&output.name)), about]
+        });
+        table(&inputs.chain(weights).chain(outputs).collect::<Vec<_>>())
+    }
+}
+
+/// Plans a run on inputs of these shapes, which also finds whatever a run would refuse.
+fn cost(translation: &Translation, imported: &Imported, shapes: &[Vec<usize>]) -> Result<Cost> {
+    let mut inputs = Inputs::new();
+    for (index, node) in imported.graph.nodes().iter().enumerate() {
+        if let Op::Load { dtype: Some(scalar), shape: Some(shape), resident: true, .. } = &node.op {
+            let shape = shape.iter().map(|&len| len as usize).collect();
+            inputs.insert(index, Loaded::Tensor(Type { scalar: *scalar, shape }));
+        }
+    }
+    for ((&node, port), shape) in imported.inputs.iter().zip(&translation.inputs).zip(shapes) {
+        inputs
+            .insert(node, Loaded::Tensor(Type { scalar: port.dtype.into(), shape: shape.clone() }));
+    }
+    let forecast = Forecast::new(&Arc::new(imported.graph.clone()), inputs, |_| None)?;
+    ensure!(forecast.stops_at.is_none(), "a shape depends on secret data");
+    Ok(forecast.cost)
+}
+
+fn describe_cost(
+    translation: &Translation,
+    imported: &Imported,
+    shapes: &[Vec<usize>],
+    cost: &Cost,
+) -> String {
+    let nodes = imported.graph.nodes().iter().zip(&cost.op_bytes);
+    let once: u64 = nodes
+        .filter(|(node, _)| matches!(node.op, Op::Load { resident: true, .. }))
+        .map(|pair| pair.1)
+        .sum();
+    let (all, rounds) = (cost.bytes.iter().sum::<u64>(), cost.rounds.iter().max().unwrap_or(&0));
+    let given = translation
+        .inputs
+        .iter()
+        .zip(shapes)
+        .map(|(port, shape)| format!("{} {shape:?}", port.name.escape_debug()));
+    format!(
+        "  {:.3} MB in {rounds} rounds for a query of {}\n  {:.3} MB to share the weights, which a server does once\n",
+        (all - once) as f64 / 1e6,
+        in_words(given),
+        once as f64 / 1e6
+    )
+}

@@ -1,0 +1,210 @@
+//! Short ways to write ops on values.
+
+use std::ops::{Add, Div, Mul, Sub};
+
+use moose_core::{DType, Op, Result, Tensor, host};
+
+use crate::program::{Class, Value};
+
+macro_rules! operators {
+    ($($trait:ident $method:ident $op:ident),*) => {$(
+        impl<'p> $trait for Value<'p> {
+            type Output = Result<Value<'p>>;
+            fn $method(self, other: Value<'p>) -> Self::Output {
+                self.with(Op::$op, other)
+            }
+        }
+
+        impl<'p> $trait<f64> for Value<'p> {
+            type Output = Result<Value<'p>>;
+            fn $method(self, other: f64) -> Self::Output {
+                self.against(Op::$op, other)
+            }
+        }
+    )*};
+}
+
+operators!(Add add Add, Sub sub Subtract, Mul mul Multiply, Div div Divide);
+
+impl<'p> Value<'p> {
+    pub fn then(self, op: Op) -> Result<Value<'p>> {
+        self.program.apply(op, &[self])
+    }
+
+    pub fn with(self, op: Op, other: Value<'p>) -> Result<Value<'p>> {
+        self.program.apply(op, &[self, other])
+    }
+
+    /// `op` of this and a number.
+    pub fn against(self, op: Op, number: f64) -> Result<Value<'p>> {
+        self.with(op, self.like(number)?)
+    }
+
+    /// A public number of the same dtype.
+    pub fn like(self, number: f64) -> Result<Value<'p>> {
+        let tensor = host::cast(&Tensor::scalar(number), self.dtype().into())?;
+        Ok(self.program.constant(tensor, Class::Literal))
+    }
+
+    /// The same constant, as part of the architecture that everyone sees.
+    pub fn disclosed(self) -> Value<'p> {
+        match self.tensor() {
+            Some(tensor) if self.class() == Class::Weight => {
+                self.program.constant(tensor, Class::Literal)
+            }
+            _ => self,
+        }
+    }
+
+    pub fn cast(self, dtype: DType) -> Result<Value<'p>> {
+        if self.dtype() == dtype { Ok(self) } else { self.then(Op::Cast { dtype: dtype.into() }) }
+    }
+
+    /// `yes` where this is true, and `no` elsewhere.
+    pub fn choose(self, yes: Value<'p>, no: Value<'p>) -> Result<Value<'p>> {
+        self.program.apply(Op::Where, &[self, yes, no])
+    }
+
+    pub fn clamp(self, low: f64, high: f64) -> Result<Value<'p>> {
+        self.against(Op::Maximum, low)?.against(Op::Minimum, high)
+    }
+
+    pub fn reshape(self, shape: &[i64]) -> Result<Value<'p>> {
+        self.then(Op::Reshape { shape: Some(shape.to_vec()) })
+    }
+
+    pub fn reshape_to(self, shape: Value<'p>) -> Result<Value<'p>> {
+        self.with(Op::Reshape { shape: None }, shape)
+    }
+
+    pub fn broadcast_to(self, shape: Value<'p>) -> Result<Value<'p>> {
+        self.with(Op::BroadcastTo { shape: None }, shape)
+    }
+
+    /// Broadcasts both ways: a length of 1 in `shape` keeps this one's.
+    pub fn expand(self, shape: Value<'p>) -> Result<Value<'p>> {
+        ensure!(shape.class() != Class::Secret, "the shape must be a constant");
+        let given = shape.length(0)?;
+        let padded = |lengths: Value<'p>, count: usize| match self.rank().max(given) - count {
+            0 => Ok(lengths),
+            missing => concat(&[self.program.ints(&vec![1; missing]), lengths], 0),
+        };
+        let (own, shape) = (padded(self.shape()?, self.rank())?, padded(shape, given)?);
+        self.broadcast_to(shape.against(Op::Equal, 1.0)?.choose(own, shape)?)
+    }
+
+    /// With axes of length 1 in front, up to `rank` axes.
+    pub fn raised(self, rank: usize) -> Result<Value<'p>> {
+        (self.rank()..rank).try_fold(self, |value, _| value.unsqueeze(0))
+    }
+
+    pub fn permute(self, axes: &[i64]) -> Result<Value<'p>> {
+        self.then(Op::PermuteDims { axes: Some(axes.to_vec()) })
+    }
+
+    pub fn transposed(self) -> Result<Value<'p>> {
+        self.permute(&[1, 0])
+    }
+
+    pub fn unsqueeze(self, axis: i64) -> Result<Value<'p>> {
+        self.then(Op::ExpandDims { axis: vec![axis] })
+    }
+
+    /// A vector shaped to broadcast along axis 1 of a tensor of `rank` axes.
+    pub fn per_channel(self, rank: usize) -> Result<Value<'p>> {
+        self.reshape(&[&[-1], &vec![1; rank.saturating_sub(2)][..]].concat())
+    }
+
+    pub fn slice(self, axis: i64, start: i64, stop: i64) -> Result<Value<'p>> {
+        let [start, stop] = [start, stop].map(|at| Some(vec![Some(at)]));
+        self.then(Op::Slice { start, stop, step: None, axis: Some(vec![axis]) })
+    }
+
+    pub fn take(self, axis: i64, indices: Value<'p>) -> Result<Value<'p>> {
+        self.with(Op::Take { axis: Some(axis) }, indices)
+    }
+
+    pub fn sum(self, axis: i64, keepdims: bool) -> Result<Value<'p>> {
+        self.then(Op::Sum { axis: Some(vec![axis]), keepdims })
+    }
+
+    pub fn argmax(self, axis: i64) -> Result<Value<'p>> {
+        self.then(Op::Argmax { axis: Some(axis), keepdims: false })
+    }
+
+    pub fn shape(self) -> Result<Value<'p>> {
+        self.then(Op::Shape)
+    }
+
+    /// The length of an axis in each run.
+    pub fn size(self, axis: i64) -> Result<Value<'p>> {
+        self.shape()?.take(0, self.program.scalar(axis))
+    }
+
+    /// The number of elements that some axes span in each run, as a vector of one.
+    pub fn span(self, axes: std::ops::Range<usize>) -> Result<Value<'p>> {
+        axes.into_iter()
+            .try_fold(self.program.ints(&[1]), |product, axis| product * self.size(axis as i64)?)
+    }
+
+    /// The integers from 0 up to this one.
+    pub fn arange(self) -> Result<Value<'p>> {
+        self.then(Op::Arange { start: 0, stop: None, step: 1 })
+    }
+
+    /// An axis, counted from the front.
+    pub fn axis(self, axis: i64) -> Result<usize> {
+        let rank = self.rank() as i64;
+        ensure!((-rank..rank).contains(&axis), "axis {axis} is out of range for {rank} axes");
+        Ok(axis.rem_euclid(rank) as usize)
+    }
+
+    /// The length of an axis. A run in which it is another is refused.
+    pub fn length(self, axis: i64) -> Result<usize> {
+        let entry = self.entry();
+        let len = entry.ty.shape[self.axis(axis)?];
+        if !entry.is_steady {
+            let zeros =
+                self.size(axis)?.then(Op::Zeros { shape: None, dtype: DType::Bool.into() })?;
+            let check = zeros.reshape(&[len as i64])?.id;
+            self.program
+                .checks
+                .borrow_mut()
+                .insert(check, "the size that the model was imported for");
+        }
+        Ok(len)
+    }
+
+    /// Fails any run in which an element of this is false.
+    pub fn require(self, about: &'static str) -> Result<()> {
+        let fault = self.then(Op::LogicalNot)?.cast(DType::Int64)?;
+        let check = fault.then(Op::OneHot { num_classes: 1, dtype: DType::Bool.into() })?;
+        if check.tensor().is_none() {
+            self.program.checks.borrow_mut().insert(check.id, about);
+        }
+        Ok(())
+    }
+
+    /// `op` of this and `others`, in the clear if this is.
+    pub fn beside(self, op: Op, others: &[Value<'p>]) -> Result<Value<'p>> {
+        let host = self.entry().owner.as_ref().map(|owner| owner.0.clone());
+        self.program.apply_on(host, op, &[&[self], others].concat())
+    }
+
+    /// Where it is NaN, if it can be. Only an owner's own values can, since a NaN cannot be shared.
+    pub fn missing(self) -> Result<Option<Value<'p>>> {
+        match self.at_owner()? {
+            Some(clear) => clear.beside(Op::NotEqual, &[clear]).map(Some),
+            None if self.class() == Class::Secret => Ok(None),
+            None => self.with(Op::NotEqual, self).map(Some),
+        }
+    }
+}
+
+pub fn concat<'p>(parts: &[Value<'p>], axis: i64) -> Result<Value<'p>> {
+    match parts {
+        [] => bail!("there is nothing to join"),
+        [only] => Ok(*only),
+        [first, ..] => first.program.apply(Op::Concat { axis: Some(axis) }, parts),
+    }
+}

@@ -1,0 +1,45 @@
+//! Turns ONNX models into Moose graphs and weights. It knows nothing of protocols.
+//!
+//! A [`Model`] is read from a file or from bytes, and [translated](Model::translate) node by node.
+//! Constants are folded and known spellings fused on the way. The [`Translation`] is then
+//! [appended](Translation::append) to any graph, or made into [one of its own](Translation::graph).
+
+macro_rules! error {
+    ($($message:tt)*) => { moose_core::Error::new(format!($($message)*)) };
+}
+
+macro_rules! bail {
+    ($($message:tt)*) => { return Err(error!($($message)*)) };
+}
+
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)*) => {
+        let holds: bool = $condition;
+        if !holds {
+            bail!($($message)*);
+        }
+    };
+}
+
+mod compose;
+mod emit;
+mod fuse;
+mod mask;
+mod model;
+mod node;
+mod ops;
+mod program;
+mod standalone;
+mod tensors;
+mod translate;
+mod trees;
+
+mod proto {
+    include!(concat!(env!("OUT_DIR"), "/onnx.rs"));
+}
+
+pub use emit::{Appended, Target, Weights};
+pub use model::{Dimension, Model, Port};
+pub use ops::supported_ops;
+pub use standalone::{Imported, Roles, WEIGHTS_FILE, file_name};
+pub use translate::{Options, Output, Translation};

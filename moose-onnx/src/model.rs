@@ -1,0 +1,111 @@
+//! Reading a model, and what it says of its inputs and outputs.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use moose_core::{DType, Result};
+use prost::Message;
+
+use crate::{proto, tensors};
+
+/// Protobuf cannot hold more, so larger models keep their weights in other files.
+const MOST_BYTES: u64 = 1 << 31;
+
+/// An ONNX model.
+pub struct Model {
+    pub(crate) graph: proto::Graph,
+    pub(crate) opsets: Vec<proto::OperatorSet>,
+    /// The file, beside which its external data is.
+    pub(crate) path: Option<PathBuf>,
+}
+
+/// The length of one axis of an input.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Dimension {
+    /// The model fixes it.
+    Fixed(usize),
+    /// Each run chooses it. It has this name.
+    Symbolic(String),
+}
+
+/// An input of a model.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Port {
+    /// Its name in the model.
+    pub name: String,
+    /// Its element type.
+    pub dtype: DType,
+    /// Its axes.
+    pub shape: Vec<Dimension>,
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let length = |dimension: &Dimension| match dimension {
+            Dimension::Fixed(len) => len.to_string(),
+            Dimension::Symbolic(name) => name.escape_debug().to_string(),
+        };
+        let lengths: Vec<String> = self.shape.iter().map(length).collect();
+        write!(f, "{} ({})", self.dtype, lengths.join(", "))
+    }
+}
+
+impl Model {
+    /// Reads the file at `path`. External data is looked for in its folder.
+    pub fn open(path: &Path) -> Result<Model> {
+        let about = std::fs::metadata(path).map_err(|error| error!("{error}"))?;
+        ensure!(about.is_file(), "this is not a file");
+        ensure!(about.len() <= MOST_BYTES, "a model over 2 GB must be saved with external data");
+        let bytes = std::fs::read(path).map_err(|error| error!("{error}"))?;
+        Ok(Model { path: Some(path.into()), ..Model::from_bytes(bytes)? })
+    }
+
+    /// Reads a model that has no external data.
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Model> {
+        ensure!(
+            !bytes.starts_with(b"version https://git-lfs"),
+            "this is a Git LFS pointer; fetch the model with `git lfs pull`"
+        );
+        let model = proto::Model::decode(Bytes::from(bytes))
+            .map_err(|error| error!("this is not an ONNX model, or it is damaged: {error}"))?;
+        let Some(graph) = model.graph else { bail!("this is not an ONNX model: it has no graph") };
+        ensure!(graph.sparse_initializer.is_empty(), "sparse weights are not supported");
+        Ok(Model { graph, opsets: model.opset_import, path: None })
+    }
+
+    /// The inputs that a run must give, in the model's order.
+    pub fn inputs(&self) -> Result<Vec<Port>> {
+        let stored: HashSet<&str> = self.graph.initializer.iter().map(|t| t.name()).collect();
+        let open = self.graph.input.iter().filter(|input| !stored.contains(input.name()));
+        open.map(|input| port(input).map_err(|e| e.within(format!("input {:?}", input.name()))))
+            .collect()
+    }
+
+    /// The names of the outputs, in the model's order.
+    pub fn outputs(&self) -> Vec<&str> {
+        self.graph.output.iter().map(|output| output.name()).collect()
+    }
+
+    /// The op type of each node, in the model's order.
+    pub fn op_types(&self) -> Vec<&str> {
+        self.graph.node.iter().map(|node| node.op_type()).collect()
+    }
+}
+
+fn port(input: &proto::ValueInfo) -> Result<Port> {
+    let tensor = input.r#type.as_ref().and_then(|ty| ty.tensor_type.as_ref());
+    let Some(tensor) = tensor else { bail!("only tensors are supported") };
+    let dtype = tensors::dtype(tensor.elem_type().into())?;
+    ensure!(dtype != DType::String, "strings are not supported; encode them as numbers first");
+    let Some(shape) = &tensor.shape else { bail!("the model does not say how many axes it has") };
+    let dimension = |(axis, dim): (usize, &proto::Dimension)| match dim.dim_value {
+        Some(len @ 0..) => Dimension::Fixed(len as usize),
+        _ if !dim.dim_param().is_empty() => Dimension::Symbolic(dim.dim_param().into()),
+        _ if axis == 0 => Dimension::Symbolic("batch".into()),
+        _ => Dimension::Symbolic(format!("{}_{axis}", input.name())),
+    };
+    let shape = shape.dim.iter().enumerate().map(dimension).collect();
+    Ok(Port { name: input.name().into(), dtype, shape })
+}

@@ -1,0 +1,269 @@
+//! Linear models and the steps of pipelines. Where ONNX leaves a case open, onnxruntime decides.
+
+use std::f64::consts::{PI, SQRT_2};
+
+use moose_core::{DType, Op, Result, Tensor};
+
+use super::Entry;
+use crate::compose::concat;
+use crate::node::Node;
+use crate::program::{Class, Value};
+
+pub const OPS: &[Entry] = &[
+    ("LinearRegressor", 1, "coefficients intercepts post_transform targets", |n| {
+        let scores = dense(
+            rows(n)?,
+            n.floats("coefficients")?,
+            n.int("targets", 1)?,
+            n.floats("intercepts")?,
+        )?;
+        Transform::of(n)?.of_regression(scores)
+    }),
+    // `multi_class` only records how the model was trained.
+    (
+        "LinearClassifier",
+        1,
+        "classlabels_ints classlabels_strings coefficients intercepts multi_class post_transform",
+        linear_classifier,
+    ),
+    ("Scaler", 1, "offset scale", |n| {
+        let x = n.input(0)?;
+        let x = if x.dtype().is_float() { x } else { x.cast(DType::Float32)? };
+        ((x - vector(x, n.floats("offset")?)?)? * vector(x, n.floats("scale")?)?)?
+            .cast(DType::Float32)
+    }),
+    ("Normalizer", 1, "norm", normalise),
+    ("Binarizer", 1, "threshold", |n| {
+        let x = n.input(0)?;
+        // The owner compares exactly, where rounding could cross the threshold.
+        let threshold = n.program.scalar(n.float("threshold", 0.0)?);
+        match x.at_owner()? {
+            Some(clear) => clear.beside(Op::Greater, &[threshold]),
+            None => x.with(Op::Greater, threshold),
+        }?
+        .cast(x.dtype())
+    }),
+    (
+        "Imputer",
+        1,
+        "imputed_value_floats imputed_value_int64s replaced_value_float replaced_value_int64",
+        imputer,
+    ),
+    ("OneHotEncoder", 1, "cats_int64s zeros", |n| {
+        let categories = n.program.ints(&n.ints("cats_int64s")?.unwrap_or_default());
+        let hot = n.input(0)?.cast(DType::Int64)?.unsqueeze(-1)?.with(Op::Equal, categories)?;
+        if !n.flag("zeros", true)? {
+            hot.then(Op::Any { axis: Some(vec![-1]), keepdims: false })?
+                .require("a known category")?;
+        }
+        hot.cast(DType::Float32)
+    }),
+    ("ArrayFeatureExtractor", 2, "", extract),
+    // The scores stay a tensor, whose columns are in the order of these labels.
+    ("ZipMap", 1, "classlabels_int64s classlabels_strings", |n| n.input(0)),
+];
+
+/// A function of scores.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Transform {
+    None,
+    Softmax,
+    Logistic,
+    SoftmaxZero,
+    Probit,
+}
+
+impl Transform {
+    /// In the order that `TreeEnsemble` numbers them.
+    pub const ALL: [(&str, Transform); 5] = [
+        ("NONE", Transform::None),
+        ("SOFTMAX", Transform::Softmax),
+        ("LOGISTIC", Transform::Logistic),
+        ("SOFTMAX_ZERO", Transform::SoftmaxZero),
+        ("PROBIT", Transform::Probit),
+    ];
+
+    pub fn of(node: &Node) -> Result<Transform> {
+        let name = node.text("post_transform", "NONE")?;
+        let found = Transform::ALL.iter().find(|each| each.0 == name).map(|each| each.1);
+        found.ok_or_else(|| error!("post_transform {name:?} is not supported"))
+    }
+
+    pub fn apply(self, scores: Value) -> Result<Value> {
+        match self {
+            Transform::None => Ok(scores),
+            Transform::Softmax => scores.then(Op::Softmax { axis: -1 }),
+            Transform::Logistic => scores.then(Op::Sigmoid),
+            Transform::SoftmaxZero => scores
+                .with(Op::Softmax { axis: -1 }, scores.then(Op::Abs)?.against(Op::Greater, 1e-7)?),
+            Transform::Probit => probit(scores),
+        }
+    }
+
+    /// As `apply`, for scores that may be a single column.
+    pub fn of_regression(self, scores: Value) -> Result<Value> {
+        let is_softmax = matches!(self, Transform::Softmax | Transform::SoftmaxZero);
+        ensure!(!is_softmax || scores.length(1)? > 1, "a softmax of one score is not supported");
+        self.apply(scores)
+    }
+
+    /// The scores of two classes, from a column whose sign tells them apart.
+    pub fn of_margin(self, margin: Value) -> Result<Value> {
+        match self {
+            Transform::None => concat(&[margin.then(Op::Negative)?, margin], 1),
+            Transform::Logistic => complemented(margin.then(Op::Sigmoid)?),
+            _ => bail!("this post_transform is not supported for one score and two classes"),
+        }
+    }
+}
+
+/// The probabilities of two classes, from a column with those of the second.
+pub fn complemented(second: Value) -> Result<Value> {
+    concat(&[(second.like(1.0)? - second)?, second], 1)
+}
+
+/// The normal quantile by Winitzki's formula for the inverse of erf, which onnxruntime uses too.
+fn probit(p: Value) -> Result<Value> {
+    const A: f64 = 0.147;
+    let x = ((p * 2.0)? - 1.0)?;
+    let log = (x.like(1.0)? - x.then(Op::Square)?)?.then(Op::Log)?;
+    let (v, w) = (((log * 0.5)? + 2.0 / (PI * A))?, (log / -A)?.then(Op::Relu)?);
+    let square = (w / ((v.then(Op::Square)? + w)?.then(Op::Sqrt)? + v)?)?.then(Op::Relu)?;
+    (square.then(Op::Sqrt)? * x.then(Op::Sign)?)? * SQRT_2
+}
+
+/// The node's input as a matrix. A vector is one row.
+pub fn matrix<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
+    match node.input(0)? {
+        x if x.rank() == 1 => x.unsqueeze(0),
+        x if x.rank() == 2 => Ok(x),
+        _ => bail!("the input must be a vector or a matrix"),
+    }
+}
+
+/// The node's input as a matrix of float32.
+pub fn rows<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
+    matrix(node)?.cast(DType::Float32)
+}
+
+/// Weights for the columns of `x`.
+fn vector(x: Value, values: Vec<f64>) -> Result<Value> {
+    ensure!(!values.is_empty(), "its values are missing");
+    x.program.weight(&[values.len()], values)?.cast(x.dtype())
+}
+
+/// `count` scores for each row. The coefficients of each score are together.
+pub fn dense(x: Value, coefficients: Vec<f64>, count: i64, intercepts: Vec<f64>) -> Result<Value> {
+    ensure!(
+        count > 0 && [0, count as usize].contains(&intercepts.len()),
+        "the intercepts do not match the scores"
+    );
+    let weights =
+        x.program.weight(&[count as usize, coefficients.len() / count as usize], coefficients)?;
+    let scores = x.with(Op::Matmul, weights.transposed()?)?.cast(x.dtype())?;
+    if intercepts.is_empty() { Ok(scores) } else { scores + vector(scores, intercepts)? }
+}
+
+/// The labels of a classifier. Strings are numbered in order.
+pub fn labels(node: &Node, attribute: &str) -> Result<Vec<i64>> {
+    let names = node.texts("classlabels_strings")?;
+    if names.is_empty() {
+        return node
+            .ints(attribute)?
+            .filter(|all| !all.is_empty())
+            .ok_or_else(|| error!("it has no class labels"));
+    }
+    let numbers = (0..names.len() as i64).collect();
+    node.classes.replace(Some(names));
+    Ok(numbers)
+}
+
+/// The labels at `positions`.
+pub fn label_at<'p>(labels: &[i64], positions: Value<'p>) -> Result<Value<'p>> {
+    let positions = positions.cast(DType::Int64)?.reshape(&[-1])?;
+    let are_positions = labels.iter().copied().eq(0..labels.len() as i64);
+    if are_positions { Ok(positions) } else { positions.program.ints(labels).take(0, positions) }
+}
+
+fn linear_classifier<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
+    let (labels, transform) = (labels(node, "classlabels_ints")?, Transform::of(node)?);
+    let intercepts = node.floats("intercepts")?;
+    let count = if intercepts.is_empty() { labels.len() } else { intercepts.len() };
+    let scores = dense(rows(node)?, node.floats("coefficients")?, count as i64, intercepts)?;
+    if (count, labels.len()) == (1, 2) {
+        // Without a transform onnxruntime takes the one score for a probability.
+        node.also(if transform == Transform::None {
+            complemented(scores)
+        } else {
+            transform.of_margin(scores)
+        }?);
+        return label_at(&labels, scores.against(Op::Greater, 0.0)?);
+    }
+    ensure!(
+        count == labels.len() && count > 1,
+        "{count} scores do not match {} classes",
+        labels.len()
+    );
+    node.also(transform.apply(scores)?);
+    label_at(&labels, scores.argmax(1)?)
+}
+
+/// A row whose norm is zero stays as it is.
+fn normalise<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
+    let x = node.input(0)?.cast(DType::Float32)?;
+    ensure!(matches!(x.rank(), 1 | 2), "the input must be a vector or a matrix");
+    let norm = match node.text("norm", "MAX")?.as_str() {
+        "MAX" => x.then(Op::Max { axis: Some(vec![-1]), keepdims: true })?,
+        "L1" => x.then(Op::Abs)?.sum(-1, true)?,
+        "L2" => x.then(Op::Square)?.sum(-1, true)?.then(Op::Sqrt)?,
+        norm => bail!("norm {norm:?} is not supported"),
+    };
+    let y = (x / norm.against(Op::Equal, 0.0)?.choose(x.like(1.0)?, norm)?)?;
+    // It has no weights, so an owner can apply it to rows of any scale before they are rounded.
+    Ok(y.at_owner()?.unwrap_or(y))
+}
+
+/// `x` with `fill` for its NaNs. The owner shares zeros there, and flags that say where.
+pub fn impute<'p>(x: Value<'p>, fill: Value<'p>) -> Result<Value<'p>> {
+    let Some(missing) = x.missing()? else {
+        x.program.note("A NaN that reaches an imputer through a secret step fails the run.");
+        return x.broadcast_to((x + fill)?.shape()?);
+    };
+    let Some(clear) = x.at_owner()? else { return missing.choose(fill, x) };
+    let filled = missing.choose(fill, missing.beside(Op::Where, &[x.like(0.0)?, clear])?)?;
+    x.program.imputed.borrow_mut().insert(filled.id, [x.id, fill.id]);
+    Ok(filled)
+}
+
+fn imputer<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
+    let x = node.input(0)?;
+    if !x.dtype().is_float() {
+        let fill = node.ints("imputed_value_int64s")?.unwrap_or_default();
+        let fill = node.program.weight(&[fill.len()], fill)?.cast(x.dtype())?;
+        return x
+            .with(Op::Equal, node.program.scalar(node.int("replaced_value_int64", 0)?))?
+            .choose(fill, x);
+    }
+    let fill = vector(x, node.floats("imputed_value_floats")?)?;
+    let replaced = x.like(node.float("replaced_value_float", 0.0)?)?;
+    match x.at_owner()? {
+        _ if replaced.number().is_some_and(f64::is_nan) => impute(x, fill),
+        Some(clear) => clear.beside(Op::Equal, &[replaced])?.choose(fill, x),
+        None => x.with(Op::Equal, replaced)?.choose(fill, x),
+    }
+}
+
+/// Picks along the last axis, and gives a matrix even for a vector.
+fn extract<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
+    let mut x = node.input(0)?;
+    if let Some(Tensor::String(names)) = &x.entry().elements {
+        ensure!(
+            names.ndim() == 1 && x.class() == Class::Literal,
+            "strings are supported only as class labels"
+        );
+        node.classes.replace(Some(names.iter().cloned().collect()));
+        x = node.program.scalar(names.len() as i64).arange()?;
+    }
+    let picked = x.take(-1, node.input(1)?.reshape(&[-1])?)?;
+    if x.rank() == 1 { picked.unsqueeze(0) } else { Ok(picked) }
+}

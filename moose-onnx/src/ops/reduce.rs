@@ -1,0 +1,113 @@
+//! Reductions and running sums.
+
+use moose_core::{DType, Op, Result};
+
+use super::Entry;
+use super::elementwise::divide;
+use crate::node::Node;
+use crate::program::Value;
+
+const REDUCE: &str = "axes keepdims noop_with_empty_axes";
+const SEARCH: &str = "axis keepdims select_last_index";
+
+pub const OPS: &[Entry] = &[
+    ("ReduceSum", 2, REDUCE, |n| sum(n, n.input(0)?)),
+    ("ReduceMean", 2, REDUCE, mean),
+    ("ReduceMax", 2, REDUCE, |n| {
+        reduce(n, n.input(0)?, |axis, keepdims| Op::Max { axis, keepdims })
+    }),
+    ("ReduceMin", 2, REDUCE, |n| {
+        reduce(n, n.input(0)?, |axis, keepdims| Op::Min { axis, keepdims })
+    }),
+    ("ReduceProd", 2, REDUCE, product),
+    ("ReduceSumSquare", 2, REDUCE, |n| sum(n, n.input(0)?.then(Op::Square)?)),
+    ("ReduceL1", 2, REDUCE, |n| sum(n, n.input(0)?.then(Op::Abs)?)),
+    ("ReduceL2", 2, REDUCE, |n| sum(n, floats(n)?.then(Op::Square)?)?.then(Op::Sqrt)),
+    ("ReduceLogSum", 2, REDUCE, |n| sum(n, floats(n)?)?.then(Op::Log)),
+    ("ReduceLogSumExp", 2, REDUCE, |n| {
+        let x = floats(n)?;
+        let top = reduce(n, x, |axis, _| Op::Max { axis, keepdims: true })?;
+        let rest = sum(n, (x - top)?.then(Op::Exp)?)?.then(Op::Log)?;
+        rest + top.reshape_to(rest.shape()?)?
+    }),
+    ("ArgMax", 1, SEARCH, |n| search(n, |axis, keepdims| Op::Argmax { axis, keepdims })),
+    ("ArgMin", 1, SEARCH, |n| search(n, |axis, keepdims| Op::Argmin { axis, keepdims })),
+    ("CumSum", 2, "exclusive reverse", running_sum),
+];
+
+fn floats<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
+    ensure!(node.input(0)?.dtype().is_float(), "only floats are supported");
+    node.input(0)
+}
+
+/// The axes that the node reduces.
+fn axes(node: &Node) -> Result<Vec<i64>> {
+    let axes = node.listed("axes", 1)?.unwrap_or_default();
+    let means_all = axes.is_empty() && !node.flag("noop_with_empty_axes", false)?;
+    Ok(if means_all { (0..node.input(0)?.rank() as i64).collect() } else { axes })
+}
+
+fn reduce<'p>(
+    node: &Node<'_, 'p>,
+    x: Value<'p>,
+    op: fn(Option<Vec<i64>>, bool) -> Op,
+) -> Result<Value<'p>> {
+    match axes(node)? {
+        axes if axes.is_empty() => Ok(x),
+        axes => x.then(op(Some(axes), node.flag("keepdims", true)?)),
+    }
+}
+
+fn sum<'p>(node: &Node<'_, 'p>, x: Value<'p>) -> Result<Value<'p>> {
+    reduce(node, x, |axis, keepdims| Op::Sum { axis, keepdims })?.cast(x.dtype())
+}
+
+fn mean<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
+    let x = node.input(0)?;
+    if x.dtype().is_float() {
+        return reduce(node, x, |axis, keepdims| Op::Mean { axis, keepdims });
+    }
+    let count = axes(node)?
+        .into_iter()
+        .try_fold(node.program.scalar(1i64), |n, axis| n * x.size(axis)?)?;
+    divide(sum(node, x.cast(DType::Int64)?)?, count)?.cast(x.dtype())
+}
+
+/// Multiplies the halves of each axis together until one element is left.
+fn product<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
+    let (mut x, axes) = (node.input(0)?, axes(node)?);
+    for &axis in &axes {
+        let mut len = x.length(axis)? as i64;
+        ensure!(len > 0, "an empty axis is not supported");
+        while len > 1 {
+            let half = len / 2;
+            let pairs = (x.slice(axis, 0, half)? * x.slice(axis, half, 2 * half)?)?;
+            x = crate::compose::concat(
+                &[pairs, x.slice(axis, 2 * half, len)?][..1 + len as usize % 2],
+                axis,
+            )?;
+            len -= half;
+        }
+    }
+    if node.flag("keepdims", true)? { Ok(x) } else { x.then(Op::Squeeze { axis: Some(axes) }) }
+}
+
+fn search<'p>(node: &Node<'_, 'p>, op: fn(Option<i64>, bool) -> Op) -> Result<Value<'p>> {
+    let (x, axis) = (node.input(0)?, node.int("axis", 0)?);
+    let op = op(Some(axis), node.flag("keepdims", true)?);
+    if !node.flag("select_last_index", false)? {
+        return x.then(op);
+    }
+    (x.size(axis)? - 1.0)? - x.then(Op::Flip { axis: Some(vec![axis]) })?.then(op)?
+}
+
+fn running_sum<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
+    let Some(axis) = node.single("", 1)? else { bail!("the axis is missing") };
+    let (x, exclusive) = (node.input(0)?, node.flag("exclusive", false)?);
+    let turn = |x: Value<'p>| match node.flag("reverse", false)? {
+        true => x.then(Op::Flip { axis: Some(vec![axis]) }),
+        false => Ok(x),
+    };
+    let sums = turn(x)?.then(Op::CumulativeSum { axis: Some(axis), include_initial: exclusive })?;
+    turn(if exclusive { sums.slice(axis, 0, -1)? } else { sums })?.cast(x.dtype())
+}

@@ -1,0 +1,106 @@
+//! A whole graph around one model, as `moose import` writes it.
+
+use std::collections::HashSet;
+
+use moose_core::{Fixed, Graph, GraphBuilder, NodeId, Op, Placement, Result, Tensor};
+
+use crate::{Dimension, Target, Translation, Weights};
+
+/// The file of weights in their owner's data folder.
+pub const WEIGHTS_FILE: &str = "model.safetensors";
+/// Public weights past this many stay in a file, since `graph.json` would be unwieldy.
+const MOST_CONSTANTS: usize = 1 << 20;
+
+/// Who does what.
+#[derive(Clone, Debug)]
+pub struct Roles {
+    /// Has the inputs.
+    pub data_owner: String,
+    /// Has the weights.
+    pub model_owner: String,
+    /// Gets the outputs.
+    pub receiver: String,
+    /// Compute.
+    pub parties: [String; 3],
+    /// Whether the parties may see the weights.
+    pub public_weights: bool,
+}
+
+/// A graph that runs one model.
+#[derive(Debug)]
+pub struct Imported {
+    /// The graph.
+    pub graph: Graph,
+    /// The `load` of each input.
+    pub inputs: Vec<NodeId>,
+    /// The tensors that the model's owner must have, by key.
+    pub weights: Vec<(String, Tensor)>,
+}
+
+/// The file that the input or output called `name` is in.
+pub fn file_name(name: &str) -> String {
+    let is_special = |c: char| c.is_control() || r#"/\:#*?"<>|"#.contains(c);
+    format!("{}.npy", name.replace(is_special, "_"))
+}
+
+impl Translation {
+    /// A graph that loads the inputs, runs the model at type `fixed` and saves the outputs.
+    pub fn graph(&self, roles: &Roles, fixed: Fixed) -> Result<Imported> {
+        let mut builder = GraphBuilder::new(fixed);
+        let Roles { data_owner, model_owner, receiver, parties, public_weights } = roles;
+        let weights = match *public_weights && self.weight_count() <= MOST_CONSTANTS {
+            true => Weights::Public,
+            false => {
+                builder.host(model_owner);
+                let file = WEIGHTS_FILE.into();
+                Weights::Owned { owner: model_owner.clone(), file, disclosed: *public_weights }
+            }
+        };
+        let target =
+            Target { on: "secret".into(), public: "public".into(), weights, prefix: String::new() };
+        for role in parties.iter().chain([data_owner, model_owner, receiver]) {
+            ensure!(
+                ![&target.on, &target.public].contains(&role),
+                "a role cannot be called {role:?}"
+            );
+        }
+        builder.host(data_owner);
+        builder.host(receiver);
+        builder.replicated(&target.on, parties.each_ref().map(String::as_str));
+        builder.placement(&target.public, Placement::Mirrored(parties.to_vec()));
+
+        // Some file systems do not tell capitals from small letters.
+        let mut files = HashSet::new();
+        let mut file = |role: &str, name: &str| {
+            let key = file_name(name);
+            let is_new = files.insert((role.to_string(), key.to_lowercase()));
+            ensure!(
+                is_new,
+                "two of the model's inputs and outputs would share the file {key:?}; rename one"
+            );
+            Ok(key)
+        };
+        let mut inputs = Vec::new();
+        for port in &self.inputs {
+            let length =
+                |axis: &Dimension| if let Dimension::Fixed(len) = axis { *len as i64 } else { -1 };
+            let load = Op::Load {
+                key: file(data_owner, &port.name)?,
+                // Any numbers will do for floats, which NumPy saves as float64 unless told.
+                dtype: (!port.dtype.is_float()).then(|| port.dtype.into()),
+                shape: Some(port.shape.iter().map(length).collect()),
+                bound: None,
+                columns: None,
+                resident: false,
+            };
+            let load = builder.op(data_owner, load, &[]);
+            inputs.push(builder.name(load, &port.name));
+        }
+        let appended = self.append(&mut builder, &inputs, &target)?;
+        for (output, node) in self.outputs.iter().zip(appended.outputs) {
+            let typed = builder.op(receiver, Op::Cast { dtype: output.dtype.into() }, &[node]);
+            builder.save(receiver, typed, &file(receiver, &output.name)?);
+        }
+        Ok(Imported { graph: builder.build()?, inputs, weights: appended.weights })
+    }
+}

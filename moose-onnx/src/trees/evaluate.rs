@@ -1,0 +1,267 @@
+//! Finds the leaf of each tree, and sums the leaves exactly, as integers.
+//!
+//! Shallow trees are filled out to complete ones, so that a leaf costs one AND. Others get a secret
+//! matrix that counts, for each leaf, the tests on its path that went the other way.
+
+use moose_core::{DType, Op, Result};
+
+use super::features::{Comparison, Features, Test};
+use super::{Aggregate, Forest, Vertex};
+use crate::compose::concat;
+use crate::emit::exponent_above;
+use crate::program::Value;
+
+/// The most elements in any one table of weights.
+const MOST_WEIGHTS: usize = 1 << 28;
+/// The most vertices, and the most steps on all paths together.
+const MOST_VERTICES: usize = 1 << 24;
+/// Sums stay within this many bits, and leaves keep at most this many below the largest.
+const SUM_BITS: i32 = 56;
+const LEAF_BITS: i32 = 36;
+
+/// The scores of each row, as multiples of `unit`.
+pub struct Scores<'p> {
+    pub whole: Value<'p>,
+    pub unit: f64,
+}
+
+/// Which leaf each row reaches in each tree.
+struct Reached<'p> {
+    /// Booleans of shape (leaves of a tree, trees, rows).
+    hot: Value<'p>,
+    /// The vertex at each position of the first two axes.
+    leaves: Vec<Option<usize>>,
+}
+
+/// The most levels of branches, and the most leaves, in any tree.
+fn measure(forest: &Forest) -> Result<(usize, usize)> {
+    let (mut depth, mut most_leaves, mut visited) = (0, 0, 0);
+    for &root in &forest.roots {
+        let (mut pending, mut leaves) = (vec![(root, 0)], 0);
+        while let Some((at, level)) = pending.pop() {
+            visited += 1;
+            ensure!(level < forest.vertices.len(), "a tree has a cycle");
+            ensure!(visited <= MOST_VERTICES, "the trees have more than {MOST_VERTICES} nodes");
+            match &forest.vertices[at] {
+                Vertex::Branch(branch) => pending.extend(branch.next.map(|next| (next, level + 1))),
+                Vertex::Leaf(_) => (leaves, depth) = (leaves + 1, depth.max(level)),
+            }
+        }
+        most_leaves = most_leaves.max(leaves);
+    }
+    Ok((depth, most_leaves))
+}
+
+/// Zeros for a table of weights, unless it would be too large.
+fn table<T: Clone + Default>(shape: &[usize]) -> Result<Vec<T>> {
+    let len = shape.iter().try_fold(1usize, |len, &axis| len.checked_mul(axis));
+    let len = len.filter(|&len| len <= MOST_WEIGHTS);
+    let large = || {
+        error!(
+            "the trees need a table of {shape:?} weights, past the limit of {MOST_WEIGHTS}; limit their depth"
+        )
+    };
+    Ok(vec![T::default(); len.ok_or_else(large)?])
+}
+
+/// The outcomes of `comparisons`, with a column for each row of the input.
+fn compare<'p>(features: &Features<'p>, comparisons: &[Comparison]) -> Result<Value<'p>> {
+    let shape = [comparisons.len(), 2 * features.width];
+    ensure!(features.width > 0, "the input has no features");
+    let mut selection = table::<i8>(&shape)?;
+    for (row, comparison) in selection.chunks_mut(shape[1]).zip(comparisons) {
+        row[comparison.key] = 1;
+    }
+    // A product of int64 is never taken for one that could overflow a narrower type.
+    let keys = if features.keys.dtype().is_float() {
+        features.keys
+    } else {
+        features.keys.cast(DType::Int64)?
+    };
+    let picked = keys.program.weight(&shape, selection)?.with(Op::Matmul, keys)?;
+    picked.with(Op::Less, features.thresholds(comparisons)?)
+}
+
+/// `x` with its first axis split into these.
+fn unflatten<'p>(x: Value<'p>, axes: [usize; 2]) -> Result<Value<'p>> {
+    x.reshape_to(concat(&[x.program.ints(&axes.map(|len| len as i64)), x.span(1..2)?], 0)?)
+}
+
+/// Complete trees of `depth` levels. The children of position p of n are at p and n + p.
+fn complete<'p>(
+    features: &Features<'p>,
+    forest: &Forest,
+    tests: &[Option<Test>],
+    depth: usize,
+) -> Result<Reached<'p>> {
+    let (mut level, mut comparisons) = (forest.roots.clone(), Vec::new());
+    for _ in 0..depth {
+        let mut children = [Vec::new(), Vec::new()];
+        for &at in &level {
+            let (comparison, next) = match (&forest.vertices[at], &tests[at]) {
+                (Vertex::Branch(branch), Some(test)) => {
+                    let ((sign, comparison), [passed, failed]) = (test.terms[0], branch.next);
+                    (comparison, if sign > 0 { [passed, failed] } else { [failed, passed] })
+                }
+                _ => (Comparison::default(), [at, at]),
+            };
+            comparisons.push(comparison);
+            children.iter_mut().zip(next).for_each(|(side, child)| side.push(child));
+        }
+        level = children.concat();
+    }
+    let outcomes =
+        unflatten(compare(features, &comparisons)?, [(1 << depth) - 1, forest.roots.len()])?;
+    let root = outcomes.slice(0, 0, 1)?;
+    let mut hot = concat(&[root, root.then(Op::LogicalNot)?], 0)?;
+    for width in (1..depth).map(|level| 1 << level) {
+        let below = hot.with(Op::LogicalAnd, outcomes.slice(0, width - 1, 2 * width - 1)?)?;
+        hot = concat(&[below, hot.with(Op::LogicalXor, below)?], 0)?;
+    }
+    Ok(Reached { hot, leaves: level.into_iter().map(Some).collect() })
+}
+
+/// Trees of any shape, with up to `most_leaves` leaves.
+fn by_paths<'p>(
+    features: &Features<'p>,
+    forest: &Forest,
+    tests: &[Option<Test>],
+    most_leaves: usize,
+) -> Result<Reached<'p>> {
+    let trees = forest.roots.len();
+    let terms = |at: usize| tests[at].as_ref().map_or(&[][..], |test| &test.terms);
+    let children = |at: usize| match &forest.vertices[at] {
+        Vertex::Branch(branch) => &branch.next[..],
+        Vertex::Leaf(_) => &[],
+    };
+    let count = |root: usize| {
+        let (mut pending, mut count) = (vec![root], 0);
+        while let Some(at) = pending.pop() {
+            count += terms(at).len();
+            pending.extend(children(at));
+        }
+        count
+    };
+    let width = forest.roots.iter().map(|&root| count(root)).max().unwrap_or(0).max(1);
+    let mut paths = table::<i8>(&[trees, most_leaves, width])?;
+    let mut comparisons = table::<Comparison>(&[trees, width])?;
+    let (mut wanted, mut leaves) =
+        (vec![0i32; trees * most_leaves], vec![None; trees * most_leaves]);
+    for (tree, &root) in forest.roots.iter().enumerate() {
+        // Each vertex comes with its row of the matrix, and the sum that says every test agreed.
+        let (mut pending, mut used, mut leaf) = (vec![(root, vec![0i8; width], 0)], 0, 0);
+        while let Some((at, row, sum)) = pending.pop() {
+            let Some(test) = &tests[at] else {
+                paths[(tree * most_leaves + leaf) * width..][..width].copy_from_slice(&row);
+                (wanted[tree * most_leaves + leaf], leaves[leaf * trees + tree]) = (sum, Some(at));
+                leaf += 1;
+                continue;
+            };
+            for (&child, (side, agreed)) in children(at).iter().zip([(1, 1), (-1, 0)]) {
+                let mut row = row.clone();
+                for (column, &(sign, comparison)) in (used..).zip(&test.terms) {
+                    (row[column], comparisons[tree * width + column]) =
+                        ((side * sign) as i8, comparison);
+                }
+                pending.push((child, row, sum + agreed - side * test.constant));
+            }
+            used += test.terms.len();
+        }
+    }
+    let program = features.keys.program;
+    let outcomes =
+        unflatten(compare(features, &comparisons)?, [trees, width])?.cast(DType::Int64)?;
+    let sums = program.weight(&[trees, most_leaves, width], paths)?.with(Op::Matmul, outcomes)?;
+    let hot = sums.with(Op::Equal, program.weight(&[trees, most_leaves, 1], wanted)?)?;
+    Ok(Reached { hot: hot.permute(&[1, 0, 2])?, leaves })
+}
+
+fn reach<'p>(x: Value<'p>, forest: &Forest) -> Result<Reached<'p>> {
+    ensure!(!forest.roots.is_empty(), "it has no trees");
+    let (features, (depth, most_leaves)) = (Features::new(x)?, measure(forest)?);
+    let test = |vertex: &Vertex| match vertex {
+        Vertex::Branch(branch) => features.test(branch).map(Some),
+        Vertex::Leaf(_) => Ok(None),
+    };
+    let tests = forest.vertices.iter().map(test).collect::<Result<Vec<_>>>()?;
+    // A leaf of a complete tree costs about half as much.
+    let is_shallow = depth <= (2 * most_leaves).ilog2() as usize;
+    match is_shallow && tests.iter().flatten().all(|test| test.terms.len() == 1) {
+        true => complete(&features, forest, &tests, depth.max(1)),
+        false => by_paths(&features, forest, &tests, most_leaves),
+    }
+}
+
+impl<'p> Scores<'p> {
+    /// The scores of the rows of `x`. There is a `base` for each of `targets`, or for none.
+    pub fn new(
+        x: Value<'p>,
+        forest: &Forest,
+        targets: usize,
+        aggregate: Aggregate,
+        base: &[f64],
+    ) -> Result<Scores<'p>> {
+        ensure!(
+            [0, targets].contains(&base.len()),
+            "{} base values do not match {targets} scores",
+            base.len()
+        );
+        ensure!(
+            forest.leaf_values().all(|(target, _)| target < targets),
+            "a leaf names a score that does not exist"
+        );
+        let (Reached { hot, leaves }, trees) = (reach(x, forest)?, forest.roots.len());
+        let is_extreme = matches!(aggregate, Aggregate::Min | Aggregate::Max);
+        let share = if aggregate == Aggregate::Average { 1.0 / trees as f64 } else { 1.0 };
+        let mut values = table::<f64>(&[targets, leaves.len()])?;
+        for (position, leaf) in leaves.iter().enumerate() {
+            let Some(Vertex::Leaf(named)) = leaf.map(|at| &forest.vertices[at]) else { continue };
+            let names_each =
+                || named.len() == targets && (0..targets).all(|t| named.iter().any(|v| v.0 == t));
+            ensure!(
+                !is_extreme || names_each(),
+                "MIN and MAX need one value for every target in every leaf"
+            );
+            for &(target, value) in named {
+                values[target * leaves.len() + position] += value * share;
+            }
+        }
+        ensure!(
+            values.iter().chain(base).all(|value| value.is_finite()),
+            "a leaf is NaN or infinite"
+        );
+        let largest =
+            values.iter().chain(base).fold(0.0, |largest, value| value.abs().max(largest));
+        let bits = (SUM_BITS - exponent_above(leaves.len() as f64)).min(LEAF_BITS);
+        let unit = 2f64.powi(exponent_above(largest) - bits);
+        let whole = |shape: &[usize], values: &[f64]| {
+            x.program
+                .weight(shape, values.iter().map(|value| (value / unit).round() as i64).collect())
+        };
+        let (values, hot) = (whole(&[targets, leaves.len()], &values)?, hot.cast(DType::Int64)?);
+        let mut totals = if is_extreme {
+            let by_tree =
+                values.reshape(&[targets as i64, -1, trees as i64])?.permute(&[2, 0, 1])?;
+            let (axis, keepdims) = (Some(vec![0]), false);
+            let op = if aggregate == Aggregate::Min {
+                Op::Min { axis, keepdims }
+            } else {
+                Op::Max { axis, keepdims }
+            };
+            by_tree.with(Op::Matmul, hot.permute(&[1, 0, 2])?)?.then(op)?
+        } else {
+            values.with(
+                Op::Matmul,
+                hot.reshape_to(concat(&[hot.span(0..2)?, hot.span(2..3)?], 0)?)?,
+            )?
+        };
+        if !base.is_empty() {
+            totals = (totals + whole(&[targets, 1], base)?)?;
+        }
+        Ok(Scores { whole: totals.transposed()?, unit })
+    }
+
+    pub fn real(&self, dtype: DType) -> Result<Value<'p>> {
+        (self.whole.cast(DType::Float64)? * self.unit)?.cast(dtype)
+    }
+}

@@ -1,0 +1,7 @@
+import pytest
+from onnx_tools import Secret
+
+
+@pytest.fixture
+def secret(moose, tmp_path):
+    return Secret(moose, tmp_path)

@@ -1,0 +1,177 @@
+"""The spellings that exporters use, symbolic sizes, and what other importers got wrong."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+from onnx.helper import make_node as node
+from onnx_tools import assert_close, make_model
+
+F = np.float32
+LOWEST = np.finfo(F).min
+NARROW = 5e-3
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(F)
+
+
+def typed(code, *shape):
+    return helper.make_tensor_type_proto(code, shape)
+
+
+def chain(text, **attributes):
+    """Nodes from lines such as `y = Add a b`. `attributes` are by output."""
+    lines = [line.split() for line in text.split(";")]
+    return [node(op, inputs, [out], **attributes.get(out, {})) for out, _, op, *inputs in lines]
+
+
+@pytest.mark.parametrize("opset", [11, 13])
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
+def test_softmax_flattens_before_opset_13(secret, op, opset):
+    inputs = {"x": normal(3, 4, 5)}
+    secret.agrees(make_model([node(op, ["x"], ["y"], axis=1)], inputs, ["y"], opset=opset), inputs)
+
+
+def test_identity_on_a_weight_is_applied_and_stays_secret(secret):
+    inputs, weights = {"x": normal(3, 4)}, {"w": normal(2, 4), "b": F(0.7123)}
+    nodes = chain("v = Identity w; p = Gemm x v; y = Add p b", p={"transB": 1})
+    secret.agrees(make_model(nodes, inputs, ["y"], weights), inputs)
+    assert "permute_dims" not in secret.op_names()
+    assert "0.712" not in (secret.out / "graph.json").read_text()
+    loads = [op for op in secret.ops() if op["op"] == "load" and op["on"] == "bob"]
+    assert [(op["resident"], np.log2(op["bound"]) % 1) for op in loads] == [(True, 0)] * 2
+
+
+NUMBERS = {"half": 0.5, "one": 1, "two": 2, "three": 3, "root": 2**0.5, "inverse_root": 0.5**0.5}
+NUMBERS |= {"slope": (2 / np.pi) ** 0.5, "cubic": 0.044715, "epsilon": 1e-12, "other": 1.5}
+MEANS = {"m": {"axes": [-1]}, "v": {"axes": [2]}}
+SPELLINGS = [
+    ("gelu", "u = Div x root; e = Erf u; g = Add e one; p = Mul x g; y = Mul p half"),
+    ("gelu", "u = Mul x inverse_root; e = Erf u; g = Add one e; h = Mul half g; y = Mul x h"),
+    ("gelu", "n = Neg x; u = Div n root; e = Erf u; g = Sub one e; h = Mul x half; y = Mul h g"),
+    (
+        "gelu",
+        "c = Pow x three; k = Mul c cubic; s = Add x k; u = Mul s slope; t = Tanh u;"
+        "g = Add t one; h = Mul x half; y = Mul h g",
+    ),
+    ("erf", "u = Div x other; e = Erf u; g = Add e one; p = Mul x g; y = Mul p half"),
+    ("silu", "s = Sigmoid x; y = Mul s x"),
+    (
+        "layer_norm",
+        "m = ReduceMean x; d = Sub x m; q = Pow d two; v = ReduceMean q; s = Add v epsilon;"
+        "r = Sqrt s; y = Div d r",
+    ),
+    (
+        "layer_norm",
+        "m = ReduceMean x; d = Sub x m; again = Sub x m; q = Mul d d; v = ReduceMean q;"
+        "s = Add v epsilon; r = Sqrt s; i = Reciprocal r; y = Mul again i",
+    ),
+]
+
+
+@pytest.mark.parametrize(("op", "text"), SPELLINGS)
+def test_spellings(secret, op, text):
+    inputs, numbers = {"x": 3 * normal(2, 3, 16)}, {name: F(v) for name, v in NUMBERS.items()}
+    secret.agrees(make_model(chain(text, **MEANS), inputs, ["y"], numbers), inputs)
+    computed = [each["op"] for each in secret.ops() if each["on"] == "secret"]
+    assert computed == [op] or (op == "erf" and "gelu" not in computed)
+
+
+MASKS = [
+    "f = Cast row; t = Sub one f; m = Mul t lowest; s = Add x m",
+    "f = Cast row; t = Sub one f; m = Mul t bert; s = Add m x",
+    "f = Cast row; t = Sub one f; b = Cast t; m = Where b lowest t; s = Add x m",
+    "b = Cast row; m = Where b zero endless; s = Add x m",
+    "h = Equal row nought; s = Where h lowest x",
+    "f = Cast row; t = Sub one f; m = Mul t lowest; c = Where causal x lowest; s = Add c m",
+]
+
+
+def masked(text):
+    weights = {"one": F(1), "zero": F(0), "nought": np.int64(0), "axis": np.int64([1])}
+    weights |= {"lowest": LOWEST, "bert": F(-1e4), "endless": F(-np.inf)}
+    weights["causal"] = np.tri(6, dtype=bool)
+    casts = {"f": {"to": TensorProto.FLOAT}, "b": {"to": TensorProto.BOOL}}
+    nodes = chain(f"row = Unsqueeze mask axis; {text}; y = Softmax s", **casts)
+    inputs = {"x": normal(2, 6, 6), "mask": np.int64([[1, 1, 1, 0, 0, 0], [1, 0, 1, 1, 1, 0]])}
+    return make_model(nodes, inputs, ["y"], weights), inputs
+
+
+@pytest.mark.parametrize("text", MASKS)
+def test_masked_positions_get_no_weight_whatever_their_scores(secret, text):
+    model, inputs = masked(text)
+    hidden = np.broadcast_to(inputs["mask"][:, None] == 0, (2, 6, 6))
+    inputs["x"][hidden] = 4000
+    secret.agrees(model, inputs, "--fixed", "12,16", tolerance=NARROW)
+    assert not secret.result("y")[hidden].any()
+
+
+def test_a_mask_that_is_not_zeros_and_ones_fails_the_run(secret):
+    model, inputs = masked(MASKS[0])
+    secret.load(model)
+    inputs["mask"][0, 1] = 2
+    assert secret.start(inputs, check=False).returncode == 1
+    assert not (secret.out / "alice/y.npy").exists()
+
+
+def test_batch_norm_folds_and_pooling_comes_before_relu(secret):
+    weights = {"w": normal(4, 3, 3, 3), "b": normal(4), "d": normal(4, 4)}
+    weights |= {"gain": normal(4) * 2, "shift": -normal(4), "mean": normal(4) / 3}
+    weights["variance"] = normal(4) ** 2 + 0.5
+    statistics = "gain shift mean variance"
+    nodes = chain(
+        f"c = Conv x w b; n = BatchNormalization c {statistics}; r = Relu n; p = MaxPool r;"
+        "a = GlobalAveragePool p; f = Flatten a; g = Gemm f d b;"
+        f"y = BatchNormalization g {statistics}",
+        p={"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 1]},
+    )
+    model = make_model(nodes, {"x": typed(1, "n", "c", "h", "w")}, ["y"], weights)
+    secret.load(model, "--fixed", "32,28")
+    computed = [op["op"] for op in secret.ops() if op["on"] == "secret"]
+    assert computed[:3] == ["conv", "max_pool", "relu"]
+    for shape in [(1, 3, 9, 12), (3, 3, 8, 8)]:
+        secret.check(model, {"x": normal(*shape)})
+
+
+def test_symbolic_sizes_need_no_second_import(secret):
+    weights = {"zero": np.int64(0), "one": np.int64(1), "first": np.int64([0])}
+    weights |= {"heads": np.int64([2, -1]), "keep": np.int64([0, -1]), "two": np.int64([2])}
+    weights |= {"words": normal(50, 8), "places": normal(200, 8)}
+    nodes = chain(
+        "s = Shape ids; n = Gather s one; r = Range zero n one; p = Gather places r;"
+        "w = Gather words ids; e = Add w p; lead = Slice s first two; to = Concat lead heads;"
+        "h = Reshape e to; t = Transpose h; y = Reshape t keep",
+        to={"axis": 0},
+        t={"perm": [0, 2, 1, 3]},
+    )
+    model = make_model(nodes, {"ids": typed(7, "batch", "sequence")}, ["y"], weights)
+    secret.load(model)
+    for shape in [(1, 1), (3, 7), (2, 130)]:
+        secret.check(model, {"ids": np.random.default_rng(0).integers(0, 50, shape)})
+    assert secret.start({"ids": np.int64([[50]])}, check=False).returncode == 1
+
+
+def test_padding_that_depends_on_a_symbolic_size_is_checked(secret):
+    nodes = [node("Conv", ["x", "w"], ["y"], auto_pad="SAME_UPPER", strides=[2])]
+    model = make_model(nodes, {"x": typed(1, "n", 1, "length")}, ["y"], {"w": normal(1, 1, 3)})
+    secret.agrees(model, {"x": normal(2, 1, 8)}, "--size", "length=8", tolerance=NARROW)
+    refused = secret.start({"x": normal(2, 1, 9)}, check=False)
+    assert refused.returncode == 1 and "imported for" in refused.stderr
+
+
+@pytest.mark.parametrize("batch", [1, "batch"])
+def test_a_baked_in_batch_of_one_refuses_eight_rows(secret, batch):
+    weights = {"to": np.int64([1, 4]), "w": normal(4, 2)}
+    nodes = chain("flat = Reshape x to; y = MatMul flat w")
+    model = make_model(nodes, {"x": typed(1, batch, 2, 2)}, ["y"], weights)
+    secret.agrees(model, {"x": normal(1, 2, 2)})
+    refused = secret.start({"x": normal(8, 2, 2)}, check=False)
+    assert refused.returncode == 1 and ("`x`" if batch == 1 else "`flat`") in refused.stderr
+
+
+def test_narrow_integers_overflow_as_they_do_in_the_clear(secret):
+    inputs = {"x": np.int32([[2**30, -(2**31), 5]])}
+    nodes = chain("s = Add x x; y = Less s x")
+    secret.load(make_model(nodes, inputs, ["y"]))
+    secret.start(inputs)
+    assert_close(secret.result("y"), inputs["x"] + inputs["x"] < inputs["x"])

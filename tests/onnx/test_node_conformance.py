@@ -1,0 +1,101 @@
+"""The node tests that the onnx package generates, for every op that docs/onnx.md claims.
+
+Each case passes, or is refused for one of the reasons below. None may be wrong.
+"""
+
+import collections
+import re
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+from onnx_tools import Secret, assert_close
+
+ROOT = Path(__file__).parent.parent.parent
+PAGE = (ROOT / "docs/onnx.md").read_text()
+CLAIMED = set(re.findall(r"`([A-Z]\w+)`", PAGE.split("\n## Ops\n")[1].split("\n#")[0]))
+REASONS = {
+    "types": "element type|strings are|only tensors|only integers|only floats|float power",
+    "options": "attribute .* not supported|inputs are not supported|output . is not supported"
+    "|training mode|windows of|shorter than the keys",
+    "values": "NaN|infinit|nothing to choose from|empty axis|out of range|too large|limit",
+}
+# Inputs that give shapes, axes and counts, which real models hold as constants.
+STRUCTURAL = {
+    "ConstantOfShape": [0],
+    "CumSum": [1],
+    "Dropout": [1, 2],
+    "Expand": [1],
+    "OneHot": [1],
+    "Pad": [1, 2, 3],
+    "Range": [0, 1, 2],
+    "Reshape": [1],
+    "Slice": [1, 2, 3, 4],
+    "Split": [1],
+    "Squeeze": [1],
+    "Tile": [1],
+    "TopK": [1],
+    "Unsqueeze": [1],
+}
+
+
+def array(value):
+    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+
+
+def outcome(case, secret):
+    """ "passed", the kind of reason for a refusal, or else what went wrong."""
+    model, (given, expected) = onnx.ModelProto(), case.data_sets[0]
+    model.CopyFrom(case.model)
+    inputs = {port.name: array(v) for port, v in zip(model.graph.input, given, strict=True)}
+    node = model.graph.node[0]
+    for index in STRUCTURAL.get(node.op_type, [1] if node.op_type.startswith("Reduce") else []):
+        if index < len(node.input) and (name := node.input[index]):
+            stored = numpy_helper.from_array(np.asarray(inputs.pop(name)), name)
+            model.graph.initializer.append(stored)
+    expected = [array(value) for value in expected]
+    if any("bfloat16" in str(getattr(v, "dtype", "")) for v in [*inputs.values(), *expected]):
+        return "bfloat16"
+    done = secret.load(model, check=False)
+    if done.returncode == 0:
+        done = secret.start(inputs, check=False)
+    if done.returncode:
+        kinds = (kind for kind, words in REASONS.items() if re.search(words, done.stderr))
+        return next(kinds, f"{case.name}: {done.stderr}")
+    try:
+        for port, value in zip(model.graph.output, map(np.asarray, expected), strict=True):
+            found = secret.result(port.name)
+            assert found.dtype == value.dtype
+            halved = any(np.asarray(v).dtype == np.float16 for v in [*inputs.values(), value])
+            assert_close(found, value, 2e-3 if halved else 1e-4)
+    except AssertionError as error:
+        return f"{case.name} is wrong: {error}"
+    return "passed"
+
+
+def test_the_page_lists_the_ops_of_the_importer():
+    tables = "".join(path.read_text() for path in (ROOT / "moose-onnx/src").rglob("*.rs"))
+    assert set(re.findall(r'\(\s*"([A-Z]\w+)",\s+(?:\d|ANY),', tables)) == CLAIMED
+
+
+def test_no_node_test_is_wrong(moose, tmp_path):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = collect_testcases()
+    cases = [c for c in cases if [n.op_type in CLAIMED for n in c.model.graph.node] == [True]]
+
+    def run(numbered):
+        folder = tmp_path / str(numbered[0])
+        folder.mkdir()
+        return outcome(numbered[1], Secret(moose, folder))
+
+    with ThreadPoolExecutor(2) as pool:
+        counts = collections.Counter(pool.map(run, enumerate(cases)))
+    print(len(cases), {key[:60]: count for key, count in counts.items()})
+    unexplained = [key for key in counts if key not in ["passed", "bfloat16", *REASONS]]
+    assert not unexplained, "\n".join(unexplained)
+    assert counts["passed"] >= int(re.search(r"\| Pass \| (\d+)", PAGE)[1])
