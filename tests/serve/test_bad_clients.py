@@ -1,5 +1,6 @@
 """Clients that stall, replay or send nonsense get a refusal, and others are still served."""
 
+import os
 import random
 import re
 import socket
@@ -12,6 +13,7 @@ import pytest
 from raw_client import Line, RawClient, data, field, fields, framed
 from servers import FEATURES, Cluster, until
 
+CASES = int(os.environ.get("MOOSE_FUZZ_CASES", 400))
 RUN = "/moose.v1.Party/Run"
 
 
@@ -100,8 +102,7 @@ def test_connections_are_limited_and_strangers_who_hold_still_keep_nobody_out(cl
     with ExitStack() as stack:
         for _ in range(3):
             stack.enter_context(Line(cluster.ports["bob"], cluster.folder / "bad.key").socket)
-        with pytest.raises(OSError):
-            Line(cluster.ports["bob"], cluster.folder / "bad.key")
+        assert "3 connections (--max-connections)" in cluster.refusal("--key", "bad.key")
         assert "--max-connections" in bob.wait_for("refused")["reason"]
         for _ in range(400):
             stack.enter_context(socket.create_connection(("127.0.0.1", cluster.ports["bob"])))
@@ -164,11 +165,16 @@ def shares(rng):
 
 
 def test_fuzzed_frames_cause_no_panic_hang_or_growth(cluster):
-    servers = cluster.serve("--max-range-faults", 1000)
+    servers = cluster.serve("--max-range-faults", 2 * CASES)
     cluster.query()
     before, rng = [peak_bytes(server) for server in servers], random.Random(7)
     with RawClient(cluster, "bad.key") as client:
-        for _ in range(400):
+        # Unchanged, these shares get as far as the range check.
+        streams = client.agreed()
+        for stream, own in zip(streams.values(), shares(rng), strict=True):
+            stream.send(*own)
+        assert "a secret value is past a limit" in streams["carol"].abort()
+        for _ in range(CASES):
             target = rng.choice(["start", "bytes", "opening", "shares"])
             start = mutated(rng, client.new_start()) if target == "start" else None
             streams = client.agreed() if target == "shares" else client.start(start)
@@ -190,4 +196,4 @@ def test_fuzzed_frames_cause_no_panic_hang_or_growth(cluster):
         peak_bytes(each) - peak < 48 << 20 for each, peak in zip(servers, before, strict=True)
     )
     outcomes = Counter(line["outcome"] for line in servers[1].log("run"))
-    assert outcomes["ok"] == 1 and {"refused", "protocol", "lost", "range"} <= set(outcomes)
+    assert outcomes["ok"] == 1 and {"refused", "protocol", "lost"} <= set(outcomes)

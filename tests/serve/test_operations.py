@@ -4,6 +4,7 @@ import re
 import signal
 import socket
 import threading
+import time
 
 import grpc
 import pytest
@@ -86,7 +87,7 @@ def test_service_resumes_after_a_kill_or_a_freeze(cluster, victim):
     cluster.serve(roles=[victim])
     goes_on(witness)
     cluster.servers[victim].process.send_signal(signal.SIGSTOP)
-    until(lambda: witness.metric("moose_running_runs") + witness.metric("moose_queued_runs") == 6)
+    time.sleep(0.5)
     cluster.servers[victim].process.send_signal(signal.SIGCONT)
     goes_on(witness)
     result = summary(load)

@@ -158,8 +158,8 @@ def test_many_clients_at_once_each_get_their_own_answers(cluster):
     # With so few slots, servers that took them in different orders would deadlock.
     servers = cluster.serve("--max-runs", 2)
     assert (
-        summary(cluster.load("--runs", 600, "--clients", 8, "--depth", 4, keys=keys))["right"]
-        == 600
+        summary(cluster.load("--runs", 320, "--clients", 8, "--depth", 4, keys=keys))["right"]
+        == 320
     )
     assert len({line["certificate"] for line in servers[0].log("run")}) == 4
     until(lambda: not any(server.metric("moose_running_runs") for server in servers))

@@ -90,8 +90,8 @@ pub(crate) trait Reception: Send + Sync + 'static {
     /// Answers the calls of one connection.
     type Desk: Party;
     fn door(&self) -> Door;
-    /// The desk for a caller that has a listed certificate, unless there is no room for it.
-    fn desk(self: Arc<Self>, caller: Caller) -> Option<Self::Desk>;
+    /// The desk for a caller that has a listed certificate, or why there is no room for it.
+    fn desk(self: Arc<Self>, caller: Caller) -> Result<Self::Desk, String>;
     /// Hears why a caller was turned away.
     fn refused(&self, reason: String);
     /// Whether it takes new runs.
@@ -162,9 +162,23 @@ async fn admit<R: Reception>(socket: TcpStream, address: SocketAddr, reception: 
     let presented = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let certificate = presented.map(|der| der.to_vec()).unwrap_or_default();
     let is_serving = reception.is_serving();
-    if let Some(desk) = reception.desk(Caller { certificate, address, instance }) {
-        tokio::spawn(converse(stream, desk, is_serving));
+    match reception.clone().desk(Caller { certificate, address, instance }) {
+        Ok(desk) => drop(tokio::spawn(converse(stream, desk, is_serving))),
+        Err(reason) => {
+            reception.refused(format!("a caller from {address}: {reason}"));
+            tokio::time::timeout(HANDSHAKE_TIMEOUT, apologise(stream, reason)).await.ok();
+        }
     }
+}
+
+/// Answers every call with why there is no room. It counts as a handshake meanwhile.
+async fn apologise(stream: TlsStream<BufReader<TcpStream>>, reason: String) {
+    let answer = hyper::service::service_fn(move |_| {
+        let response = Status::permission_denied(&reason).into_http::<tonic::body::Body>();
+        std::future::ready(Ok::<_, std::convert::Infallible>(response))
+    });
+    let builder = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
+    builder.serve_connection(TokioIo::new(stream), answer).await.ok();
 }
 
 fn explain(error: &io::Error, address: SocketAddr, reception: &impl Reception) {

@@ -49,8 +49,8 @@ impl Reception for Callers {
         self.door.clone()
     }
 
-    fn desk(self: Arc<Self>, caller: Caller) -> Option<Desk> {
-        Some(Desk { callers: self, caller })
+    fn desk(self: Arc<Self>, caller: Caller) -> Result<Desk, String> {
+        Ok(Desk { callers: self, caller })
     }
 
     fn refused(&self, reason: String) {

@@ -34,18 +34,19 @@ impl Reception for State {
         self.settings().door.clone()
     }
 
-    fn desk(self: Arc<Self>, caller: Caller) -> Option<Desk> {
+    fn desk(self: Arc<Self>, caller: Caller) -> Result<Desk, String> {
         let account = self.admission.account(&caller.certificate);
-        let Ok(_place) = account.connections.clone().try_acquire_owned() else {
-            let (address, most) = (caller.address, self.admission.limits.connections);
-            self.refused(format!("a caller from {address} is past the limit of {most} connections for a certificate (--max-connections)"));
-            return None;
-        };
+        let most = self.admission.limits.connections;
+        let _place = account.connections.clone().try_acquire_owned().map_err(|_| {
+            format!(
+                "this certificate has reached its limit of {most} connections (--max-connections)"
+            )
+        })?;
         let seat = Seat {
             instance: caller.instance.clone().unwrap_or_default(),
             connection: self.connections.fetch_add(1, Ordering::Relaxed),
         };
-        Some(Desk { state: self, caller, account, seat, sequences: Mutex::default(), _place })
+        Ok(Desk { state: self, caller, account, seat, sequences: Mutex::default(), _place })
     }
 
     fn refused(&self, reason: String) {
