@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use moose_core::Graph;
 use prost::Message;
-use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -145,16 +145,18 @@ impl Desk {
                 // as long as a run may be idle.
                 let unread = Arc::new(Mutex::new(Some((frames, run.place.clone()))));
                 let (left, patience) = (Arc::downgrade(&unread), self.state.admission.limits.idle);
+                let (reading, all_read) = oneshot::channel::<()>();
                 tokio::spawn(async move {
                     run.run(channel, audit).await;
-                    if left.strong_count() > 0 {
-                        tokio::time::sleep(patience).await;
-                        left.upgrade().inspect(|unread| *lock(unread) = None);
-                    }
+                    tokio::time::timeout(patience, all_read).await.ok();
+                    left.upgrade().inspect(|unread| *lock(unread) = None);
                 });
-                let next = move |cx: &mut Context| match &mut *lock(&unread) {
-                    Some((frames, _)) => frames.poll_next_unpin(cx),
-                    None => Poll::Ready(None),
+                let next = move |cx: &mut Context| {
+                    let _reading = &reading;
+                    let mut unread = lock(&unread);
+                    unread
+                        .as_mut()
+                        .map_or(Poll::Ready(None), |(frames, _)| frames.poll_next_unpin(cx))
                 };
                 futures_util::stream::poll_fn(next).boxed()
             }
