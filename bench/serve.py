@@ -18,6 +18,8 @@ from serve_hosts import SERVERS, Site, logistic_regression, wait_until
 
 def show(title: str, figures: dict[str, float]) -> None:
     latency = f"p50 {figures['p50_ms']:.2f} ms, p99 {figures['p99_ms']:.2f} ms"
+    if "cpu_ms" in figures:
+        latency += f", {figures['cpu_ms']:.2f} ms of CPU each"
     print(f"{title}: {figures['runs']} right, {figures['per_second']:.0f} a second, {latency}")
 
 

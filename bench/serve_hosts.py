@@ -133,9 +133,16 @@ class Site:
         return self.start("alice", *command, "--keys", *(keys or self.keys), **pipes)
 
     def measure(self, *options: object) -> Any:
+        before = self.processor_seconds()
         figures = json.loads(self.load(*options).communicate(timeout=1800)[0])
         assert figures["right"] == figures["runs"], figures
-        return figures
+        return figures | {"cpu_ms": (self.processor_seconds() - before) * 1e3 / figures["runs"]}
+
+    def processor_seconds(self) -> float:
+        """What the servers, and the clients that have ended, have used."""
+        stats = [Path(f"/proc/{server.pid}/stat").read_text() for server in self.servers.values()]
+        ticks = sum(int(count) for stat in stats for count in stat.split()[13:15])
+        return ticks / os.sysconf("SC_CLK_TCK") + sum(os.times()[2:4])
 
     def footprint(self, role: str) -> tuple[float, int]:
         """A server's resident megabytes and open files."""
