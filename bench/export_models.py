@@ -41,7 +41,7 @@ GPT = "distilbert/distilgpt2"
 
 def pictures(mean: list[float], deviation: list[float]) -> Inputs:
     files = [Path(skimage.data_dir) / name for name in PICTURES.split()]
-    pixels = np.stack([Image.open(file).convert("RGB").resize((224, 224)) for file in files])
+    pixels = np.array([Image.open(file).convert("RGB").resize((224, 224)) for file in files])
     standard = (pixels / 255 - mean) / deviation
     return {"pixel_values": standard.transpose(0, 3, 1, 2).astype(np.float32)}
 

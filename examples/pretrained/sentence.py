@@ -1,6 +1,6 @@
 """Finds a sentence's topic in secret: bob's transformer embeds it, and only alice sees the words.
 
-pip install huggingface_hub numpy tokenizers
+pip install huggingface_hub numpy "tokenizers>=1"
 python examples/pretrained/sentence.py "My chest hurts when I climb the stairs."
 """
 
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer
 
 parser = argparse.ArgumentParser(description="Finds a sentence's topic in secret.")
 parser.add_argument("sentence")
@@ -20,8 +20,8 @@ parser.add_argument("--model", default="Xenova/all-MiniLM-L6-v2", help="its name
 arguments = parser.parse_args()
 
 tokenizer = Tokenizer.from_file(hf_hub_download(arguments.model, "tokenizer.json"))
-tokenizer.enable_padding()
-texts = tokenizer.encode_batch([arguments.sentence, *arguments.topics])
+tokenizer.padding = Padding()
+texts = tokenizer.compile().encode_batch([arguments.sentence, *arguments.topics])
 inputs = {
     "input_ids": np.array([text.ids for text in texts], np.int64),
     "attention_mask": np.array([text.attention_mask for text in texts], np.int64),

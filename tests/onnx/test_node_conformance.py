@@ -48,7 +48,7 @@ def array(value):
 
 
 def outcome(case, secret):
-    """ "passed", the kind of reason for a refusal, or else what went wrong."""
+    """The word "passed", the kind of reason for a refusal, or else what went wrong."""
     model, (given, expected) = onnx.ModelProto(), case.data_sets[0]
     model.CopyFrom(case.model)
     inputs = {port.name: array(v) for port, v in zip(model.graph.input, given, strict=True)}

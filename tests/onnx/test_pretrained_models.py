@@ -12,7 +12,7 @@ from onnx.helper import make_node
 from onnx_tools import make_model, reference
 from safetensors.numpy import load_file
 from sklearn.datasets import load_sample_images
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 
@@ -21,8 +21,10 @@ def test_minilm_embeds_the_zen_of_python(secret):
     import this
 
     tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json"))
-    tokenizer.enable_padding()
-    texts = tokenizer.encode_batch([*filter(None, codecs.decode(this.s, "rot13").splitlines())])
+    tokenizer.padding = Padding()
+    texts = tokenizer.compile().encode_batch(
+        [*filter(None, codecs.decode(this.s, "rot13").splitlines())]
+    )
     fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
     inputs = {name: np.int64([getattr(t, field) for t in texts]) for name, field in fields.items()}
     model = hf_hub_download(MINILM, "onnx/model.onnx")
