@@ -152,7 +152,7 @@ impl Storage for Eventful {
         self.0.load(key, options)
     }
     fn version(&self, key: &str) -> Result<Option<String>, moose_storage::Error> {
-        self.0.version(key)
+        Ok(Some(format!("{:?}", self.0.get(key))))
     }
     fn info(&self, key: &str, options: &LoadOptions) -> Result<TensorInfo, moose_storage::Error> {
         self.0.info(key, options)
