@@ -85,6 +85,7 @@ impl Run {
             connect_timeout: self.connect_timeout,
             observer: progress.observer(),
             staged: self.benchmark.is_some(),
+            ..Options::default()
         };
         let outcomes = tokio::select! {
             outcomes = self.outcomes(graph, options) => outcomes?,

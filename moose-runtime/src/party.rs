@@ -41,6 +41,8 @@ pub struct Options {
     /// Shares all inputs, then computes, then opens the outputs, so that the report can time the
     /// middle part alone. It takes more memory, and all parties must set it alike.
     pub staged: bool,
+    /// Refuses a run in which one value would take more bytes than this, before it is allocated.
+    pub largest_value: Option<u64>,
     /// Told of each [`Event`].
     pub observer: Arc<dyn Fn(Event) + Send + Sync>,
 }
@@ -50,6 +52,7 @@ impl Default for Options {
         Options {
             connect_timeout: Duration::from_secs(60),
             staged: false,
+            largest_value: None,
             observer: Arc::new(|_| {}),
         }
     }
@@ -99,7 +102,7 @@ pub(crate) async fn blocking<T: Send + 'static>(
 impl Party {
     /// Runs over a session that has all its links, and ends the session.
     pub async fn run(&self, session: Session) -> Result<Outcome, Error> {
-        self.run_on(session, &Terms::default()).await
+        self.run_on(session, &Terms::alone(self.options.largest_value)).await
     }
 
     /// As [`Party::run`], for a party that has limits, or keeps things between runs.

@@ -42,6 +42,7 @@ pub(crate) struct Allowance {
 pub(crate) struct Terms {
     standing: Option<Arc<Standing>>,
     allowance: Option<Allowance>,
+    largest_value: Option<u64>,
     /// The hosts that hold resident shares.
     holders: Vec<HostId>,
     /// Names the graph and the holders' instances, unless one of them keeps nothing.
@@ -49,6 +50,11 @@ pub(crate) struct Terms {
 }
 
 impl Terms {
+    /// The terms of a run that no server takes part in.
+    pub fn alone(largest_value: Option<u64>) -> Terms {
+        Terms { largest_value, ..Terms::default() }
+    }
+
     /// The terms of the run that `starter`, which has `certificate`, asks for.
     pub fn new(
         standing: Arc<Standing>,
@@ -70,6 +76,6 @@ impl Terms {
             }
             group.finalize().into()
         });
-        Terms { standing: Some(standing), allowance, holders, group }
+        Terms { standing: Some(standing), allowance, largest_value: None, holders, group }
     }
 }

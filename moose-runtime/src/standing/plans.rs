@@ -85,6 +85,7 @@ impl Terms {
             let stage = planner.next_stage()?;
             // The schedule grows with the tensors, so this comes first.
             terms.allowance.map_or(Ok(()), |allowance| allowance.check_memory(&stage, host))?;
+            terms.largest_value.map_or(Ok(()), |limit| check_values(&graph, &stage, limit))?;
             let tasks = schedule(stage.numbered(), position);
             let plan = Plan {
                 digest: stage.digest(),
@@ -124,6 +125,15 @@ impl Allowance {
             "--max-memory",
         )
     }
+}
+
+fn check_values(graph: &Graph, stage: &Stage, limit: u64) -> Result<(), Error> {
+    let Some(step) = stage.steps.iter().find(|step| value_bytes(step) > limit) else {
+        return Ok(());
+    };
+    let (bytes, limit) = (Size(value_bytes(step)), Size(limit));
+    let detail = format!("one value needs {bytes} of memory, past the limit of {limit}");
+    Err(Error::new(Failure::Limit, detail).at(graph, step.node))
 }
 
 fn within(what: &str, bytes: u64, limit: u64, option: &str) -> Result<(), Error> {
