@@ -23,8 +23,7 @@ pub struct Builder(GraphBuilder);
 impl Builder {
     #[new]
     fn new(fixed: Scalar) -> PyResult<Builder> {
-        let fixed = fixed.0.fixed.ok_or_else(|| invalid("`fixed` must be a fixed-point type"))?;
-        Ok(Builder(GraphBuilder::new(fixed)))
+        Ok(Builder(GraphBuilder::new(fixed.as_fixed()?)))
     }
 
     fn placement(
@@ -99,8 +98,13 @@ impl Graph {
     }
 
     #[getter]
-    fn fixed(&self) -> Scalar {
-        Scalar(self.0.fixed().into())
+    fn input_integer(&self) -> Option<u32> {
+        self.0.input_integer()
+    }
+
+    /// A builder with its type and placements, and no ops.
+    fn builder(&self) -> Builder {
+        Builder(GraphBuilder::like(&self.0))
     }
 
     fn mermaid(&self) -> String {

@@ -1,6 +1,7 @@
 //! `pymoose._native`: what the Python package needs of the Rust crates. `_native.pyi` types it.
 
 mod aes;
+mod client;
 mod failure;
 mod graph;
 mod op;
@@ -22,6 +23,8 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
+    use crate::client::{Client, Started, addresses};
+    #[pymodule_export]
     use crate::failure::Failure;
     #[pymodule_export]
     use crate::graph::{Builder, Graph, is_valid_name};
@@ -30,7 +33,9 @@ mod _native {
     #[pymodule_export]
     use crate::run::{Reports, run_local};
     #[pymodule_export]
-    use crate::storage::Store;
+    use crate::storage::{Store, save_tensors};
+    #[pymodule_export]
+    use crate::tensor::Held;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -46,11 +46,14 @@ pub fn wait<T: Send + 'static>(
         match py.detach(move || receiver.recv_timeout(SIGNAL_INTERVAL)) {
             Ok(outcome) => return outcome.map_err(of_run),
             Err(mpsc::RecvTimeoutError::Timeout) => py.check_signals()?,
-            Err(mpsc::RecvTimeoutError::Disconnected) => {
-                return Err(of_run(Error::new(Failure::Unknown, "the run stopped unexpectedly")));
-            }
+            Err(mpsc::RecvTimeoutError::Disconnected) => return Err(stopped()),
         }
     }
+}
+
+/// The error for a run that ended with no outcome.
+pub fn stopped() -> PyErr {
+    of_run(Error::new(Failure::Unknown, "the run stopped unexpectedly"))
 }
 
 /// What a run took. It becomes JSON only if somebody asks.
@@ -66,13 +69,15 @@ impl Reports {
 
 type Hosts = HashMap<String, Overlay>;
 
-/// Runs every host of `graph` here, and gives each one's results by key.
+/// Runs every host of `graph` here, and gives each one's results by key. No value may take
+/// more than `largest_value` bytes.
 #[pyfunction]
 #[allow(clippy::type_complexity)]
 pub fn run_local<'py>(
     py: Python<'py>,
     graph: &Graph,
     mut data: HashMap<String, HostData<'py>>,
+    largest_value: Option<u64>,
 ) -> PyResult<(HashMap<String, HashMap<String, Unpacked<'py>>>, Reports)> {
     let mut hosts = Hosts::new();
     for host in graph.0.hosts() {
@@ -80,15 +85,20 @@ pub fn run_local<'py>(
             data.remove(host).ok_or_else(|| invalid(format_args!("{host} has no storage")))?;
         hosts.insert(host.clone(), Overlay::new(own)?);
     }
-    let outcomes = wait(py, run_and_explain(graph.0.clone(), hosts.clone()))?;
+    let options = Options { largest_value, ..Options::default() };
+    let outcomes = wait(py, run_and_explain(graph.0.clone(), hosts.clone(), options))?;
     let results = hosts.into_iter().map(|(host, data)| Ok((host, data.results(py)?)));
     let reports = outcomes.into_iter().map(|outcome| outcome.report).collect();
     Ok((results.collect::<PyResult<_>>()?, Reports(reports)))
 }
 
-async fn run_once(graph: Arc<moose_core::Graph>, hosts: Hosts) -> Result<Vec<Outcome>, Error> {
+async fn run_once(
+    graph: Arc<moose_core::Graph>,
+    hosts: Hosts,
+    options: Options,
+) -> Result<Vec<Outcome>, Error> {
     let storage = move |host: &str| Arc::new(hosts[host].clone()) as Arc<dyn Storage>;
-    moose_runtime::run_local(graph, storage, Options::default()).await
+    moose_runtime::run_local(graph, storage, options).await
 }
 
 /// A range fault names no op, to tell the parties no more than it must. Here the caller holds
@@ -96,13 +106,14 @@ async fn run_once(graph: Arc<moose_core::Graph>, hosts: Hosts) -> Result<Vec<Out
 async fn run_and_explain(
     graph: Arc<moose_core::Graph>,
     mut hosts: Hosts,
+    options: Options,
 ) -> Result<Vec<Outcome>, Error> {
-    let mut fault = match run_once(graph.clone(), hosts.clone()).await {
+    let mut fault = match run_once(graph.clone(), hosts.clone(), options.clone()).await {
         Err(error) if error.kind == Failure::Range => error,
         outcome => return outcome,
     };
     hosts.values_mut().for_each(|data| data.is_rehearsal = true);
-    let located = run_once(Arc::new((*graph).clone().locating_faults()), hosts).await;
+    let located = run_once(Arc::new((*graph).clone().locating_faults()), hosts, options).await;
     fault.op = located.err().and_then(|error| error.op);
     Err(fault)
 }

@@ -1,13 +1,14 @@
 //! A host's data during a run from Python: its arguments and results, over its lasting storage.
 
 use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use moose_core::Tensor;
-use moose_storage::{Error, LoadOptions, Memory, Save, Staged, Storage, TensorInfo};
+use moose_storage::{Error, Folder, LoadOptions, Memory, Save, Staged, Storage, TensorInfo};
 use pyo3::prelude::*;
 
-use crate::tensor::{Packed, Unpacked, unpack};
+use crate::tensor::{Given, Held, Packed, Unpacked, unpack};
 
 /// One host's storage, in memory.
 #[pyclass(frozen, module = "pymoose._native")]
@@ -34,9 +35,21 @@ impl Store {
     }
 }
 
+/// Writes tensors to the files of a data folder.
+#[pyfunction]
+pub fn save_tensors(
+    py: Python<'_>,
+    folder: PathBuf,
+    tensors: Vec<(String, PyRef<'_, Held>)>,
+) -> PyResult<()> {
+    let saves = tensors.iter().map(|(key, held)| Save::tensor(key, held.0.clone())).collect();
+    let saved = py.detach(|| Folder::new(folder).stage(saves)?.commit());
+    saved.map_err(|error| pyo3::exceptions::PyOSError::new_err(error.to_string()))
+}
+
 /// A host's storage, its arguments by key, and the keys of its results.
 #[derive(FromPyObject)]
-pub struct HostData<'py>(PyRef<'py, Store>, HashMap<String, Packed<'py>>, HashSet<String>);
+pub struct HostData<'py>(PyRef<'py, Store>, HashMap<String, Given<'py>>, HashSet<String>);
 
 /// Arguments and results belong to one run, so runs in other threads never see them.
 #[derive(Clone)]

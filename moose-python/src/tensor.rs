@@ -26,6 +26,26 @@ impl Packed<'_> {
     }
 }
 
+/// A tensor that stays in Rust, such as a model's weight.
+#[pyclass(frozen, module = "pymoose._native")]
+pub struct Held(pub Tensor);
+
+/// A tensor in either form.
+#[derive(FromPyObject)]
+pub enum Given<'py> {
+    Packed(Packed<'py>),
+    Held(PyRef<'py, Held>),
+}
+
+impl Given<'_> {
+    pub fn tensor(&self) -> PyResult<Tensor> {
+        match self {
+            Given::Packed(packed) => packed.tensor(),
+            Given::Held(held) => Ok(held.0.clone()),
+        }
+    }
+}
+
 pub fn unpack<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Unpacked<'py>> {
     match tensor.dtype() {
         DType::String => Err(invalid("a tensor of strings cannot become an array")),

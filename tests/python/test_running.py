@@ -243,3 +243,13 @@ if os.fork() == 0:
 os.wait()
 """)
     assert "spawn" in child.communicate(timeout=60)[0]
+
+
+@pytest.mark.parametrize("on", [alice, rep], ids=["host", "replicated"])
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x[:, None] * x, lambda x: pm.zeros([2**34]), lambda x: pm.tile(x, 2**17)],
+)
+def test_a_tensor_too_large_for_memory_is_refused(function, on):
+    with pytest.raises(pm.MooseError, match="of memory"):
+        evaluate(function, np.ones(2**17), on=on)

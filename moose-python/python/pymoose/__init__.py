@@ -16,6 +16,7 @@ from pymoose import elk_compiler as elk_compiler
 from pymoose import logger as logger
 from pymoose import ops as ops
 from pymoose import runtime as runtime
+from pymoose.client import Client as Client
 from pymoose.computation import types as _types
 from pymoose.computation import utils as _utils
 from pymoose.computation.types import *
@@ -23,6 +24,7 @@ from pymoose.dtypes import *
 from pymoose.errors import MooseError as MooseError
 from pymoose.expression import Expression as Expression
 from pymoose.functions import *
+from pymoose.grpc_runtime import GrpcMooseRuntime as GrpcMooseRuntime
 from pymoose.ops import *
 from pymoose.placements import *
 from pymoose.program import MooseComputation as MooseComputation
@@ -37,3 +39,5 @@ __version__ = _native.VERSION
 
 # The decorator hides the subpackage of its name, so it stands in for it.
 vars(computation).update(types=_types, utils=_utils)
+# It builds on `runtime`, where programs also look for it.
+vars(runtime).update(GrpcMooseRuntime=GrpcMooseRuntime)

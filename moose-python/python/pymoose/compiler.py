@@ -30,13 +30,14 @@ def main(program: str, output: str, name: str, *settings: str) -> None:
         sys.exit(f"error: --set: {comp!r} has no argument {min(unknown)!r}")
     try:
         traced = comp.trace().for_files(strings)
-        traced.to_disk(output)
+        traced.save(output)
     except (MooseError, OSError) as error:
         sys.exit(f"error: {error}")
     print(f"wrote {output}, with digest {traced.digest}")
     files = [*traced.arguments.values(), *traced.stored, *traced.results.values()]
-    for file in sorted(files, key=lambda file: file.position):
-        print(f"  {file.on} {file.op}s {file.key!r}")
+    files.sort(key=lambda file: file.position)
+    for on, op, path in dict.fromkeys((one.on, one.op, one.key.split("#")[0]) for one in files):
+        print(f"  {on} {op}s {path!r}")
 
 
 if __name__ == "__main__":

@@ -11,8 +11,8 @@ from pymoose.errors import Origin, error_at, pointing_at
 from pymoose.expression import Expression
 from pymoose.node import Node, make_op
 from pymoose.placements import AdditivePlacement, HostPlacement, Placement, SharedPlacement
-from pymoose.program import MooseComputation
-from pymoose.values import Output
+from pymoose.program import MooseComputation, Weights
+from pymoose.values import Output, Weight
 
 
 def _delivery(index: int, result: object) -> Node | None:
@@ -85,6 +85,19 @@ def _declare(
     return names
 
 
+def _key_weights(nodes: Iterable[Node], on: Mapping[int, str]) -> Weights:
+    """Gives each weight its key, so that several models can share their owner's file."""
+    weights: Weights = {}
+    known: dict[tuple[str, int], str] = {}
+    for node in nodes:
+        if isinstance(node, Weight):
+            owner = on[id(node.placement)]
+            key = known.setdefault((owner, id(node.tensor)), f"model.safetensors#w{len(known)}")
+            node.op = make_op("load", node.attributes | {"key": key})
+            weights.setdefault(owner, {})[key] = node.tensor
+    return weights
+
+
 def lower(
     results: Sequence[object], floats: DType, role_map: Mapping[str, str]
 ) -> MooseComputation:
@@ -97,6 +110,7 @@ def lower(
     placements = {id(node.placement): node.placement for node in nodes}
     names = _declare(builder, dict.fromkeys(placements.values()), role_map)
     on = {identity: names[placement] for identity, placement in placements.items()}
+    weights = _key_weights(nodes, on)
     positions: dict[int, int] = {}
     origins: list[Origin] = []
     for node in nodes:
@@ -112,4 +126,4 @@ def lower(
         if dtype and dtype.scalar.fixed and dtype.scalar.fixed[0] < (dtype.integral_precision or 0)
     ]
     with pointing_at(origins):
-        return MooseComputation(builder.build(max(promises, default=None)), origins)
+        return MooseComputation(builder.build(max(promises, default=None)), origins, weights)

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from pymoose import _native, keys
 from pymoose.arrays import Packed, as_declared, pack
@@ -15,6 +15,8 @@ from pymoose.dtypes import of_scalar
 from pymoose.errors import MooseError, Origin, error_at, pointing_at
 from pymoose.node import make_op
 
+#: The tensors of imported models, by owner and key.
+Weights: TypeAlias = dict[str, dict[str, _native.Held]]
 #: Mermaid draws no more edges than this, and nobody could read them.
 _MOST_DRAWN = 500
 
@@ -41,8 +43,10 @@ class MooseComputation:
     `return y`, with key `y.npy`. So the text of the graph is all that there is to keep.
     """
 
-    def __init__(self, graph: _native.Graph, origins: Sequence[Origin] = ()) -> None:
-        self.graph, self.origins = graph, origins
+    def __init__(
+        self, graph: _native.Graph, origins: Sequence[Origin] = (), weights: Weights | None = None
+    ) -> None:
+        self.graph, self.origins, self.weights = graph, origins, weights or {}
         self.arguments: dict[str, File] = {}
         self.results: dict[str, File] = {}
         #: The loads and saves that go to the hosts' storage.
@@ -71,7 +75,8 @@ class MooseComputation:
             if attributes != file.attributes:
                 ops[file.position] = make_op(file.op, attributes)
         with pointing_at(self.origins):
-            return MooseComputation(self.graph.replacing(ops), self.origins) if ops else self
+            graph = self.graph.replacing(ops) if ops else None
+        return MooseComputation(graph, self.origins, self.weights) if graph else self
 
     def with_strings(self, arguments: Mapping[str, object]) -> MooseComputation:
         """The same computation, with the values of its string arguments written in."""
@@ -108,9 +113,21 @@ class MooseComputation:
             program.graph.check_runnable()
         return program
 
-    def inputs_of(self, host: str, arguments: Mapping[str, object]) -> dict[str, Packed]:
-        """The arguments that `host` owns, by key."""
-        inputs = {}
+    def seen_by(self, host: str) -> MooseComputation:
+        """The same graph, in which every load of `host` is an argument and every save a result."""
+        program = MooseComputation(self.graph, self.origins)
+        program.stored = [file for file in self.stored if file.on != host]
+        for file in self.stored:
+            if file.on == host:
+                files = program.arguments if file.op == "load" else program.results
+                files[file.key.removesuffix(".npy")] = file
+        return program
+
+    def inputs_of(
+        self, host: str, arguments: Mapping[str, object]
+    ) -> dict[str, Packed | _native.Held]:
+        """The arguments and weights that `host` owns, by key."""
+        inputs: dict[str, Packed | _native.Held] = dict(self.weights.get(host, {}))
         for name, file in self.arguments.items():
             if file.on != host:
                 continue
@@ -136,8 +153,12 @@ class MooseComputation:
 
         Other arguments stay out of it: `x` is read from its owner's `x.npy`. Results are saved as
         `<tag>.npy` or `output_<i>.npy`, and a storage key with no extension gets `.npy`.
+        The weights of imported models go to `<owner>/model.safetensors`, beside the graph.
         """
-        self.for_files(arguments).to_disk(path)
+        program = self.for_files(arguments)
+        for owner, tensors in self.weights.items():
+            _native.save_tensors(Path(path).parent / owner, list(tensors.items()))
+        program.to_disk(path)
 
     def to_textual(self) -> str:
         """The graph as JSON, with its keys as the program gave them."""

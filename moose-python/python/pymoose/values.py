@@ -42,6 +42,14 @@ class Output(Expression):
     tag: str
 
 
+class Weight(Expression):
+    """The load of a model's weight, whose tensor goes with the computation to its owner."""
+
+    __slots__ = ("attributes", "tensor")
+    attributes: dict[str, object]
+    tensor: _native.Held
+
+
 class Decryption(Expression):
     """The many ops that decrypt, which Rust writes out."""
 

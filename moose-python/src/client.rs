@@ -1,0 +1,108 @@
+//! Starting runs on servers.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use moose_runtime::{Cluster, Error, Identity, Options, Outcome};
+use pyo3::prelude::*;
+use tokio::task::AbortHandle;
+
+use crate::failure::{invalid, of_run};
+use crate::graph::Graph;
+use crate::run::{Reports, runtime, stopped, wait};
+use crate::storage::{HostData, Overlay};
+use crate::tensor::Unpacked;
+
+type Results<'py> = (HashMap<String, Unpacked<'py>>, Reports);
+
+/// The address of each role in a cluster file, where it has one.
+#[pyfunction]
+pub fn addresses(cluster: PathBuf) -> PyResult<BTreeMap<String, Option<String>>> {
+    let cluster = Cluster::read(&cluster).map_err(of_run)?;
+    Ok(cluster.roles().iter().map(|(name, role)| (name.clone(), role.address.clone())).collect())
+}
+
+/// One role's lasting connections to the servers.
+#[pyclass(frozen, module = "pymoose._native")]
+pub struct Client {
+    client: moose_runtime::Client,
+    options: Options,
+}
+
+impl Client {
+    fn work(
+        &self,
+        graph: &Graph,
+        data: &Overlay,
+    ) -> impl Future<Output = Result<Outcome, Error>> + use<> {
+        let (client, options) = (self.client.clone(), self.options.clone());
+        let (graph, storage) = (graph.0.clone(), Arc::new(data.clone()));
+        async move { client.run(graph, storage, options).await }
+    }
+}
+
+#[pymethods]
+impl Client {
+    #[new]
+    fn new(role: &str, cluster: PathBuf, key: PathBuf, connect_timeout: f64) -> PyResult<Client> {
+        let connect_timeout = Duration::try_from_secs_f64(connect_timeout).map_err(invalid)?;
+        let cluster = Arc::new(Cluster::read(&cluster).map_err(of_run)?);
+        cluster.role(role).map_err(of_run)?;
+        let identity = Identity::read(&key).map_err(of_run)?;
+        let client = moose_runtime::Client::new(role, &cluster, &identity).map_err(of_run)?;
+        Ok(Client { client, options: Options { connect_timeout, ..Options::default() } })
+    }
+
+    /// Runs this role's part of `graph`, and gives its results by key.
+    fn run<'py>(
+        &self,
+        py: Python<'py>,
+        graph: &Graph,
+        data: HostData<'py>,
+    ) -> PyResult<Results<'py>> {
+        let data = Overlay::new(data)?;
+        let outcome = wait(py, self.work(graph, &data))?;
+        Ok((data.results(py)?, Reports(vec![outcome.report])))
+    }
+
+    /// Starts a run, and calls `notify` from another thread when it has ended in any way.
+    fn start(&self, graph: &Graph, data: HostData<'_>, notify: Py<PyAny>) -> PyResult<Started> {
+        let (data, outcome) = (Overlay::new(data)?, Arc::new(Mutex::new(None)));
+        let run = runtime()?.spawn(self.work(graph, &data));
+        let started = Started { abort: run.abort_handle(), outcome: outcome.clone(), data };
+        runtime()?.spawn(async move {
+            let ended = run.await.ok();
+            *outcome.lock().unwrap_or_else(PoisonError::into_inner) = ended;
+            // Waiting for the GIL must not hold up the links. If the call fails, the event loop
+            // has closed and nobody is left to tell.
+            tokio::task::spawn_blocking(move || {
+                Python::try_attach(|py| notify.into_bound(py).call0().is_ok())
+            });
+        });
+        Ok(started)
+    }
+}
+
+/// A run that goes on in the background.
+#[pyclass(frozen, module = "pymoose._native")]
+pub struct Started {
+    abort: AbortHandle,
+    outcome: Arc<Mutex<Option<Result<Outcome, Error>>>>,
+    data: Overlay,
+}
+
+#[pymethods]
+impl Started {
+    fn cancel(&self) {
+        self.abort.abort();
+    }
+
+    /// The results by key, once the run has ended.
+    fn finish<'py>(&self, py: Python<'py>) -> PyResult<Results<'py>> {
+        let outcome = self.outcome.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let outcome = outcome.ok_or_else(stopped)?.map_err(of_run)?;
+        Ok((self.data.results(py)?, Reports(vec![outcome.report])))
+    }
+}
