@@ -4,6 +4,7 @@ mod aes;
 mod client;
 mod failure;
 mod graph;
+mod onnx;
 mod op;
 mod run;
 mod storage;
@@ -28,6 +29,8 @@ mod _native {
     use crate::failure::Failure;
     #[pymodule_export]
     use crate::graph::{Builder, Graph, is_valid_name};
+    #[pymodule_export]
+    use crate::onnx::Model;
     #[pymodule_export]
     use crate::op::{Op, Scalar, definitions};
     #[pymodule_export]

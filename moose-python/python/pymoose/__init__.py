@@ -15,6 +15,7 @@ from pymoose import _native
 from pymoose import elk_compiler as elk_compiler
 from pymoose import logger as logger
 from pymoose import ops as ops
+from pymoose import predictors as predictors
 from pymoose import runtime as runtime
 from pymoose.client import Client as Client
 from pymoose.computation import types as _types
@@ -25,6 +26,7 @@ from pymoose.errors import MooseError as MooseError
 from pymoose.expression import Expression as Expression
 from pymoose.functions import *
 from pymoose.grpc_runtime import GrpcMooseRuntime as GrpcMooseRuntime
+from pymoose.onnx import from_onnx as from_onnx
 from pymoose.ops import *
 from pymoose.placements import *
 from pymoose.program import MooseComputation as MooseComputation

@@ -36,9 +36,9 @@ def multiply(x: Operand, y: Operand, placement: Placement | None = None) -> Expr
 def divide(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
     """`x / y`. In secret, `y` must not be zero."""
 def floor_divide(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
-    """`x // y`. In secret, for integers only. An integer `y` must not be zero."""
+    """`x // y`, exactly. `y` must not be zero, unless it is a float on a host."""
 def remainder(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
-    """`x % y`, with the sign of `y`. In secret, for integers only. An integer `y` must not be zero."""
+    """`x % y`, exactly, with the sign of `y`. `y` must not be zero, unless it is a float on a host."""
 def pow(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
     """`x ** y`. For integers `y` must not be negative. In secret, a negative `x` needs a whole `y`."""
 def matmul(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:

@@ -1,0 +1,120 @@
+"""ONNX models as functions on traced values."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from typing import Any, Protocol, TypeAlias
+
+from pymoose import _native, dtypes
+from pymoose.expression import Expression, Operand, operand
+from pymoose.node import result_type, secret_floats
+from pymoose.placements import (
+    HostPlacement,
+    MirroredPlacement,
+    Placement,
+    SharedPlacement,
+    chosen,
+)
+from pymoose.values import Weight
+
+
+class ModelProto(Protocol):
+    """What `onnx.load` gives."""
+
+    def SerializeToString(self) -> bytes: ...
+
+
+ModelSource: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
+
+
+class OnnxModel:
+    """An ONNX model. Calling it on traced values traces its ops, on the current placement.
+
+    It takes its `inputs` by position or by name, and gives one value or, if there are several
+    `outputs`, a tuple. A class that is a string is given as its position among the classes.
+    """
+
+    def __init__(
+        self, model: _native.Model, owner: HostPlacement | None, outputs: Sequence[str], label: bool
+    ) -> None:
+        self._model, self._owner, self._chosen, self._label = model, owner, list(outputs), label
+        self._translations: dict[tuple[object, ...], _native.Fragment] = {}
+        self.inputs = model.inputs()
+        # Whatever cannot be translated is refused now, rather than at the first call.
+        _, found, _ = self._translate([True] * len(self.inputs))
+        self.outputs = [name for name, _ in found]
+
+    def _translate(self, in_the_clear: list[bool]) -> _native.Fragment:
+        floats = secret_floats.get().scalar
+        key = (floats, *in_the_clear)
+        found = self._translations.get(key) or self._model.translate(
+            in_the_clear, self._chosen, self._label, self._owner is not None, floats
+        )
+        # Only the latest is kept, since each may hold its own copy of the weights.
+        self._translations = {key: found}
+        return found
+
+    def __call__(
+        self, /, *args: Operand, placement: Placement | None = None, **kwargs: Operand
+    ) -> Any:
+        on = chosen(placement)
+        named = self.inputs[len(args) :]
+        if len(args) > len(self.inputs) or kwargs.keys() != set(named):
+            raise TypeError(f"the model takes each of {self.inputs} once")
+        values = [operand(value, on) for value in (*args, *(kwargs[name] for name in named))]
+        clear = [isinstance(value.placement, HostPlacement) for value in values]
+        outputs = self.trace(values, on, clear)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def trace(self, inputs: list[Expression], on: Placement, clear: list[bool]) -> list[Expression]:
+        """The outputs. The host of an input that is `clear` prepares it before it is shared."""
+        graph, outputs, weights = self._translate(clear)
+        public = MirroredPlacement("public", on.players) if isinstance(on, SharedPlacement) else on
+        places = {str(position): value.placement for position, value in enumerate(inputs)}
+        places |= {"on": on, "public": public, "owner": self._owner or on}
+        values = list(inputs)
+        for _, _, place, op, reads in graph.nodes(False)[len(inputs) :]:
+            if op.name == "load":
+                attributes = json.loads(op.attributes())
+                scalar = _native.Scalar(attributes["dtype"])
+                value = Weight(op, (), places[place], scalar, dtypes.of_scalar(scalar))
+                value.tensor, value.attributes = weights[attributes["key"]], attributes
+                values.append(value)
+            else:
+                operands = [values[position] for position in reads]
+                types = result_type(op, operands, places[place], None)
+                values.append(Expression(op, operands, places[place], *types))
+        return [values[position] for _, position in outputs]
+
+
+def read_model(model: ModelSource) -> _native.Model:
+    """Reads a file, its bytes, or a `ModelProto`."""
+    if isinstance(model, str | os.PathLike):
+        return _native.Model.open(model)
+    if not isinstance(model, bytes) and not hasattr(model, "SerializeToString"):
+        raise ValueError(
+            f"expected a path, bytes or an onnx.ModelProto, not {type(model).__name__}"
+        )
+    return _native.Model(model if isinstance(model, bytes) else model.SerializeToString())
+
+
+def from_onnx(
+    model: ModelSource,
+    owner: HostPlacement | None = None,
+    *,
+    public_weights: bool = False,
+    outputs: Sequence[str] = (),
+    label_only: bool = False,
+) -> OnnxModel:
+    """A function that runs an ONNX model inside any computation.
+
+    The weights stay with `owner`: a local runtime gives them to that host, and `save` writes them
+    to its folder. With `public_weights` instead, they are constants of the graph. `outputs` picks
+    some of the model's, and `label_only` gives just the predicted class.
+    """
+    if isinstance(owner, HostPlacement) == public_weights:
+        raise ValueError("name the host that owns the weights, or else pass public_weights=True")
+    chosen_outputs = [outputs] if isinstance(outputs, str) else outputs
+    return OnnxModel(read_model(model), owner, chosen_outputs, label_only)

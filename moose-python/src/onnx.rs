@@ -1,0 +1,82 @@
+//! ONNX models, as graphs for the tracer to copy from.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use moose_core::{GraphBuilder, NodeId};
+use moose_onnx::{Options, Target, Weights};
+use pyo3::prelude::*;
+
+use crate::failure::invalid;
+use crate::graph::Graph;
+use crate::op::Scalar;
+use crate::tensor::Held;
+
+/// An ONNX model.
+#[pyclass(frozen, module = "pymoose._native")]
+pub struct Model(moose_onnx::Model);
+
+/// A graph, the op for each output, and the owner's weights by key.
+type Fragment = (Graph, Vec<(String, NodeId)>, HashMap<String, Held>);
+
+#[pymethods]
+impl Model {
+    #[new]
+    fn new(py: Python<'_>, bytes: &[u8]) -> PyResult<Model> {
+        py.detach(|| moose_onnx::Model::from_bytes(bytes.to_vec())).map(Model).map_err(invalid)
+    }
+
+    #[staticmethod]
+    fn open(py: Python<'_>, path: PathBuf) -> PyResult<Model> {
+        let model = py.detach(|| moose_onnx::Model::open(&path));
+        model.map(Model).map_err(|error| invalid(error.within(path.display())))
+    }
+
+    fn inputs(&self) -> PyResult<Vec<String>> {
+        Ok(self.0.inputs().map_err(invalid)?.into_iter().map(|port| port.name).collect())
+    }
+
+    fn outputs(&self) -> Vec<&str> {
+        self.0.outputs()
+    }
+
+    fn op_types(&self) -> Vec<&str> {
+        self.0.op_types()
+    }
+
+    /// The model as a graph whose first ops stand for its inputs. Its placements are `on`, `public`,
+    /// `owner` and, for an input that a host has in the clear, that input's position.
+    fn translate(
+        &self,
+        py: Python<'_>,
+        in_the_clear: Vec<bool>,
+        outputs: Vec<String>,
+        label_only: bool,
+        has_owner: bool,
+        fixed: Scalar,
+    ) -> PyResult<Fragment> {
+        let mut builder = GraphBuilder::new(fixed.as_fixed()?);
+        let owner = |(position, &is_clear): (usize, &bool)| is_clear.then(|| position.to_string());
+        let owners: Vec<_> = in_the_clear.iter().enumerate().map(owner).collect();
+        // All are hosts here. The tracer puts the real placements in their stead.
+        let hosts = owners.iter().flatten().map(String::as_str).chain(["on", "public", "owner"]);
+        hosts.for_each(|host| builder.host(host));
+        let inputs: Vec<NodeId> = owners.iter().map(|_| builder.load("on", "input")).collect();
+        let weights = match has_owner {
+            true => Weights::Owned { owner: "owner".into(), file: "w".into(), disclosed: false },
+            false => Weights::Public,
+        };
+        let target =
+            Target { on: "on".into(), public: "public".into(), weights, prefix: String::new() };
+        let options = Options { owners, outputs, label_only, ..Options::default() };
+        let translate = || -> moose_core::Result<Fragment> {
+            let translation = self.0.translate(&options)?;
+            let appended = translation.append(&mut builder, &inputs, &target)?;
+            let names = translation.outputs.iter().map(|output| output.name.clone());
+            let weights = appended.weights.into_iter().map(|(key, tensor)| (key, Held(tensor)));
+            let graph = Graph(builder.build()?.into());
+            Ok((graph, names.zip(appended.outputs).collect(), weights.collect()))
+        };
+        py.detach(translate).map_err(invalid)
+    }
+}
