@@ -63,6 +63,7 @@ def test_two_models_keep_their_weights_out_of_the_graph(moose, tmp_path):
     comp.save(tmp_path / "graph.json")
     text = (tmp_path / "graph.json").read_text()
     assert not any(f"{abs(weight):.9f}"[:7] in text for weight in [*w1.flat, *w2.flat])
+    assert (tmp_path / "bob/comp.safetensors").exists()
     (tmp_path / "alice").mkdir()
     np.save(tmp_path / "alice/x.npy", ROWS)
     moose("run", tmp_path / "graph.json")

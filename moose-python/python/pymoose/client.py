@@ -44,7 +44,7 @@ class Query:
     def data(self, arguments: Mapping[str, object]) -> _native.HostData:
         """What the role brings to a run."""
         for name, file in self.program.arguments.items():
-            if file.on != self.role and name in arguments:
+            if file.on != self.role and arguments.get(name) is not None:
                 raise MooseError(f"argument `{name}` is {file.on}'s, who reads it from {file.key}")
         saves = {file.key for file in self.program.results.values() if file.on == self.role}
         return _native.Store(), self.program.inputs_of(self.role, arguments), saves

@@ -85,23 +85,23 @@ def _declare(
     return names
 
 
-def _key_weights(nodes: Iterable[Node], on: Mapping[int, str]) -> Weights:
+def _key_weights(nodes: Iterable[Node], on: Mapping[int, str], file: str) -> Weights:
     """Gives each weight its key, so that several models can share their owner's file."""
     weights: Weights = {}
     known: dict[tuple[str, int], str] = {}
     for node in nodes:
         if isinstance(node, Weight):
             owner = on[id(node.placement)]
-            key = known.setdefault((owner, id(node.tensor)), f"model.safetensors#w{len(known)}")
+            key = known.setdefault((owner, id(node.tensor)), f"{file}#w{len(known)}")
             node.op = make_op("load", node.attributes | {"key": key})
             weights.setdefault(owner, {})[key] = node.tensor
     return weights
 
 
 def lower(
-    results: Sequence[object], floats: DType, role_map: Mapping[str, str]
+    name: str, results: Sequence[object], floats: DType, role_map: Mapping[str, str]
 ) -> MooseComputation:
-    """The graph of all that `results` depend on. Floats become `floats` in secret."""
+    """The graph of the function `name`, which gave `results`. Secret floats are `floats`."""
     deliveries = [_delivery(index, result) for index, result in enumerate(results)]
     nodes = _needed(node for node in deliveries if node is not None)
     if not nodes:
@@ -110,7 +110,7 @@ def lower(
     placements = {id(node.placement): node.placement for node in nodes}
     names = _declare(builder, dict.fromkeys(placements.values()), role_map)
     on = {identity: names[placement] for identity, placement in placements.items()}
-    weights = _key_weights(nodes, on)
+    weights = _key_weights(nodes, on, f"{keys.placement_name(name)}.safetensors")
     positions: dict[int, int] = {}
     origins: list[Origin] = []
     for node in nodes:

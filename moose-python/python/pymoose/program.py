@@ -115,10 +115,12 @@ class MooseComputation:
 
     def seen_by(self, host: str) -> MooseComputation:
         """The same graph, in which every load of `host` is an argument and every save a result."""
-        program = MooseComputation(self.graph, self.origins)
-        program.stored = [file for file in self.stored if file.on != host]
+        program = MooseComputation(self.graph, self.origins, self.weights)
+        program.stored = []
         for file in self.stored:
-            if file.on == host:
+            if file.on != host or file.key in self.weights.get(host, {}):
+                program.stored.append(file)
+            else:
                 files = program.arguments if file.op == "load" else program.results
                 files[file.key.removesuffix(".npy")] = file
         return program
@@ -153,7 +155,7 @@ class MooseComputation:
 
         Other arguments stay out of it: `x` is read from its owner's `x.npy`. Results are saved as
         `<tag>.npy` or `output_<i>.npy`, and a storage key with no extension gets `.npy`.
-        The weights of imported models go to `<owner>/model.safetensors`, beside the graph.
+        The weights of imported models go to `<owner>/<function>.safetensors`, beside the graph.
         """
         program = self.for_files(arguments)
         for owner, tensors in self.weights.items():

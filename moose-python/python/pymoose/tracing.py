@@ -145,7 +145,7 @@ class Computation:
         finally:
             secret_floats.reset(token)
         results = results if isinstance(results, tuple | list) else [results]
-        return lower(results, self.fixed, self.role_map)
+        return lower(self.func.__name__, results, self.fixed, self.role_map)
 
     def save(
         self, path: str | os.PathLike[str], arguments: Mapping[str, str] | None = None
