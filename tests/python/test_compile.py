@@ -30,9 +30,15 @@ if __name__ == "__main__":
 
 OPS = [
     {"name": "w", "op": "load", "on": "bob", "key": "w.npy", "dtype": "float64"},
-    {"name": "load_1", "op": "load", "on": "alice", "key": "x.csv", "columns": ["b", "a"]},
-    {"name": "cast_2", "op": "cast", "on": "alice", "inputs": ["load_1"], "dtype": "float64"},
-    {"name": "matmul_3", "op": "matmul", "on": "secret", "inputs": ["cast_2", "w"]},
+    {
+        "name": "load_1",
+        "op": "load",
+        "on": "alice",
+        "key": "x.csv",
+        "dtype": "float64",
+        "columns": ["b", "a"],
+    },
+    {"name": "matmul_2", "op": "matmul", "on": "secret", "inputs": ["load_1", "w"]},
 ]
 
 
@@ -41,7 +47,7 @@ def test_a_compiled_program_runs_from_files(moose, tmp_path):
     said = moose("compile", "program.py", "--set", "table=x.csv", cwd=tmp_path).stdout
     assert "bob loads 'w.npy'" in said and "carol saves 'output_2.npy'" in said
     text = (tmp_path / "graph.json").read_text()
-    assert json.loads(text)["ops"][:4] == OPS
+    assert json.loads(text)["ops"][:3] == OPS
 
     comp = runpy.run_path(str(tmp_path / "program.py"))["score"]
     comp.save(tmp_path / "again.json", {"table": "x.csv"})

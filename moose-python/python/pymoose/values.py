@@ -136,14 +136,7 @@ def load(
         raise ValueError("give `query` or `columns`, not both")
     attributes: dict[str, object] = {"key": _key(key, placement), "columns": queried or columns}
     attributes |= {"shape": shape, "bound": bound, "resident": resident}
-    vtype, name = resolve(dtype, vtype), str(attributes["key"]).lower()
-    wanted = held_as(vtype)
-    may_be_text = keys.argument_in(name) or ".csv" in name or ".tsv" in name
-    # Text has no dtype of its own: a table of floats that happen to be whole reads as integers.
-    if may_be_text and wanted and wanted.scalar.name.startswith(("float64", "fixed")):
-        found = read(attributes, TensorType(None), placement)
-        return apply("cast", [found], placement, {"dtype": wanted})
-    return read(attributes, vtype, placement)
+    return read(attributes, resolve(dtype, vtype), placement)
 
 
 def save(
