@@ -184,6 +184,21 @@ def test_normalizer(secret, norm):
     secret.agrees(make_model([node], inputs, ["y"]), inputs)
 
 
+def test_chances_against_the_rest_are_normalised_even_if_all_are_tiny(secret):
+    attributes = {"classlabels_ints": [0, 1], "coefficients": [9.0, 8.0], "intercepts": [-20.0] * 2}
+    ml = {"domain": "ai.onnx.ml"}
+    nodes = [
+        helper.make_node(
+            "LinearClassifier", ["x"], ["label", "p"], post_transform="LOGISTIC", **ml, **attributes
+        ),
+        helper.make_node("Normalizer", ["p"], ["y"], norm="L1", **ml),
+    ]
+    secret.load(make_model(nodes, INPUTS, ["y"]))
+    secret.start(INPUTS)
+    chances = 1 / (1 + np.exp(20 - INPUTS["x"] * [9.0, 8.0]))
+    assert_close(secret.result("y"), chances / chances.sum(1, keepdims=True))
+
+
 def test_a_tree_with_a_cycle_is_refused(secret):
     trees = stumps("target", [0], "LT", [1, 2], [0])
     trees |= {"nodes_modes": ["BRANCH_LT", "BRANCH_LT", "LEAF"], "target_nodeids": [2, 2]}

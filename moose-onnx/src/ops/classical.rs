@@ -5,6 +5,7 @@ use std::f64::consts::{PI, SQRT_2};
 use moose_core::{DType, Op, Result, Tensor};
 
 use super::Entry;
+use super::elementwise::softplus;
 use crate::compose::concat;
 use crate::node::Node;
 use crate::program::{Class, Value};
@@ -212,7 +213,13 @@ fn linear_classifier<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
 fn normalise<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     let x = node.input(0)?.cast(DType::Float32)?;
     ensure!(matches!(x.rank(), 1 | 2), "the input must be a vector or a matrix");
-    let norm = match node.text("norm", "MAX")?.as_str() {
+    let kind = node.text("norm", "MAX")?;
+    // The chances of one class against the rest may all round to zero, but their logarithms do not.
+    if let ("L1", Some((Op::Sigmoid, scores))) = (kind.as_str(), x.origin()) {
+        let logarithms = softplus(scores[0].then(Op::Negative)?)?.then(Op::Negative)?;
+        return logarithms.then(Op::Softmax { axis: -1 })?.cast(DType::Float32);
+    }
+    let norm = match kind.as_str() {
         "MAX" => x.then(Op::Max { axis: Some(vec![-1]), keepdims: true })?,
         "L1" => x.then(Op::Abs)?.sum(-1, true)?,
         "L2" => x.then(Op::Square)?.sum(-1, true)?.then(Op::Sqrt)?,

@@ -183,7 +183,7 @@ fn elu(x: Value, alpha: f64, width: f64) -> Result<Value> {
     rectified(x, |below| ((below / width)?.then(Op::Exp)? - 1.0)? * alpha)
 }
 
-fn softplus(x: Value) -> Result<Value> {
+pub fn softplus(x: Value) -> Result<Value> {
     x.then(Op::Relu)?
         + (x.then(Op::Abs)?.then(Op::Negative)?.then(Op::Exp)? + 1.0)?.then(Op::Log)?
 }
