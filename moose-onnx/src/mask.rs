@@ -92,7 +92,10 @@ impl Search {
         }
         if let Some(elements) = &value.entry().elements {
             let elements = host::to::<f64>(elements);
-            if !elements.iter().all(|&x| x == 0.0 || x <= HUGE) {
+            // A learnt bias can be very negative too, but only a mask is a round number or out of all range.
+            let is_round = |x: f64| x <= -1e10 || x == -65504.0 || (-x).log10().fract() == 0.0;
+            let is_hidden = |x: f64| x <= HUGE && (value.class() != Class::Weight || is_round(x));
+            if !elements.iter().all(|&x| x == 0.0 || is_hidden(x)) {
                 return Ok(None);
             }
             let hides = value.class() == Class::Sized || elements.iter().any(|&x| x != 0.0);

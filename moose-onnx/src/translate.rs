@@ -151,7 +151,11 @@ impl Model {
 
 /// Whether an initializer may have been learnt. Some exporters store the numbers of formulas there
 /// too, and those are told by their values: a mask's, or a small whole number, its root or their inverses.
-fn is_learnt(tensor: &Tensor) -> bool {
+pub(crate) fn is_learnt(tensor: &Tensor) -> bool {
+    // Shapes and indices are never this narrow, and quantised weights are.
+    if tensor.dtype().is_integer() && tensor.dtype().size() <= 2 {
+        return tensor.len() > 1;
+    }
     if !tensor.dtype().is_float() || !tensor.shape().is_empty() {
         return tensor.dtype().is_float() && !tensor.is_empty();
     }
@@ -312,19 +316,30 @@ impl Translation {
         const TINY: f64 = 1.0 / 256.0;
         /// Weights above this make up for inputs that are far from 1.
         const LARGE: f64 = 1024.0;
-        let is_network = self.is_network();
+        /// What is left of a layer's weights, and of what they multiply, must be this many bits.
+        const KEPT_BITS: f64 = 14.0;
+        let (mut is_extreme, mut fraction) = (false, 0.0f64);
         for id in self.live() {
             let Some((op, inputs)) = self.program.value(id).exact_origin() else { continue };
             if let Op::Matmul | Op::Conv { .. } | Op::Multiply = op {
                 let weights = inputs.iter().take(2).filter(|input| input.class() == Class::Weight);
-                let mut largest =
-                    weights.filter_map(|weight| weight.tensor()).map(|t| crate::emit::largest(&t));
-                if is_network && largest.any(|x| x != 0.0 && !(TINY..=LARGE).contains(&x)) {
-                    return (Fixed::DEFAULT, "some layer has tiny or large weights");
+                let tensors =
+                    weights.filter_map(|weight| weight.tensor()).filter(|t| t.dtype().is_float());
+                for largest in tensors.map(|t| crate::emit::largest(&t)).filter(|&x| x != 0.0) {
+                    is_extreme |= !(TINY..=LARGE).contains(&largest);
+                    fraction = fraction.max(KEPT_BITS + largest.log2().abs().ceil());
                 }
             }
         }
-        match is_network {
+        match self.is_network() {
+            true if is_extreme => (Fixed::DEFAULT, "some layer has tiny or large weights"),
+            false if fraction > Fixed::DEFAULT.fraction.into() => {
+                let fraction = (fraction as u32).min(48);
+                (
+                    Fixed { integer: Fixed::MOST_BITS - fraction, fraction },
+                    "its weights show that some values are tiny",
+                )
+            }
             true => (Translation::NARROW, "a network's values are normalised"),
             false => (Fixed::DEFAULT, "the features may be unscaled"),
         }

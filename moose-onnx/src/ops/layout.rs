@@ -46,7 +46,7 @@ fn constant<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
         _ => node.tensor("value")?.ok_or_else(|| error!("its value is missing"))?,
     };
     // A lone number is part of a formula, but exporters also fold weights into constants.
-    let is_learnt = tensor.dtype().is_float() && tensor.len() > 1;
+    let is_learnt = tensor.len() > 1 && crate::translate::is_learnt(&tensor);
     Ok(node.program.stored(tensor, if is_learnt { Class::Weight } else { Class::Literal }))
 }
 

@@ -234,6 +234,14 @@ impl<'p> Scores<'p> {
             values.iter().chain(base).fold(0.0, |largest, value| value.abs().max(largest));
         let bits = (SUM_BITS - exponent_above(leaves.len() as f64)).min(LEAF_BITS);
         let unit = 2f64.powi(exponent_above(largest) - bits);
+        let least = base.iter().map(|value| value.abs()).reduce(f64::min).unwrap_or(0.0).max(1.0);
+        let survives = |value: &f64| {
+            ((value / unit).round() * unit - value).abs() <= 1e-4 * value.abs().max(least)
+        };
+        ensure!(
+            values.iter().all(survives),
+            "its leaves range too widely to be summed: the largest is {largest:e}"
+        );
         let whole = |shape: &[usize], values: &[f64]| {
             x.program
                 .weight(shape, values.iter().map(|value| (value / unit).round() as i64).collect())
