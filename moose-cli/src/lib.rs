@@ -71,6 +71,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         }
     };
     start_logging(arguments.log, matches!(arguments.command, Command::Serve(_)));
+    moose_storage::silence_caught_panics();
     let threads =
         arguments.threads.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
     let outcome = match arguments.command {

@@ -316,7 +316,7 @@ impl Translation {
         const TINY: f64 = 1.0 / 256.0;
         /// Weights above this make up for inputs that are far from 1.
         const LARGE: f64 = 1024.0;
-        /// What is left of a layer's weights, and of what they multiply, must be this many bits.
+        /// A large weight multiplies something tiny, of which this many bits must be left.
         const KEPT_BITS: f64 = 14.0;
         let (mut is_extreme, mut fraction) = (false, 0.0f64);
         for id in self.live() {
@@ -327,7 +327,7 @@ impl Translation {
                     weights.filter_map(|weight| weight.tensor()).filter(|t| t.dtype().is_float());
                 for largest in tensors.map(|t| crate::emit::largest(&t)).filter(|&x| x != 0.0) {
                     is_extreme |= !(TINY..=LARGE).contains(&largest);
-                    fraction = fraction.max(KEPT_BITS + largest.log2().abs().ceil());
+                    fraction = fraction.max(KEPT_BITS + largest.log2().ceil());
                 }
             }
         }

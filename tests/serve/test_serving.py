@@ -78,7 +78,8 @@ def test_two_versions_never_mix_under_load(cluster):
     cluster.write_graph(graph(ops))
     bob, *_ = cluster.serve()
     cluster.w, cluster.b = cluster.w + cluster.b, 0
-    load = cluster.endless_load()
+    # Rounding x alone costs 0.001 with weights this large, and mixing would cost about 5.
+    load = cluster.endless_load("--tolerance", 0.01)
     for version in range(12):
         np.savez(
             cluster.folder / "bob/new.npz", w=cluster.w - version, b=np.full(50, version * 1.0)
