@@ -139,6 +139,8 @@ pub async fn run_role(
         }
         Err(error) => return session.finish(Err(error)).await,
     }
+    // A peer that has moved on to its next run must not find this one's listener.
+    listener.shutdown().await;
     tracing::info!(role, "connected");
     Party { storage, options, certificate: identity.certificate.to_vec(), dial_only }
         .run(session)
