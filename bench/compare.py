@@ -123,7 +123,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     add = parser.add_argument
     add("workloads", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(GRAPHS)}")
-    add("--runs", type=int, default=5, help="timed runs after one warm-up (default: 5)")
+    add("--runs", type=int, default=9, help="timed runs after one warm-up (default: 9)")
     add("--ring", type=int, choices=(64, 128), default=64, help="128 is each one's default type")
     add("--slow-link", action="store_true", help="20 ms round trips, and 1 Gbit/s each way")
     add("--no-spu", action="store_true", help="time Moose alone")
