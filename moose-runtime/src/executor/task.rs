@@ -1,7 +1,7 @@
 //! One task: wait for its inputs, run its kernel on a fitting thread, and hand on its result.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use moose_core::plan::{Access, Kernel, Limit, Ring, Stage, Step, StoredSecret, Task};
@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 
 use super::values::{Data, Timed, Wiring};
 use crate::report::Usage;
-use crate::session::Links;
+use crate::session::{Links, lock};
 use crate::standing::Resident;
 use crate::{Error, Failure};
 
@@ -53,8 +53,7 @@ impl Run {
 
     /// What the saves were given, in the order of the graph.
     pub fn take_outputs(&self) -> Vec<(NodeId, Output)> {
-        let mut outputs =
-            std::mem::take(&mut *self.outputs.lock().unwrap_or_else(PoisonError::into_inner));
+        let mut outputs = std::mem::take(&mut *lock(&self.outputs));
         outputs.sort_by_key(|output| output.0);
         outputs
     }
@@ -145,7 +144,7 @@ impl Run {
     }
 
     fn keep(&self, step: &Step, output: Output) -> Data {
-        self.outputs.lock().unwrap_or_else(PoisonError::into_inner).push((step.node, output));
+        lock(&self.outputs).push((step.node, output));
         Data::Chunk(Piece::default())
     }
 
@@ -158,12 +157,9 @@ impl Run {
     ) -> Result<Data, Error> {
         let (range, ring) = (step.range(task.chunk), step.ring.unwrap_or(Ring::Bit));
         Ok(match (&step.kernel, inputs.first()) {
-            (Kernel::Load, _) => self
-                .loaded
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .remove(&step.node)
-                .expect("every load has been read"),
+            (Kernel::Load, _) => {
+                lock(&self.loaded).remove(&step.node).expect("every load has been read")
+            }
             (Kernel::Constant(tensor), _) => Data::Tensor(host::row_major_tensor(tensor)),
             (Kernel::Evaluate { op, result }, _) => {
                 let tensor = |data: &Data| {
