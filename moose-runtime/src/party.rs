@@ -221,9 +221,11 @@ impl Party {
                 schedule(steps.iter().map(|&id| (id, &stage.steps[id - stage.first])), position);
             position += tasks.iter().map(|task| task.weight).sum::<u64>();
             agreement.gather(Bytes::new()).await;
+            tracing::debug!(phase = figures.len(), "a phase begins");
             let start = Instant::now();
             executor.execute(stage, &tasks, &keep, &*self.options.observer).await?;
             figures.push(executor.ledger.total(start));
+            tracing::debug!(phase = figures.len() - 1, "a phase ends");
         }
         let (before, after) = (figures[0], figures[1]);
         Ok(Figures {
