@@ -1,26 +1,36 @@
 //! Bit slicing: a plane holds one bit of each of many values, so one word op works on 64 of them.
 //!
-//! With `lanes` words in a plane, value `row * lanes + lane` is bit `row` of word `lane`. In that
-//! order the transposition never moves anything between lanes, so it vectorises as it stands.
+//! Values are taken in blocks, each of which fills a few neighbouring words of a plane. In a block
+//! of n words, value `row * n + lane` is bit `row` of word `lane`. In that order the transposition
+//! never moves anything between lanes, so it vectorises as it stands, within the first cache.
 
 use std::num::Wrapping;
 
 use crate::simd::{update, vectorised};
 use crate::word::{Bit, W64, Word};
 
+/// The words of a plane that one block fills.
+const LANES: usize = 32;
+
 /// The planes of the low `count` bits of `f` of each value, one after the other.
 pub fn slice<W: Word>(values: &[W], count: u32, f: impl Fn(W) -> W + Copy) -> Vec<W64> {
-    let lanes = values.len().div_ceil(64);
-    let mut planes = Vec::new();
-    for first in (0..count as usize).step_by(64) {
-        planes.resize((first + 64) * lanes, W64::ZERO);
-        let rows = &mut planes[first * lanes..];
-        update(&mut rows[..values.len()], [values], move |row, [value]| {
-            *row = (f(value) >> first).to()
-        });
-        transpose(rows, lanes, count as usize - first);
+    let (lanes, count) = (values.len().div_ceil(64), count as usize);
+    let mut planes = vec![W64::ZERO; count * lanes];
+    let mut scratch = vec![W64::ZERO; 64 * lanes.min(LANES)];
+    for (block, values) in values.chunks(64 * LANES).enumerate() {
+        let width = values.len().div_ceil(64);
+        for first in (0..count).step_by(64) {
+            let (rows, padding) = scratch[..64 * width].split_at_mut(values.len());
+            update(rows, [values], move |row, [value]| *row = (f(value) >> first).to());
+            padding.fill(W64::ZERO);
+            transpose(&mut scratch[..64 * width], width, count - first);
+            for (plane, row) in
+                planes.chunks_mut(lanes).skip(first).zip(scratch.chunks(width).take(64))
+            {
+                plane[block * LANES..][..width].copy_from_slice(row);
+            }
+        }
     }
-    planes.truncate(count as usize * lanes);
     planes
 }
 
@@ -48,9 +58,18 @@ fn transpose(rows: &mut [W64], lanes: usize, needed: usize) {
 /// The first `len` bits of a plane, in the order of their values.
 pub fn unslice(plane: &[W64], len: usize) -> Vec<Bit> {
     let mut bits = vec![Bit::ZERO; len];
-    for (row, bits) in bits.chunks_mut(plane.len().max(1)).enumerate() {
-        update(bits, [plane], move |bit, [word]| *bit = (word >> row).to());
-    }
+    vectorised(
+        #[inline(always)]
+        || {
+            for (bits, words) in bits.chunks_mut(64 * LANES).zip(plane.chunks(LANES)) {
+                for (row, bits) in bits.chunks_mut(words.len()).enumerate() {
+                    for (bit, &word) in bits.iter_mut().zip(words) {
+                        *bit = (word >> row).to();
+                    }
+                }
+            }
+        },
+    );
     bits
 }
 
@@ -61,7 +80,7 @@ mod tests {
 
     #[test]
     fn planes_hold_the_bits_of_the_values() {
-        for (len, count) in [(1, 1), (63, 30), (64, 64), (1000, 33), (130, 128)] {
+        for (len, count) in [(1, 1), (63, 30), (64, 64), (1000, 33), (130, 128), (4500, 70)] {
             let values: Vec<W128> =
                 (1..=len).map(|i| Wrapping(i as u128) * Wrapping(u128::MAX / 977)).collect();
             let planes = slice(&values, count, |value| value);

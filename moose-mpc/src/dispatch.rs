@@ -7,8 +7,7 @@ use moose_core::layout::Source;
 use moose_core::plan::{Bilinear, Kernel, Ring, Step};
 
 use crate::gemm::Multiply;
-use crate::protocol::compare::{self, Test};
-use crate::protocol::{guard, input, lookup, output, reshare, select, sort};
+use crate::protocol::{compare, guard, input, lookup, output, reshare, select, sort};
 use crate::word::{Bit, with_word};
 use crate::{Chunks, Context, Fault, Piece, local, product};
 
@@ -20,7 +19,7 @@ pub fn is_heavy(step: &Step) -> bool {
     let work = match &step.kernel {
         Kernel::Product { map, .. } if step.tasks() == 1 => step.len.saturating_mul(map.terms()),
         Kernel::Sum { lanes, .. } => 8 * lanes.outer * lanes.len * lanes.inner,
-        Kernel::Sort { .. } => 256 * step.len,
+        Kernel::Sort { .. } => 16 * step.len,
         _ => 0,
     };
     work >= HEAVY_FROM
@@ -37,7 +36,9 @@ pub fn run<'a>(
     inputs: &'a [Chunks<'_>],
 ) -> BoxFuture<'a, Result<Piece, Fault>> {
     let ring = match step.kernel {
-        Kernel::Test { ring, .. } | Kernel::Index { ring, .. } => ring,
+        Kernel::Test { ring, .. } | Kernel::Magnitude { ring, .. } | Kernel::Index { ring, .. } => {
+            ring
+        }
         _ => step.ring.unwrap_or(Ring::Bit),
     };
     with_word!(ring, W => Box::pin(typed::<W>(ctx, &step.kernel, range, inputs)))
@@ -80,16 +81,22 @@ async fn typed<W: Multiply>(
         Kernel::Exchange { width, pair } => {
             reshare::exchange::<W>(ctx, x.first(), width, pair).await?
         }
-        Kernel::Extend { width } => reshare::extend::<W>(ctx, x, width).await?,
-        Kernel::Test { offset, skip, width, zero, digit, .. } => Piece::one(
-            compare::test::<W>(ctx, x.first(), Test { offset, skip, width, zero, digit }).await?,
-        ),
+        Kernel::Extend { width, to } => reshare::extend::<W>(ctx, x, width, to).await?,
+        Kernel::Test { offset, skip, ref circuit, .. } => {
+            Piece::one(compare::test::<W>(ctx, x.first(), offset, skip, circuit).await?)
+        }
+        Kernel::Magnitude { first, ref circuit, .. } => {
+            compare::magnitude::<W>(ctx, x.first(), first, circuit).await?
+        }
         Kernel::Inject { width } => select::inject::<W>(ctx, x.first(), width).await?,
         Kernel::Select { width, replicated } => {
             select::select::<W>(ctx, x.first(), y, width, replicated).await?
         }
         Kernel::Index { skip, bits, .. } => lookup::index::<W>(ctx, x.first(), skip, bits).await?,
-        Kernel::Unflip { width } => lookup::unflip::<W>(ctx, x.first(), y.first(), width).await?,
+        Kernel::Unflip { width } => {
+            let indices: Vec<_> = inputs[1..].iter().map(|index| index.0[0].first()).collect();
+            lookup::unflip::<W>(ctx, x.first(), &indices, width).await?
+        }
         Kernel::Exp2 { fraction, precision, width } => {
             lookup::exp2::<W>(ctx, x.first(), y.first(), fraction, precision, width).await?
         }
@@ -97,13 +104,13 @@ async fn typed<W: Multiply>(
             guard::guard::<W>(ctx, x.first(), limit, width).await?
         }
         Kernel::Verdict => guard::verdict(ctx, inputs).await?,
-        Kernel::Sort { lane, key_width, width } => {
+        Kernel::Sort { lane, keep, key_width, width } => {
             let [keys, payload] = [0, 1].map(|index| {
                 let mut words = Vec::<W>::with_capacity(len);
                 inputs[index].plane(0).copy(0, 1, len, &mut words);
                 words
             });
-            sort::sort(ctx, (keys, key_width), (payload, width), lane).await?
+            sort::sort(ctx, (keys, key_width), (payload, width), lane, keep).await?
         }
         Kernel::Load
         | Kernel::Constant(_)

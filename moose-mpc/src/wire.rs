@@ -9,66 +9,61 @@ use crate::share::plane;
 use crate::simd::{from_bytes, vectorised};
 use crate::word::Word;
 
-const LANES: usize = 16;
+const LANES: usize = 32;
 
-/// Packs each column of `rows` into the same column of `out`.
+/// Packs each column of `rows` into a column of rows that it appends to `out`.
 #[inline(always)]
-fn pack_rows<W: Word, const N: usize>(rows: &[[W; N]], width: u32, out: &mut [[W; N]]) {
-    let (mask, mut out) = (W::ones(width), out.iter_mut());
+fn pack_rows<W: Word, const N: usize>(rows: &[[W; N]], width: u32, out: &mut Vec<W>) {
+    let mask = W::ones(width);
     let (mut pending, mut filled) = ([W::ZERO; N], 0);
     for row in rows {
-        let row = row.map(|word| word & mask);
-        (0..N).for_each(|lane| pending[lane] = pending[lane] | row[lane] << filled as usize);
+        for (pending, &word) in pending.iter_mut().zip(row) {
+            *pending = *pending | (word & mask) << filled as usize;
+        }
         filled += width;
         if filled >= W::BITS {
             filled -= W::BITS;
-            *out.next().expect("the output has room") = pending;
-            pending = row.map(|word| word >> (width - filled) as usize);
+            out.extend_from_slice(&pending);
+            for (pending, &word) in pending.iter_mut().zip(row) {
+                *pending = (word & mask) >> (width - filled) as usize;
+            }
         }
     }
-    if let Some(last) = out.next() {
-        *last = pending;
+    if filled > 0 {
+        out.extend_from_slice(&pending);
     }
 }
 
-/// The inverse of `pack_rows`. The bits above `width` are arbitrary.
+/// The inverse of `pack_rows`, for `count` rows. The bits above `width` are arbitrary.
 #[inline(always)]
-fn unpack_rows<W: Word, const N: usize>(packed: &[u8], width: u32, out: &mut [[W; N]]) {
-    let read = |row: usize| {
-        bytemuck::pod_read_unaligned::<[W; N]>(
-            &packed[row * size_of::<[W; N]>()..][..size_of::<[W; N]>()],
-        )
-    };
-    for (index, row) in out.iter_mut().enumerate() {
-        let bit = index * width as usize;
-        let (word, shift) = (bit / W::BITS as usize, bit % W::BITS as usize);
-        let mut low = read(word).map(|word| word >> shift);
-        if shift + width as usize > W::BITS as usize {
-            let high = read(word + 1);
-            (0..N)
-                .for_each(|lane| low[lane] = low[lane] | high[lane] << (W::BITS as usize - shift));
+fn unpack_rows<W: Word, const N: usize>(packed: &[u8], width: u32, count: usize, out: &mut Vec<W>) {
+    let size = size_of::<[W; N]>();
+    for bit in (0..count).map(|index| index * width as usize) {
+        let (first, shift) = (bit / W::BITS as usize, bit % W::BITS as usize);
+        let mut row: [W; N] = bytemuck::pod_read_unaligned(&packed[first * size..][..size]);
+        for word in &mut row {
+            *word = *word >> shift;
         }
-        *row = low;
+        if shift + width as usize > W::BITS as usize {
+            let next: [W; N] = bytemuck::pod_read_unaligned(&packed[(first + 1) * size..][..size]);
+            for (word, high) in row.iter_mut().zip(next) {
+                *word = *word | high << (W::BITS as usize - shift);
+            }
+        }
+        out.extend_from_slice(&row);
     }
-}
-
-/// The elements that fill whole blocks, and the words that they pack into.
-fn in_blocks<W: Word>(len: usize, width: u32) -> (usize, usize) {
-    let blocks = len / (LANES * W::BITS as usize);
-    (blocks * LANES * W::BITS as usize, blocks * LANES * width as usize)
 }
 
 /// The low `width` bits of each word. `width` is less than a word.
 pub fn pack<W: Word>(words: &[W], width: u32) -> Bytes {
     let bytes = packed_len(words.len(), width);
-    let mut out = vec![W::ZERO; bytes.div_ceil(size_of::<W>())];
-    let (head, packed_head) = in_blocks::<W>(words.len(), width);
-    let (blocks, rest) = out.split_at_mut(packed_head);
+    let mut out = Vec::with_capacity(bytes.div_ceil(size_of::<W>()));
+    let (blocks, rest) = words.split_at(words.len() - words.len() % (LANES * W::BITS as usize));
     vectorised(
         #[inline(always)]
-        || pack_rows::<W, LANES>(words[..head].as_chunks().0, width, blocks.as_chunks_mut().0),
+        || pack_rows::<W, LANES>(blocks.as_chunks().0, width, &mut out),
     );
-    pack_rows::<W, 1>(words[head..].as_chunks().0, width, rest.as_chunks_mut().0);
+    pack_rows::<W, 1>(rest.as_chunks().0, width, &mut out);
     plane(out).slice(..bytes)
 }
 
@@ -77,17 +72,16 @@ pub fn unpack<W: Word>(bytes: &[u8], len: usize, width: u32) -> Vec<W> {
     if width == W::BITS {
         return from_bytes(bytes);
     }
-    let mut out = vec![W::ZERO; len];
-    let (head, packed_head) = in_blocks::<W>(len, width);
-    let (blocks, rest) = bytes.split_at(packed_head * size_of::<W>());
-    let (out_blocks, out_rest) = out.split_at_mut(head);
+    let mut out = Vec::with_capacity(len);
+    let in_blocks = len - len % (LANES * W::BITS as usize);
+    let (blocks, rest) = bytes.split_at(packed_len(in_blocks, width));
     vectorised(
         #[inline(always)]
-        || unpack_rows::<W, LANES>(blocks, width, out_blocks.as_chunks_mut().0),
+        || unpack_rows::<W, LANES>(blocks, width, in_blocks / LANES, &mut out),
     );
     let mut rest = rest.to_vec();
     rest.resize(rest.len().next_multiple_of(size_of::<W>()), 0);
-    unpack_rows::<W, 1>(&rest, width, out_rest.as_chunks_mut().0);
+    unpack_rows::<W, 1>(&rest, width, len - in_blocks, &mut out);
     out
 }
 

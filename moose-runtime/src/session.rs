@@ -24,7 +24,7 @@ use crate::proto::{Data, Frame, Hello};
 use crate::{Error, Failure};
 
 /// Changes whenever two releases could not run together.
-pub(crate) const PROTOCOL: u32 = 1;
+pub(crate) const PROTOCOL: u32 = 2;
 /// Longer messages are cut, so no transport has a limit on their size.
 pub(crate) const FRAME_BYTES: usize = 1 << 20;
 /// How long to wait for peers to acknowledge the end of a run.

@@ -1,6 +1,6 @@
 //! The bytes and rounds of a plan, without running it. Tests hold this to what the protocols send.
 
-use super::{Circuit, FAULT_WORDS, Kernel, LEANEST_DIGIT, Stage, Step};
+use super::{Circuit, FAULT_WORDS, Kernel, LEANEST_DIGIT, Question, Stage, Step};
 use crate::Graph;
 
 /// The bytes that `len` elements of `width` bits take on the wire.
@@ -15,13 +15,18 @@ fn both_ways(bytes: usize) -> [(usize, usize, usize); 2] {
     [(1, 2, bytes), (2, 1, bytes)]
 }
 
+/// The bytes of one bit of each of `len` elements, in whole words.
+fn plane_len(len: usize) -> usize {
+    len.div_ceil(64) * 8
+}
+
 fn test_messages(len: usize, circuit: &Circuit, round: &mut dyn FnMut(Round)) {
-    let wire = len.div_ceil(64) * 8;
-    if circuit.output.is_some() {
+    let wire = plane_len(len);
+    if !circuit.digits.is_empty() {
         round(&[(0, 2, circuit.table_rows() * wire)]);
     }
     for level in &circuit.levels {
-        let inner = level.reshared.iter().filter(|&&each| circuit.is_inner(each)).count();
+        let inner = level.inner;
         let [there, back] = both_ways(level.reshared.len() * wire);
         round(&[there, back, (0, 2, inner * wire)][..2 + usize::from(inner > 0)]);
     }
@@ -54,14 +59,17 @@ impl Step {
                 round(&senders.map(|from| (from, to, packed_len(len, width))).collect::<Vec<_>>());
             }
             Exchange { width, .. } => round(&both_ways(packed_len(len, width))),
-            Extend { width } => {
-                round(&[(0, 2, whole + packed_len(len, bits - width))]);
-                if width < bits {
-                    round(&both_ways(packed_len(len, bits - width)));
+            Extend { width, to } => {
+                round(&[(0, 2, packed_len(len, to) + packed_len(len, to - width))]);
+                if width < to {
+                    round(&both_ways(packed_len(len, to - width)));
                 }
             }
-            Test { width, zero, digit, .. } => {
-                test_messages(len, &Circuit::new(width, zero, digit), round)
+            Test { ref circuit, .. } => test_messages(len, circuit, round),
+            Magnitude { ref circuit, .. } => {
+                test_messages(len, circuit, round);
+                round(&both_ways(circuit.outputs.len() * plane_len(len)));
+                round(&[(0, 2, packed_len(len, 1 << circuit.outputs.len()))]);
             }
             Inject { width } | Unflip { width } | Exp2 { width, .. } => {
                 round(&[(0, 2, packed_len(len, width))])
@@ -73,18 +81,24 @@ impl Step {
                 round(&both_ways(16 * FAULT_WORDS));
                 round(&[(0, 1, 32), (0, 2, 32), (1, 2, 32), (2, 1, 32)]);
             }
-            Sort { lane, key_width, width } => {
+            Sort { lane, keep, key_width, width } => {
                 let bytes = packed_len(len, key_width) + packed_len(len, width);
                 round(&[(2, 1, bytes), (0, 2, bytes)]);
                 round(&[(1, 2, bytes), (0, 1, bytes)]);
                 round(&both_ways(bytes));
-                // Quicksort makes 2(n + 1)H(n) - 4n comparisons on average, about 2.5 log2(n) deep.
-                let n = lane.max(1) as f64;
-                let each = (2.0 * (n + 1.0) * (libm::log(n + 0.5) + 0.5772) / n - 4.0).max(0.5);
-                let levels = (lane.max(1).ilog2() as usize * 5 / 2).min(lane.saturating_sub(1));
+                // Quicksort of the first m makes 2n + 2(n + 1)H(n) - 2(n + 3 - m)H(n + 1 - m) - 6m + 6
+                // comparisons on average (Martínez, 2004). It is about 1.25 log2(nm) deep.
+                let [n, m] = [lane, keep.min(lane)].map(|count| count.max(1) as f64);
+                let harmonic = |n: f64| libm::log(n + 0.5) + 0.5772;
+                let saved = (n + 3.0 - m) * harmonic(n + 1.0 - m) + 3.0 * m - 3.0;
+                let each = (2.0 + 2.0 * ((n + 1.0) * harmonic(n) - saved) / n).max(0.5);
+                let depth = (lane.max(1).ilog2() + keep.max(1).ilog2()) as usize * 5 / 4;
+                let levels = depth.max(1).min(lane.saturating_sub(1));
+                let circuit =
+                    Circuit::new(Question::Carry { width: key_width, digit: LEANEST_DIGIT });
                 for _ in 0..levels {
                     let compared = (each * len as f64) as usize / levels;
-                    test_messages(compared, &Circuit::new(key_width, false, LEANEST_DIGIT), round);
+                    test_messages(compared, &circuit, round);
                     round(&between_all(packed_len(compared, 1)));
                 }
             }

@@ -11,15 +11,18 @@ mod moves;
 mod planner;
 mod schedule;
 mod secret;
+mod simplify;
 mod stage;
 mod step;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use circuit::{Circuit, Gate, LEANEST_DIGIT, Level};
+pub use circuit::{
+    Circuit, Digit, Gate, LEANEST_DIGIT, Level, Question, WIDEST_DIGIT, WINDOW_STEP,
+};
 pub use cost::{Cost, packed_len};
-pub use planner::Planner;
+pub use planner::{Planner, ROUND_BYTES};
 pub use schedule::{Task, WINDOW, schedule};
 use serde::{Deserialize, Serialize};
 pub use stage::{Announcement, Stage};

@@ -5,12 +5,17 @@ use std::sync::Arc;
 
 use super::moves::{Destination, Place, Value, ValueId};
 use super::secret::{Lowering, Operand};
+use super::simplify::simplify;
 use super::{Announcement, Inputs, Kernel, Loaded, Stage, StepId};
 use crate::shape::{self, Tuple};
 use crate::{Error, Graph, HostId, NodeId, Op, PlacementId, Result, Scalar, Tensor, Type, host};
 
 /// Ops on constants are evaluated while planning, up to this many elements.
 const MOST_FOLDED: usize = 1 << 20;
+
+/// What a round is worth in bytes on a link that nobody has described. A local network's is some tens
+/// of kilobytes and a wide one's some megabytes, so this is never far wrong on either.
+pub const ROUND_BYTES: u64 = 256 << 10;
 
 /// Plans a graph, stage by stage.
 pub struct Planner {
@@ -46,6 +51,12 @@ impl Planner {
         }
     }
 
+    /// Plans for a link that carries `bytes` in the time of one round, rather than [`ROUND_BYTES`].
+    pub fn with_round_bytes(mut self, bytes: u64) -> Planner {
+        self.lowering.round_bytes = bytes;
+        self
+    }
+
     /// Plans up to the end of the graph, or up to a shape that must be announced.
     pub fn next_stage(&mut self) -> Result<Stage> {
         let mut announcement = None;
@@ -69,6 +80,7 @@ impl Planner {
         }
         let keep = announcement.map_or_else(Vec::new, |_| self.still_needed());
         let (first, steps) = self.lowering.finish_stage();
+        let steps = if announcement.is_none() { simplify(first, steps) } else { steps };
         Ok(Stage { first, steps, keep, announcement })
     }
 

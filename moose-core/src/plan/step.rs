@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::StoredSecret;
+use super::{Circuit, StoredSecret};
 use crate::conv::Conv;
 use crate::layout::Layout;
 use crate::shape::{Lanes, Matmul};
@@ -199,19 +199,22 @@ pub enum Kernel {
     Gather { to: usize, width: u32 },
     /// Turns a `Sum` into a `Split` or, if `pair`, a `Pair` into a `Replicated`.
     Exchange { width: u32, pair: bool },
-    /// Turns a `Split` under 2^(`width` - 2) into a `Replicated` of the ring's full width.
-    Extend { width: u32 },
-    /// For a `Split` x in `ring`, tests (x + `offset`) / 2^`skip` in `width` bits: whether it is
-    /// zero if `zero`, or else whether it is negative. Gives a `Sum` of bits. `digit` is that of its
-    /// [`Circuit`](super::Circuit).
-    Test { ring: Ring, offset: i128, skip: u32, width: u32, zero: bool, digit: u32 },
+    /// Turns a `Split` into a `Replicated` of `to` bits. If that is more than `width`, the value is
+    /// under 2^(`width` - 2).
+    Extend { width: u32, to: u32 },
+    /// For a `Split` x in `ring`, tests (x + `offset`) / 2^`skip`: whether it is negative or whether
+    /// it is zero, as the circuit's question says. Gives a `Sum` of bits.
+    Test { ring: Ring, offset: i128, skip: u32, circuit: Arc<Circuit> },
+    /// An `Index` of the sign of a `Split` in `ring`, and of the highest window that it reaches. The
+    /// lowest window starts at bit `first`, which is at least -2.
+    Magnitude { ring: Ring, first: i32, circuit: Arc<Circuit> },
     /// A `Split` bit as a number, in a `Pair`.
     Inject { width: u32 },
     /// A `Split` bit times a value: a `Pair` if the value is `replicated`, or a `Sum` for a `Split`.
     Select { width: u32, replicated: bool },
     /// A position in a table of 2^`bits` entries, from a `Split` in `ring` less its low `skip` bits.
     Index { ring: Ring, skip: u32, bits: u32 },
-    /// A `Split` times the sign of an `Index`, as a `Sum`.
+    /// A `Split` times the sign of each `Index` after it, as a `Sum`.
     Unflip { width: u32 },
     /// 2 to the fractions of both parts of a `Split`, times the sign of its `Index`, as a `Pair`
     /// with twice `precision` fraction bits.
@@ -221,7 +224,8 @@ pub enum Kernel {
     /// Fails unless the accumulators in all inputs sum to zero.
     Verdict,
     /// Sorts the second input by the first, both `Pair`s, in runs of `lane`. Keys are distinct.
-    Sort { lane: usize, key_width: u32, width: u32 },
+    /// Only the first `keep` of each run end in their places.
+    Sort { lane: usize, keep: usize, key_width: u32, width: u32 },
 }
 
 /// How the tasks of a step read their inputs.

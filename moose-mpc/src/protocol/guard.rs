@@ -38,6 +38,13 @@ pub async fn guard<W: Word>(ctx: &mut Context<'_>, x: &[W], limit: u32, width: u
 /// value is not zero, whether it is in a subset decides that subset's sum, so each accumulator is
 /// zero with probability at most 1/2.
 pub fn accumulate<W: Word>(ctx: &mut Context, t: &[W], bits: u32) -> Piece {
+    if bits == 1 {
+        // All the sums of bits fit in one word.
+        let mut subsets = ctx.common::<W64>(t.len());
+        update(&mut subsets, [t], |subsets, [t]| *subsets &= -t.bit(0).to::<W64>());
+        let sums = subsets.iter().fold(W64::ZERO, |sums, &subsets| sums ^ subsets);
+        return Piece::one((0..FAULT_WORDS).map(|bit| (sums >> bit).to::<W128>() << 127).collect());
+    }
     let buckets = (t.len() > 2 * ROUNDS * BUCKETS * LANES).then(|| into_buckets(ctx, t));
     let t = buckets.as_deref().unwrap_or(t);
     let subsets = ctx.common::<W64>(t.len());

@@ -10,7 +10,7 @@ use std::num::Wrapping;
 
 use super::{Outcome, deal, dealt};
 use crate::simd::{update, zip};
-use crate::word::{W64, W128, Word};
+use crate::word::{Bit, W64, W128, Word};
 use crate::{Context, Piece};
 
 /// The position (a >> skip) + (b >> skip) modulo 2^`bits`. P0 gets σ, and the others a bit vector.
@@ -18,24 +18,55 @@ use crate::{Context, Piece};
 /// 2^`bits` bits. P1's vector is a mask, so P2's is uniform.
 pub async fn index<W: Word>(ctx: &mut Context<'_>, x: &[W], skip: u32, bits: u32) -> Outcome {
     let size = 1 << bits;
-    let position = move |part: W| (part >> skip as usize).signed() as u32 & (size - 1);
+    let positions = zip([x], move |[part]| (part >> skip as usize).to::<Bit>() & Bit::ones(bits));
+    one_hot(ctx, &positions, size, move |vector, position| {
+        // A short vector repeats to fill the word, so that rotating the word rotates it.
+        let repeated = (vector & W128::ones(size)) * Wrapping(u128::MAX / W128::ones(size).0);
+        Wrapping(repeated.0.rotate_left(position.0.into()))
+    })
+    .await
+}
+
+/// As [`index`], for the position α XOR β, of which this party has its part.
+pub async fn xor_index(ctx: &mut Context<'_>, positions: &[Bit], bits: u32) -> Outcome {
+    one_hot(ctx, positions, 1 << bits, |vector, position| {
+        // Each bit of β swaps neighbouring runs of its own length.
+        let [low, high] = [vector.to::<W64>(), (vector >> 64).to()];
+        let swaps = |bit: u32| -position.bit(bit).to::<W64>();
+        let mut halves = [low, high].map(|half| half ^ ((low ^ high) & swaps(6)));
+        for bit in 0..6 {
+            let (run, mask) = (1 << bit, Wrapping(u64::MAX / ((1 << (1 << bit)) + 1)) & swaps(bit));
+            for half in &mut halves {
+                let differs = ((*half >> run) ^ *half) & mask;
+                *half ^= differs | differs << run;
+            }
+        }
+        Wrapping(u128::from(halves[0].0) | u128::from(halves[1].0) << 64)
+    })
+    .await
+}
+
+/// P0 deals the vector of `size` bits that is set at its position, and the others `turn` their shares
+/// by theirs.
+async fn one_hot(
+    ctx: &mut Context<'_>,
+    positions: &[Bit],
+    size: u32,
+    turn: impl Fn(W128, Bit) -> W128 + Copy,
+) -> Outcome {
     if ctx.role == 0 {
-        let mut vectors = ctx.random::<W128>(1, x.len());
-        let signs = vectors
-            .iter()
-            .zip(x)
-            .map(|(vector, &a)| (vector.bit(position(a)) << 1) - W128::ONE)
-            .collect();
-        update(&mut vectors, [x], move |vector, [a]| *vector ^= W128::ONE << position(a) as usize);
+        let mut vectors = ctx.random::<W128>(1, positions.len());
+        let sign =
+            |(vector, position): (&W128, &Bit)| (vector.bit(position.0.into()) << 1) - W128::ONE;
+        let signs = vectors.iter().zip(positions).map(sign).collect();
+        update(&mut vectors, [positions], |vector, [position]| {
+            *vector ^= W128::ONE << usize::from(position.0)
+        });
         ctx.send(2, vectors, size);
         return Ok(Piece::one::<W128>(signs));
     }
-    let mut vectors = dealt::<W128>(ctx, x.len(), size).await?;
-    update(&mut vectors, [x], move |vector, [b]| {
-        // A short vector repeats to fill the word, so that rotating the word rotates it.
-        let repeated = (*vector & W128::ones(size)) * Wrapping(u128::MAX / W128::ones(size).0);
-        *vector = Wrapping(repeated.0.rotate_left(position(b)));
-    });
+    let mut vectors = dealt::<W128>(ctx, positions.len(), size).await?;
+    update(&mut vectors, [positions], move |vector, [position]| *vector = turn(*vector, position));
     Ok(Piece::one(vectors))
 }
 
@@ -61,16 +92,21 @@ pub fn column<W: Word>(role: usize, index: &[W128], entries: &[i128]) -> Piece {
     Piece::one(vectors.iter().map(total).collect())
 }
 
-/// σ times a `Split` a + b, as a `Sum`: P0 keeps σa and deals σ, which the others multiply by b. w bits.
+/// σ times a `Split` a + b, as a `Sum`, where σ is the product of the signs of `indices`. P0 keeps σa and
+/// deals σ, which the others multiply by b. w bits.
 pub async fn unflip<W: Word>(
     ctx: &mut Context<'_>,
-    index: &[W128],
     x: &[W],
+    indices: &[&[W128]],
     width: u32,
 ) -> Outcome {
     let mut summand = if ctx.role == 0 {
-        deal(ctx, [index], width, |[sign]| sign.to::<W>());
-        zip([index], |[sign]| sign.to::<W>())
+        let mut signs = vec![W::ONE; x.len()];
+        for &index in indices {
+            update(&mut signs, [index], |sign, [other]| *sign = *sign * other.to());
+        }
+        deal(ctx, [&signs], width, |[sign]| sign);
+        signs
     } else {
         dealt::<W>(ctx, x.len(), width).await?
     };

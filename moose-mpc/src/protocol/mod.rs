@@ -3,6 +3,7 @@
 //!
 //! Almost all are made of the two moves here, and of local sums and products.
 
+mod circuit;
 pub mod compare;
 pub mod guard;
 pub mod input;

@@ -28,7 +28,7 @@ pub async fn exchange<W: Word>(ctx: &mut Context<'_>, z: &[W], width: u32, pair:
     swap(ctx, mask, width).await.map(Piece::one)
 }
 
-/// A `Split` modulo 2^w of a value under 2^(w-2), as a `Replicated` one in the whole ring.
+/// A `Split` modulo 2^w of a value under 2^(w-2), as a `Replicated` one modulo 2^k, for k = `to`.
 ///
 /// With 2^(w-2) added to b the sum is in [0, 2^(w-1)), so it wraps exactly when a top bit is set, and
 /// as signed numbers x + 2^(w-2) = a + b + 2^w msb(a) msb(b). P0 deals msb(a); the others multiply by
@@ -36,8 +36,8 @@ pub async fn exchange<W: Word>(ctx: &mut Context<'_>, z: &[W], width: u32, pair:
 /// deals that part, and the summands are x1 and x0.
 ///
 /// k + 3(k - w) bits in one round. Every message is a [`deal`] or a [`swap`].
-pub async fn extend<W: Word>(ctx: &mut Context<'_>, x: &Piece, width: u32) -> Outcome {
-    let (part, spare) = (x.first::<W>(), W::RING_BITS - width);
+pub async fn extend<W: Word>(ctx: &mut Context<'_>, x: &Piece, width: u32, to: u32) -> Outcome {
+    let (part, spare) = (x.first::<W>(), to - width);
     let len = part.len();
     if ctx.role == 0 {
         let x1 = ctx.random::<W>(1, len);
@@ -51,13 +51,13 @@ pub async fn extend<W: Word>(ctx: &mut Context<'_>, x: &Piece, width: u32) -> Ou
             });
             x0
         };
-        return Ok(Piece([ctx.send(2, x0, W::RING_BITS), crate::share::plane(x1)]));
+        return Ok(Piece([ctx.send(2, x0, to), crate::share::plane(x1)]));
     }
     let x1 = (ctx.role == 1).then(|| ctx.random::<W>(0, len));
     let top = if spare == 0 { None } else { Some(dealt::<W>(ctx, len, spare).await?) };
     let second = crate::share::plane(match x1 {
         Some(x1) => x1,
-        None => ctx.receive(0, len, W::RING_BITS).await?,
+        None => ctx.receive(0, len, to).await?,
     });
     let Some(top) = top else { return Ok(Piece([x.0[0].clone(), second])) };
     let offset = W::ONE << (width - 2) as usize;

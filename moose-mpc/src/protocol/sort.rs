@@ -7,9 +7,9 @@
 use std::ops::Range;
 
 use futures_util::future::try_join_all;
-use moose_core::plan::{CHUNK, LEANEST_DIGIT};
+use moose_core::plan::{CHUNK, Circuit, LEANEST_DIGIT, Question};
 
-use super::compare::{Test, test};
+use super::compare::test;
 use super::{Outcome, add_zero, reshare};
 use crate::simd::{update, zip};
 use crate::word::{Bit, W64, Word};
@@ -74,14 +74,9 @@ async fn shuffle<W: Word>(
 async fn opened_signs<'a, W: Word>(
     mut ctx: Context<'a>,
     differences: &[W],
-    width: u32,
+    circuit: &Circuit,
 ) -> Outcome<(Context<'a>, Vec<Bit>)> {
-    let mut signs = test(
-        &mut ctx,
-        differences,
-        Test { offset: 0, skip: 0, width, zero: false, digit: LEANEST_DIGIT },
-    )
-    .await?;
+    let mut signs = test(&mut ctx, differences, 0, 0, circuit).await?;
     add_zero(&mut ctx, 0..3, &mut signs);
     let others = [1, 2].map(|step| (ctx.role + step) % 3);
     for role in others {
@@ -97,13 +92,14 @@ async fn opened_signs<'a, W: Word>(
     Ok((ctx, signs))
 }
 
-/// Sorts `payload` by `keys` in runs of `lane`. Each is a `Pair` with its width, and the result is
-/// `Replicated`.
+/// Sorts `payload` by `keys` in runs of `lane`, as far as the first `keep` of each. Each is a `Pair`
+/// with its width, and the result is `Replicated`.
 pub async fn sort<W: Word>(
     ctx: &mut Context<'_>,
     keys: (Vec<W>, u32),
     payload: (Vec<W>, u32),
     lane: usize,
+    keep: usize,
 ) -> Outcome {
     let (len, lane) = (keys.0.len(), lane.max(1));
     let mut columns = [keys, payload];
@@ -113,14 +109,14 @@ pub async fn sort<W: Word>(
     let payload = reshare::exchange(ctx, &payload, width, true).await?;
 
     let mut items: Vec<(W, usize)> = keys.first().iter().copied().zip(0..).collect();
-    let mut runs: Vec<Range<usize>> = (0..len)
-        .step_by(lane)
-        .map(|start| start..start + lane)
-        .filter(|run| run.len() > 1)
-        .collect();
+    let is_unsorted = |run: &Range<usize>| run.len() > 1 && run.start % lane < keep;
+    let mut runs: Vec<Range<usize>> =
+        (0..len).step_by(lane).map(|start| start..start + lane).filter(is_unsorted).collect();
+    let circuit = Circuit::new(Question::Carry { width: key_width, digit: LEANEST_DIGIT });
+    let mut differences = Vec::with_capacity(len);
     while !runs.is_empty() {
         // After the shuffle, the first element of a run is a random pivot.
-        let mut differences = Vec::new();
+        differences.clear();
         for run in &runs {
             differences.extend(
                 items[run.start + 1..run.end].iter().map(|item| item.0 - items[run.start].0),
@@ -128,11 +124,13 @@ pub async fn sort<W: Word>(
         }
         let tasks: Vec<_> = differences
             .chunks(CHUNK)
-            .map(|chunk| opened_signs(ctx.fork(), chunk, key_width))
+            .map(|chunk| opened_signs(ctx.fork(), chunk, &circuit))
             .collect();
         let outcomes = try_join_all(tasks).await?;
         outcomes.iter().for_each(|(fork, _)| ctx.join(fork));
-        let mut signs = outcomes.iter().flat_map(|(_, signs)| signs);
+        let signs: Vec<&[Bit]> = outcomes.iter().map(|(_, signs)| &signs[..]).collect();
+        let signs = signs.concat();
+        let mut signs = signs.iter();
         let mut next = Vec::new();
         for run in runs {
             let mut pivot = run.start;
@@ -143,9 +141,7 @@ pub async fn sort<W: Word>(
                 pivot += is_lower;
             }
             items.swap(run.start, pivot);
-            next.extend(
-                [run.start..pivot, pivot + 1..run.end].into_iter().filter(|run| run.len() > 1),
-            );
+            next.extend([run.start..pivot, pivot + 1..run.end].into_iter().filter(is_unsorted));
         }
         runs = next;
     }

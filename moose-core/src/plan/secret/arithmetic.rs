@@ -66,6 +66,18 @@ impl Lowering {
         self.product(x, y, Bilinear::Elementwise, false, bound)
     }
 
+    /// As `multiply_within`, for secret operands of one shape and a product that is only truncated. The
+    /// operands are replicated in just the bits that it needs.
+    pub(super) fn multiply_narrow(&mut self, x: Secret, y: Secret, bound: Bound) -> Secret {
+        let ring = bound.ring();
+        let held = [x, y].map(|z| self.replicated_in(z, ring, bound.width()));
+        let kernel =
+            Kernel::Product { map: Box::new(Bilinear::Elementwise), rule: ProductRule::Exact };
+        let step = self.emit(kernel, &held.map(|held| held.step), ring, self.len(x));
+        let held = Held { step, form: Form::Sum, ring, width: held[0].width.min(held[1].width) };
+        self.holding(held, &self.shape(x), self[x].fraction + self[y].fraction, bound)
+    }
+
     /// The magnitude that the contract promises to accept in a sum of `terms` products.
     pub(super) fn accepted_in(&self, terms: usize) -> f64 {
         let spare = self.fixed.ring_bits() as i32

@@ -1,12 +1,18 @@
 //! Booleans: comparisons, logic, and choosing by a secret bit.
 
+use std::sync::Arc;
+
 use super::{Bound, Held, Lowering, Secret, bits, scaled};
-use crate::plan::{CHUNK, Circuit, Form, Kernel, LEANEST_DIGIT, Ring};
+use crate::plan::{Circuit, Form, Kernel, LEANEST_DIGIT, Question, Ring, WIDEST_DIGIT};
 
 impl Lowering {
-    /// Whether a round costs `x` more than a few more bytes for each element would.
-    fn is_small(&self, x: Secret) -> bool {
-        self.len(x) <= CHUNK
+    /// Whether saving a round is worth `extra` more bits for each element of `x`.
+    fn saves_time(&self, x: Secret, extra: usize) -> bool {
+        (self.len(x) as u64).saturating_mul(extra as u64) / 8 <= self.round_bytes
+    }
+
+    pub(super) fn circuit(&mut self, question: Question) -> Arc<Circuit> {
+        self.circuits.entry(question).or_insert_with(|| Arc::new(Circuit::new(question))).clone()
     }
 
     fn uniform_bit(&mut self, like: Secret, value: bool) -> Secret {
@@ -24,9 +30,17 @@ impl Lowering {
         zero: bool,
     ) -> Secret {
         let split = self.split(x, skip + width);
-        let digit =
-            if self.is_small(x) { Circuit::quickest_digit(width, zero) } else { LEANEST_DIGIT };
-        let kernel = Kernel::Test { ring: split.ring, offset, skip, width, zero, digit };
+        let [lean, quick] = [LEANEST_DIGIT, WIDEST_DIGIT].map(|digit| {
+            self.circuit(if zero {
+                Question::AllOnes { width, digit }
+            } else {
+                Question::Carry { width, digit }
+            })
+        });
+        let is_quicker = quick.levels.len() < lean.levels.len()
+            && self.saves_time(x, quick.bits_sent().saturating_sub(lean.bits_sent()));
+        let circuit = if is_quicker { quick } else { lean };
+        let kernel = Kernel::Test { ring: split.ring, offset, skip, circuit };
         let step = self.emit(kernel, &[split.step], Ring::Bit, self.len(x));
         self.holding(
             Held { step, form: Form::Sum, ring: Ring::Bit, width: 1 },
@@ -121,8 +135,8 @@ impl Lowering {
         let is_replicated =
             |held: &Held| held.form == Form::Replicated && held.width >= ring.bits();
         // Replicating `x` while the bit is being found saves the round of extending the result.
-        let replicates =
-            self[x].held.iter().any(is_replicated) || (self.is_small(x) && !self.is_public(x));
+        let replicates = self[x].held.iter().any(is_replicated)
+            || (self.saves_time(x, 2 * ring.bits() as usize) && !self.is_public(x));
         if self[bit].uniform.is_some() || !replicates {
             return self.mask_narrow(bit, x, 0);
         }

@@ -149,14 +149,6 @@ impl Lowering {
         Some(power)
     }
 
-    pub(super) fn root(&mut self, x: Secret, curve: Curve) -> Secret {
-        match curve {
-            Curve::Sqrt => self.require_at_least(x, 0, "the operand is not negative"),
-            _ => self.require_at_least(x, 1, "the operand is positive"),
-        }
-        self.power_of(x, 1, curve, 1.0, self.fraction())
-    }
-
     /// `y log(x)` for positive `x`, or something as far past the range of `exp`.
     ///
     /// Near 1 a huge y would magnify the logarithm's error, so there it is y (x - 1), which is exact,
@@ -170,10 +162,9 @@ impl Lowering {
         let is_near = self.xor(edges[0], edges[1]);
         let doubled = self.combine(&[(x, 1)], 0, self[x].fraction - 1, self.bound(x));
         let table = fit::table(Curve::LogRatio, precision);
-        let (ratio, logarithm) = (
-            self.look_up(doubled, &table, table.fraction, 0),
-            self.logarithm(x, 1, Curve::Log, precision),
-        );
+        let ratio = self.look_up(doubled, &table, table.fraction, 0, None);
+        let magnitude = self.classify(x, 1);
+        let logarithm = self.logarithm(&magnitude, Curve::Log, precision);
         let second = self.choose(is_near, ratio, logarithm);
 
         let distance = self.difference(x, one);

@@ -11,8 +11,8 @@ pub(super) const INDEX_BITS: u32 = 7;
 const SEGMENTS: i32 = 1 << INDEX_BITS;
 /// The samples of each segment, which also limits the degree.
 const NODES: usize = 24;
-/// Mantissas lie from 15/16 to 8, in segments of 2^-4.
-pub(super) const MANTISSA_STEP: i32 = -4;
+/// Mantissas lie from 1 to 8, in segments of 2^-4.
+const MANTISSA_STEP: i32 = -4;
 /// A saturating curve is looked up within this many segments of zero.
 pub(super) const REACH: i32 = 61;
 
@@ -90,7 +90,7 @@ fn fit(curve: Curve, precision: i32) -> Table {
     let unit = libm::ldexp(1.0, -precision);
     let (step, segments) = match curve.asymptotes() {
         // Rounding can lift a mantissa to 8 itself, whose segment takes the unused row 0.
-        None => (MANTISSA_STEP, 14..SEGMENTS + 1),
+        None => (MANTISSA_STEP, 15..SEGMENTS + 1),
         Some((left, _)) => {
             // These curves are as close to their asymptote on the right as on the left.
             let saturates = |&step: &i32| {

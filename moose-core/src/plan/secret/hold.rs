@@ -88,7 +88,11 @@ impl Lowering {
 
     /// A replicated holding of the whole of `ring`.
     pub(super) fn replicated(&mut self, x: Secret, ring: Ring) -> Held {
-        let full = ring.bits();
+        self.replicated_in(x, ring, ring.bits())
+    }
+
+    /// A replicated holding of `full` bits or more, in `ring`.
+    pub(super) fn replicated_in(&mut self, x: Secret, ring: Ring, full: u32) -> Held {
         let is_free = |held: &&Held| held.form == Form::Replicated && held.width >= full;
         match self[x].held.iter().find(is_free).copied().or(self.widest(x, full)) {
             Some(held) if held.form <= Form::Replicated => {
@@ -106,7 +110,7 @@ impl Lowering {
                 let split = self.resize(x, split, ring);
                 self.rehold(
                     x,
-                    Kernel::Extend { width: split.width },
+                    Kernel::Extend { width: split.width.min(full), to: full },
                     &[split],
                     Form::Replicated,
                     ring,
@@ -120,6 +124,22 @@ impl Lowering {
     pub(super) fn copyable(&mut self, x: Secret) {
         if !self.is_public(x) && !self.lacks_dealer() {
             self.replicated(x, self.storage_ring(self.bound(x)));
+        }
+    }
+
+    /// `x` as a `Split` alone, if that is free and has fewer planes to move than it has now.
+    pub(super) fn lightest(&mut self, x: Secret) -> Secret {
+        match self.widest(x, 0) {
+            Some(held) if held.form == Form::Replicated => {
+                let split = self.convert(x, held, Form::Split);
+                self.numbers.push(super::Number {
+                    held: vec![split],
+                    derived: None,
+                    ..self[x].clone()
+                });
+                Secret(self.numbers.len() - 1)
+            }
+            _ => x,
         }
     }
 

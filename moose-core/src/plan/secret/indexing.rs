@@ -37,8 +37,12 @@ impl Lowering {
         // A key that had wrapped could tie, and the comparisons are opened.
         let after = self.verdict();
         let width = ring.bits();
-        let step =
-            self.emit(Kernel::Sort { lane: len, key_width, width }, &inputs, ring, self.len(rows));
+        let step = self.emit(
+            Kernel::Sort { lane: len, keep: sorting.keep, key_width, width },
+            &inputs,
+            ring,
+            self.len(rows),
+        );
         self.step_mut(step).after = after;
         let held = Held { step, form: Form::Replicated, ring, width };
         let sorted = self.holding(held, &shape, self[payload].fraction, self.bound(payload));

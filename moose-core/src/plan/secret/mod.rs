@@ -23,12 +23,13 @@ mod piecewise;
 mod range;
 mod reduce;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 pub(super) use boundary::Input;
 pub(super) use operands::Operand;
 
-use super::{Form, Kernel, Ring, Site, Step, StepId};
+use super::{Circuit, Form, Kernel, Question, ROUND_BYTES, Ring, Site, Step, StepId};
 use crate::shape::size;
 use crate::{Error, Fixed, Graph, HostId, NodeId, PlacementId, Result, Scalar};
 
@@ -150,6 +151,9 @@ struct Shared {
 pub(super) struct Lowering {
     /// The op being planned.
     pub node: NodeId,
+    /// The bytes that are worth sending to save a round.
+    pub round_bytes: u64,
+    circuits: HashMap<Question, Arc<Circuit>>,
     /// The id of the first step of this stage.
     first: StepId,
     steps: Vec<Step>,
@@ -175,6 +179,8 @@ impl Lowering {
         };
         Lowering {
             node: 0,
+            round_bytes: ROUND_BYTES,
+            circuits: HashMap::new(),
             first: 0,
             steps: vec![],
             numbers: vec![],

@@ -37,8 +37,8 @@ impl Lowering {
     pub(super) fn softmax(&mut self, x: Secret, mask: Option<Secret>) -> Secret {
         let [_, powers, total] = self.exponentials(x, mask);
         let fraction = self.fraction() + 3;
-        let inverse =
-            self.power_of(total, self.units(total, 0.3), Curve::Reciprocal, 1.0, fraction);
+        let magnitude = self.classify(total, self.units(total, 0.3));
+        let inverse = self.power_of(&magnitude, Curve::Reciprocal, 1.0, fraction);
         let (powers, inverse) = (self.truncate(powers, fraction), self.truncate(inverse, fraction));
         self.multiply_within(
             powers,
@@ -49,7 +49,8 @@ impl Lowering {
 
     pub(super) fn log_softmax(&mut self, x: Secret) -> Secret {
         let [shifted, _, total] = self.exponentials(x, None);
-        let logarithm = self.logarithm(total, self.units(total, 0.3), Curve::Log, self.fraction());
+        let magnitude = self.classify(total, self.units(total, 0.3));
+        let logarithm = self.logarithm(&magnitude, Curve::Log, self.fraction());
         let logarithm = self.settle(logarithm);
         self.difference(shifted, logarithm)
     }
@@ -63,7 +64,8 @@ impl Lowering {
         // The largest deviation multiplies the error of the inverse.
         let fraction =
             bits(self.max(deviations)) as i32 + self.fraction() - self[deviations].fraction;
-        let inverse = self.power_of(total, floor, Curve::Rsqrt, count.sqrt(), fraction);
+        let magnitude = self.classify(total, floor);
+        let inverse = self.power_of(&magnitude, Curve::Rsqrt, count.sqrt(), fraction);
         let inverse = self.truncate(inverse, fraction);
         // No deviation exceeds the root of the sum of all their squares.
         let bound =

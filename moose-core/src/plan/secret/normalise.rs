@@ -1,107 +1,155 @@
-//! Division, roots and logarithms: x = m 8^j, a table for the mantissa m, and a factor for j.
+//! Division, roots and logarithms: x = m 2^s with m between 1 and 8, a table for the mantissa m,
+//! and a factor for s.
+//!
+//! Factors are looked up, so each comes times a sign σ that only P0 knows. They are multiplied by
+//! operands that have been given the same sign, which cancels it.
 
-use super::fit::{self, Curve, MANTISSA_STEP};
+use super::fit::{self, Curve};
 use super::piecewise::MOST_PRECISION;
-use super::{Bound, Lowering, Secret, bits, raw, scaled};
-use crate::plan::Ring;
+use super::{Bound, Held, Lowering, Secret, bits, raw};
+use crate::plan::{Form, Kernel, Question, Ring, StepId, WINDOW_STEP};
 
-const RADIX_BITS: u32 = 3;
+/// A mantissa is under 2 to this.
+const MANTISSA_BITS: u32 = 3;
+/// The highest s whose mantissa fits the wide ring.
+const HIGHEST_EXPONENT: u32 = 122;
 
-/// Which power of 8 a positive number is near.
-struct Octave {
+/// The sign of a number, and the power of two that it is a mantissa times.
+pub(super) struct Magnitude {
     x: Secret,
-    /// The exponent of each class's threshold, in units of the encoding.
-    exponents: Vec<u32>,
-    /// Whether the number is below each threshold but the first.
-    below: Vec<Secret>,
+    index: StepId,
+    /// The signed power of two of each class, in units of the encoding. It is 0 for zero.
+    powers: Vec<f64>,
+    /// The exponent of the largest.
+    highest: i32,
 }
 
 impl Lowering {
-    /// Classifies `x`, whose encoding is at least `lowest`. The comparisons run together, and each
-    /// ignores bits under a sixteenth of its threshold, which the mantissa's table allows for.
-    fn octave(&mut self, x: Secret, lowest: u128) -> Octave {
+    /// Classifies `x`, whose encoding is zero or at least `lowest` in magnitude.
+    pub(super) fn classify(&mut self, x: Secret, lowest: u128) -> Magnitude {
         self.check_precision();
-        let (first, top) = (lowest.max(1).ilog2(), bits(self.max(x)));
-        // The mantissa of the last class, three bits and a spare above its threshold, must fit the ring.
-        let first = first - u32::from(top == 126 && (125 - first).is_multiple_of(RADIX_BITS));
-        let exponents: Vec<u32> =
-            (first..top.max(first + 1)).step_by(RADIX_BITS as usize).collect();
-        let skip = |exponent: u32| exponent.saturating_add_signed(MANTISSA_STEP);
-        let below = exponents[1..]
-            .iter()
-            .map(|&exponent| self.below(x, 1 << exponent, skip(exponent)))
-            .collect();
-        Octave { x, exponents, below }
+        if self.max(x) > 7 << HIGHEST_EXPONENT {
+            self.limit(x, 2 << HIGHEST_EXPONENT);
+        }
+        if self.max(x) > 7 << HIGHEST_EXPONENT {
+            self.fail(error!("an operand could outgrow the 128-bit ring; lower its `bound`"));
+        }
+        let highest = bits(self.max(x).div_ceil(7).saturating_sub(1)).min(HIGHEST_EXPONENT);
+        let span = (highest + 1).saturating_sub(lowest.max(1).ilog2());
+        let windows = 1 + span.div_ceil(WINDOW_STEP);
+        let first = highest as i32 - (WINDOW_STEP * (windows - 1)) as i32;
+        let (split, circuit) = (
+            self.split_up_to(x, highest + 4, Self::mantissa_width(highest as i32)),
+            self.circuit(Question::Magnitude { windows }),
+        );
+        let half = 1 << (circuit.outputs.len() - 1);
+        let power = |class: u32| match class % half {
+            window if window == 0 || window > windows => 0.0,
+            window => libm::ldexp(
+                if class < half { 1.0 } else { -1.0 },
+                first + (WINDOW_STEP * (window - 1)) as i32,
+            ),
+        };
+        let powers = (0..2 * half).map(power).collect();
+        let kernel = Kernel::Magnitude { ring: split.ring, first, circuit };
+        let index = self.emit(kernel, &[split.step], Ring::Z128, self.len(x));
+        Magnitude { x, index, powers, highest: highest as i32 }
     }
 
-    /// `value` of the threshold of each element's class. Where `is_zero` is set, it is 0.
-    fn by_octave(
+    /// The bits in which a mantissa with `fraction` bits can be truncated.
+    fn mantissa_width(fraction: i32) -> u32 {
+        fraction as u32 + MANTISSA_BITS + 3
+    }
+
+    /// Fails the run unless `allows` a number with the sign of each element.
+    pub(super) fn require_sign(
         &mut self,
-        octave: &Octave,
-        is_zero: Option<Secret>,
+        of: &Magnitude,
+        allows: fn(f64) -> bool,
+        reason: &'static str,
+    ) {
+        let entries = of.powers.iter().map(|&power| i128::from(!allows(power))).collect();
+        // Modulo 2 the lookup's sign is 1.
+        let step = self.emit(Kernel::Column(entries), &[of.index], Ring::Bit, self.len(of.x));
+        let held = Held { step, form: Form::Pair, ring: Ring::Bit, width: 1 };
+        let fault = self.holding(held, &self.shape(of.x), 0, Bound::Bit);
+        self.forbid(fault, reason);
+    }
+
+    /// σ times `value` of each element's power of two, or 0 where that is not finite. It is held in
+    /// `width` bits or more.
+    fn by_magnitude(
+        &mut self,
+        of: &Magnitude,
         fraction: i32,
+        width: u32,
         value: impl Fn(f64) -> f64,
     ) -> Secret {
-        let threshold =
-            |&exponent: &u32| libm::ldexp(1.0, exponent as i32 - self[octave.x].fraction);
-        let encode = |threshold: f64| libm::ldexp(value(threshold), fraction).round() as i128;
-        let values: Vec<i128> = octave.exponents.iter().map(threshold).map(encode).collect();
-        let bound = Bound::Max(values.iter().map(|value| value.unsigned_abs()).max().unwrap_or(0));
-        let ring = bound.ring().max(Ring::of_width(bits(self.max(octave.x)) + 2));
-        let mut terms = vec![(self.uniform(&self.shape(octave.x), 0, 0), 0)];
-        let drops = values.windows(2).map(|pair| pair[0].wrapping_sub(pair[1]));
-        for (bit, drop) in
-            octave.below.iter().copied().zip(drops).chain(is_zero.map(|bit| (bit, -values[0])))
-        {
-            terms.push((self.inject(bit, ring.bits()), drop));
-        }
-        self.combine(&terms, values[values.len() - 1], fraction, bound)
+        let encode = |&power: &f64| match value(libm::ldexp(power, -self[of.x].fraction)) {
+            value if value.is_finite() => libm::ldexp(value, fraction).round() as i128,
+            _ => 0,
+        };
+        let entries: Vec<i128> = of.powers.iter().map(encode).collect();
+        let bound = Bound::Max(entries.iter().map(|entry| entry.unsigned_abs()).max().unwrap_or(0));
+        let ring = Ring::of_width(width.max(bound.width()));
+        self.column(of.index, entries.into(), ring, of.x, fraction)
     }
 
-    /// One over the threshold of each element's class, exactly.
-    fn inverse_threshold(&mut self, octave: &Octave) -> Secret {
-        let last = octave.exponents[octave.exponents.len() - 1] as i32;
-        self.by_octave(octave, None, last - self[octave.x].fraction, f64::recip)
+    /// σ over each element's power of two, exactly.
+    fn inverse_power(&mut self, of: &Magnitude, width: u32) -> Secret {
+        let width = width.max(Self::mantissa_width(of.highest));
+        self.by_magnitude(of, of.highest - self[of.x].fraction, width, f64::recip)
     }
 
-    /// `curve` of the mantissa, to about `precision` bits.
+    /// `curve` of the mantissa to about `precision` bits, times σ if `flipped`.
     fn of_mantissa(
         &mut self,
-        octave: &Octave,
+        of: &Magnitude,
         inverse: Secret,
         curve: Curve,
         precision: i32,
+        flipped: bool,
+        room: u128,
     ) -> Secret {
-        let fraction = self[octave.x].fraction + self[inverse].fraction;
-        // A lookup reads only the bits under 8, so the mantissa needs no sign and no spare bit.
-        let modulus = Bound::Max(scaled(1 << RADIX_BITS, fraction - 2) - 1);
-        let mantissa = self.multiply_within(octave.x, inverse, modulus);
+        let width = Self::mantissa_width(of.highest);
+        let split = self.split(of.x, width);
+        let x = self.unflip(of.x, Held { width, ..split }, &[of.index]);
+        let bound = Bound::Max(1 << (of.highest as u32 + MANTISSA_BITS));
+        let mantissa = self.multiply_narrow(x, inverse, bound);
         let mantissa = self.truncate_narrow(mantissa, precision + 2);
         let table = fit::table(curve, precision.min(MOST_PRECISION));
-        self.look_up(mantissa, &table, table.fraction, 0)
+        self.look_up(mantissa, &table, table.fraction, room, flipped.then_some(of.index))
     }
 
-    /// `gain` times a power of `x`, whose encoding is at least `lowest`, to `fraction` bits or to the
-    /// type's relative precision, whichever is coarser. It is not truncated.
+    /// `gain` times a power of a number that is not negative, to `fraction` bits or to the type's
+    /// relative precision, whichever is coarser. It is 0 at 0, and is not truncated.
     pub(super) fn power_of(
         &mut self,
-        x: Secret,
-        lowest: u128,
+        of: &Magnitude,
         curve: Curve,
         gain: f64,
         fraction: i32,
     ) -> Secret {
-        let octave = self.octave(x, lowest);
-        let inverse = self.inverse_threshold(&octave);
-        let mantissa = self.of_mantissa(&octave, inverse, curve, self.fraction());
-        let is_zero = (curve == Curve::Sqrt).then(|| self.is_zero(x));
-        let factor =
-            self.by_octave(&octave, is_zero, fraction + 1, |threshold| gain * curve.at(threshold));
-        self.multiply_within(
-            mantissa,
-            factor,
-            Bound::Max(self.max(mantissa).saturating_mul(self.max(factor))),
-        )
+        let inverse = self.inverse_power(of, 0);
+        let mantissa = self.of_mantissa(of, inverse, curve, self.fraction(), true, 0);
+        let value = |power: f64| if power > 0.0 { gain * curve.at(power) } else { 0.0 };
+        let most = of.powers.iter().map(|&power| value(libm::ldexp(power, -self[of.x].fraction)));
+        let bound = Bound::Max(
+            self.max(mantissa).saturating_mul(raw(most.fold(0.0, f64::max), fraction + 1)),
+        );
+        let factor = self.by_magnitude(of, fraction + 1, bound.width(), value);
+        self.multiply_within(mantissa, factor, bound)
+    }
+
+    pub(super) fn root(&mut self, x: Secret, curve: Curve) -> Secret {
+        let magnitude = self.classify(x, 1);
+        match curve {
+            Curve::Sqrt => {
+                self.require_sign(&magnitude, |sign| sign >= 0.0, "the operand is not negative")
+            }
+            _ => self.require_sign(&magnitude, |sign| sign > 0.0, "the operand is positive"),
+        }
+        self.power_of(&magnitude, curve, 1.0, self.fraction())
     }
 
     /// Fails the run if the encoding of `x` is below `lowest`.
@@ -110,19 +158,16 @@ impl Lowering {
         self.forbid(is_low, reason);
     }
 
-    /// The logarithm of `x`, whose encoding is at least `lowest`, to about `precision` bits.
-    pub(super) fn logarithm(
-        &mut self,
-        x: Secret,
-        lowest: u128,
-        curve: Curve,
-        precision: i32,
-    ) -> Secret {
-        let octave = self.octave(x, lowest);
-        let inverse = self.inverse_threshold(&octave);
-        let mantissa = self.of_mantissa(&octave, inverse, curve, precision);
+    /// The logarithm of a positive number, to about `precision` bits.
+    pub(super) fn logarithm(&mut self, of: &Magnitude, curve: Curve, precision: i32) -> Secret {
+        let fraction = fit::table(curve, precision.min(MOST_PRECISION)).fraction;
+        let whole = self.by_magnitude(of, fraction, 0, |power| curve.at(power));
+        let room = self.max(whole) + raw(4.0, fraction);
+        let split = self.split_up_to(whole, Bound::Max(room).width() + 1, 0);
         let whole =
-            self.by_octave(&octave, None, self[mantissa].fraction, |threshold| curve.at(threshold));
+            self.unflip(whole, Held { width: Bound::Max(room).width() + 1, ..split }, &[of.index]);
+        let inverse = self.inverse_power(of, 0);
+        let mantissa = self.of_mantissa(of, inverse, curve, precision, false, room);
         self.weighted(&[(mantissa, 1), (whole, 1)])
     }
 
@@ -130,20 +175,17 @@ impl Lowering {
     pub(super) fn divide(&mut self, x: Secret, y: Secret) -> Secret {
         // The bound of a matrix product would make the inverse too long for any ring.
         let y = self.tighten(y);
-        let is_negative = self.is_negative(y);
-        let is_zero = self.is_zero(y);
-        self.forbid(is_zero, "the divisor is not zero");
-        let magnitude = self.negate_if(is_negative, y);
-        let octave = self.octave(magnitude, 1);
-        let inverse = self.inverse_threshold(&octave);
-        let reciprocal = self.of_mantissa(&octave, inverse, Curve::Reciprocal, self.fraction());
-        // Scaling x first, which is exact, keeps the precision of a tiny x over a tiny y.
+        let magnitude = self.classify(y, 1);
+        self.require_sign(&magnitude, |sign| sign != 0.0, "the divisor is not zero");
+        let inverse = self.inverse_power(&magnitude, self.home.bits());
         self.copyable(inverse);
-        let signed = self.negate_if(is_negative, inverse);
-        self[signed].promise = self.magnitude(signed);
-        let scaled_x = self.multiply(x, signed);
+        let reciprocal =
+            self.of_mantissa(&magnitude, inverse, Curve::Reciprocal, self.fraction(), true, 0);
+        // Scaling x first, which is exact, keeps the precision of a tiny x over a tiny y.
+        self[inverse].promise = self.magnitude(inverse);
+        let scaled_x = self.multiply(x, inverse);
         let scaled_x = self.truncate(scaled_x, self.fraction() + 1);
-        self[scaled_x].promise = self.accepted() * f64::from(1 << RADIX_BITS) + 1.0;
+        self[scaled_x].promise = self.accepted() * f64::from(1 << MANTISSA_BITS) + 1.0;
         self[reciprocal].promise = self.magnitude(reciprocal);
         self.multiply(scaled_x, reciprocal)
     }

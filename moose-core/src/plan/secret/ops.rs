@@ -236,13 +236,10 @@ impl Lowering {
             (Sqrt, ..) => self.root(x, Curve::Sqrt),
             (Rsqrt, ..) => self.root(x, Curve::Rsqrt),
             (Log | Log2, ..) => {
-                self.require_at_least(x, 1, "the operand is positive");
-                self.logarithm(
-                    x,
-                    1,
-                    if *call.op == Log { Curve::Log } else { Curve::Log2 },
-                    self.fraction(),
-                )
+                let magnitude = self.classify(x, 1);
+                self.require_sign(&magnitude, |sign| sign > 0.0, "the operand is positive");
+                let curve = if *call.op == Log { Curve::Log } else { Curve::Log2 };
+                self.logarithm(&magnitude, curve, self.fraction())
             }
             (Exp, ..) => {
                 let x = self.tighten(x);

@@ -43,14 +43,23 @@ impl Lowering {
         self.holding(held, &self.shape(like), fraction, Bound::Max(max))
     }
 
-    /// Evaluates `table` to `fraction` bits, held widely enough for a sum within `room`. Outside the
-    /// table the result is bounded and meaningless.
+    /// `x`, held as `split`, times the sign of each of `indices`.
+    pub(super) fn unflip(&mut self, x: Secret, split: Held, indices: &[StepId]) -> Secret {
+        let (kernel, inputs) = (Kernel::Unflip { width: split.width }, [&[split.step], indices]);
+        let step = self.emit(kernel, &inputs.concat(), split.ring, self.len(x));
+        let held = Held { step, form: Form::Sum, ..split };
+        self.holding(held, &self.shape(x), self[x].fraction, self.bound(x))
+    }
+
+    /// Evaluates `table` to `fraction` bits, held widely enough for a sum within `room`, and times the
+    /// sign of the index `flip`. Outside the table the result is bounded and meaningless.
     pub(super) fn look_up(
         &mut self,
         x: Secret,
         table: &Table,
         fraction: i32,
         room: u128,
+        flip: Option<StepId>,
     ) -> Secret {
         let x = self.refine(x, 1 - table.step);
         let skip = (self[x].fraction + table.step) as u32;
@@ -82,15 +91,8 @@ impl Lowering {
         let wanted = (self[value].fraction - fraction).max(0) as u32 + least + 1;
         let value = self.truncate_up_to(value, fraction, wanted);
         let split = self.split(value, least);
-        let width = split.width.min(least + 1);
-        let step =
-            self.emit(Kernel::Unflip { width }, &[index, split.step], split.ring, self.len(x));
-        self.holding(
-            Held { step, form: Form::Sum, width, ..split },
-            &self.shape(x),
-            self[value].fraction,
-            self.bound(value),
-        )
+        let indices: Vec<StepId> = [index].into_iter().chain(flip).collect();
+        self.unflip(value, Held { width: split.width.min(least + 1), ..split }, &indices)
     }
 
     /// A curve that is constant or linear far from zero.
@@ -105,7 +107,7 @@ impl Lowering {
         let edge = i128::from(REACH) << skip;
         let max =
             if grows { self.max(x) } else { 0 }.max(scaled(table.max, fraction - table.fraction));
-        let inside = self.look_up(x, &table, self[x].fraction, max);
+        let inside = self.look_up(x, &table, self[x].fraction, max, None);
         if self.max(x) <= edge as u128 {
             return inside;
         }

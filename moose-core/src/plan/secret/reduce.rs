@@ -38,6 +38,7 @@ impl Lowering {
     }
 
     pub(super) fn extreme_of(&mut self, x: Secret, largest: bool) -> Secret {
+        let x = self.lightest(x);
         self.tournament([x], |this, [left], [right], _| {
             [this.extreme(left, right, largest, true).0]
         })[0]
@@ -46,7 +47,7 @@ impl Lowering {
     /// The position of the first extreme element.
     pub(super) fn position_of_extreme(&mut self, x: Secret, largest: bool) -> Secret {
         let len = self.lanes(x).len as u128;
-        let start = self.uniform(&self.shape(x), 0, 0);
+        let (x, start) = (self.lightest(x), self.uniform(&self.shape(x), 0, 0));
         // Each winner carries its position within the elements that it stands for.
         self.tournament([x, start], |this, [left, left_at], [right, right_at], span| {
             let (winner, right_wins) = this.extreme(left, right, largest, true);
@@ -135,7 +136,8 @@ impl Lowering {
         }
         let (_, squares) = self.deviations(x);
         if root {
-            return self.power_of(squares, 1, Curve::Sqrt, 1.0 / count.sqrt(), self.fraction());
+            let magnitude = self.classify(squares, 1);
+            return self.power_of(&magnitude, Curve::Sqrt, 1.0 / count.sqrt(), self.fraction());
         }
         let squares = self.refine(squares, self.fraction() + 2);
         let squares = self.truncate(squares, self.fraction() + 2);

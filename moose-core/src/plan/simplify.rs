@@ -1,0 +1,101 @@
+//! Drops local steps that nothing reads, and merges sums of sums, so that each is one pass.
+
+use super::{Kernel, Step, StepId, Term};
+
+/// A merged sum keeps its operands alive, so it may have only this many.
+const MOST_TERMS: usize = 4;
+
+/// The same results from fewer steps. They are numbered from `first`, and no later step reads them.
+pub(super) fn simplify(first: StepId, mut steps: Vec<Step>) -> Vec<Step> {
+    let index = |id: StepId| id.checked_sub(first);
+    let (mut readers, mut is_live) = (vec![0; steps.len()], vec![true; steps.len()]);
+    for (at, step) in steps.iter().enumerate().rev() {
+        is_live[at] = readers[at] > 0 || !only_makes_a_value(&step.kernel);
+        let inputs = step.inputs.iter().filter_map(|&id| index(id));
+        inputs.filter(|_| is_live[at]).for_each(|input| readers[input] += 1);
+    }
+    for at in 0..steps.len() {
+        let (earlier, later) = steps.split_at_mut(at);
+        for id in later[0].inputs.clone() {
+            if let Some(input) = index(id).filter(|&input| is_live[at] && readers[input] == 1)
+                && let Some(merged) = merge(&later[0], id, &earlier[input])
+            {
+                later[0]
+                    .inputs
+                    .iter()
+                    .chain(&earlier[input].inputs)
+                    .filter_map(|&id| index(id))
+                    .for_each(|read| readers[read] -= 1);
+                merged
+                    .inputs
+                    .iter()
+                    .filter_map(|&id| index(id))
+                    .for_each(|read| readers[read] += 1);
+                (later[0], is_live[input]) = (merged, false);
+            }
+        }
+    }
+    let mut next = first..;
+    let ids: Vec<Option<StepId>> = is_live.iter().map(|live| live.then(|| next.next())?).collect();
+    let mut live = is_live.iter();
+    steps.retain(|_| live.next() == Some(&true));
+    for step in &mut steps {
+        for id in step.inputs.iter_mut().chain(&mut step.after) {
+            *id = index(*id).and_then(|at| ids[at]).unwrap_or(*id);
+        }
+    }
+    steps
+}
+
+/// Whether it neither talks, checks nor saves.
+fn only_makes_a_value(kernel: &Kernel) -> bool {
+    use Kernel::*;
+    matches!(
+        kernel,
+        Fill(_)
+            | Linear { .. }
+            | Resize { .. }
+            | Shift { .. }
+            | Field { .. }
+            | Rearrange(_)
+            | Sum { .. }
+            | Product { .. }
+            | Column(_)
+    )
+}
+
+/// The sum `outer`, with the terms of the sum `inner` in place of its input `id`.
+fn merge(outer: &Step, id: StepId, inner: &Step) -> Option<Step> {
+    let (
+        Kernel::Linear { terms, offset, form },
+        Kernel::Linear { terms: parts, offset: shift, .. },
+    ) = (&outer.kernel, &inner.kernel)
+    else {
+        return None;
+    };
+    if (&outer.site, outer.ring, outer.len) != (&inner.site, inner.ring, inner.len) {
+        return None;
+    }
+    let at = outer.inputs.iter().position(|&input| input == id)?;
+    let (mut inputs, mut terms) = (outer.inputs.clone(), terms.clone());
+    inputs.remove(at);
+    let weight = terms.remove(at).coefficient;
+    for (&input, part) in inner.inputs.iter().zip(parts) {
+        let coefficient = part.coefficient.wrapping_mul(weight);
+        match inputs.iter().zip(&mut terms).find(|(other, _)| **other == input) {
+            Some((_, term)) => term.coefficient = term.coefficient.wrapping_add(coefficient),
+            None => {
+                inputs.push(input);
+                terms.push(Term { coefficient, ..*part });
+            }
+        }
+    }
+    let offset = offset.wrapping_add(shift.wrapping_mul(weight));
+    let kernel = Kernel::Linear { terms, offset, form: *form };
+    (inputs.len() <= MOST_TERMS).then(|| Step {
+        kernel,
+        inputs,
+        site: outer.site.clone(),
+        ..*outer
+    })
+}
