@@ -54,6 +54,40 @@ def test_large_tensors_run_and_the_report_matches_inspect(moose, parties):
         assert report["seconds"] >= max(each["seconds"] for each in report["ops"]) > 0
 
 
+def describe_link(parties, name, round_trip_ms, megabits=1000):
+    link = f"[link]\nround_trip_ms = {round_trip_ms}\nmegabits_per_second = {megabits}\n"
+    (parties.folder / name).write_text(link + (parties.folder / "cluster.toml").read_text())
+
+
+def test_the_slowest_link_described_trades_bytes_for_rounds(moose, parties):
+    x = np.random.default_rng(0).integers(-9, 9, (20_000, 3)).astype(float)
+    write(parties.folder, graph(product()), alice_x=x, bob_w=W)
+    describe_link(parties, "near.toml", 0.05)
+    describe_link(parties, "far.toml", 80)
+
+    def cost(*files):
+        started = [
+            parties.start(role, "--cluster", file, "--report", f"{role}.json")
+            for role, file in zip(ROLES, files, strict=True)
+        ]
+        assert [finish(process)[0] for process in started] == [0, 0, 0]
+        assert np.array_equal(np.load(parties.folder / "alice/z.npy"), np.maximum(x @ W, 0))
+        report = json.loads((parties.folder / "bob.json").read_text())
+        return {key: report[key] for key in ("bytes_sent", "rounds")}
+
+    near, far = cost(*["near.toml"] * 3), cost("near.toml", "cluster.toml", "far.toml")
+    assert near["bytes_sent"] < far["bytes_sent"] and near["rounds"] > far["rounds"]
+    shown = moose("inspect", "graph.json", "--json", "--cluster", "far.toml", cwd=parties.folder)
+    assert far.items() <= json.loads(shown.stdout)["roles"]["bob"].items()
+
+
+@pytest.mark.parametrize("round_trip_ms", ["0", "-3", "nan", "inf", '"20ms"'])
+def test_a_link_that_cannot_be_is_refused(parties, round_trip_ms):
+    describe_link(parties, "odd.toml", round_trip_ms)
+    status, said = finish(parties.start("alice", "--cluster", "odd.toml"))
+    assert status == 1 and "odd.toml" in said and "round_trip_ms" in said
+
+
 def test_clients_that_only_dial_give_and_get(parties):
     ops = [
         op("x", "load", "dave", key="x.npy"),

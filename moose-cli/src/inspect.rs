@@ -8,8 +8,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 use moose_core::explain::{Check, Disclosure, Flow, Forecast, graphviz, in_words, mermaid};
-use moose_core::plan::{Inputs, Limit, Loaded};
+use moose_core::plan::{Inputs, Limit, Loaded, Planner, ROUND_BYTES};
 use moose_core::{DType, Graph, HostId, NodeId, Op, Placement, Scalar, Type, closest};
+use moose_runtime::Cluster;
 use moose_runtime::rehearse::peek;
 use serde_json::json;
 
@@ -33,6 +34,9 @@ pub struct GraphOptions {
     /// For a graph: the folder that holds each party's data folder [default: the graph's]
     #[arg(long, value_name = "FOLDER")]
     data: Option<PathBuf>,
+    /// For a graph: the cluster file whose [link] the cost is for
+    #[arg(long, value_name = "FILE")]
+    cluster: Option<PathBuf>,
     /// For a graph: print only its picture
     #[arg(long, value_name = "FORMAT")]
     picture: Option<Picture>,
@@ -123,10 +127,10 @@ impl GraphOptions {
             }
         }
         let shape_of = |node| given.get(&node).map(|given| given.0.clone());
-        Ok((
-            unknown.is_empty().then(|| Forecast::new(graph, inputs, shape_of)).transpose()?,
-            unknown,
-        ))
+        let cluster = self.cluster.as_deref().map(Cluster::read).transpose()?;
+        let round_bytes = cluster.and_then(|cluster| cluster.round_bytes()).unwrap_or(ROUND_BYTES);
+        let planner = Planner::new(graph.clone(), inputs).with_round_bytes(round_bytes);
+        Ok((unknown.is_empty().then(|| Forecast::of(planner, shape_of)).transpose()?, unknown))
     }
 }
 

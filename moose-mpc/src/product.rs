@@ -9,7 +9,7 @@ use moose_core::conv::Conv;
 use moose_core::plan::{Bilinear, ProductRule};
 use moose_core::shape::Matmul;
 
-use crate::gemm::{Multiply, multiply_batch};
+use crate::gemm::{Multiply, Rows, multiply_batch};
 use crate::share::words;
 use crate::simd::zip;
 use crate::word::Word;
@@ -87,6 +87,18 @@ pub fn bilinear<W: Multiply>(
     })
 }
 
+/// Reads the blended planes of the matrix at `start`, whose rows have `width` elements.
+fn rows<W: Word>(planes: Chunks, blend: [W; 2], start: usize, width: usize) -> impl Rows<W> {
+    move |row: usize, column: usize, out: &mut [W]| {
+        let at = start + row * width + column;
+        // The CPU cannot foresee the jump to the same part of the next rows.
+        if (16..width).contains(&out.len()) {
+            planes.prefetch::<W>(at + 2 * width..at + 2 * width + out.len());
+        }
+        planes.blend(blend, at, out)
+    }
+}
+
 fn add_matmul<W: Multiply>(
     matmul: &Matmul,
     [x, y]: [Chunks; 2],
@@ -96,14 +108,7 @@ fn add_matmul<W: Multiply>(
     let (&Matmul { m, k, n, .. }, starts) = (matmul, matmul.starts());
     multiply_batch([m, k, n], out, |index| {
         let [left, right] = starts[index];
-        (
-            move |row: usize, column: usize, out: &mut [W]| {
-                x.blend(u, left + row * k + column, out)
-            },
-            move |row: usize, column: usize, out: &mut [W]| {
-                y.blend(v, right + row * n + column, out)
-            },
-        )
+        (rows(x, u, left, k), rows(y, v, right, n))
     });
 }
 
@@ -118,11 +123,8 @@ fn add_conv<W: Multiply>(
         let mut image = vec![W::ZERO; conv.image_len()];
         x.blend(u, index * image.len(), &mut image);
         let first_filter = index % conv.groups * m;
-        (
-            move |row: usize, column: usize, out: &mut [W]| {
-                weights.blend(v, (first_filter + row) * k + column, out)
-            },
-            move |row: usize, column: usize, out: &mut [W]| conv.patches(&image, row, column, out),
-        )
+        (rows(weights, v, first_filter * k, k), move |row: usize, column: usize, out: &mut [W]| {
+            conv.patches(&image, row, column, out)
+        })
     });
 }

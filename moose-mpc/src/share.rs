@@ -7,7 +7,7 @@ use bytes::Bytes;
 use moose_core::layout::Source;
 use moose_core::plan::{CHUNK, Ring, chunk_count, chunk_range};
 
-use crate::simd::update;
+use crate::simd::{prefetch, update};
 use crate::word::{Word, with_word};
 
 /// Words as bytes, without copying, and still aligned for [`words`].
@@ -102,6 +102,16 @@ impl<'a> Chunks<'a> {
             f(&self.0[at / CHUNK], start..start + len);
             at += len;
         }
+    }
+
+    /// Asks for the planes' elements in `range` to be brought near, as far as there are any.
+    pub(crate) fn prefetch<W: Word>(self, range: Range<usize>) {
+        let len =
+            self.0.last().map_or(0, |last| (self.0.len() - 1) * CHUNK + last.first::<W>().len());
+        self.each_run(range.start..range.end.min(len), |piece, run| {
+            prefetch(&piece.first::<W>()[run.clone()]);
+            prefetch(piece.second::<W>().get(run).unwrap_or_default());
+        });
     }
 
     /// Fills `out` with a weighted sum of the planes, from element `start` on.

@@ -74,6 +74,17 @@ pub fn update<T: Copy, U, const N: usize>(
     )
 }
 
+/// Asks for `words` to be brought near, where the instruction set has a way.
+#[inline(always)]
+pub fn prefetch<W>(_words: &[W]) {
+    #[cfg(target_arch = "x86_64")]
+    for line in _words.chunks(64 / size_of::<W>()) {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        // SAFETY: every x86-64 CPU has SSE, and a prefetch reads nothing.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(line.as_ptr().cast()) };
+    }
+}
+
 /// At least `len` words, whose bytes are the 16-byte blocks (`first`, `name`), (`first` + 1, `name`)...
 pub fn counters<W: Pod>(first: u64, name: u64, len: usize) -> Vec<W> {
     const { assert!(16usize.is_multiple_of(size_of::<W>())) };

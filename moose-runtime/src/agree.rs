@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use moose_core::plan::{Inputs, Loaded, Stage};
+use moose_core::plan::{Inputs, Loaded, ROUND_BYTES, Stage};
 use moose_core::{HostId, NodeId, Op};
 use moose_mpc::{Key, Keys, Link, Message, Path};
 use rand::rngs::SysRng;
@@ -15,7 +15,7 @@ use zeroize::Zeroizing;
 
 use crate::session::Links;
 use crate::standing::{Offer, Plan};
-use crate::{Error, Failure};
+use crate::{Error, Failure, Party};
 
 /// No plan has this many steps, so the path is free for the run's own messages.
 const CONTROL: Path = Path { step: u32::MAX, chunk: 0 };
@@ -31,6 +31,8 @@ struct Opening {
     unlinked: Vec<HostId>,
     loads: Vec<(NodeId, Loaded)>,
     offer: Offer,
+    /// What its cluster file says of the link.
+    round_bytes: Option<u64>,
 }
 
 /// The messages that are about a run, rather than part of its plan.
@@ -114,25 +116,27 @@ impl Agreement {
         all.iter().enumerate().map(read).collect()
     }
 
-    /// Exchanges nonces, what each `load` found, and which resident shares each host has.
+    /// Exchanges nonces, what each `load` found, and which resident shares each host has. Also gives
+    /// what a round is worth on the slowest link that a computing party describes.
     pub async fn open(
         &mut self,
-        certificate: &[u8],
+        party: &Party,
         loads: Vec<(NodeId, Loaded)>,
         offer: Offer,
-    ) -> Result<(Inputs, Vec<Offer>), Error> {
+    ) -> Result<(Inputs, Vec<Offer>, u64), Error> {
         let links = self.links.clone();
         let graph = &*links.graph;
         let unlinked = self.unlinked[links.host].clone();
         let own = Opening {
             nonce: self.nonce,
-            certificate: blake3::hash(certificate).into(),
+            certificate: blake3::hash(&party.certificate).into(),
             unlinked,
             loads,
             offer,
+            round_bytes: party.round_bytes,
         };
         self.send_seeds();
-        let (mut inputs, mut offers) = (Inputs::new(), Vec::new());
+        let (mut inputs, mut offers, mut round_bytes) = (Inputs::new(), Vec::new(), None);
         for (host, opening) in self.record(&own).await?.into_iter().enumerate() {
             if links.certificate(host).is_some_and(|seen| blake3::hash(seen) != opening.certificate)
             {
@@ -153,6 +157,7 @@ impl Agreement {
                 return Err(links.misbehaved(host, "it described other inputs than its own"));
             }
             offers.push(opening.offer);
+            round_bytes = round_bytes.max(opening.round_bytes.filter(|_| graph.computes(host)));
             for (node, loaded) in opening.loads {
                 let fail = |kind, detail: &str| {
                     Error::new(kind, detail).by(graph.name(host)).at(graph, node)
@@ -173,7 +178,7 @@ impl Agreement {
                 }
             }
         }
-        Ok((inputs, offers))
+        Ok((inputs, offers, round_bytes.unwrap_or(ROUND_BYTES)))
     }
 
     /// Checks that the hosts of each step can reach each other.

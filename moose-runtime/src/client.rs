@@ -30,6 +30,7 @@ struct Shared {
     /// Empty if it keeps no resident shares.
     instance: Bytes,
     servers: HashMap<String, Server>,
+    round_bytes: Option<u64>,
     sequence: AtomicU64,
     standing: Arc<Standing>,
 }
@@ -140,7 +141,8 @@ impl Client {
         let servers = self.0.servers_of(&graph, host)?;
         let (start, patience) = (Instant::now(), options.connect_timeout);
         let (observer, certificate) = (options.observer.clone(), self.0.certificate.clone());
-        let party = Party { storage, options, certificate, dial_only: vec![host] };
+        let (dial_only, round_bytes) = (vec![host], self.0.round_bytes);
+        let party = Party { storage, options, certificate, dial_only, round_bytes };
         let (mut backoff, mut shown, mut last) = (Backoff::default(), Vec::new(), None);
         let mut may_resubmit = true;
         loop {
@@ -242,6 +244,7 @@ impl Shared {
             certificate: identity.certificate.to_vec(),
             instance,
             servers,
+            round_bytes: cluster.round_bytes(),
             sequence: AtomicU64::new(0),
             standing: Standing::new(Limits::default().resident.0),
         })

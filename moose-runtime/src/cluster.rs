@@ -23,11 +23,20 @@ pub struct Role {
     pub certificates: Vec<String>,
 }
 
+/// The `[link]` table: the slowest link between computing parties, as `moose doctor` measures it.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Link {
+    round_trip_ms: f64,
+    megabits_per_second: f64,
+}
+
 /// A checked cluster file.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Cluster {
     roles: BTreeMap<String, Role>,
+    link: Option<Link>,
     #[serde(skip)]
     owners: HashMap<Vec<u8>, String>,
 }
@@ -43,6 +52,12 @@ impl Cluster {
     /// Every role.
     pub fn roles(&self) -> &BTreeMap<String, Role> {
         &self.roles
+    }
+
+    /// The bytes that its link carries in one round, which is half a round trip, if it says.
+    pub fn round_bytes(&self) -> Option<u64> {
+        let bytes_per_ms = |link: Link| link.megabits_per_second * 1e3 / 8.0;
+        self.link.map(|link| (link.round_trip_ms / 2.0 * bytes_per_ms(link)) as u64)
     }
 
     /// The role called `name`.
@@ -96,6 +111,13 @@ impl FromStr for Cluster {
     fn from_str(text: &str) -> Result<Cluster, Error> {
         let mut cluster: Cluster =
             toml::from_str(text).map_err(|error| Error::setup(error.to_string().trim_end()))?;
+        if let Some(Link { round_trip_ms, megabits_per_second }) = cluster.link
+            && ![round_trip_ms, megabits_per_second].iter().all(|n| n.is_finite() && *n > 0.0)
+        {
+            return Err(Error::setup(
+                "[link]: `round_trip_ms` and `megabits_per_second` must be positive numbers",
+            ));
+        }
         for (name, role) in &cluster.roles {
             let fail = |cause: &dyn std::fmt::Display| {
                 Error::setup(format_args!("[roles.{name}]: {cause}"))

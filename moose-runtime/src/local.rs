@@ -49,6 +49,7 @@ pub async fn run_local_through(
             options,
             certificate: vec![],
             dial_only: vec![],
+            round_bytes: None,
         };
         parties.spawn(async move { (host, party.run(session).await) });
     }

@@ -88,6 +88,8 @@ pub struct Party {
     pub certificate: Vec<u8>,
     /// The hosts that have no address, and so no links to each other.
     pub dial_only: Vec<HostId>,
+    /// [`Cluster::round_bytes`](crate::Cluster::round_bytes), if it has a cluster file.
+    pub round_bytes: Option<u64>,
 }
 
 /// Runs `work` where it cannot hold up the links.
@@ -164,10 +166,10 @@ impl Party {
     ) -> Result<(Executor, Vec<(NodeId, Output)>, Option<Figures>), Error> {
         let host = links.host;
         let (found, mut loaded) = stay.read(links, &self.storage).await?;
-        let (inputs, offers) = agreement.open(&self.certificate, found, stay.offer()).await?;
+        let (inputs, offers, round_bytes) = agreement.open(self, found, stay.offer()).await?;
         tracing::debug!(role = links.role(), inputs = inputs.len(), "the input shapes are agreed");
 
-        let (mut planner, mut plan) = terms.first_plan(links, inputs).await?;
+        let (mut planner, mut plan) = terms.first_plan(links, inputs, round_bytes).await?;
         let resident = stay.choose(&plan, &offers);
         stay.read_rest(links, &self.storage, &resident, &mut loaded).await?;
         agreement.confirm(&plan).await?;

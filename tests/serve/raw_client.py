@@ -14,6 +14,7 @@ from h2.events import DataReceived, RequestReceived, StreamEnded, StreamReset
 from h2.exceptions import StreamClosedError
 from servers import FEATURES, SERVERS
 
+PROTOCOL = 2
 CONTROL = 2**32 - 1
 GRPC = ("content-type", "application/grpc")
 
@@ -180,7 +181,7 @@ class RawClient:
             "loads": [[0, {"Tensor": {"scalar": scalar, "shape": list(shape)}}]],
             "offer": {"epochs": [], "would_keep": False},
         }
-        hello = field(1, field(1, 1) + field(3, self.digest))
+        hello = field(1, field(1, PROTOCOL) + field(3, self.digest))
         return [hello, data(bytes(32), chunk=1), data(json.dumps(description).encode())]
 
     def agreed(self):

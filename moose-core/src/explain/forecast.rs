@@ -34,7 +34,16 @@ impl Forecast {
         inputs: Inputs,
         shape_of: impl Fn(NodeId) -> Option<Vec<usize>>,
     ) -> Result<Forecast> {
-        let (mut planner, mut cost) = (Planner::new(graph.clone(), inputs), Cost::new(graph));
+        Forecast::of(Planner::new(graph.clone(), inputs), shape_of)
+    }
+
+    /// As [`Forecast::new`], with a planner that has not started.
+    pub fn of(
+        mut planner: Planner,
+        shape_of: impl Fn(NodeId) -> Option<Vec<usize>>,
+    ) -> Result<Forecast> {
+        let graph = planner.graph.clone();
+        let mut cost = Cost::new(&graph);
         let declared = |(node, op): (NodeId, &crate::Node)| match op.op {
             Op::Load { bound: Some(bound), .. } => Some(Check { node, limit: Limit::Owner(bound) }),
             _ => None,

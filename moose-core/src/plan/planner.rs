@@ -19,7 +19,7 @@ pub const ROUND_BYTES: u64 = 256 << 10;
 
 /// Plans a graph, stage by stage.
 pub struct Planner {
-    pub(super) graph: Arc<Graph>,
+    pub(crate) graph: Arc<Graph>,
     inputs: Inputs,
     pub(super) lowering: Lowering,
     pub(super) values: Vec<Value>,

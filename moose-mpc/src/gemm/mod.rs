@@ -3,6 +3,7 @@
 //! Operands are read through functions, so that blending shares or gathering a convolution's patches
 //! happens while packing, and never makes a whole matrix.
 
+mod blocked;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod tile;
@@ -11,23 +12,25 @@ mod x86;
 
 use std::ops::Range;
 
+use blocked::multiply;
 use rayon::prelude::*;
 pub use tile::{Multiply, Tile};
 
-use crate::simd::{update, vectorised};
+use crate::simd::update;
 
-/// Terms in one pass over the result. A strip of the left matrix then stays in the first cache.
-const DEPTH: usize = 256;
-/// The size of a packed block of the right matrix, which stays in the second cache.
-const BLOCK_BYTES: usize = 384 << 10;
-/// Rows of the left matrix that are read at once.
-const HEIGHT: usize = 1020;
 /// Products with fewer multiplications than this stay on one thread.
 const PARALLEL_FROM: usize = 1 << 21;
 
 /// Fills a slice with part of a row of a matrix, given the row and the first column.
 pub trait Rows<W>: Fn(usize, usize, &mut [W]) + Sync {}
 impl<W, F: Fn(usize, usize, &mut [W]) + Sync> Rows<W> for F {}
+
+type Matrix<'a, W> = &'a dyn Rows<W>;
+
+/// The part of a matrix from a row and a column on.
+fn from<W>(matrix: Matrix<W>, [top, left]: [usize; 2]) -> impl Rows<W> {
+    move |row: usize, column: usize, out: &mut [W]| matrix(top + row, left + column, out)
+}
 
 /// Adds `m x k` by `k x n` products to consecutive matrices in `out`, which is not empty.
 pub fn multiply_batch<W: Multiply, A: Rows<W>, B: Rows<W>>(
@@ -53,24 +56,25 @@ pub fn multiply_batch<W: Multiply, A: Rows<W>, B: Rows<W>>(
 fn multiply_in_parts<W: Multiply>(
     parts: usize,
     [m, k, n]: [usize; 3],
-    a: &impl Rows<W>,
-    b: &impl Rows<W>,
+    a: Matrix<W>,
+    b: Matrix<W>,
     out: &mut [W],
 ) {
     let tile = W::tile();
     if parts == 1 {
-        multiply(tile, 0..m, k, 0..n, a, b, out);
+        multiply(tile, [m, k, n], a, b, out);
     } else if m >= n {
         let height = m.div_ceil(parts).next_multiple_of(tile.rows);
         out.par_chunks_mut(height * n).enumerate().for_each(|(part, out)| {
-            multiply(tile, part * height..part * height + out.len() / n, k, 0..n, a, b, out);
+            multiply(tile, [out.len() / n, k, n], &from(a, [part * height, 0]), b, out);
         });
     } else {
         let width = n.div_ceil(parts).next_multiple_of(tile.columns);
         let strips: Vec<Range<usize>> = blocks(0..n, width).collect();
         let product = |columns: &Range<usize>| {
             let mut strip = vec![W::ZERO; m * columns.len()];
-            multiply(tile, 0..m, k, columns.clone(), a, b, &mut strip);
+            let b = from(b, [0, columns.start]);
+            multiply(tile, [m, k, columns.len()], a, &b, &mut strip);
             strip
         };
         for (columns, strip) in
@@ -85,116 +89,6 @@ fn multiply_in_parts<W: Multiply>(
 
 fn blocks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> + Clone {
     range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
-}
-
-/// Adds some rows and columns of a product with `k` terms to `out`, which holds just those.
-pub fn multiply<W: Multiply>(
-    tile: &Tile<W>,
-    rows: Range<usize>,
-    k: usize,
-    columns: Range<usize>,
-    a: &impl Rows<W>,
-    b: &impl Rows<W>,
-    out: &mut [W],
-) {
-    let n = columns.len();
-    if n <= 2 {
-        return multiply_vectors(rows, k, columns, a, b, out);
-    }
-    if rows.len() <= 2 {
-        return multiply_rows(rows, k, columns, a, b, out);
-    }
-    // Even blocks avoid a last pass of only a few terms.
-    let depth = k.div_ceil(k.div_ceil(DEPTH).max(1)).max(1);
-    let width = (BLOCK_BYTES / size_of::<W>() / DEPTH).min(n).next_multiple_of(tile.columns);
-    let mut left = vec![W::ZERO; HEIGHT.min(rows.len()) * depth];
-    let mut right = vec![W::ZERO; depth * width];
-    let mut line = vec![W::ZERO; width];
-    for block_rows in blocks(rows.clone(), HEIGHT) {
-        for terms in blocks(0..k, depth) {
-            let depth = terms.len();
-            for (row, left) in block_rows.clone().zip(left.chunks_mut(depth)) {
-                a(row, terms.start, left);
-            }
-            for block_columns in blocks(columns.clone(), width) {
-                for (step, term) in terms.clone().enumerate() {
-                    b(term, block_columns.start, &mut line[..block_columns.len()]);
-                    vectorised(
-                        #[inline(always)]
-                        || {
-                            for (panel, part) in right
-                                .chunks_exact_mut(depth * tile.columns)
-                                .zip(line.chunks_exact(tile.columns))
-                            {
-                                panel[step * tile.columns..]
-                                    .iter_mut()
-                                    .zip(part)
-                                    .for_each(|(to, from)| *to = *from);
-                            }
-                        },
-                    );
-                }
-                for strip in blocks(block_rows.clone(), tile.rows) {
-                    let left =
-                        &left[(strip.start - block_rows.start) * depth..][..strip.len() * depth];
-                    for (panel, part) in right
-                        .chunks_exact(depth * tile.columns)
-                        .zip(blocks(block_columns.clone(), tile.columns))
-                    {
-                        let out =
-                            &mut out[(strip.start - rows.start) * n + part.start - columns.start..];
-                        (tile.add)(left, panel, out, n, part.len());
-                    }
-                }
-            }
-        }
-    }
-}
-
-/// For very few rows, where packing the right matrix would cost more than using it.
-fn multiply_rows<W: Multiply>(
-    rows: Range<usize>,
-    k: usize,
-    columns: Range<usize>,
-    a: &impl Rows<W>,
-    b: &impl Rows<W>,
-    out: &mut [W],
-) {
-    let (mut left, mut line) = (vec![W::ZERO; rows.len() * k], vec![W::ZERO; columns.len()]);
-    rows.zip(left.chunks_mut(k.max(1))).for_each(|(row, left)| a(row, 0, left));
-    for term in 0..k {
-        b(term, columns.start, &mut line);
-        for (out, &x) in out.chunks_mut(line.len()).zip(left[term..].iter().step_by(k)) {
-            update(out, [&line], move |out, [y]| *out += x * y);
-        }
-    }
-}
-
-/// For very few columns, where a tile would be mostly padding.
-fn multiply_vectors<W: Multiply>(
-    rows: Range<usize>,
-    k: usize,
-    columns: Range<usize>,
-    a: &impl Rows<W>,
-    b: &impl Rows<W>,
-    out: &mut [W],
-) {
-    let mut line = vec![W::ZERO; k];
-    let read_column = |column: usize| {
-        let mut vector = vec![W::ZERO; k];
-        vector.chunks_mut(1).enumerate().for_each(|(term, out)| b(term, column, out));
-        vector
-    };
-    let vectors: Vec<Vec<W>> = columns.map(read_column).collect();
-    for (row, out) in rows.zip(out.chunks_mut(vectors.len())) {
-        a(row, 0, &mut line);
-        for (out, vector) in out.iter_mut().zip(&vectors) {
-            *out += vectorised(
-                #[inline(always)]
-                || line.iter().zip(vector).fold(W::ZERO, |sum, (&x, &y)| sum + x * y),
-            );
-        }
-    }
 }
 
 #[cfg(test)]
@@ -212,7 +106,7 @@ mod tests {
             [5, 300, 2],
             [2, 300, 37],
             [13, 517, 49],
-            [1031, 9, 11],
+            [2051, 9, 11],
             [3, 70, 613],
             [90, 260, 101],
             [101, 260, 90],
@@ -231,7 +125,7 @@ mod tests {
             let expected: Vec<W> = (0..m * n).map(entry).collect();
             for tile in W::tiles() {
                 let mut out = vec![W::ONE; m * n];
-                multiply(&tile, 0..m, k, 0..n, &a, &b, &mut out);
+                multiply(&tile, [m, k, n], &a, &b, &mut out);
                 assert!(out == expected, "{} on {m} x {k} x {n}", tile.name);
             }
             let mut out = vec![W::ONE; m * n];

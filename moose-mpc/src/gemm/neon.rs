@@ -14,6 +14,7 @@ pub fn narrow_tiles() -> Option<Tile<W64>> {
         name: "NEON",
         rows: 4,
         columns: 8,
+        paired: false,
         // SAFETY: this tile is offered only if the CPU has NEON.
         add: |left, panel, out, stride, columns| unsafe {
             by_rows!(left.len() / (panel.len() / 8), [1, 2, 3, 4], neon[](left, panel, out, stride, columns))

@@ -17,6 +17,9 @@ pub struct Tile<W> {
     pub rows: usize,
     /// The width of a panel.
     pub columns: usize,
+    /// Whether it takes terms in pairs and adds (x + y')(x' + y) for each, which is xy + x'y' with one
+    /// multiplication (Winograd, 1968). The caller takes off the xx' and yy'.
+    pub paired: bool,
     /// The loop itself.
     pub add: AddTile<W>,
 }
@@ -54,34 +57,36 @@ fn portable<W: Word, const COLUMNS: usize>() -> Tile<W> {
         let (panel, _) = panel.as_chunks::<COLUMNS>();
         for (row, left) in left.chunks_exact(panel.len()).enumerate() {
             let mut sums = [W::ZERO; COLUMNS];
-            for (&x, line) in left.iter().zip(panel) {
-                (0..COLUMNS).for_each(|column| sums[column] += x * line[column]);
+            for (&[x, next_x], [y, next_y]) in left.as_chunks().0.iter().zip(panel.as_chunks().0) {
+                for (column, sum) in sums.iter_mut().enumerate() {
+                    *sum += (x + next_y[column]) * (next_x + y[column]);
+                }
             }
             add_row(&mut out[row * stride..], columns, &sums);
         }
     }
-    Tile { name: "portable", rows: 4, columns: COLUMNS, add: add::<W, COLUMNS> }
+    Tile { name: "portable", rows: 4, columns: COLUMNS, paired: true, add: add::<W, COLUMNS> }
 }
 
 /// Whether a tile gives the right sums on every size of strip. Some instruction sets cannot be
 /// tested where Moose is built, so each tile proves itself before its first use.
 fn is_right<W: Word>(tile: &Tile<W>) -> bool {
     const TERMS: usize = 5;
-    let word = |index: usize| {
-        W::of((index as i128 + 1).wrapping_mul(0x5851_f42d_4c95_7f2d_9e37_79b9_7f4a_7c15))
+    let word = |row: usize, column: usize| {
+        let index = (100 * row + column + 1) as i128;
+        W::of(index.wrapping_mul(0x5851_f42d_4c95_7f2d_9e37_79b9_7f4a_7c15))
     };
-    let left: Vec<W> = (0..tile.rows * TERMS).map(word).collect();
-    let panel: Vec<W> = (100..100 + TERMS * tile.columns).map(word).collect();
-    (1..=tile.rows).all(|rows| {
-        let columns = tile.columns * rows / tile.rows;
-        let mut out = vec![W::ZERO; rows * columns];
-        (tile.add)(&left[..rows * TERMS], &panel, &mut out, columns, columns);
-        let term = |at: usize, term: usize| {
-            left[at / columns * TERMS + term] * panel[term * tile.columns + at % columns]
+    let read = |row: usize, first: usize, out: &mut [W]| {
+        out.iter_mut().zip(first..).for_each(|(out, column)| *out = word(row, column))
+    };
+    (1..=tile.rows).all(|last_rows| {
+        let (m, n) = (tile.rows + last_rows, 3.max(tile.columns * last_rows / tile.rows));
+        let mut out = vec![W::ZERO; m * n];
+        super::blocked::multiply(tile, [m, TERMS, n], &read, &read, &mut out);
+        let entry = |at: usize| {
+            (0..TERMS).fold(W::ZERO, |sum, term| sum + word(at / n, term) * word(term, at % n))
         };
-        out.iter()
-            .enumerate()
-            .all(|(at, &sum)| sum == (0..TERMS).fold(W::ZERO, |sum, each| sum + term(at, each)))
+        out.into_iter().eq((0..m * n).map(entry))
     })
 }
 

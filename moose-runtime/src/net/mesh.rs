@@ -142,9 +142,8 @@ pub async fn run_role(
     // A peer that has moved on to its next run must not find this one's listener.
     listener.shutdown().await;
     tracing::info!(role, "connected");
-    Party { storage, options, certificate: identity.certificate.to_vec(), dial_only }
-        .run(session)
-        .await
+    let (certificate, round_bytes) = (identity.certificate.to_vec(), cluster.round_bytes());
+    Party { storage, options, certificate, dial_only, round_bytes }.run(session).await
 }
 
 struct Mesh<'a> {

@@ -101,6 +101,7 @@ impl Run {
             options: Options::default(),
             certificate: self.settings.certificate.clone(),
             dial_only: vec![self.starter],
+            round_bytes: self.settings.cluster.round_bytes(),
         };
         let links = session.links.clone();
         let watch = async {

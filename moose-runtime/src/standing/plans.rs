@@ -27,8 +27,8 @@ pub(crate) struct Plan {
 
 /// A stage, and the planner of the next if there is one.
 type Planned = (Option<Planner>, Arc<Plan>);
-/// The graph's digest, the holders of resident shares, and what the loads found.
-type Key = ([u8; 32], Vec<HostId>, Inputs);
+/// The graph's digest, the holders of resident shares, what the loads found, and a round's worth.
+type Key = ([u8; 32], Vec<HostId>, Inputs, u64);
 
 /// Plans of one stage, the most recently used last.
 #[derive(Default)]
@@ -54,18 +54,24 @@ impl Plans {
 
 impl Terms {
     /// The first stage of a run whose loads found `inputs`.
-    pub async fn first_plan(&self, links: &Links, inputs: Inputs) -> Result<Planned, Error> {
+    pub async fn first_plan(
+        &self,
+        links: &Links,
+        inputs: Inputs,
+        round_bytes: u64,
+    ) -> Result<Planned, Error> {
         let graph = links.graph.clone();
         self.allowance.map_or(Ok(()), |allowance| allowance.check_inputs(&graph, &inputs))?;
+        let planner = |inputs| Planner::new(graph.clone(), inputs).with_round_bytes(round_bytes);
         let Some(standing) = &self.standing else {
-            return self.next_plan(links, Planner::new(graph, inputs), 0).await;
+            return self.next_plan(links, planner(inputs), 0).await;
         };
-        let key = (graph.digest(), self.holders.clone(), inputs);
+        let key = (graph.digest(), self.holders.clone(), inputs, round_bytes);
         if let Some(plan) = standing.plans.get(&key) {
             links.expect_tasks_of(plan.heaviest);
             return Ok((None, plan));
         }
-        let (planner, plan) = self.next_plan(links, Planner::new(graph, key.2.clone()), 0).await?;
+        let (planner, plan) = self.next_plan(links, planner(key.2.clone()), 0).await?;
         if planner.is_none() {
             standing.plans.insert(key, plan.clone());
         }

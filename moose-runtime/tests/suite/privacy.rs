@@ -54,11 +54,12 @@ fn everything(on: &str, owner: &str, recipient: &str, [x, y]: [f64; 2]) -> Trial
     let mut apply = |name: &str, inputs: &[NodeId]| trial.apply(on, name, json!({}), inputs);
     let product = apply("multiply", &inputs);
     let equal = apply("equal", &inputs);
+    let divisor = apply("exp", &inputs[1..]);
     let results = [
         apply("relu", &[product]),
         apply("relu", &inputs[..1]),
         apply("sigmoid", &inputs[1..]),
-        apply("exp", &inputs[..1]),
+        apply("divide", &[inputs[0], divisor]),
         apply("sum", &[equal]),
     ];
     let moved = trial.apply("group", "identity", json!({}), &[product]);
