@@ -42,19 +42,25 @@ impl fmt::Display for Error {
     }
 }
 
+/// An [`Error`] with a formatted message.
+#[macro_export]
 macro_rules! error {
     ($($message:tt)*) => { $crate::Error::new(format!($($message)*)) };
 }
 
+/// Returns an [`Error`] with a formatted message.
+#[macro_export]
 macro_rules! bail {
-    ($($message:tt)*) => { return Err(error!($($message)*)) };
+    ($($message:tt)*) => { return Err($crate::error!($($message)*)) };
 }
 
+/// Returns an [`Error`] with a formatted message, unless the condition holds.
+#[macro_export]
 macro_rules! ensure {
     ($condition:expr, $($message:tt)*) => {
         let holds: bool = $condition;
         if !holds {
-            bail!($($message)*);
+            $crate::bail!($($message)*);
         }
     };
 }

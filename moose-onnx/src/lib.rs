@@ -4,22 +4,8 @@
 //! Constants are folded and known spellings fused on the way. The [`Translation`] is then
 //! [appended](Translation::append) to any graph, or made into [one of its own](Translation::graph).
 
-macro_rules! error {
-    ($($message:tt)*) => { moose_core::Error::new(format!($($message)*)) };
-}
-
-macro_rules! bail {
-    ($($message:tt)*) => { return Err(error!($($message)*)) };
-}
-
-macro_rules! ensure {
-    ($condition:expr, $($message:tt)*) => {
-        let holds: bool = $condition;
-        if !holds {
-            bail!($($message)*);
-        }
-    };
-}
+#[macro_use]
+extern crate moose_core;
 
 mod compose;
 mod emit;
