@@ -9,13 +9,14 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use moose_core::explain::{Forecast, in_words};
 use moose_core::plan::{Cost, Inputs, Loaded};
-use moose_core::{Fixed, Op, Type, closest};
+use moose_core::{Fixed, Op, Tensor, Type, closest};
 use moose_onnx::{
-    Dimension, Imported, Model, Options, Roles, Translation, WEIGHTS_FILE, file_name,
+    Dimension, Imported, Model, Options, Port, Roles, Translation, WEIGHTS_FILE, file_name,
 };
 use moose_runtime::rehearse::Rehearsal;
 use moose_storage::{Folder, LoadOptions, Memory, Save, Storage};
 
+use crate::run::folder_of;
 use crate::table::table;
 
 /// The errors that a sample may show, relative to max(1, |value|).
@@ -53,8 +54,9 @@ pub struct Import {
     /// The type to compute in, as integer and fraction bits [default: chosen from the model]
     #[arg(long, value_name = "I,F", value_parser = fixed)]
     fixed: Option<Fixed>,
-    /// A folder of real inputs, one NAME.npy for each, to confirm the type on
-    #[arg(long, value_name = "FOLDER")]
+    /// Real inputs to confirm the type on: a folder with one NAME.npy for each, or the file of
+    /// the only one
+    #[arg(long, value_name = "PATH")]
     sample: Option<PathBuf>,
     /// The error that the sample may show, relative to max(1, |value|) [default: 0.02 for a
     /// network, otherwise 0.0001]
@@ -97,25 +99,21 @@ impl Import {
             );
         }
         let mut sizes: BTreeMap<_, _> = self.size.iter().cloned().collect();
-        let sample = Memory::default();
-        for (folder, port) in
-            self.sample.iter().flat_map(|path| ports.iter().map(move |port| (path, port)))
-        {
-            let key = file_name(&port.name);
-            let tensor =
-                Folder::new(folder).load(&key, &LoadOptions::default()).context("--sample")?;
+        let (sample, tensors) = (Memory::default(), self.read_sample(&ports).context("--sample")?);
+        for (port, tensor) in ports.iter().zip(&tensors) {
             for (axis, &len) in port.shape.iter().zip(tensor.shape()).skip(1) {
                 if let Dimension::Symbolic(name) = axis {
                     sizes.entry(name.clone()).or_insert(len);
                 }
             }
-            sample.insert(key, tensor);
+            sample.insert(file_name(&port.name), tensor.clone());
         }
         let options = Options {
             owners: vec![Some(self.data_owner.clone()); ports.len()],
             outputs: self.outputs.clone(),
             label_only: self.label_only,
             sizes,
+            sample: tensors,
         };
         let translation = model.translate(&options).with_context(named)?;
         drop(model);
@@ -149,6 +147,23 @@ impl Import {
         Ok(())
     }
 
+    /// The sample of each input, or nothing.
+    fn read_sample(&self, ports: &[Port]) -> Result<Vec<Tensor>> {
+        let Some(path) = &self.sample else { return Ok(vec![]) };
+        let load =
+            |folder: &Path, key: &str| Ok(Folder::new(folder).load(key, &LoadOptions::default())?);
+        let files: Vec<String> = ports.iter().map(|port| file_name(&port.name)).collect();
+        if path.is_dir() {
+            return files.iter().map(|file| load(path, file)).collect();
+        }
+        ensure!(
+            files.len() == 1,
+            "the model has several inputs, so name a folder that holds {}",
+            in_words(files.iter().map(|file| file.escape_debug().to_string()))
+        );
+        Ok(vec![load(&folder_of(path), &path.file_name().unwrap_or_default().to_string_lossy())?])
+    }
+
     fn roles(&self) -> Roles {
         let (data_owner, model_owner) = (self.data_owner.clone(), self.model_owner.clone());
         let parties = self.parties.clone().unwrap_or_else(|| {
@@ -170,12 +185,20 @@ impl Import {
         sample: Memory,
     ) -> Result<(Fixed, String)> {
         let usual = if translation.is_network() { NETWORK_TOLERANCE } else { CLASSICAL_TOLERANCE };
-        let candidates = match self.fixed {
+        let suggested = translation.suggested_type().0;
+        let wide = if suggested == Translation::NARROW { Fixed::DEFAULT } else { suggested };
+        let finer = Fixed { integer: 22, fraction: 38 };
+        let mut candidates = match self.fixed {
             Some(fixed) => vec![fixed],
             // Labels that agree say little about how close the scores are.
-            None if self.label_only => vec![translation.suggested_type().0, Fixed::DEFAULT],
-            None => vec![Translation::NARROW, Fixed::DEFAULT, Fixed { integer: 22, fraction: 38 }],
+            None if self.label_only => vec![suggested, wide],
+            None => vec![
+                Translation::NARROW,
+                wide,
+                if finer.fraction > wide.fraction { finer } else { wide },
+            ],
         };
+        candidates.dedup();
         let mut failures = String::new();
         for fixed in candidates {
             writeln!(std::io::stderr(), "Trying {fixed} on the sample")?;
@@ -217,13 +240,19 @@ impl Import {
             true => (String::new(), weights),
             false => (
                 format!("  {weights}, which stay with {model_owner}\n"),
-                "a power of two above each tensor of weights".into(),
+                "a power of two above each tensor of weights, and those that scale tiny values"
+                    .into(),
             ),
+        };
+        let columns = match translation.shows_columns() {
+            true => "  which columns are picked, other than for trees, encoders and binarizers\n",
+            false => "",
         };
         format!(
             "\nSecret from any one of {}\n  the inputs, which stay with {data_owner}\n{kept}  \
              every value in between, and the outputs, which only {receiver} gets\n\
-             \nPublic\n  the architecture, with its shapes, integer tables and lone constants; of trees, their number and size\n  \
+             \nPublic\n  the architecture, with its shapes, integer tables, class labels and lone constants\n  \
+             of trees, their number and size; of encoders, the number of categories\n{columns}  \
              {shown}\n  the shapes of the inputs, and whether a run failed\n",
             in_words(parties.iter().map(String::as_str))
         )

@@ -124,6 +124,15 @@ impl<'p> Value<'p> {
         self.with(Op::Take { axis: Some(axis) }, indices)
     }
 
+    /// The matrix that it is some columns of, and their positions.
+    pub fn picked_columns(self) -> Option<(Value<'p>, Vec<usize>)> {
+        let (Op::Take { axis: Some(1 | -1) }, inputs) = self.exact_origin()? else { return None };
+        let (&[_, width], 2) = (&inputs[0].entry().ty.shape[..], self.rank()) else { return None };
+        let position = |at: &i64| at.checked_rem_euclid(width as i64).map(|at| at as usize);
+        let picked = host::to::<i64>(&inputs[1].tensor()?).iter().map(position).collect();
+        Some(inputs[0]).zip(picked)
+    }
+
     pub fn sum(self, axis: i64, keepdims: bool) -> Result<Value<'p>> {
         self.then(Op::Sum { axis: Some(vec![axis]), keepdims })
     }

@@ -1,16 +1,18 @@
 //! Puts a translated model into a graph.
 
 use std::collections::{HashMap, HashSet};
+use std::f64::consts::LN_2;
 
 use moose_core::{DType, GraphBuilder, NodeId, Op, Result, Tensor, host};
 
 use crate::Translation;
 use crate::program::{Class, Source, Value};
+use crate::scale::{Rule, Scales, Step, is_float};
 
-/// In the wide ring a factor is stored scaled up to this many integer bits, so that its tiny
-/// elements keep their precision.
-const FACTOR_BITS: i32 = 12;
-const MOST_GAIN: i32 = 48;
+/// A factor of raw features is stored in two parts if some element would keep fewer bits than this.
+const FEWEST_BITS: i32 = 20;
+/// The most that `input_integer` may be.
+const MOST_INPUT_BITS: u32 = 64;
 
 /// Who has a model's weights.
 #[derive(Clone, Debug)]
@@ -50,11 +52,6 @@ pub struct Appended {
     pub weights: Vec<(String, Tensor)>,
 }
 
-/// The largest magnitude in `tensor`, or NaN if it holds one.
-pub(crate) fn largest(tensor: &Tensor) -> f64 {
-    host::to::<f64>(tensor).iter().map(|x| x.abs()).max_by(f64::total_cmp).unwrap_or(0.0)
-}
-
 /// The least power of two that is at least `magnitude`, as its exponent.
 pub(crate) fn exponent_above(magnitude: f64) -> i32 {
     let exponent =
@@ -73,25 +70,31 @@ impl Translation {
     ) -> Result<Appended> {
         let wanted = self.inputs.len();
         ensure!(inputs.len() == wanted, "the model takes {wanted} inputs, not {}", inputs.len());
-        let mut emitter = Emitter { builder, target, nodes: HashMap::new(), weights: Vec::new() };
+        let scales = Scales::new(self, builder.fixed)?;
+        scales.check(builder.fixed)?;
+        let (made, nodes) = (HashMap::new(), HashMap::new());
+        let mut emitter = Emitter { builder, target, made, nodes, weights: Vec::new() };
         let mut named: HashSet<NodeId> = inputs.iter().copied().collect();
         for id in self.live() {
             let value = self.program.value(id);
-            let node = match &value.entry().source {
-                Source::Constant => continue,
-                Source::Input(position) => emitter.input(value, inputs[*position]),
-                Source::Op { op, inputs, host } => {
-                    let inputs: Vec<_> = inputs.iter().map(|&id| self.program.value(id)).collect();
-                    let within = |error: moose_core::Error| match self.names.get(&id) {
-                        Some(name) => error.within(format!("{name:?}")),
-                        None => error,
-                    };
-                    emitter.op(value, op, &inputs, host.as_deref()).map_err(within)?
+            let within = |error: moose_core::Error| match self.names.get(&id) {
+                Some(name) => error.within(format!("{name:?}")),
+                None => error,
+            };
+            let (node, gain) = match (&value.entry().source, scales.steps.get(&id)) {
+                (Source::Constant, _) => continue,
+                (Source::Input(position), _) => (emitter.input(value, inputs[*position]), 0.0),
+                (_, Some(step)) => (emitter.secret(value, step).map_err(within)?, step.result),
+                (Source::Op { op, inputs, .. }, None) => {
+                    (emitter.clear(value, op, inputs).map_err(within)?, 0.0)
                 }
             };
-            emitter.nodes.insert((id, 0), node);
+            emitter.made.insert(id, (node, gain));
             if let (true, Some(name)) = (named.insert(node), self.names.get(&id)) {
                 emitter.builder.name(node, &format!("{}{name}", target.prefix));
+            }
+            if let Some(&least) = scales.least_inputs.get(&id) {
+                emitter.refuse_tiny(value, node, least);
             }
         }
         let outputs =
@@ -103,7 +106,9 @@ impl Translation {
 struct Emitter<'a> {
     builder: &'a mut GraphBuilder,
     target: &'a Target,
-    /// The op that gives each value times a power of two.
+    /// The op that computes each value, and the gain that it has there.
+    made: HashMap<usize, (NodeId, f64)>,
+    /// The op that gives each value at each gain.
     nodes: HashMap<(usize, i32), NodeId>,
     weights: Vec<(String, Tensor)>,
 }
@@ -111,107 +116,167 @@ struct Emitter<'a> {
 impl Emitter<'_> {
     /// An input in the model's dtype. Its owner rounds it, as the model's caller would have.
     fn input(&mut self, value: Value, given: NodeId) -> NodeId {
-        match &value.entry().owner {
-            Some((owner, _)) if value.dtype().is_float() => {
-                self.builder.op(owner, Op::Cast { dtype: value.dtype().into() }, &[given])
+        match value.host() {
+            Some(owner) if is_float(value) => {
+                self.builder.op(&owner, Op::Cast { dtype: value.dtype().into() }, &[given])
             }
             _ => given,
         }
     }
 
-    /// The op that gives `value` times 2^`gain`. Only a constant may have a gain.
+    /// Where `value` is, if it is in the clear.
+    fn place(&self, value: Value) -> Option<String> {
+        let public = (value.class() == Class::Sized).then(|| self.target.public.clone());
+        value.host().map(|host| host.to_string()).or(public)
+    }
+
+    /// Has the owner of `value` fail a run in which all of it is below `least`, and not all is zero.
+    fn refuse_tiny(&mut self, value: Value, node: NodeId, least: f64) {
+        let Some(on) = self.place(value) else { return };
+        let size = self.builder.op(&on, Op::Abs, &[node]);
+        let [is_some, is_enough] = [0.0, least].map(|limit| {
+            let limit = self.builder.constant(&on, Tensor::scalar(limit));
+            let is_above = self.builder.op(&on, Op::Greater, &[size, limit]);
+            self.builder.op(&on, Op::Any { axis: None, keepdims: false }, &[is_above])
+        });
+        let check = [
+            Op::Cast { dtype: DType::Int64.into() },
+            Op::OneHot { num_classes: 1, dtype: DType::Bool.into() },
+        ];
+        let fault = self.builder.op(&on, Op::NotEqual, &[is_some, is_enough]);
+        let check = check.into_iter().fold(fault, |x, op| self.builder.op(&on, op, &[x]));
+        let about = format!("an input above {least:.0e}, or an import with --sample ({check})");
+        self.builder.name(check, &format!("{}{about}", self.target.prefix));
+    }
+
+    /// The op that gives `value` times 2^`gain`.
     fn node(&mut self, value: Value, gain: i32) -> Result<NodeId> {
         if let Some(&node) = self.nodes.get(&(value.id, gain)) {
             return Ok(node);
         }
-        let Some(mut tensor) = value.tensor() else { bail!("strings are not supported") };
-        if gain != 0 {
-            let wider = if tensor.dtype().size() < 4 { DType::Float32 } else { tensor.dtype() };
-            tensor = host::evaluate(
-                &Op::Multiply,
-                &[tensor, Tensor::scalar(2f64.powi(gain))],
-                wider.into(),
-            )?;
-        }
-        let Target { public, prefix, weights, .. } = self.target;
-        let node = match weights {
-            Weights::Owned { owner, file, disclosed } if value.class() == Class::Weight => {
-                let magnitude = largest(&tensor);
-                ensure!(
-                    magnitude.is_finite(),
-                    "a weight is NaN or infinite, which has no fixed-point form"
-                );
-                let key = format!("{file}#{prefix}w{}", self.weights.len());
-                let load = Op::Load {
-                    key: key.clone(),
-                    dtype: Some(tensor.dtype().into()),
-                    shape: Some(tensor.shape().iter().map(|&len| len as i64).collect()),
-                    bound: Some(2f64.powi(exponent_above(magnitude))),
-                    columns: None,
-                    resident: true,
-                };
-                self.weights.push((key, tensor));
-                let load = self.builder.op(owner, load, &[]);
-                if *disclosed { self.builder.op(public, Op::Identity, &[load]) } else { load }
+        let node = match self.made.get(&value.id) {
+            Some(&(node, own)) if own == f64::from(gain) => node,
+            Some(&(node, own)) => {
+                let factor = Tensor::scalar((f64::from(gain) - own).exp2());
+                match self.place(value) {
+                    Some(on) => self.enlarged(&on, node, factor, gain),
+                    None => self.against(Op::Multiply, node, factor),
+                }
             }
-            _ => self.builder.constant(public, tensor),
+            None => self.constant(value, gain)?,
         };
         self.nodes.insert((value.id, gain), node);
         Ok(node)
     }
 
-    /// The power of two to store a factor at.
-    fn gain(&self, op: &Op, factor: Value) -> i32 {
-        let applies = matches!(op, Op::Matmul | Op::Multiply)
-            && self.builder.fixed.ring_bits() > 64
-            && factor.class() == Class::Weight
-            && factor.dtype().is_float();
-        let tensor = factor.tensor().filter(|_| applies);
-        tensor.map_or(0, |tensor| {
-            (FACTOR_BITS - exponent_above(largest(&tensor))).clamp(0, MOST_GAIN)
+    /// Scales a value in the clear, before it is rounded. Its other columns keep the range they had.
+    fn enlarged(&mut self, on: &str, node: NodeId, factor: Tensor, gain: i32) -> NodeId {
+        let bits = self.builder.fixed.integer.saturating_add_signed(gain).min(MOST_INPUT_BITS);
+        self.builder.input_integer = self.builder.input_integer.max(Some(bits));
+        let wide = self.builder.op(on, Op::Cast { dtype: DType::Float64.into() }, &[node]);
+        let factor = self.builder.constant(on, factor);
+        self.builder.op(on, Op::Multiply, &[wide, factor])
+    }
+
+    fn constant(&mut self, value: Value, gain: i32) -> Result<NodeId> {
+        let Some(mut tensor) = value.tensor() else { bail!("strings are not supported") };
+        if gain != 0 {
+            let wider = if tensor.dtype().size() < 4 { DType::Float32 } else { tensor.dtype() };
+            let factors = [tensor, Tensor::scalar(2f64.powi(gain))];
+            tensor = host::evaluate(&Op::Multiply, &factors, wider.into())?;
+        }
+        let Target { public, prefix, weights, .. } = self.target;
+        let (Weights::Owned { owner, file, disclosed }, Class::Weight) = (weights, value.class())
+        else {
+            return Ok(self.builder.constant(public, tensor));
+        };
+        let magnitude = value.magnitudes().largest * 2f64.powi(gain);
+        ensure!(
+            magnitude.is_finite(),
+            "a weight is NaN or infinite, which has no fixed-point form"
+        );
+        let key = format!("{file}#{prefix}w{}", self.weights.len());
+        let load = Op::Load {
+            key: key.clone(),
+            dtype: Some(tensor.dtype().into()),
+            shape: Some(tensor.shape().iter().map(|&len| len as i64).collect()),
+            bound: Some(2f64.powi(exponent_above(magnitude))),
+            columns: None,
+            resident: true,
+        };
+        self.weights.push((key, tensor));
+        let load = self.builder.op(owner, load, &[]);
+        Ok(if *disclosed { self.builder.op(public, Op::Identity, &[load]) } else { load })
+    }
+
+    /// An op on a host, or on shapes.
+    fn clear(&mut self, value: Value, op: &Op, inputs: &[usize]) -> Result<NodeId> {
+        let node = |&id: &usize| match self.made.get(&id) {
+            Some(&(node, _)) if *op == Op::Shape => Ok(node),
+            _ => self.node(value.program.value(id), 0),
+        };
+        let nodes = inputs.iter().map(node).collect::<Result<Vec<_>>>()?;
+        let on = self.place(value).unwrap_or(self.target.public.clone());
+        Ok(self.builder.op(&on, op.clone(), &nodes))
+    }
+
+    fn secret(&mut self, value: Value, step: &Step) -> Result<NodeId> {
+        let Step { call, gains, .. } = step;
+        if let Some(node) = self.in_two_parts(step)? {
+            return Ok(node);
+        }
+        let nodes = call.inputs.iter().zip(gains).map(|(&input, &gain)| self.node(input, gain));
+        let (nodes, dtype) = (nodes.collect::<Result<Vec<_>>>()?, value.dtype());
+        let op = match call.op {
+            Op::Cast { .. } if call.rule == Rule::Linear => return Ok(nodes[0]),
+            Op::LayerNorm { axis, epsilon } => {
+                Op::LayerNorm { axis, epsilon: epsilon * 4f64.powi(gains[0]) }
+            }
+            _ => call.op.clone(),
+        };
+        let may_overflow = match op {
+            Op::Cast { .. } => call.inputs[0].dtype().is_integer(),
+            _ => op.definition().family == "Arithmetic" && !matches!(op, Op::Maximum | Op::Minimum),
+        };
+        let node = self.builder.op(&self.target.on, op, &nodes);
+        Ok(if call.rule == Rule::Logarithm && gains[0] != 0 {
+            self.against(Op::Subtract, node, Tensor::scalar(f64::from(gains[0]) * LN_2))
+        } else if may_overflow && dtype.is_integer() && dtype.size() < 8 {
+            self.wrap(node, dtype)
+        } else {
+            node
         })
     }
 
-    fn op(
-        &mut self,
-        value: Value,
-        op: &Op,
-        inputs: &[Value],
-        host: Option<&str>,
-    ) -> Result<NodeId> {
-        let clear = host.or((value.class() == Class::Sized).then_some(&self.target.public));
-        // The owner inverts a weight once, which spares each query a division.
-        if let (Op::Divide, None, &[x, y]) = (op, clear, inputs)
-            && y.class() == Class::Weight
-        {
-            return self.op(
-                value,
-                &Op::Multiply,
-                &[x, y.cast(DType::Float64)?.then(Op::Reciprocal)?],
-                None,
-            );
-        }
-        let gains: Vec<i32> =
-            inputs.iter().map(|&x| if clear.is_some() { 0 } else { self.gain(op, x) }).collect();
-        let nodes = inputs.iter().zip(&gains).map(|(&input, &gain)| self.node(input, gain));
-        let nodes = nodes.collect::<Result<Vec<_>>>()?;
-        if let Some(on) = clear {
-            return Ok(self.builder.op(on, op.clone(), &nodes));
-        }
-        let (on, dtype) = (&self.target.on, value.dtype());
-        if matches!(op, Op::Cast { .. }) && dtype.is_float() && inputs[0].dtype().is_float() {
-            return Ok(nodes[0]);
-        }
-        let node = self.builder.op(on, op.clone(), &nodes);
-        let may_overflow = match op {
-            Op::Cast { .. } => inputs[0].dtype().is_integer(),
-            _ => op.definition().family == "Arithmetic" && !matches!(op, Op::Maximum | Op::Minimum),
+    /// A product with weights that range too widely for one gain, as when one feature is a time in
+    /// seconds and another a fraction. What rounding takes from them is stored apart, at its own gain.
+    fn in_two_parts(&mut self, step: &Step) -> Result<Option<NodeId>> {
+        let Step { call, gains, has_raw_operand, .. } = step;
+        let (Rule::Weighted(at), true, None) = (call.rule, has_raw_operand, call.bias()) else {
+            return Ok(None);
         };
-        Ok(match gains.iter().sum() {
-            0 if may_overflow && dtype.is_integer() && dtype.size() < 8 => self.wrap(node, dtype),
-            0 => node,
-            gain => self.against(Op::Multiply, node, Tensor::scalar(0.5f64.powi(gain))),
-        })
+        let (factor, fraction) = (call.inputs[at], self.builder.fixed.fraction as i32);
+        let steps = 2f64.powi(gains[at] + fraction);
+        // Even the largest input makes nothing of an element far below one step.
+        let coarse = 2f64.powi(-FEWEST_BITS)..2f64.powi(FEWEST_BITS);
+        let is_coarse =
+            |&x: &f64| coarse.contains(&(x * steps).abs()) && (x * steps).fract() != 0.0;
+        let tensor = factor.tensor().filter(|_| factor.class() == Class::Weight);
+        if !tensor.is_some_and(|tensor| host::to::<f64>(&tensor).iter().any(is_coarse)) {
+            return Ok(None);
+        }
+        let exact = factor.cast(DType::Float64)?;
+        let rounded = ((exact * steps)?.then(Op::Round)? / steps)?;
+        let x = self.node(call.inputs[1 - at], gains[1 - at])?;
+        let mut products = Vec::new();
+        for (part, more) in [(rounded, 0), ((exact - rounded)?, fraction)] {
+            let mut operands = [x, x];
+            operands[at] = self.node(part, gains[at] + more)?;
+            products.push(self.builder.op(&self.target.on, call.op.clone(), &operands));
+        }
+        products[1] =
+            self.against(Op::Multiply, products[1], Tensor::scalar(0.5f64.powi(fraction)));
+        Ok(Some(self.builder.op(&self.target.on, Op::Add, &products)))
     }
 
     fn against(&mut self, op: Op, x: NodeId, constant: Tensor) -> NodeId {

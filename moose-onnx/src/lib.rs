@@ -7,14 +7,17 @@
 #[macro_use]
 extern crate moose_core;
 
+mod choice;
 mod compose;
 mod emit;
 mod fuse;
 mod mask;
+mod missing;
 mod model;
 mod node;
 mod ops;
 mod program;
+mod scale;
 mod standalone;
 mod tensors;
 mod translate;

@@ -9,6 +9,8 @@ use std::rc::Rc;
 
 use moose_core::{DType, Element, Op, Result, Tensor, Type, host, shape};
 
+use crate::scale::Magnitudes;
+
 /// Folding may make this many elements, and more for each that the model holds.
 const FOLDING_ALLOWANCE: usize = 1 << 28;
 const FOLDS_PER_ELEMENT: usize = 16;
@@ -62,6 +64,7 @@ pub struct Program {
     pub imputed: RefCell<HashMap<usize, [usize; 2]>>,
     /// What the user should know about the translation.
     pub notes: RefCell<Vec<&'static str>>,
+    magnitudes: RefCell<HashMap<usize, Magnitudes>>,
     made: RefCell<HashMap<String, usize>>,
     stored: Cell<usize>,
     folded: Cell<usize>,
@@ -266,6 +269,21 @@ impl<'p> Value<'p> {
     /// Its value, if it is a constant of one element.
     pub fn number(self) -> Option<f64> {
         self.tensor().filter(|tensor| tensor.len() == 1).map(|tensor| host::to::<f64>(&tensor)[0])
+    }
+
+    /// The absolute values of a constant.
+    pub fn magnitudes(self) -> Magnitudes {
+        let measure = || Magnitudes::of(&self.tensor().unwrap_or(Tensor::scalar(1.0)));
+        *self.program.magnitudes.borrow_mut().entry(self.id).or_insert_with(measure)
+    }
+
+    /// The host that has it in the clear.
+    pub fn host(self) -> Option<Rc<str>> {
+        let entry = self.entry();
+        match &entry.source {
+            Source::Op { host, .. } => host.clone(),
+            _ => entry.owner.as_ref().map(|owner| owner.0.clone()),
+        }
     }
 
     /// The op that makes it and that op's inputs, seen through casts between floats.

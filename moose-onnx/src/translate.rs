@@ -3,11 +3,12 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use moose_core::{DType, Fixed, Op, Result, Tensor, Type, closest, host, shape};
+use moose_core::{DType, Op, Result, Tensor, Type, closest, host, shape};
 
 use crate::model::{Dimension, Model, Port};
 use crate::node::Node;
 use crate::program::{Class, Program, Source, Value};
+use crate::scale::Magnitudes;
 use crate::tensors::Reader;
 use crate::{ops, proto};
 
@@ -23,6 +24,8 @@ pub struct Options {
     pub label_only: bool,
     /// Examples of symbolic sizes, by name, where the usual ones do not suit the model.
     pub sizes: BTreeMap<String, usize>,
+    /// Real values of each input, or of none. They show how far tiny ones must be scaled up.
+    pub sample: Vec<Tensor>,
 }
 
 /// An output of a translated model.
@@ -46,6 +49,8 @@ pub struct Translation {
     pub(crate) program: Program,
     /// What the model calls each value.
     pub(crate) names: HashMap<usize, String>,
+    /// The typical size of each input in the sample.
+    pub(crate) sampled: Vec<f64>,
 }
 
 impl Port {
@@ -127,10 +132,12 @@ impl Model {
             outputs = vec![label(&program, outputs)?];
         }
         let mut names = walk.names;
-        names.extend(
-            program.checks.borrow().iter().map(|(&id, about)| (id, format!("{about} ({id})"))),
-        );
-        Ok(Translation { inputs, outputs, program, names })
+        // An id would count the values that were left out, and so tell of them.
+        for (number, (&id, about)) in program.checks.borrow().iter().enumerate() {
+            names.insert(id, format!("{about} ({number})"));
+        }
+        let sampled = options.sample.iter().map(|input| Magnitudes::of(input).median).collect();
+        Ok(Translation { inputs, outputs, program, names, sampled })
     }
 
     /// The nodes and the tensors that `outputs` follow from.
@@ -273,19 +280,17 @@ impl<'m> Walk<'m, '_> {
 }
 
 impl Translation {
-    /// The type that networks run at, in the 64-bit ring.
-    pub const NARROW: Fixed = Fixed { integer: 12, fraction: 16 };
-
-    /// Whether it has convolutions or normalised layers.
-    pub fn is_network(&self) -> bool {
-        let mut ops =
-            self.live().into_iter().filter_map(|id| self.program.value(id).exact_origin());
-        ops.any(|(op, _)| matches!(op, Op::Conv { .. } | Op::LayerNorm { .. }))
-    }
-
     /// What the user should know about how the model was translated.
     pub fn notes(&self) -> Vec<&'static str> {
         self.program.notes.borrow().clone()
+    }
+
+    /// Whether the graph shows which columns some step picks. It does not for trees, encoders and
+    /// binarizers.
+    pub fn shows_columns(&self) -> bool {
+        let live = self.live().into_iter().map(|id| self.program.value(id));
+        let mut picks = live.filter_map(Value::picked_columns);
+        picks.any(|(from, _)| from.class() == Class::Secret)
     }
 
     /// The number of weights.
@@ -308,40 +313,5 @@ impl Translation {
             }
         }
         (0..entries.len()).filter(|&id| is_live[id]).collect()
-    }
-
-    /// The type to run at, judging by the model alone, and the reason.
-    pub fn suggested_type(&self) -> (Fixed, &'static str) {
-        /// A layer whose weights are all below this would keep under 8 bits of them.
-        const TINY: f64 = 1.0 / 256.0;
-        /// Weights above this make up for inputs that are far from 1.
-        const LARGE: f64 = 1024.0;
-        /// A large weight multiplies something tiny, of which this many bits must be left.
-        const KEPT_BITS: f64 = 14.0;
-        let (mut is_extreme, mut fraction) = (false, 0.0f64);
-        for id in self.live() {
-            let Some((op, inputs)) = self.program.value(id).exact_origin() else { continue };
-            if let Op::Matmul | Op::Conv { .. } | Op::Multiply = op {
-                let weights = inputs.iter().take(2).filter(|input| input.class() == Class::Weight);
-                let tensors =
-                    weights.filter_map(|weight| weight.tensor()).filter(|t| t.dtype().is_float());
-                for largest in tensors.map(|t| crate::emit::largest(&t)).filter(|&x| x != 0.0) {
-                    is_extreme |= !(TINY..=LARGE).contains(&largest);
-                    fraction = fraction.max(KEPT_BITS + largest.log2().ceil());
-                }
-            }
-        }
-        match self.is_network() {
-            true if is_extreme => (Fixed::DEFAULT, "some layer has tiny or large weights"),
-            false if fraction > Fixed::DEFAULT.fraction.into() => {
-                let fraction = (fraction as u32).min(48);
-                (
-                    Fixed { integer: Fixed::MOST_BITS - fraction, fraction },
-                    "its weights show that some values are tiny",
-                )
-            }
-            true => (Translation::NARROW, "a network's values are normalised"),
-            false => (Fixed::DEFAULT, "the features may be unscaled"),
-        }
     }
 }

@@ -5,10 +5,12 @@ use std::f64::consts::{PI, SQRT_2};
 use moose_core::{DType, Op, Result, Tensor};
 
 use super::Entry;
-use super::elementwise::softplus;
+use super::elementwise::{compare, log_sigmoid};
 use crate::compose::concat;
+use crate::missing::impute;
 use crate::node::Node;
 use crate::program::{Class, Value};
+use crate::trees;
 
 pub const OPS: &[Entry] = &[
     ("LinearRegressor", 1, "coefficients intercepts post_transform targets", |n| {
@@ -35,14 +37,16 @@ pub const OPS: &[Entry] = &[
     }),
     ("Normalizer", 1, "norm", normalise),
     ("Binarizer", 1, "threshold", |n| {
-        let x = n.input(0)?;
-        // The owner compares exactly, where rounding could cross the threshold.
-        let threshold = n.program.scalar(n.float("threshold", 0.0)?);
-        match x.at_owner()? {
-            Some(clear) => clear.beside(Op::Greater, &[threshold]),
-            None => x.with(Op::Greater, threshold),
-        }?
-        .cast(x.dtype())
+        let (x, threshold) = (n.input(0)?, n.float("threshold", 0.0)?);
+        let is_above = match trees::columns_above(x, threshold)? {
+            Some(flags) => flags,
+            None => {
+                let dtype = if x.dtype().is_float() { x.dtype() } else { DType::Float64 };
+                let threshold = n.program.weight(&[], vec![threshold])?.cast(dtype)?;
+                compare(Op::Greater, x.cast(dtype)?, threshold)?
+            }
+        };
+        is_above.cast(x.dtype())
     }),
     (
         "Imputer",
@@ -51,8 +55,14 @@ pub const OPS: &[Entry] = &[
         imputer,
     ),
     ("OneHotEncoder", 1, "cats_int64s zeros", |n| {
-        let categories = n.program.ints(&n.ints("cats_int64s")?.unwrap_or_default());
-        let hot = n.input(0)?.cast(DType::Int64)?.unsqueeze(-1)?.with(Op::Equal, categories)?;
+        let x = n.input(0)?.cast(DType::Int64)?;
+        let categories = n.ints("cats_int64s")?.unwrap_or_default();
+        let hot = match trees::columns_among(x, &categories)? {
+            Some(hot) => hot,
+            None => x
+                .unsqueeze(-1)?
+                .with(Op::Equal, n.program.weight(&[categories.len()], categories)?)?,
+        };
         if !n.flag("zeros", true)? {
             hot.then(Op::Any { axis: Some(vec![-1]), keepdims: false })?
                 .require("a known category")?;
@@ -216,8 +226,7 @@ fn normalise<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     let kind = node.text("norm", "MAX")?;
     // The chances of one class against the rest may all round to zero, but their logarithms do not.
     if let ("L1", Some((Op::Sigmoid, scores))) = (kind.as_str(), x.origin()) {
-        let logarithms = softplus(scores[0].then(Op::Negative)?)?.then(Op::Negative)?;
-        return logarithms.then(Op::Softmax { axis: -1 })?.cast(DType::Float32);
+        return log_sigmoid(scores[0])?.then(Op::Softmax { axis: -1 })?.cast(DType::Float32);
     }
     let norm = match kind.as_str() {
         "MAX" => x.then(Op::Max { axis: Some(vec![-1]), keepdims: true })?,
@@ -228,18 +237,6 @@ fn normalise<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     let y = (x / norm.against(Op::Equal, 0.0)?.choose(x.like(1.0)?, norm)?)?;
     // It has no weights, so an owner can apply it to rows of any scale before they are rounded.
     Ok(y.at_owner()?.unwrap_or(y))
-}
-
-/// `x` with `fill` for its NaNs. The owner shares zeros there, and flags that say where.
-pub fn impute<'p>(x: Value<'p>, fill: Value<'p>) -> Result<Value<'p>> {
-    let Some(missing) = x.missing()? else {
-        x.program.note("A NaN that reaches an imputer through a secret step fails the run.");
-        return x.broadcast_to((x + fill)?.shape()?);
-    };
-    let Some(clear) = x.at_owner()? else { return missing.choose(fill, x) };
-    let filled = missing.choose(fill, missing.beside(Op::Where, &[x.like(0.0)?, clear])?)?;
-    x.program.imputed.borrow_mut().insert(filled.id, [x.id, fill.id]);
-    Ok(filled)
 }
 
 fn imputer<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
@@ -272,5 +269,7 @@ fn extract<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
         x = node.program.scalar(names.len() as i64).arange()?;
     }
     let picked = x.take(-1, node.input(1)?.reshape(&[-1])?)?;
+    // An owner shares only the columns that are picked, so the others may hold anything.
+    let picked = picked.at_owner()?.unwrap_or(picked);
     if x.rank() == 1 { picked.unsqueeze(0) } else { Ok(picked) }
 }

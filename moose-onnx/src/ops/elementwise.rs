@@ -3,6 +3,7 @@
 use moose_core::{DType, Op, Result};
 
 use super::{ANY, Entry};
+use crate::missing::impute;
 use crate::node::Node;
 use crate::program::{Class, Value};
 use crate::{fuse, tensors};
@@ -20,7 +21,7 @@ pub const OPS: &[Entry] = &[
     ("Reciprocal", 1, "", |n| n.direct(Op::Reciprocal)),
     ("Sqrt", 1, "", |n| n.direct(Op::Sqrt)),
     ("Exp", 1, "", |n| n.direct(Op::Exp)),
-    ("Log", 1, "", |n| n.direct(Op::Log)),
+    ("Log", 1, "", |n| logarithm(n.input(0)?)),
     ("Floor", 1, "", |n| n.direct(Op::Floor)),
     ("Ceil", 1, "", |n| n.direct(Op::Ceil)),
     ("Round", 1, "", |n| n.direct(Op::Round)),
@@ -29,11 +30,11 @@ pub const OPS: &[Entry] = &[
     ("Max", ANY, "", |n| fold(n, Op::Maximum)),
     ("Min", ANY, "", |n| fold(n, Op::Minimum)),
     ("Clip", 3, "min max", clip),
-    ("Less", 2, "", |n| n.direct(Op::Less)),
-    ("LessOrEqual", 2, "", |n| n.direct(Op::LessEqual)),
-    ("Greater", 2, "", |n| n.direct(Op::Greater)),
-    ("GreaterOrEqual", 2, "", |n| n.direct(Op::GreaterEqual)),
-    ("Equal", 2, "", |n| n.direct(Op::Equal)),
+    ("Less", 2, "", |n| compare(Op::Less, n.input(0)?, n.input(1)?)),
+    ("LessOrEqual", 2, "", |n| compare(Op::LessEqual, n.input(0)?, n.input(1)?)),
+    ("Greater", 2, "", |n| compare(Op::Greater, n.input(0)?, n.input(1)?)),
+    ("GreaterOrEqual", 2, "", |n| compare(Op::GreaterEqual, n.input(0)?, n.input(1)?)),
+    ("Equal", 2, "", |n| compare(Op::Equal, n.input(0)?, n.input(1)?)),
     ("And", 2, "", |n| n.direct(Op::LogicalAnd)),
     ("Or", 2, "", |n| n.direct(Op::LogicalOr)),
     ("Xor", 2, "", |n| n.direct(Op::LogicalXor)),
@@ -82,6 +83,21 @@ pub const OPS: &[Entry] = &[
 
 fn fold<'p>(node: &Node<'_, 'p>, op: Op) -> Result<Value<'p>> {
     node.all()?[1..].iter().try_fold(node.input(0)?, |result, &next| result.with(op.clone(), next))
+}
+
+/// An owner's floats meet weights as integers of the same order, so that no rounding decides.
+pub fn compare<'p>(op: Op, x: Value<'p>, y: Value<'p>) -> Result<Value<'p>> {
+    let at = usize::from(x.class() == Class::Weight);
+    let mut operands = [x, y];
+    let weight = operands[1 - at];
+    let applies = weight.class() == Class::Weight
+        && x.dtype() == y.dtype()
+        && matches!(x.dtype(), DType::Float32 | DType::Float64)
+        && !weight.magnitudes().largest.is_nan();
+    let clear = if applies { operands[at].at_owner()? } else { None };
+    let Some(clear) = clear else { return x.with(op, y) };
+    (operands[at], operands[1 - at]) = (clear.beside(Op::Ordinal, &[])?, weight.then(Op::Ordinal)?);
+    x.program.apply(op, &operands)?.with(Op::LogicalAnd, clear.beside(Op::Equal, &[clear])?)
 }
 
 /// Integers are divided towards zero.
@@ -141,7 +157,7 @@ fn is_nan<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
 fn choose<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     let (condition, yes, no) = (node.input(0)?, node.input(1)?, node.input(2)?);
     if Some(condition) == no.missing()? {
-        return super::classical::impute(no, yes);
+        return impute(no, yes);
     }
     // Attention is exported with `Where(IsNaN(weights), 0, weights)`, and a secret is never NaN.
     let never = node.program.scalar(false).broadcast_to(no.shape()?);
@@ -183,7 +199,22 @@ fn elu(x: Value, alpha: f64, width: f64) -> Result<Value> {
     rectified(x, |below| ((below / width)?.then(Op::Exp)? - 1.0)? * alpha)
 }
 
-pub fn softplus(x: Value) -> Result<Value> {
+/// A chance may round to zero, but its logarithm follows from the scores.
+fn logarithm(x: Value) -> Result<Value> {
+    match x.exact_origin() {
+        Some((Op::Softmax { axis }, inputs)) if inputs.len() == 1 => {
+            inputs[0].then(Op::LogSoftmax { axis })
+        }
+        Some((Op::Sigmoid, inputs)) => log_sigmoid(inputs[0]),
+        _ => x.then(Op::Log),
+    }
+}
+
+pub fn log_sigmoid(x: Value) -> Result<Value> {
+    softplus(x.then(Op::Negative)?)?.then(Op::Negative)
+}
+
+fn softplus(x: Value) -> Result<Value> {
     x.then(Op::Relu)?
         + (x.then(Op::Abs)?.then(Op::Negative)?.then(Op::Exp)? + 1.0)?.then(Op::Log)?
 }

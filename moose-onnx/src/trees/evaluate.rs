@@ -65,7 +65,7 @@ fn table<T: Clone + Default>(shape: &[usize]) -> Result<Vec<T>> {
 }
 
 /// The outcomes of `comparisons`, with a column for each row of the input.
-fn compare<'p>(features: &Features<'p>, comparisons: &[Comparison]) -> Result<Value<'p>> {
+pub fn compare<'p>(features: &Features<'p>, comparisons: &[Comparison]) -> Result<Value<'p>> {
     let shape = [comparisons.len(), 2 * features.width];
     ensure!(features.width > 0, "the input has no features");
     let mut selection = table::<i8>(&shape)?;

@@ -3,12 +3,15 @@
 //! Every test of every tree is evaluated, so the work says nothing of the path. Features,
 //! thresholds and leaves are weights, and all trees are padded to one size.
 
+mod columns;
+mod encoders;
 mod evaluate;
 mod features;
 mod parse;
 
 use moose_core::{DType, Op, Result};
 
+pub use self::encoders::{columns_above, columns_among};
 use self::evaluate::Scores;
 use crate::node::Node;
 use crate::ops::Entry;

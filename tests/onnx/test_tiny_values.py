@@ -1,0 +1,150 @@
+"""Features, weights and distances far below 1, with no option given."""
+
+import numpy as np
+import pytest
+from onnx import helper
+from onnx_tools import assert_close, make_model, reference
+from skl2onnx import to_onnx
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
+from sklearn.naive_bayes import BernoulliNB, GaussianNB
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler, Normalizer, PolynomialFeatures, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+Z = np.random.default_rng(0).normal(size=(120, 4))
+TARGET = Z @ [1, 1, 1, -1]
+# Balanced classes leave a classifier no intercept to speak of.
+RANKS = TARGET.argsort().argsort()
+node = helper.make_node
+
+
+def exported(model, x, y=None):
+    # Ridge's scores for three classes would differ by less than float32 holds beside -1/3.
+    if y is None:
+        y = RANKS // 60 if isinstance(model, RidgeClassifier) else RANKS // 40
+    x = x.astype(np.float32)
+    return to_onnx(model.fit(x.astype(np.float64), y), x[:1]), {"X": x}
+
+
+MODELS = {
+    "k_means": lambda: KMeans(3, n_init=1, random_state=0),
+    "gaussian": GaussianNB,
+    "bernoulli": BernoulliNB,
+    "ridge": RidgeClassifier,
+    "discriminant": LinearDiscriminantAnalysis,
+    "scaled": lambda: make_pipeline(StandardScaler(), LogisticRegression()),
+    "min_max_mlp": lambda: make_pipeline(MinMaxScaler(), MLPClassifier(8, random_state=0)),
+    "normalised": lambda: make_pipeline(Normalizer(), LogisticRegression()),
+    "whitened": lambda: make_pipeline(PCA(3, whiten=True), LogisticRegression()),
+    "pca_k_means": lambda: make_pipeline(PCA(3), KMeans(3, n_init=1, random_state=0)),
+}
+
+
+@pytest.mark.parametrize("size", [1e-3, 1e-5, 1e-9])
+@pytest.mark.parametrize("kind", MODELS)
+def test_tiny_features(secret, kind, size):
+    secret.agrees(*exported(MODELS[kind](), (Z + 0.3) * size))
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_the_rounded_mean_of_centred_features_is_no_sign_of_tiny_ones(secret, kind):
+    secret.agrees(*exported(MODELS[kind](), (Z - Z.mean(0)).astype(np.float32) * 3))
+
+
+@pytest.mark.parametrize("kind", ["k_means", "gaussian", "ridge"])
+@pytest.mark.parametrize("option", ["--label-only", "--public-weights"])
+def test_tiny_features_with_options(secret, kind, option):
+    model, inputs = exported(MODELS[kind](), (Z + 0.3) * 1e-6)
+    secret.load(model, option)
+    secret.start(inputs)
+    name, expected = next(iter(reference(model, inputs).items()))
+    assert_close(secret.result(name), expected)
+
+
+@pytest.mark.parametrize("norm", ["l1", "l2", "max"])
+def test_tiny_rows_are_normalised_in_secret(secret, norm):
+    x = np.where(Z > 1.5, np.nan, np.abs(Z) * 1e-5)
+    secret.agrees(*exported(make_pipeline(SimpleImputer(), Normalizer(norm)), x))
+
+
+def test_a_tree_on_tiny_secret_features(secret):
+    # scikit-learn makes no split between features closer than 1e-7.
+    tree = DecisionTreeClassifier(max_depth=4, random_state=0)
+    secret.agrees(*exported(make_pipeline(PCA(3), tree), Z * 1e-6))
+
+
+@pytest.mark.parametrize("options", [[], ["--public-weights"]])
+@pytest.mark.parametrize(
+    "sizes", [[1e-12] * 4, [1e-9, 1, 1, 1e3], [5e8, 1e-3, 1, 1], [1e8, 1e-6] * 2]
+)
+@pytest.mark.parametrize("is_scaled", [False, True])
+def test_features_of_any_sizes_in_a_linear_model(secret, is_scaled, sizes, options):
+    x = (Z * sizes).astype(np.float32)
+    if is_scaled:
+        model, _ = exported(make_pipeline(StandardScaler(), LinearRegression()), x, TARGET)
+    else:
+        weights = {"w": (np.array([[1], [1], [1], [-1]]) / np.c_[sizes]).astype(np.float32)}
+        model = make_model([node("MatMul", ["X", "w"], ["y"])], {"X": x}, ["y"], weights)
+    secret.agrees(model, {"X": x}, *options)
+
+
+def test_products_of_tiny_features(secret):
+    steps = PolynomialFeatures(include_bias=False), StandardScaler(), LinearRegression()
+    secret.agrees(*exported(make_pipeline(*steps), Z * 1e-5, TARGET**2))
+
+
+def dense_pair(activation, size):
+    nodes = [
+        node("MatMul", ["x", "first"], ["a"]),
+        node(activation, ["a"], ["b"]),
+        node("MatMul", ["b", "second"], ["y"]),
+    ]
+    weights = {"first": np.float32(Z[:4] * size), "second": np.float32(Z[4:8] / size)}
+    inputs = {"x": np.float32(Z)}
+    return make_model(nodes, inputs, ["y"], weights), inputs
+
+
+@pytest.mark.parametrize(("activation", "size"), [("Relu", 1e-12), ("Tanh", 1e-6)])
+def test_a_tiny_layer_before_a_huge_one(secret, activation, size):
+    secret.agrees(*dense_pair(activation, size))
+
+
+def test_what_no_type_can_hold_is_refused(secret):
+    assert "scale its features" in secret.refusal(dense_pair("Tanh", 1e-13)[0])
+    assert "use fixed(" in secret.refusal(dense_pair("Tanh", 1e-6)[0], "--fixed", "32,28")
+
+
+@pytest.mark.parametrize("last", ["Log", "Reciprocal", "LayerNormalization"])
+def test_functions_of_tiny_sums(secret, last):
+    extra = (["gain"], {"epsilon": 1e-20}) if last == "LayerNormalization" else ([], {})
+    nodes = [node("Gemm", ["x", "w", "b"], ["a"]), node(last, ["a", *extra[0]], ["y"], **extra[1])]
+    weights = {"w": np.abs(Z[:4]), "b": np.abs(Z[4]) * 1e-7, "gain": np.ones(4)}
+    inputs = {"x": np.float32(np.abs(Z) * 1e-7)}
+    model = make_model(nodes, inputs, ["y"], {k: np.float32(v) for k, v in weights.items()})
+    secret.agrees(model, inputs)
+
+
+@pytest.mark.parametrize("chance", ["Softmax", "Sigmoid"])
+def test_the_logarithm_of_a_tiny_chance(secret, chance):
+    x = np.array([[0, -15, -19, -40.0]])
+    nodes = [node(chance, ["x"], ["p"]), node("Log", ["p"], ["y"])]
+    secret.load(make_model(nodes, {"x": x}, ["y"]))
+    secret.start({"x": x})
+    expected = x - (np.logaddexp(0, x) if chance == "Sigmoid" else np.logaddexp.reduce(x, 1))
+    assert_close(secret.result("y"), expected)
+
+
+def test_a_model_that_shows_no_scale_refuses_tiny_inputs_until_it_has_a_sample(secret):
+    model, inputs = exported(RidgeClassifier(fit_intercept=False), Z)
+    secret.agrees(model, inputs)
+    secret.check(model, {"X": inputs["X"] * 0})
+    tiny = {"X": inputs["X"] * np.float32(1e-8)}
+    assert "an import with --sample" in secret.start(tiny, check=False).stderr
+    np.save(secret.folder / "rows.npy", tiny["X"][:5])
+    secret.agrees(model, tiny, "--sample", secret.folder / "rows.npy")
