@@ -6,6 +6,7 @@ use clap::Args;
 use moose_storage::LoadOptions;
 
 use crate::inspect::{GraphOptions, is_graph};
+use crate::run::{graph_in, is_onnx};
 
 #[derive(Args)]
 pub struct Inspect {
@@ -20,8 +21,8 @@ pub struct Inspect {
 
 impl Inspect {
     pub fn run(self) -> anyhow::Result<()> {
-        let path = std::path::Path::new(&self.file);
-        if is_graph(path) {
+        let path = &graph_in(self.file.clone().into());
+        if is_graph(path) || is_onnx(path) {
             return Ok(write!(stdout(), "{}", self.graph.describe(path, self.json)?)?);
         }
         let listing = moose_storage::list(&self.file)?;

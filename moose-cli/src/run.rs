@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use moose_core::{Graph, Op, Placement, Tensor, with_array};
 use moose_runtime::{Options, Outcome, Saved, read_graph, run_local, run_role};
 use moose_storage::{Folder, Storage};
@@ -17,7 +18,8 @@ use crate::progress::Progress;
 
 #[derive(Args)]
 pub struct Run {
-    /// The graph to run
+    /// The graph to run, or the folder that holds graph.json
+    #[arg(value_parser = PathBufValueParser::new().map(graph_in))]
     graph: PathBuf,
     /// Run only this party, against the others in the cluster file
     #[arg(long)]
@@ -47,6 +49,15 @@ pub fn seconds(text: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.trim_end_matches('s').parse()?)?)
 }
 
+/// The graph of an import's folder, or else `path`.
+pub fn graph_in(path: PathBuf) -> PathBuf {
+    Some(path.join("graph.json")).filter(|graph| graph.is_file()).unwrap_or(path)
+}
+
+pub fn is_onnx(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
+}
+
 /// The folder that holds each party's data folder, unless the user names another.
 pub fn folder_of(graph: &Path) -> PathBuf {
     graph.parent().map(Path::to_path_buf).unwrap_or_default()
@@ -60,6 +71,12 @@ pub fn folders(graph: &Path, base: Option<&Path>) -> impl Fn(&str) -> Arc<dyn St
 
 /// Reads a graph, and refuses what would only fail after the parties had met.
 pub fn read_runnable(path: &Path) -> Result<Arc<Graph>> {
+    ensure!(
+        !is_onnx(path),
+        "{0} is an ONNX model; `moose import {0} -o DIR` makes DIR/graph.json of it, and prints its \
+         inputs and cost",
+        path.display()
+    );
     let graph = Arc::new(read_graph(path)?);
     for (index, node) in graph.nodes().iter().enumerate() {
         if let (Op::Save { key, .. }, Placement::Host) = (&node.op, &graph.placements()[node.on]) {

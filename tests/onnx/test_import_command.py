@@ -185,3 +185,21 @@ def test_damaged_files_import_or_get_an_error(secret):
         damaged[rng.integers(len(whole))] = rng.integers(256)
         path.write_bytes(damaged)
         assert secret.load(path, check=False).returncode in (0, 1)
+
+
+def test_other_commands_take_the_folder_and_say_how_to_use_a_model(secret, moose):
+    inputs = {"x": np.float32([[-1, 2]])}
+    secret.load(make_model([node("Relu", ["x"], ["y"])], inputs, ["y"]))
+    np.save(secret.out / "alice/x.npy", inputs["x"])
+    moose("run", secret.out)
+    assert secret.result("y").tolist() == [[0, 2]]
+    assert "relu" in moose("inspect", secret.out).stdout
+    for command in "run", "inspect", "check":
+        assert "moose import" in moose(command, secret.folder / "model.onnx", check=False).stderr
+
+
+def test_one_file_is_no_sample_of_several_inputs(secret):
+    inputs = {"a": np.float32([[1]]), "b": np.float32([[2]])}
+    model = make_model([node("Add", ["a", "b"], ["y"])], inputs, ["y"])
+    np.save(secret.folder / "a.npy", inputs["a"])
+    assert "holds a.npy and b.npy" in secret.refusal(model, "--sample", secret.folder / "a.npy")
