@@ -2,14 +2,25 @@
 
 import numpy as np
 import onnx
+import onnxmltools
 import pymoose as pm
 import pytest
+import xgboost
 from onnx import TensorProto, helper, numpy_helper
+from onnxmltools.convert.common.data_types import FloatTensorType
 from parties import alice, assert_close, bob, carole, evaluate, pair, rep, run
 from pymoose.predictors import linear_predictor, predictor, predictor_utils
 from scipy import special
 from skl2onnx import to_onnx
-from sklearn import datasets, ensemble, linear_model, neural_network, pipeline, preprocessing
+from sklearn import (
+    cluster,
+    datasets,
+    ensemble,
+    linear_model,
+    neural_network,
+    pipeline,
+    preprocessing,
+)
 from test_aes import bits, encrypt, shares_of
 
 X, CLASSES = datasets.load_iris(return_X_y=True)
@@ -76,6 +87,21 @@ def test_only_the_label():
     assert_close(evaluate(model, ROWS), classifier.predict(ROWS))
 
 
+def test_tiny_features():
+    tiny = (ROWS * 1e-7).astype(np.float32)
+    means = cluster.KMeans(3, n_init=1, random_state=0).fit(tiny)
+    model = pm.from_onnx(to_onnx(means, tiny[:1]), bob, label_only=True)
+    assert_close(evaluate(model, tiny), means.predict(tiny))
+
+
+def test_a_model_keeps_its_checks_in_every_call():
+    encoder = preprocessing.OneHotEncoder(sparse_output=False).fit([[3], [17]])
+    model = pm.from_onnx(to_onnx(encoder, np.int64([[3]])), bob)
+    assert_close(evaluate(lambda x: model(x) + model(x), np.int64([[17]])), np.array([[0.0, 2.0]]))
+    with pytest.raises(RuntimeError, match="domain"):
+        evaluate(model, np.int64([[4]]))
+
+
 def test_refusals():
     for arguments, message in [
         ((network()[0],), "owns the weights"),
@@ -135,6 +161,17 @@ def test_predictors(kind, model, y):
     if kind != "TreeEnsembleRegressor":
         expected = expected.reshape(len(ROWS), -1)
     assert_close(predictions(p), expected, 1.5e-5)
+
+
+@pytest.mark.parametrize("y", [CLASSES, CLASSES // 2, TARGETS[:, 0]])
+def test_predictors_from_xgboost(y):
+    is_classifier = y.dtype.kind == "i"
+    kind = xgboost.XGBClassifier if is_classifier else xgboost.XGBRegressor
+    model = kind(n_jobs=1, **TREES).fit(X, y)
+    types = [("X", FloatTensorType([None, ROWS.shape[1]]))]
+    p = pm.predictors.from_onnx(onnxmltools.convert_xgboost(model, initial_types=types))
+    expected = model.predict_proba(ROWS) if is_classifier else model.predict(ROWS)
+    assert_close(predictions(p), expected.astype(np.float64), 1.5e-5)
 
 
 @pytest.mark.parametrize("dtype", [WIDE, pm.fixed(8, 27)])

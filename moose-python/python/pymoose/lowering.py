@@ -49,7 +49,7 @@ def _needed(roots: Iterable[Node]) -> list[Node]:
         node = pending.pop()
         if node.serial not in found:
             found[node.serial] = node
-            pending += node.inputs
+            pending += [*node.inputs, *node.checks]
     return [found[serial] for serial in sorted(found)]
 
 

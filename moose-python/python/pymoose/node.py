@@ -33,6 +33,7 @@ class Node:
 
     __slots__ = (
         "_vtype",
+        "checks",
         "dtype",
         "inputs",
         "name",
@@ -54,6 +55,8 @@ class Node:
     ) -> None:
         self.op, self.inputs, self.placement = op, inputs, placement
         self.scalar = scalar
+        #: Ops that must run if this does, though nothing reads them, since they may fail the run.
+        self.checks: Sequence[Node] = ()
         #: The element type, or None if only the data will tell.
         self.dtype = dtype
         self._vtype = vtype

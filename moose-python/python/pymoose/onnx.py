@@ -29,6 +29,17 @@ class ModelProto(Protocol):
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
 
 
+class _Check(Expression):
+    """An op that nothing reads, but that fails the run unless what its name says holds."""
+
+    __slots__ = ()
+
+    def emit(self, builder: _native.Builder, on: str, inputs: list[int]) -> int:
+        # Each call of a model has its own checks, and names may not repeat.
+        about = (self.name or "").rpartition(" (")[0]
+        return builder.op(on, self.op, inputs, f"{about} ({inputs[0]})")
+
+
 class OnnxModel:
     """An ONNX model. Calling it on traced values traces its ops, on the current placement.
 
@@ -74,8 +85,9 @@ class OnnxModel:
         public = MirroredPlacement("public", on.players) if isinstance(on, SharedPlacement) else on
         places = {str(position): value.placement for position, value in enumerate(inputs)}
         places |= {"on": on, "public": public, "owner": self._owner or on}
-        values = list(inputs)
-        for _, _, place, op, reads in graph.nodes(False)[len(inputs) :]:
+        values, nodes = list(inputs), graph.nodes(False)[len(inputs) :]
+        used = {read for *_, reads in nodes for read in reads} | {at for _, at in outputs}
+        for position, name, place, op, reads in nodes:
             if op.name == "load":
                 attributes = json.loads(op.attributes())
                 scalar = _native.Scalar(attributes["dtype"])
@@ -85,8 +97,14 @@ class OnnxModel:
             else:
                 operands = [values[position] for position in reads]
                 types = result_type(op, operands, places[place], None)
-                values.append(Expression(op, operands, places[place], *types))
-        return [values[position] for _, position in outputs]
+                kind = Expression if position in used else _Check
+                values.append(kind(op, operands, places[place], *types))
+                values[-1].name = None if position in used else name
+        checks = [value for value in values if isinstance(value, _Check)]
+        results = [values[position] for _, position in outputs]
+        for result in results:
+            result.checks = [*result.checks, *checks]
+        return results
 
 
 def read_model(model: ModelSource) -> _native.Model:
