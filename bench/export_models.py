@@ -3,7 +3,8 @@
     pip install torch torchvision timm transformers onnx onnxscript onnxruntime scikit-image
     python bench/export_models.py FOLDER [NAME...]
 
-Each model goes to FOLDER/NAME/model.onnx, for bench/models.py to run.
+Each model goes to FOLDER/NAME/model.onnx, for bench/models.py to run. Three are made only when
+named: `large`, and `optimum_distilbert` and `optimum_distilgpt2`, which need `optimum-onnx`.
 """
 
 import argparse
@@ -11,11 +12,14 @@ import codecs
 import contextlib
 import io
 import shutil
+import subprocess
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 import skimage
 import timm
@@ -121,7 +125,48 @@ def distilgpt2(path: Path) -> Inputs:
     return export(path, model, sentences(GPT, "left"), lambda out: out.logits[:, -1], 17, False)
 
 
+def optimum(path: Path, name: str, task: str) -> None:
+    command = [Path(sys.executable).with_name("optimum-cli"), "export", "onnx"]
+    subprocess.run([*command, "--model", name, "--task", task, path.parent], check=True)
+
+
+def optimum_distilbert(path: Path) -> Inputs:
+    optimum(path, SENTIMENT, "text-classification")
+    return {name: sentences(SENTIMENT)[name] for name in ["input_ids", "attention_mask"]}
+
+
+def optimum_distilgpt2(path: Path) -> Inputs:
+    """The first four tokens of each line, since this export gives logits for every position."""
+    optimum(path, GPT, "text-generation")
+    inputs = {name: value[:, :4] for name, value in sentences(GPT).items()}
+    return inputs | {"position_ids": np.tile(np.arange(4), (len(inputs["input_ids"]), 1))}
+
+
+def large(path: Path) -> Inputs:
+    """Random dense layers whose float64 weights take 2.3 GB, which one ONNX file cannot hold."""
+    width, depth, rng = 4096, 17, np.random.default_rng(0)
+    nodes, weights = [], [onnx.numpy_helper.from_array(np.ones(width), "gain")]
+    for layer in range(depth):
+        matrix = rng.normal(size=(width, width)) / np.sqrt(width)
+        weights.append(onnx.numpy_helper.from_array(matrix, f"w{layer}"))
+        onnx.external_data_helper.set_external_data(weights[-1], "model.onnx.data")
+        nodes += [
+            onnx.helper.make_node("MatMul", [f"x{layer}", f"w{layer}"], [f"y{layer}"]),
+            onnx.helper.make_node("LayerNormalization", [f"y{layer}", "gain"], [f"x{layer + 1}"]),
+        ]
+    given, result = (
+        [onnx.helper.make_tensor_value_info(f"x{at}", onnx.TensorProto.DOUBLE, ["batch", width])]
+        for at in (0, depth)
+    )
+    graph = onnx.helper.make_graph(nodes, "large", given, result, weights)
+    opsets = [onnx.helper.make_opsetid("", 17)]
+    path.with_name("model.onnx.data").unlink(missing_ok=True)
+    onnx.save(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10), path)
+    return {"x0": rng.normal(size=(1, width))}
+
+
 MODELS = [minilm, resnet18, resnet50, distilbert, bert, distilgpt2, vit]
+ON_REQUEST = [optimum_distilbert, optimum_distilgpt2, large]
 
 
 def main() -> None:
@@ -129,8 +174,8 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*")
     arguments = parser.parse_args()
-    for make in MODELS:
-        if make.__name__ in (arguments.names or [make.__name__]):
+    for make in MODELS + ON_REQUEST:
+        if make.__name__ in (arguments.names or [usual.__name__ for usual in MODELS]):
             folder = arguments.folder / make.__name__
             folder.mkdir(parents=True, exist_ok=True)
             inputs = make(folder / "model.onnx")
