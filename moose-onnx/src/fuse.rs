@@ -1,4 +1,4 @@
-//! Recognises GELU, SiLU and LayerNorm in the spellings that exporters give them.
+//! Recognises GELU, SiLU, layer norm and batch norm in the spellings that exporters give them.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
@@ -14,11 +14,14 @@ type Cubic = [f64; 4];
 
 /// `op` of `x` and `y`, as one op if it completes a known function.
 pub fn arithmetic<'p>(op: Op, x: Value<'p>, y: Value<'p>) -> Result<Value<'p>> {
+    if let Some(folded) = into_convolution(&op, x, y)? {
+        return Ok(folded);
+    }
     let plain = x.with(op, y)?;
-    match activation(plain).or_else(|| normalisation(plain)) {
-        Some((op, x)) if x.entry().ty.shape == plain.entry().ty.shape => {
-            x.then(op)?.cast(plain.dtype())
-        }
+    let keeps_shape = |x: Value| x.entry().ty.shape == plain.entry().ty.shape;
+    match (activation(plain).or_else(|| normalisation(plain)), normalisation_with_gain(plain)) {
+        (Some((op, x)), _) if keeps_shape(x) => x.then(op)?.cast(plain.dtype()),
+        (_, Some((op, x, gain))) => (x.then(op)? * gain)?.cast(plain.dtype()),
         _ => Ok(plain),
     }
 }
@@ -114,24 +117,79 @@ fn trailing_mean(value: Value) -> Option<(Value, i64)> {
     (are_trailing && !axes.is_empty()).then_some((inputs[0].uncast(), first as i64))
 }
 
-/// `d / sqrt(mean(d * d) + epsilon)`, where `d = x - mean(x)`.
+/// `d / sqrt(variance + epsilon)`, where `d = x - mean(x)`.
 fn normalisation(quotient: Value) -> Option<(Op, Value)> {
-    let (deviations, root) = match quotient.origin()? {
-        (Op::Divide, inputs) => (inputs[0], inputs[1]),
-        (Op::Multiply, inputs) => [0, 1].into_iter().find_map(|side| {
-            Some((inputs[side], inputs_of(inputs[1 - side], Op::Reciprocal)?[0]))
-        })?,
-        _ => return None,
-    };
+    match quotient.origin()? {
+        (Op::Divide, inputs) => normalised(inputs[0], inputs[1]),
+        (Op::Multiply, inputs) => either_way(&inputs).find_map(|(deviations, inverse)| {
+            normalised(deviations, inputs_of(inverse, Op::Reciprocal)?[0])
+        }),
+        _ => None,
+    }
+}
+
+/// Keras multiplies the gain into the inverse root first. Gives the norm, its input and the gain.
+fn normalisation_with_gain(product: Value) -> Option<(Op, Value, Value)> {
+    either_way(&inputs_of(product, Op::Multiply)?).find_map(|(deviations, factor)| {
+        either_way(&inputs_of(factor, Op::Multiply)?).find_map(|(inverse, gain)| {
+            let (op, x) = normalised(deviations, inputs_of(inverse, Op::Reciprocal)?[0])?;
+            Some((op, x, gain))
+        })
+    })
+}
+
+fn either_way<'p>(pair: &[Value<'p>]) -> impl Iterator<Item = (Value<'p>, Value<'p>)> + use<'p> {
+    [(pair[0], pair[1]), (pair[1], pair[0])].into_iter()
+}
+
+/// The layer norm that `deviations / root` is, and its input.
+fn normalised<'p>(deviations: Value<'p>, root: Value<'p>) -> Option<(Op, Value<'p>)> {
     let centred = inputs_of(deviations, Op::Subtract)?;
     let (x, axis) = trailing_mean(centred[1])?;
     let sum = inputs_of(inputs_of(root, Op::Sqrt)?[0], Op::Add)?;
-    let (variance, epsilon) =
-        [0, 1].into_iter().find_map(|side| Some((sum[side], sum[1 - side].number()?)))?;
+    let (mut variance, epsilon) = either_way(&sum).find_map(|(a, b)| Some((a, b.number()?)))?;
+    // Keras corrects for rounding by the square of the mean deviation, which is zero.
+    if let Some(limited) = inputs_of(variance, Op::Maximum).filter(|it| it[1].number() == Some(0.0))
+    {
+        variance = limited[0];
+    }
+    if let Some(terms) = inputs_of(variance, Op::Subtract) {
+        let shift = *terms[1].origin()?.1.first()?;
+        let is_zero = trailing_mean(shift)? == (deviations.uncast(), axis);
+        variance = Some(terms[0]).filter(|_| is_zero && is_square(terms[1], shift))?;
+    }
     let (squares, other_axis) = trailing_mean(variance)?;
     let agrees = x == centred[0].uncast()
         && axis == other_axis
         && (0.0..1.0).contains(&epsilon)
-        && cubic(squares, deviations, 1)? == [0.0, 0.0, 1.0, 0.0];
+        && is_square(squares, deviations);
     agrees.then_some((Op::LayerNorm { axis, epsilon }, x))
+}
+
+fn is_square(value: Value, x: Value) -> bool {
+    cubic(value, x, 1) == Some([0.0, 0.0, 1.0, 0.0])
+}
+
+/// A convolution that takes in a factor or a term for each channel, as tf2onnx spells batch norm.
+fn into_convolution<'p>(op: &Op, x: Value<'p>, y: Value<'p>) -> Result<Option<Value<'p>>> {
+    let Some((conv @ Op::Conv { .. }, mut inputs)) = x.exact_origin() else { return Ok(None) };
+    let (shape, channels) = (y.entry().ty.shape.clone(), x.entry().ty.shape[1]);
+    let is_per_channel = shape.len() <= x.rank()
+        && shape.iter().rev().nth(x.rank() - 2) == Some(&channels)
+        && shape.iter().product::<usize>() == channels
+        && channels > 1;
+    let are_constant = inputs[1..].iter().chain([&y]).all(|input| input.tensor().is_some());
+    if !is_per_channel || !are_constant || y.dtype() != x.dtype() || *op == Op::Divide {
+        return Ok(None);
+    }
+    let y = y.reshape(&[-1])?;
+    if *op == Op::Multiply {
+        inputs[1] = (inputs[1] * y.per_channel(x.rank() + 1)?)?;
+    }
+    match inputs.get_mut(2) {
+        Some(bias) => *bias = bias.with(op.clone(), y)?,
+        None if *op == Op::Add => inputs.push(y),
+        None => {}
+    }
+    x.program.apply(conv, &inputs).map(Some)
 }

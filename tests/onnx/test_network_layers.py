@@ -77,11 +77,42 @@ def test_spellings(secret, op, text):
     assert computed == [op] or (op == "erf" and "gelu" not in computed)
 
 
+def test_layer_norm_as_tf2onnx_spells_it(secret):
+    nodes = chain(
+        "m = GlobalAveragePool x; d = Sub x m; q = Mul d d; v = GlobalAveragePool q;"
+        "e = GlobalAveragePool d; f = Mul e e; c = Sub v f; p = Max c zero; s = Add p epsilon;"
+        "r = Sqrt s; i = Reciprocal r; g = Mul i gain; n = Mul d g; y = Add n shift"
+    )
+    weights = {"zero": F(0), "epsilon": F(1e-3), "gain": normal(16), "shift": normal(1, 16)}
+    inputs = {"x": 3 * normal(2, 3, 16)}
+    secret.agrees(make_model(nodes, inputs, ["y"], weights), inputs, tolerance=NARROW)
+    computed = [each["op"] for each in secret.ops() if each["on"] == "secret"]
+    assert computed == ["layer_norm", "multiply", "add"]
+
+
+@pytest.mark.parametrize("bias", ["", "b"])
+@pytest.mark.parametrize(("shape", "folds"), [((1, 4, 1, 1), True), ((4, 1), False)])
+def test_channels_last_and_batch_norm_as_tf2onnx_spells_them(secret, bias, shape, folds):
+    nodes = chain(
+        f"t = Transpose x; c = Conv t w {bias}; g = Mul c gain; n = Add g shift;"
+        "r = Clip n zero six; y = Transpose r",
+        t={"perm": [0, 3, 1, 2]},
+        c={"group": 2, "strides": [2, 2], "pads": [0, 0, 1, 1]},
+        y={"perm": [0, 2, 3, 1]},
+    )
+    weights = {"w": normal(4, 1, 3, 3), "b": normal(4), "zero": F(0), "six": F(6)}
+    weights |= {"gain": normal(*shape), "shift": normal(*shape) ** 2}
+    inputs = {"x": normal(2, 8, 8, 2)}
+    secret.agrees(make_model(nodes, inputs, ["y"], weights), inputs, tolerance=NARROW)
+    assert {"multiply", "add"}.isdisjoint(secret.op_names()) == folds
+
+
 MASKS = [
     "f = Cast row; t = Sub one f; m = Mul t lowest; s = Add x m",
     "f = Cast row; t = Sub one f; m = Mul t bert; s = Add m x",
     "f = Cast row; t = Sub one f; b = Cast t; m = Where b lowest t; s = Add x m",
     "b = Cast row; m = Where b zero endless; s = Add x m",
+    "f = Cast row; t = Sub one f; m = Mul lowest t; k = Mul f x; s = Add k m",
     "h = Equal row nought; s = Where h lowest x",
     "f = Cast row; t = Sub one f; m = Mul t lowest; c = Where causal x lowest; s = Add c m",
 ]

@@ -9,7 +9,7 @@ use crate::program::{Class, Value};
 use crate::{fuse, tensors};
 
 pub const OPS: &[Entry] = &[
-    ("Add", 2, "", |n| n.direct(Op::Add)),
+    ("Add", 2, "", |n| fuse::arithmetic(Op::Add, n.input(0)?, n.input(1)?)),
     ("Sub", 2, "", |n| n.direct(Op::Subtract)),
     ("Mul", 2, "", |n| fuse::arithmetic(Op::Multiply, n.input(0)?, n.input(1)?)),
     ("Div", 2, "", |n| divide(n.input(0)?, n.input(1)?)),
