@@ -126,7 +126,7 @@ def distilgpt2(path: Path) -> Inputs:
 
 
 def optimum(path: Path, name: str, task: str) -> None:
-    command = [Path(sys.executable).with_name("optimum-cli"), "export", "onnx"]
+    command = [str(Path(sys.executable).with_name("optimum-cli")), "export", "onnx"]
     subprocess.run([*command, "--model", name, "--task", task, path.parent], check=True)
 
 
