@@ -213,6 +213,37 @@ impl Layout {
 /// Longer strides leave a piece after too few elements for a run to pay.
 const LONGEST_STRIDE: isize = 2048;
 
+/// The rows of a transposition that are made together, so that each cache line is read once.
+const ROWS_AT_ONCE: usize = 16;
+
+/// Appends `rows x width` elements. Each column is a run of the source, `stride` after the last.
+fn transpose<T: Clone + Default>(
+    source: &impl Source<T>,
+    start: usize,
+    stride: usize,
+    [rows, width]: [usize; 2],
+    out: &mut Vec<T>,
+) {
+    const COLUMNS_AT_ONCE: usize = 64;
+    let before = out.len();
+    out.resize(before + rows * width, T::default());
+    let run = |column: usize, row: usize| {
+        let (piece, at) = source.around(start + column * stride + row);
+        &piece[at..]
+    };
+    let mut runs = Vec::with_capacity(COLUMNS_AT_ONCE);
+    for first in (0..width).step_by(COLUMNS_AT_ONCE) {
+        runs.clear();
+        runs.extend((first..width.min(first + COLUMNS_AT_ONCE)).map(|column| run(column, 0)));
+        // The reads of one row do not depend on each other, so their cache misses overlap.
+        for (row, line) in out[before..].chunks_mut(width).enumerate() {
+            for ((slot, column), values) in line[first..].iter_mut().zip(first..).zip(&runs) {
+                *slot = values.get(row).unwrap_or_else(|| &run(column, row)[0]).clone();
+            }
+        }
+    }
+}
+
 fn gather<T: Clone + Default>(
     source: &impl Source<T>,
     start: isize,
@@ -240,7 +271,22 @@ fn gather<T: Clone + Default>(
     while out.len() < range.len() {
         let columns = first..width.min(first + range.len() - out.len());
         let offsets = outer.iter().zip(&positions).map(|(walk, &position)| walk.offset(position));
-        match (offsets.sum::<Option<isize>>().map(|offset| start + offset), last) {
+        let base = offsets.sum::<Option<isize>>().map(|offset| start + offset);
+        // Whole rows that are neighbours in the source, as in a transposition.
+        let mut rows = match (base, outer.last().zip(positions.last()), last) {
+            (
+                Some(_),
+                Some((Walk::Even { len, stride: 1 }, row)),
+                Walk::Even { stride: 4.., .. },
+            ) if first == 0 => {
+                (len - row).min((range.len() - out.len()) / width).clamp(1, ROWS_AT_ONCE)
+            }
+            _ => 1,
+        };
+        match (base, last) {
+            (Some(base), &Walk::Even { stride, .. }) if rows > 1 => {
+                transpose(source, base as usize, stride as usize, [rows, width], out)
+            }
             (None, _) => out.resize(out.len() + columns.len(), T::default()),
             (Some(base), Walk::Even { stride: 0, .. }) => {
                 out.resize(out.len() + columns.len(), at(base))
@@ -262,7 +308,7 @@ fn gather<T: Clone + Default>(
         }
         first = 0;
         for (position, walk) in positions.iter_mut().zip(outer).rev() {
-            *position += 1;
+            *position += std::mem::replace(&mut rows, 1);
             if *position < walk.len() {
                 break;
             }

@@ -9,7 +9,7 @@ use moose_core::shape::Lanes;
 
 use crate::share::{plane, words};
 use crate::simd::{update, vectorised, zip};
-use crate::word::Word;
+use crate::word::{Word, with_weights};
 use crate::{Chunks, Piece};
 
 /// The planes of a value in form `from` that add up to plane `out` of the same value in form `to`.
@@ -54,11 +54,15 @@ pub fn linear<W: Word>(
             [] => (vec![offset; len], &[][..]),
             [(u, x)] if u == W::ONE && offset == W::ZERO => return x.clone(),
             [(u, x)] => (zip([words(x)], move |[x]| u * x + offset), &[][..]),
-            [(u, x), (v, y), ref rest @ ..] => {
-                (zip([words(x), words(y)], move |[x, y]| u * x + v * y + offset), rest)
-            }
+            [(u, x), (v, y), ref rest @ ..] => with_weights!([u, v], sum: W => {
+                (zip([words(x), words(y)], move |[x, y]| sum(x, y) + offset), rest)
+            }),
         };
-        rest.iter().for_each(|&(u, x)| update(&mut sum, [words(x)], move |sum, [x]| *sum += u * x));
+        for &(u, x) in rest {
+            with_weights!([W::ONE, u], add: W => {
+                update(&mut sum, [words(x)], move |sum, [x]| *sum = add(*sum, x))
+            });
+        }
         plane(sum)
     };
     Piece([out_plane(0), if form == Form::Replicated { out_plane(1) } else { Bytes::new() }])

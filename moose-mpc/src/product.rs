@@ -5,11 +5,13 @@
 //! b y0 + x0 b' at P2. The parts (2 x0 + x1)(2 y0 + y1), (2b + x1)(2b' + y1) and -2(b - x0)(b' - y0)
 //! sum to 2xy instead, and take one product each.
 
+use std::ops::Range;
+
 use moose_core::conv::Conv;
 use moose_core::plan::{Bilinear, ProductRule};
 use moose_core::shape::Matmul;
 
-use crate::gemm::{Multiply, Rows, multiply_batch};
+use crate::gemm::{Multiply, Rows, by_row, multiply_batch};
 use crate::share::words;
 use crate::simd::zip;
 use crate::word::Word;
@@ -89,13 +91,17 @@ pub fn bilinear<W: Multiply>(
 
 /// Reads the blended planes of the matrix at `start`, whose rows have `width` elements.
 fn rows<W: Word>(planes: Chunks, blend: [W; 2], start: usize, width: usize) -> impl Rows<W> {
-    move |row: usize, column: usize, out: &mut [W]| {
+    let parts = by_row(move |row, column, out: &mut [W]| {
         let at = start + row * width + column;
         // The CPU cannot foresee the jump to the same part of the next rows.
-        if (16..width).contains(&out.len()) {
+        if out.len() >= 16 {
             planes.prefetch::<W>(at + 2 * width..at + 2 * width + out.len());
         }
         planes.blend(blend, at, out)
+    });
+    move |rows: Range<usize>, columns: Range<usize>, out: &mut [W]| match columns.len() == width {
+        true => planes.blend(blend, start + rows.start * width, out),
+        false => parts(rows, columns, out),
     }
 }
 
@@ -123,8 +129,9 @@ fn add_conv<W: Multiply>(
         let mut image = vec![W::ZERO; conv.image_len()];
         x.blend(u, index * image.len(), &mut image);
         let first_filter = index % conv.groups * m;
-        (rows(weights, v, first_filter * k, k), move |row: usize, column: usize, out: &mut [W]| {
-            conv.patches(&image, row, column, out)
-        })
+        (
+            rows(weights, v, first_filter * k, k),
+            by_row(move |row, column, out: &mut [W]| conv.patches(&image, row, column, out)),
+        )
     });
 }

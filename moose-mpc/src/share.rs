@@ -8,7 +8,7 @@ use moose_core::layout::Source;
 use moose_core::plan::{CHUNK, Ring, chunk_count, chunk_range};
 
 use crate::simd::{prefetch, update};
-use crate::word::{Word, with_word};
+use crate::word::{Word, with_weights, with_word};
 
 /// Words as bytes, without copying, and still aligned for [`words`].
 pub(crate) fn plane<W: Pod + Send>(words: Vec<W>) -> Bytes {
@@ -120,9 +120,9 @@ impl<'a> Chunks<'a> {
             let (part, rest) = std::mem::take(&mut out).split_at_mut(run.len());
             let first = &piece.first::<W>()[run.clone()];
             match piece.second::<W>().get(run) {
-                Some(second) => {
-                    update(part, [first, second], move |out, [x, y]| *out = u * x + v * y)
-                }
+                Some(second) => with_weights!([u, v], sum: W => {
+                    update(part, [first, second], move |out, [x, y]| *out = sum(x, y))
+                }),
                 None => update(part, [first], move |out, [x]| *out = u * x),
             }
             out = rest;

@@ -101,6 +101,30 @@ words! {
     u128, i128, 128;
 }
 
+/// Evaluates `$body` with `$sum` as the function of two words that has these weights. The usual ones
+/// get code of their own, since most CPUs multiply words far slower than they add them.
+macro_rules! with_weights {
+    ($weights:expr, $sum:ident: $W:ty => $body:expr) => {{
+        let [u, v]: [$W; 2] = $weights;
+        with_weights!(@cases [u.signed(), v.signed()], $sum => $body;
+            [1, 1] => |x: $W, y: $W| x + y,
+            [1, -1] => |x: $W, y: $W| x - y,
+            [2, 1] => |x: $W, y: $W| x + x + y,
+            [-2, 2] => |x: $W, y: $W| (y - x) << 1,
+            _ => move |x: $W, y: $W| u * x + v * y
+        )
+    }};
+    (@cases $weights:expr, $sum:ident => $body:expr; $($case:pat => $function:expr),*) => {
+        match $weights {
+            $($case => {
+                let $sum = $function;
+                $body
+            })*
+        }
+    };
+}
+pub(crate) use with_weights;
+
 /// Evaluates `$body` with `$W` naming the word of a ring.
 macro_rules! with_word {
     ($ring:expr, $W:ident => $body:expr) => {

@@ -1,5 +1,7 @@
 //! The plain matrix product on one thread, blocked for the caches.
 
+use std::ops::Range;
+
 use super::{Matrix, Tile, blocks};
 use crate::simd::{update, vectorised};
 use crate::word::Word;
@@ -10,6 +12,8 @@ pub(super) const DEPTH: usize = 256;
 const BLOCK_BYTES: usize = 384 << 10;
 /// Rows of the left matrix that are read at once.
 const HEIGHT: usize = 2040;
+/// The elements that are read at once to be used at once, which stay in the first cache.
+const BATCH: usize = 2048;
 
 /// Adds the product of an `m x k` and a `k x n` matrix to `out`.
 pub fn multiply<W: Word>(
@@ -19,57 +23,62 @@ pub fn multiply<W: Word>(
     b: Matrix<W>,
     out: &mut [W],
 ) {
-    if n <= 2 {
+    if k == 0 {
+        return;
+    } else if n <= 2 {
         return multiply_vectors([m, k, n], a, b, out);
-    }
-    if m <= 2 {
+    } else if m <= 2 {
         return multiply_rows([m, k, n], a, b, out);
     }
     // Even blocks avoid a last pass of only a few terms.
     let step = 1 + usize::from(tile.paired);
-    let depth = k.div_ceil(k.div_ceil(DEPTH).max(1)).max(1).next_multiple_of(step);
+    let depth = k.div_ceil(k.div_ceil(DEPTH)).next_multiple_of(step);
     let width = (BLOCK_BYTES / size_of::<W>() / DEPTH).min(n).next_multiple_of(tile.columns);
     let mut left = vec![W::ZERO; HEIGHT.min(m) * depth];
     // A vector that straddles two cache lines takes twice as long to read.
     let mut right = vec![W::ZERO; depth * width + 64];
     let aligned = right.as_ptr().align_offset(64).min(64);
     let right = &mut right[aligned..];
-    let mut lines = [(); 2].map(|()| vec![W::ZERO; width]);
+    let lines_at_once = (BATCH / width.min(n)).next_multiple_of(2).clamp(2, depth.max(2));
+    let mut lines = vec![W::ZERO; lines_at_once * width.min(n)];
     // What a paired tile adds to each row and each column besides the product.
     let [mut row_excess, mut column_excess] =
         [m, n].map(|len| vec![W::ZERO; if tile.paired { len } else { 0 }]);
     for rows in blocks(0..m, HEIGHT) {
         for terms in blocks(0..k, depth) {
             let depth = terms.len().next_multiple_of(step);
-            for (row, left) in rows.clone().zip(left.chunks_mut(depth)) {
-                left[depth - 1] = W::ZERO;
-                a(row, terms.start, &mut left[..terms.len()]);
-                if tile.paired {
-                    row_excess[row] += sum_of_pairs(left);
-                }
+            let left = &mut left[..rows.len() * depth];
+            read_padded(a, rows.clone(), terms.clone(), left);
+            if tile.paired {
+                add_pairs_in_rows(left, depth, &mut row_excess[rows.clone()]);
             }
             for columns in blocks(0..n, width) {
-                for at in 0..depth {
-                    let line = &mut lines[at % 2];
-                    match at < terms.len() {
-                        true => b(terms.start + at, columns.start, &mut line[..columns.len()]),
-                        false => line.fill(W::ZERO),
-                    }
-                    spread(line, tile.columns, &mut right[at * tile.columns..], depth);
-                    if tile.paired && at % 2 == 1 && rows.start == 0 {
-                        update(
-                            &mut column_excess[columns.clone()],
-                            [&lines[0], &lines[1]],
-                            |sum, [x, y]| *sum += x * y,
-                        );
+                for batch in blocks(terms.clone(), lines_at_once) {
+                    let lines = &mut lines[..batch.len().next_multiple_of(step) * columns.len()];
+                    let (read, padding) = lines.split_at_mut(batch.len() * columns.len());
+                    b(batch.clone(), columns.clone(), read);
+                    padding.fill(W::ZERO);
+                    let panels = &mut right[(batch.start - terms.start) * tile.columns..];
+                    spread(lines, columns.len(), panels, [depth, tile.columns]);
+                    for pair in
+                        lines.chunks(2 * columns.len()).filter(|_| tile.paired && rows.start == 0)
+                    {
+                        let excess = &mut column_excess[columns.clone()];
+                        update(excess, [pair, &pair[columns.len()..]], |sum, [x, y]| *sum += x * y);
                     }
                 }
-                for strip in blocks(rows.clone(), tile.rows) {
-                    let left = &left[(strip.start - rows.start) * depth..][..strip.len() * depth];
+                for (strip, left) in
+                    blocks(rows.clone(), tile.rows).zip(left.chunks(tile.rows * depth))
+                {
                     let panels = right.chunks_exact(depth * tile.columns);
                     for (panel, part) in panels.zip(blocks(columns.clone(), tile.columns)) {
-                        let out = &mut out[strip.start * n + part.start..];
-                        (tile.add)(left, panel, out, n, part.len());
+                        (tile.add)(
+                            left,
+                            panel,
+                            &mut out[strip.start * n + part.start..],
+                            n,
+                            part.len(),
+                        );
                     }
                 }
             }
@@ -80,54 +89,101 @@ pub fn multiply<W: Word>(
     }
 }
 
-fn sum_of_pairs<W: Word>(row: &[W]) -> W {
-    vectorised(
-        #[inline(always)]
-        || row.as_chunks().0.iter().fold(W::ZERO, |sum, &[x, y]| sum + x * y),
-    )
+/// Reads a block into `out`, with a zero after each row if it has room for that.
+fn read_padded<W: Word>(a: Matrix<W>, rows: Range<usize>, columns: Range<usize>, out: &mut [W]) {
+    if out.len() == rows.len() * columns.len() {
+        return a(rows, columns, out);
+    }
+    for (row, out) in rows.zip(out.chunks_mut(columns.len() + 1)) {
+        a(row..row + 1, columns.clone(), &mut out[..columns.len()]);
+        out[columns.len()] = W::ZERO;
+    }
 }
 
-/// Copies each part of `line` to the start of its panel of `depth` lines.
-fn spread<W: Word>(line: &[W], columns: usize, panels: &mut [W], depth: usize) {
+fn add_pairs_in_rows<W: Word>(rows: &[W], len: usize, sums: &mut [W]) {
     vectorised(
         #[inline(always)]
         || {
-            for (panel, part) in panels.chunks_mut(depth * columns).zip(line.chunks_exact(columns))
-            {
-                panel.iter_mut().zip(part).for_each(|(to, from)| *to = *from);
+            for (sum, row) in sums.iter_mut().zip(rows.chunks(len)) {
+                *sum += row.as_chunks().0.iter().fold(W::ZERO, |sum, &[x, y]| sum + x * y);
+            }
+        },
+    )
+}
+
+/// Copies each part of `lines` of `len` to the start of its panel, which is `depth x width`.
+fn spread<W: Word>(lines: &[W], len: usize, panels: &mut [W], [depth, width]: [usize; 2]) {
+    vectorised(
+        #[inline(always)]
+        || {
+            for (panel, part) in panels.chunks_mut(depth * width).zip(blocks(0..len, width)) {
+                for (to, line) in panel.chunks_mut(width).zip(lines.chunks(len)) {
+                    to.iter_mut().zip(&line[part.clone()]).for_each(|(to, from)| *to = *from);
+                }
             }
         },
     );
 }
 
-/// For very few rows, where packing the right matrix would cost more than using it.
-fn multiply_rows<W: Word>([m, k, n]: [usize; 3], a: Matrix<W>, b: Matrix<W>, out: &mut [W]) {
-    let (mut left, mut line) = (vec![W::ZERO; m * k], vec![W::ZERO; n]);
-    left.chunks_mut(k.max(1)).enumerate().for_each(|(row, left)| a(row, 0, left));
-    for term in 0..k {
-        b(term, 0, &mut line);
-        for (out, &x) in out.chunks_mut(n).zip(left.iter().skip(term).step_by(k)) {
-            update(out, [&line], move |out, [y]| *out += x * y);
+/// Calls `each` with the position and the elements of every row of a `count x len` matrix.
+#[inline(always)]
+fn for_each_row<W: Word>(
+    matrix: Matrix<W>,
+    [count, len]: [usize; 2],
+    mut each: impl FnMut(usize, &[W]),
+) {
+    let at_once = (BATCH / len).clamp(1, count);
+    let mut lines = vec![W::ZERO; at_once * len];
+    for rows in blocks(0..count, at_once) {
+        matrix(rows.clone(), 0..len, &mut lines[..rows.len() * len]);
+        for (row, line) in rows.zip(lines.chunks(len)) {
+            each(row, line);
         }
     }
 }
 
-/// For very few columns, where a tile would be mostly padding.
-fn multiply_vectors<W: Word>([_, k, n]: [usize; 3], a: Matrix<W>, b: Matrix<W>, out: &mut [W]) {
-    let mut line = vec![W::ZERO; k];
-    let read_column = |column: usize| {
-        let mut vector = vec![W::ZERO; k];
-        vector.chunks_mut(1).enumerate().for_each(|(term, out)| b(term, column, out));
-        vector
-    };
-    let vectors: Vec<Vec<W>> = (0..n).map(read_column).collect();
-    for (row, out) in out.chunks_mut(n).enumerate() {
-        a(row, 0, &mut line);
-        for (out, vector) in out.iter_mut().zip(&vectors) {
-            *out += vectorised(
+/// For very few rows, where packing the right matrix would cost more than using it.
+fn multiply_rows<W: Word>([m, k, n]: [usize; 3], a: Matrix<W>, b: Matrix<W>, out: &mut [W]) {
+    let mut left = vec![W::ZERO; m * k];
+    a(0..m, 0..k, &mut left);
+    vectorised(
+        #[inline(always)]
+        || {
+            for_each_row(
+                b,
+                [k, n],
                 #[inline(always)]
-                || line.iter().zip(vector).fold(W::ZERO, |sum, (&x, &y)| sum + x * y),
-            );
-        }
-    }
+                |term, line| {
+                    for (out, left) in out.chunks_mut(n).zip(left.chunks(k)) {
+                        let x = left[term];
+                        out.iter_mut().zip(line).for_each(|(out, &y)| *out += x * y);
+                    }
+                },
+            )
+        },
+    )
+}
+
+/// For very few columns, where a tile would be mostly padding.
+fn multiply_vectors<W: Word>([m, k, n]: [usize; 3], a: Matrix<W>, b: Matrix<W>, out: &mut [W]) {
+    let mut vectors = vec![W::ZERO; n * k];
+    vectors
+        .chunks_mut(k)
+        .enumerate()
+        .for_each(|(column, vector)| b(0..k, column..column + 1, vector));
+    vectorised(
+        #[inline(always)]
+        || {
+            for_each_row(
+                a,
+                [m, k],
+                #[inline(always)]
+                |row, line| {
+                    for (out, vector) in out[row * n..].iter_mut().zip(vectors.chunks(k)) {
+                        *out += line.iter().zip(vector).fold(W::ZERO, |sum, (&x, &y)| sum + x * y);
+                    }
+                },
+            )
+        },
+    )
 }

@@ -21,15 +21,25 @@ use crate::simd::update;
 /// Products with fewer multiplications than this stay on one thread.
 const PARALLEL_FROM: usize = 1 << 21;
 
-/// Fills a slice with part of a row of a matrix, given the row and the first column.
-pub trait Rows<W>: Fn(usize, usize, &mut [W]) + Sync {}
-impl<W, F: Fn(usize, usize, &mut [W]) + Sync> Rows<W> for F {}
+/// Fills a slice with some rows and columns of a matrix, row after row.
+pub trait Rows<W>: Fn(Range<usize>, Range<usize>, &mut [W]) + Sync {}
+impl<W, F: Fn(Range<usize>, Range<usize>, &mut [W]) + Sync> Rows<W> for F {}
 
 type Matrix<'a, W> = &'a dyn Rows<W>;
 
+/// A matrix from `read`, which fills a slice with part of a row, given the row and the first column.
+pub fn by_row<W>(read: impl Fn(usize, usize, &mut [W]) + Sync) -> impl Rows<W> {
+    move |rows: Range<usize>, columns: Range<usize>, out: &mut [W]| {
+        rows.zip(out.chunks_mut(columns.len().max(1)))
+            .for_each(|(row, out)| read(row, columns.start, out))
+    }
+}
+
 /// The part of a matrix from a row and a column on.
 fn from<W>(matrix: Matrix<W>, [top, left]: [usize; 2]) -> impl Rows<W> {
-    move |row: usize, column: usize, out: &mut [W]| matrix(top + row, left + column, out)
+    move |rows: Range<usize>, columns: Range<usize>, out: &mut [W]| {
+        matrix(top + rows.start..top + rows.end, left + columns.start..left + columns.end, out)
+    }
 }
 
 /// Adds `m x k` by `k x n` products to consecutive matrices in `out`, which is not empty.
@@ -113,12 +123,12 @@ mod tests {
         ] {
             let [x, y] =
                 [m * k, k * n].map(|len| (0..len).map(|_| W::of(rng.random())).collect::<Vec<W>>());
-            let a = |row: usize, column: usize, out: &mut [W]| {
+            let a = by_row(|row, column, out: &mut [W]| {
                 out.copy_from_slice(&x[row * k + column..][..out.len()])
-            };
-            let b = |row: usize, column: usize, out: &mut [W]| {
+            });
+            let b = by_row(|row, column, out: &mut [W]| {
                 out.copy_from_slice(&y[row * n + column..][..out.len()])
-            };
+            });
             let entry = |at: usize| {
                 (0..k).fold(W::ONE, |sum, term| sum + x[at / n * k + term] * y[term * n + at % n])
             };

@@ -76,9 +76,9 @@ fn is_right<W: Word>(tile: &Tile<W>) -> bool {
         let index = (100 * row + column + 1) as i128;
         W::of(index.wrapping_mul(0x5851_f42d_4c95_7f2d_9e37_79b9_7f4a_7c15))
     };
-    let read = |row: usize, first: usize, out: &mut [W]| {
+    let read = super::by_row(|row, first, out: &mut [W]| {
         out.iter_mut().zip(first..).for_each(|(out, column)| *out = word(row, column))
-    };
+    });
     (1..=tile.rows).all(|last_rows| {
         let (m, n) = (tile.rows + last_rows, 3.max(tile.columns * last_rows / tile.rows));
         let mut out = vec![W::ZERO; m * n];

@@ -92,6 +92,11 @@ impl Run {
         let _permit = if is_heavy && !waits { self.heavy.acquire().await.ok() } else { None };
         let _working = _permit.as_ref().map(|_| self.links.working.clone());
         let runtime = Handle::current();
+        let is_shared = step.len >= PARALLEL_FROM && runtime.metrics().num_workers() > 1;
+        if !is_heavy && !is_shared {
+            let outcome = Box::pin(self.compute(step, task, inputs, round)).await?;
+            return Ok(deliver(step, outcome, wiring.outputs));
+        }
         let (run, own_stage) = (self.clone(), stage.clone());
         let work = Box::pin(async move {
             run.compute(&own_stage.steps[task.step - own_stage.first], task, inputs, round).await
@@ -100,10 +105,8 @@ impl Run {
         if is_heavy {
             let links = self.links.clone();
             elsewhere.spawn_blocking(move || runtime.block_on(links.unless_failed(work)));
-        } else if step.len >= PARALLEL_FROM && runtime.metrics().num_workers() > 1 {
-            elsewhere.spawn(work);
         } else {
-            return Ok(deliver(step, work.await?, wiring.outputs));
+            elsewhere.spawn(work);
         }
         match elsewhere.join_next().await {
             Some(Ok(outcome)) => Ok(deliver(step, outcome?, wiring.outputs)),

@@ -1,6 +1,5 @@
 //! The values between tasks. Each chunk is freed when its last reader has finished with it.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_channel::oneshot;
@@ -101,37 +100,44 @@ async fn gather(slots: Vec<Slot>) -> Option<Timed> {
 
 /// The values of the steps that this party runs.
 #[derive(Default)]
-pub(super) struct Values(HashMap<StepId, Entry>);
+pub(super) struct Values(Vec<Option<Entry>>);
 
 impl Values {
+    fn get(&mut self, id: StepId) -> Option<&mut Entry> {
+        self.0.get_mut(id)?.as_mut()
+    }
+
     /// Counts the readers among `steps`. The values in `keep` get one more, which never comes.
     pub fn expect<'a>(&mut self, steps: impl Iterator<Item = (StepId, &'a Step)>, keep: &[StepId]) {
         for (id, step) in steps {
             let inputs = step.inputs.iter().map(|input| (input, step.access() != Access::Chunks));
             for (input, is_whole) in inputs.chain(step.after.iter().map(|after| (after, true))) {
-                if let Some(entry) = self.0.get_mut(input) {
+                if let Some(entry) = self.get(*input) {
                     entry.readers += usize::from(!is_whole || entry.whole_readers == 0);
                     entry.whole_readers += if is_whole { step.tasks() } else { 0 };
                 }
             }
-            self.0.insert(id, Entry::default());
+            self.0.resize_with(self.0.len().max(id + 1), || None);
+            self.0[id] = Some(Entry::default());
         }
-        for id in keep {
-            self.0.entry(*id).and_modify(|entry| entry.readers += 1);
+        for &id in keep {
+            self.get(id).into_iter().for_each(|entry| entry.readers += 1);
         }
     }
 
-    /// Frees everything but `keep`, once all tasks have finished.
+    /// Frees everything but `keep`, which is in order, once all tasks have finished.
     pub fn retain(&mut self, keep: &[StepId]) {
-        let mut kept: HashMap<StepId, Entry> =
-            keep.iter().filter_map(|id| self.0.remove_entry(id)).collect();
-        kept.values_mut().for_each(|entry| entry.readers -= 1);
-        self.0 = kept;
+        for (id, entry) in self.0.iter_mut().enumerate() {
+            match entry {
+                Some(entry) if keep.binary_search(&id).is_ok() => entry.readers -= 1,
+                _ => *entry = None,
+            }
+        }
     }
 
     /// The finished value of a step, if it is a tensor.
     pub fn tensor(&self, step: StepId) -> Option<Tensor> {
-        match self.0.get(&step)?.slots.first()?.0.clone()?.now_or_never()? {
+        match self.0.get(step)?.as_ref()?.slots.first()?.0.clone()?.now_or_never()? {
             Ok((Data::Tensor(tensor), _)) => Some(tensor),
             _ => None,
         }
@@ -140,7 +146,7 @@ impl Values {
     /// Connects a task that is about to start. Tasks come in the order of the schedule.
     pub fn wire(&mut self, task: Task, step: &Step) -> Wiring {
         let mut input = |id: &StepId, is_whole: bool| {
-            self.0.get_mut(id).map(|entry| {
+            self.get(*id).map(|entry| {
                 if is_whole { entry.whole() } else { Input::Chunk(entry.chunk(task.chunk)) }
             })
         };
@@ -153,7 +159,7 @@ impl Values {
         let makes_all_chunks = step.access() == Access::Whole
             && step.ring.is_some()
             && !matches!(step.kernel, Kernel::Decode { .. });
-        let entry = self.0.entry(task.step).or_default();
+        let entry = self.0[task.step].get_or_insert_default();
         let output = |_| {
             let (sender, receiver) = oneshot::channel();
             entry.slots.push(((entry.readers > 0).then(|| receiver.shared()), 0));
