@@ -178,6 +178,12 @@ impl Layout {
         self.rule == Rule::Gather { start: 0, walks: vec![Walk::Even { len, stride: 1 }] }
     }
 
+    /// Whether it only transposes each matrix of its source, into one of `rows x columns`.
+    pub(crate) fn transposes(&self, rows: usize, columns: usize) -> bool {
+        let count = size(&self.shape) / (rows * columns).max(1);
+        count > 0 && self.rule == Layout::permute(&[count, columns, rows], &[0, 2, 1]).rule
+    }
+
     /// The whole result.
     pub fn apply<T: Clone + Default>(&self, sources: &[impl Source<T>]) -> Vec<T> {
         self.read(sources, 0..size(&self.shape))

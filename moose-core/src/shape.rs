@@ -140,6 +140,8 @@ pub struct Matmul {
     pub k: usize,
     /// Columns of each right matrix.
     pub n: usize,
+    /// For each operand, whether its matrices are stored column by column.
+    pub transposed: [bool; 2],
     batch: Vec<usize>,
     operand_batches: [Vec<usize>; 2],
     /// The shape of the result.
@@ -167,13 +169,21 @@ impl Matmul {
         let batch = broadcast(&[x_batch, y_batch])?;
         let shape = [&batch, rows, columns].concat();
         check(&shape)?;
-        let (m, n) = (size(rows), size(columns));
+        let (m, n, transposed) = (size(rows), size(columns), [false; 2]);
         Ok(if size(y_batch) == 1 {
             // Against one right matrix, the left ones are a single taller matrix.
             let operand_batches = Default::default();
-            Matmul { m: m * size(x_batch), k, n, batch: vec![], operand_batches, shape }
+            Matmul { m: m * size(x_batch), k, n, transposed, batch: vec![], operand_batches, shape }
         } else {
-            Matmul { m, k, n, batch, operand_batches: [x_batch.to_vec(), y_batch.to_vec()], shape }
+            Matmul {
+                m,
+                k,
+                n,
+                transposed,
+                batch,
+                operand_batches: [x_batch.to_vec(), y_batch.to_vec()],
+                shape,
+            }
         })
     }
 

@@ -11,7 +11,7 @@ use moose_core::conv::Conv;
 use moose_core::plan::{Bilinear, ProductRule};
 use moose_core::shape::Matmul;
 
-use crate::gemm::{Multiply, Rows, by_row, multiply_batch};
+use crate::gemm::{Multiply, Rows, by_row, multiply_batch, transposed_if};
 use crate::share::words;
 use crate::simd::zip;
 use crate::word::Word;
@@ -111,10 +111,20 @@ fn add_matmul<W: Multiply>(
     [u, v]: [[W; 2]; 2],
     out: &mut [W],
 ) {
-    let (&Matmul { m, k, n, .. }, starts) = (matmul, matmul.starts());
-    multiply_batch([m, k, n], out, |index| {
+    let (&Matmul { m, k, n, transposed: [x_flipped, y_flipped], .. }, starts) =
+        (matmul, matmul.starts());
+    // A vector is its own transpose, so swapping the operands reads the matrix along its rows.
+    let swaps = (n == 1 && x_flipped) || (m == 1 && y_flipped);
+    multiply_batch(if swaps { [n, k, m] } else { [m, k, n] }, out, |index| {
+        let read = |planes, blend, start, [height, width]: [usize; 2], flipped: bool| {
+            let flipped = flipped && height > 1 && width > 1;
+            transposed_if(flipped, rows(planes, blend, start, if flipped { height } else { width }))
+        };
         let [left, right] = starts[index];
-        (rows(x, u, left, k), rows(y, v, right, n))
+        match swaps {
+            true => (read(y, v, right, [n, k], !y_flipped), read(x, u, left, [k, m], !x_flipped)),
+            false => (read(x, u, left, [m, k], x_flipped), read(y, v, right, [k, n], y_flipped)),
+        }
     });
 }
 

@@ -8,6 +8,8 @@ use crate::layout::Layout;
 use crate::shape::{Lanes, size};
 use crate::{Element, Op, Result, Scalar, Tensor};
 
+const GATHERED: usize = 1 << 15;
+
 /// Applies `f` to each lane. It appends that lane's results, the same number for every lane.
 fn each_lane<T: Copy + Default, R: Element>(
     x: &[T],
@@ -16,10 +18,17 @@ fn each_lane<T: Copy + Default, R: Element>(
     f: impl Fn(&[T], &mut Vec<R>),
 ) -> Tensor {
     let Lanes { outer, len, inner } = lanes;
-    let transposed = (inner != 1).then(|| Layout::permute(&lanes.shape(), &[0, 2, 1]).apply(&[x]));
-    let x = transposed.as_deref().unwrap_or(x);
     let mut out = Vec::with_capacity(size(shape));
-    (0..outer * inner).for_each(|lane| f(&x[lane * len..][..len], &mut out));
+    // Lanes that are not contiguous are gathered a few at a time, so that the copy stays in cache.
+    let (by_lane, at_once) =
+        (Layout::permute(&lanes.shape(), &[0, 2, 1]), (GATHERED / len.max(1)).max(16));
+    for first in (0..outer * inner).step_by(at_once) {
+        let count = at_once.min(outer * inner - first);
+        let range = first * len..(first + count) * len;
+        let gathered = (inner != 1).then(|| by_lane.read(&[x], range.clone()));
+        let batch = gathered.as_deref().unwrap_or(&x[range]);
+        (0..count).for_each(|lane| f(&batch[lane * len..][..len], &mut out));
+    }
     if inner > 1 && outer > 0 {
         out = Layout::permute(&[outer, inner, out.len() / (outer * inner)], &[0, 2, 1])
             .apply(&[&out[..]]);
@@ -128,19 +137,27 @@ fn reduce<T: Number>(op: &Op, x: &Tensor, lanes: Lanes, shape: &[usize]) -> Tens
 
 fn sort<T: Number>(op: &Op, x: &Tensor, lanes: Lanes, shape: &[usize]) -> Tensor {
     let crate::op::Sorting { descending, keep, indices } = op.sorting(lanes.len);
-    let sorted = |lane: &[T]| {
-        let mut pairs: Vec<(T, i64)> = lane.iter().copied().zip(0..).collect();
-        pairs.sort_by(|a, b| if descending { order(b.0, a.0) } else { order(a.0, b.0) });
-        pairs.into_iter().take(keep)
-    };
+    let rank = move |a: T, b: T| if descending { order(b, a) } else { order(a, b) };
     match indices {
         true => each_lane(&to::<T>(x), lanes, shape, |lane, out| {
-            out.extend(sorted(lane).map(|pair| pair.1))
+            let pairs = lane.iter().copied().zip(0i64..).collect();
+            let sorted = least(pairs, keep, |a, b| rank(a.0, b.0).then(a.1.cmp(&b.1)));
+            out.extend(sorted.iter().map(|pair| pair.1))
         }),
         false => each_lane(&to::<T>(x), lanes, shape, |lane, out| {
-            out.extend(sorted(lane).map(|pair| pair.0))
+            out.append(&mut least(lane.to_vec(), keep, |&a, &b| rank(a, b)))
         }),
     }
+}
+
+/// The first `keep` items in `order`.
+fn least<T>(mut items: Vec<T>, keep: usize, order: impl Fn(&T, &T) -> Ordering) -> Vec<T> {
+    if keep < items.len() {
+        items.select_nth_unstable_by(keep, &order);
+        items.truncate(keep);
+    }
+    items.sort_unstable_by(order);
+    items
 }
 
 fn softmax(op: &Op, inputs: &[Tensor], lanes: Lanes) -> Tensor {
@@ -157,11 +174,16 @@ fn softmax(op: &Op, inputs: &[Tensor], lanes: Lanes) -> Tensor {
     }
     each_lane(&scores, lanes, shape, |lane, out| {
         let top = lane.iter().fold(f64::NEG_INFINITY, |top, &x| top.larger(x));
-        let total = sum(lane, &|x| libm::exp(x - top));
-        out.extend(lane.iter().map(|x| match op {
-            Op::LogSoftmax { .. } => x - top - libm::log(total),
-            _ if is_masked && top == f64::NEG_INFINITY => 0.0,
-            _ => libm::exp(x - top) / total,
-        }));
+        let first = out.len();
+        out.extend(lane.iter().map(|x| libm::exp(x - top)));
+        let total = sum(&out[first..], &|power| power);
+        let logarithm = libm::log(total);
+        for (out, x) in out[first..].iter_mut().zip(lane) {
+            *out = match op {
+                Op::LogSoftmax { .. } => x - top - logarithm,
+                _ if is_masked && top == f64::NEG_INFINITY => 0.0,
+                _ => *out / total,
+            };
+        }
     })
 }

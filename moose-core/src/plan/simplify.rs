@@ -1,6 +1,7 @@
-//! Drops local steps that nothing reads, and merges sums of sums, so that each is one pass.
+//! Saves passes over memory: products read transposed operands where they are, sums of sums merge,
+//! and local steps that nothing reads are dropped.
 
-use super::{Kernel, Step, StepId, Term};
+use super::{Bilinear, Kernel, Step, StepId, Term};
 
 /// A merged sum keeps its operands alive, so it may have only this many.
 const MOST_TERMS: usize = 4;
@@ -8,6 +9,10 @@ const MOST_TERMS: usize = 4;
 /// The same results from fewer steps. They are numbered from `first`, and no later step reads them.
 pub(super) fn simplify(first: StepId, mut steps: Vec<Step>) -> Vec<Step> {
     let index = |id: StepId| id.checked_sub(first);
+    for at in 0..steps.len() {
+        let (earlier, later) = steps.split_at_mut(at);
+        read_in_place(&mut later[0], |id| index(id).map(|input| &earlier[input]));
+    }
     let (mut readers, mut is_live) = (vec![0; steps.len()], vec![true; steps.len()]);
     for (at, step) in steps.iter().enumerate().rev() {
         is_live[at] = readers[at] > 0 || !only_makes_a_value(&step.kernel);
@@ -45,6 +50,22 @@ pub(super) fn simplify(first: StepId, mut steps: Vec<Step>) -> Vec<Step> {
         }
     }
     steps
+}
+
+/// Has a matrix product read the source of each operand that is only a transposition.
+fn read_in_place<'a>(step: &mut Step, maker: impl Fn(StepId) -> Option<&'a Step>) {
+    let Kernel::Product { map, .. } = &mut step.kernel else { return };
+    let Bilinear::Matmul(matmul) = &mut **map else { return };
+    for (side, [rows, columns]) in
+        [[matmul.m, matmul.k], [matmul.k, matmul.n]].into_iter().enumerate()
+    {
+        if let Some(Step { kernel: Kernel::Rearrange(layout), inputs, .. }) =
+            maker(step.inputs[side])
+            && layout.transposes(rows, columns)
+        {
+            (step.inputs[side], matmul.transposed[side]) = (inputs[0], true);
+        }
+    }
 }
 
 /// Whether it neither talks, checks nor saves.

@@ -13,7 +13,7 @@ const BLOCK_BYTES: usize = 384 << 10;
 /// Rows of the left matrix that are read at once.
 const HEIGHT: usize = 2040;
 /// The elements that are read at once to be used at once, which stay in the first cache.
-const BATCH: usize = 2048;
+pub(super) const BATCH: usize = 2048;
 
 /// Adds the product of an `m x k` and a `k x n` matrix to `out`.
 pub fn multiply<W: Word>(

@@ -35,6 +35,31 @@ pub fn by_row<W>(read: impl Fn(usize, usize, &mut [W]) + Sync) -> impl Rows<W> {
     }
 }
 
+/// The transpose of `matrix` if `flipped`, made a cache-sized block at a time.
+pub fn transposed_if<W: Multiply>(flipped: bool, matrix: impl Rows<W>) -> impl Rows<W> {
+    move |rows: Range<usize>, columns: Range<usize>, out: &mut [W]| {
+        if !flipped {
+            return matrix(rows, columns, out);
+        }
+        let height = rows.len().clamp(1, 128);
+        let width = (blocked::BATCH / height).min(columns.len()).max(1);
+        let mut block = vec![W::ZERO; height * width];
+        for part in blocks(columns.clone(), width) {
+            let offset = part.start - columns.start;
+            for (strip, out) in
+                blocks(rows.clone(), height).zip(out.chunks_mut(height * columns.len()))
+            {
+                let block = &mut block[..part.len() * strip.len()];
+                matrix(part.clone(), strip.clone(), block);
+                for (row, line) in out.chunks_mut(columns.len()).enumerate() {
+                    let column = block.chunks_exact(strip.len()).map(|source| source[row]);
+                    line[offset..].iter_mut().zip(column).for_each(|(to, from)| *to = from);
+                }
+            }
+        }
+    }
+}
+
 /// The part of a matrix from a row and a column on.
 fn from<W>(matrix: Matrix<W>, [top, left]: [usize; 2]) -> impl Rows<W> {
     move |rows: Range<usize>, columns: Range<usize>, out: &mut [W]| {

@@ -8,3 +8,4 @@ mod limits;
 mod operators;
 mod placements;
 mod privacy;
+mod shortcuts;

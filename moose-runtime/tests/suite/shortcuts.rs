@@ -1,0 +1,105 @@
+//! The planner's ways of saving work are taken, and change no result.
+
+use moose_core::plan::{Cost, Kernel, Planner, Stage};
+use moose_core::{NodeId, Tensor};
+use moose_runtime::Failure;
+use rand::RngExt;
+use serde_json::json;
+
+use crate::harness::*;
+
+fn plan(trial: &Trial) -> Stage {
+    Planner::new(trial.build(), trial.loads.clone()).next_stage().unwrap()
+}
+
+fn count(trial: &Trial, is_counted: impl Fn(&Kernel) -> bool) -> usize {
+    plan(trial).steps.iter().filter(|step| is_counted(&step.kernel)).count()
+}
+
+/// Small whole numbers, whose products are exact.
+fn whole(seed: u64, shape: &[usize]) -> Tensor {
+    let mut rng = rng(seed);
+    filled(shape, || f64::from(rng.random_range(-4..5)))
+}
+
+#[test]
+fn products_read_transposed_operands_in_place() {
+    let sizes = [[1, 9, 7], [7, 9, 1], [2, 131, 2], [131, 301, 45], [5, 4, 203], [1, 17_000, 3]];
+    for ((fixed, batch), [m, k, n]) in [(NARROW, 1), (WIDE, 1), (NARROW, 3)]
+        .into_iter()
+        .flat_map(|how| sizes.map(|size| (how, size)))
+    {
+        for flips in [[true, false], [false, true], [true, true]] {
+            let mut trial = Trial::new(fixed);
+            let stored = [(0, [m, k]), (1, [k, n])].map(|(side, [rows, columns])| {
+                let shape =
+                    if flips[side] { [batch, columns, rows] } else { [batch, rows, columns] };
+                trial.input("bob", &whole(side as u64, &shape))
+            });
+            for on in ["secret", "bob"] {
+                let operands = [0, 1].map(|side| match flips[side] {
+                    true => {
+                        trial.apply(on, "permute_dims", json!({"axes": [0, 2, 1]}), &[stored[side]])
+                    }
+                    false => stored[side],
+                });
+                let product = trial.apply(on, "matmul", json!({}), &operands);
+                trial.output("alice", product);
+            }
+            let outputs = trial.run().unwrap();
+            assert!(outputs[0] == outputs[1], "{batch} of {m} x {k} x {n}, {flips:?}, {fixed}");
+            assert_eq!(count(&trial, |kernel| matches!(kernel, Kernel::Rearrange(_))), 0);
+        }
+    }
+}
+
+#[test]
+fn a_chain_of_sums_is_one_pass() {
+    let mut trial = Trial::new(NARROW);
+    let [x, y] =
+        [[1.5, -2.0], [0.25, 3.0]].map(|values| trial.bounded("bob", &vector(values), Some(4.0)));
+    let one = trial.graph.scalar("alice", 1.0);
+    let step = |total: NodeId, _| {
+        let total = trial.secret("subtract", &[y, total]);
+        let total = trial.secret("subtract", &[one, total]);
+        trial.secret("add", &[total, x])
+    };
+    let total = (0..100).fold(x, step);
+    trial.output("alice", total);
+    assert_eq!(trial.run().unwrap(), [vector([226.5, -402.0])]);
+    assert_eq!(count(&trial, |kernel| matches!(kernel, Kernel::Linear { .. })), 1);
+}
+
+#[test]
+fn top_k_does_not_sort_the_rest() {
+    let x = floats(&mut rng(5), &[40, 1000], 100.0);
+    let bytes = |k: usize| {
+        let mut trial = Trial::new(NARROW);
+        let input = trial.input("bob", &x);
+        for on in ["secret", "bob"] {
+            let top = trial.apply(on, "top_k", json!({"k": k, "indices": true}), &[input]);
+            trial.output("alice", top);
+        }
+        let outputs = trial.run().unwrap();
+        assert!(outputs[0] == outputs[1], "the top {k}");
+        let outcomes = trial.outcomes(Default::default()).unwrap();
+        let sent: u64 = outcomes.iter().map(|outcome| outcome.report.total.bytes_sent).sum();
+        let mut cost = Cost::new(&trial.build());
+        cost.add(&plan(&trial));
+        let predicted = cost.bytes.iter().sum::<u64>() as f64;
+        assert!((0.75..1.33).contains(&(sent as f64 / predicted)), "{sent} bytes, not {predicted}");
+        sent
+    };
+    assert!(2 * bytes(7) < bytes(1000));
+}
+
+#[test]
+fn a_negative_operand_is_refused_at_every_magnitude() {
+    for fixed in [NARROW, WIDE] {
+        for exponent in -(fixed.fraction as i32)..=fixed.integer as i32 {
+            let x = vector([1.0, -(2f64.powi(exponent))]);
+            let error = secretly(fixed, "sqrt", json!({}), &[x]).unwrap_err();
+            assert_eq!(error.kind, Failure::Range, "-2^{exponent} at {fixed}");
+        }
+    }
+}
