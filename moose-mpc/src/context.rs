@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use bytes::Bytes;
 use moose_core::HostId;
-use moose_core::plan::{Site, packed_len};
+use moose_core::plan::{Step, packed_len};
 
 use crate::share::{plane, words};
 use crate::word::Word;
@@ -51,13 +51,15 @@ pub enum Fault {
 pub struct Context<'a> {
     link: &'a dyn Link,
     keys: &'a Keys,
-    site: &'a Site,
+    step: &'a Step,
     path: Path,
     /// How often each role's key has been drawn from, and last the placement's.
     draws: Vec<u32>,
     forks: u32,
     /// This party's position among the site's hosts.
     pub role: usize,
+    /// Of P1 and P2, the one that is sent what P0 deals. The other's summand is a mask.
+    pub(crate) dealt_to: usize,
     /// The longest chain of messages that this task has waited for.
     pub round: u32,
     /// The longest chain that ends with a message that it sent or received.
@@ -71,7 +73,7 @@ impl<'a> Context<'a> {
     pub fn new(
         link: &'a dyn Link,
         keys: &'a Keys,
-        site: &'a Site,
+        step: &'a Step,
         role: usize,
         path: Path,
         round: u32,
@@ -80,11 +82,12 @@ impl<'a> Context<'a> {
         Context {
             link,
             keys,
-            site,
+            step,
             path,
             draws: Vec::new(),
             forks: 0,
             role,
+            dealt_to: step.dealt_to(path.chunk as usize),
             round,
             rounds: 0,
             bytes_sent: 0,
@@ -97,7 +100,7 @@ impl<'a> Context<'a> {
         Context::new(
             self.link,
             self.keys,
-            self.site,
+            self.step,
             self.role,
             Path { chunk: self.forks, ..self.path },
             self.round,
@@ -110,16 +113,21 @@ impl<'a> Context<'a> {
         self.bytes_sent += fork.bytes_sent;
     }
 
+    /// Of P1 and P2, the one whose summand of what P0 deals is a mask.
+    pub(crate) fn masked(&self) -> usize {
+        3 - self.dealt_to
+    }
+
     pub(crate) fn members(&self) -> usize {
-        self.site.members
+        self.step.site.members
     }
 
     pub(crate) fn host(&self, role: usize) -> HostId {
-        self.site.hosts[role]
+        self.step.site.hosts[role]
     }
 
     fn draw<W: Word>(&mut self, key: &Option<Key>, stream: usize, len: usize) -> Vec<W> {
-        self.draws.resize(self.site.hosts.len() + 1, 0);
+        self.draws.resize(self.step.site.hosts.len() + 1, 0);
         self.draws[stream] += 1;
         key.as_ref().expect("hosts that work together share a key").words(
             self.path,
@@ -135,7 +143,7 @@ impl<'a> Context<'a> {
 
     /// Fresh words that all members, and nobody else, can compute.
     pub(crate) fn common<W: Word>(&mut self, len: usize) -> Vec<W> {
-        self.draw(&self.keys.placements[self.site.placement], self.site.hosts.len(), len)
+        self.draw(&self.keys.placements[self.step.site.placement], self.step.site.hosts.len(), len)
     }
 
     /// Sends bytes to the host in `role`.

@@ -11,6 +11,9 @@ pub fn packed_len(len: usize, width: u32) -> usize {
 /// Messages that are sent together: from, to and bytes.
 type Round<'a> = &'a [(usize, usize, usize)];
 
+/// Stands for the role that [`Step::dealt_to`] gives.
+const DEALT: usize = usize::MAX;
+
 fn both_ways(bytes: usize) -> [(usize, usize, usize); 2] {
     [(1, 2, bytes), (2, 1, bytes)]
 }
@@ -23,12 +26,12 @@ fn plane_len(len: usize) -> usize {
 fn test_messages(len: usize, circuit: &Circuit, round: &mut dyn FnMut(Round)) {
     let wire = plane_len(len);
     if !circuit.digits.is_empty() {
-        round(&[(0, 2, circuit.table_rows() * wire)]);
+        round(&[(0, DEALT, circuit.table_rows() * wire)]);
     }
     for level in &circuit.levels {
         let inner = level.inner;
         let [there, back] = both_ways(level.reshared.len() * wire);
-        round(&[there, back, (0, 2, inner * wire)][..2 + usize::from(inner > 0)]);
+        round(&[there, back, (0, DEALT, inner * wire)][..2 + usize::from(inner > 0)]);
     }
 }
 
@@ -60,7 +63,7 @@ impl Step {
             }
             Exchange { width, .. } => round(&both_ways(packed_len(len, width))),
             Extend { width, to } => {
-                round(&[(0, 2, packed_len(len, to) + packed_len(len, to - width))]);
+                round(&[(0, DEALT, packed_len(len, to) + packed_len(len, to - width))]);
                 if width < to {
                     round(&both_ways(packed_len(len, to - width)));
                 }
@@ -69,14 +72,14 @@ impl Step {
             Magnitude { ref circuit, .. } => {
                 test_messages(len, circuit, round);
                 round(&both_ways(circuit.outputs.len() * plane_len(len)));
-                round(&[(0, 2, packed_len(len, 1 << circuit.outputs.len()))]);
+                round(&[(0, DEALT, packed_len(len, 1 << circuit.outputs.len()))]);
             }
             Inject { width } | Unflip { width } | Exp2 { width, .. } => {
-                round(&[(0, 2, packed_len(len, width))])
+                round(&[(0, DEALT, packed_len(len, width))])
             }
-            Select { width, .. } => round(&[(0, 2, 2 * packed_len(len, width))]),
-            Index { bits, .. } => round(&[(0, 2, packed_len(len, 1 << bits))]),
-            Guard { limit, width, .. } => round(&[(0, 2, packed_len(len, width - limit - 2))]),
+            Select { width, .. } => round(&[(0, DEALT, 2 * packed_len(len, width))]),
+            Index { bits, .. } => round(&[(0, DEALT, packed_len(len, 1 << bits))]),
+            Guard { limit, width, .. } => round(&[(0, DEALT, packed_len(len, width - limit - 2))]),
             Verdict => {
                 round(&both_ways(16 * FAULT_WORDS));
                 round(&[(0, 1, 32), (0, 2, 32), (1, 2, 32), (2, 1, 32)]);
@@ -162,7 +165,11 @@ impl Cost {
             let last = step.tasks() - 1;
             step.messages(step.range(last).len(), &mut |round| {
                 let sent = clocks.clone();
-                for &(from, to, _) in round {
+                let recipients = |&(from, to, _): &(usize, usize, usize)| {
+                    [0, last.min(1)]
+                        .map(|task| (from, if to == DEALT { step.dealt_to(task) } else { to }))
+                };
+                for (from, to) in round.iter().flat_map(recipients) {
                     clocks[to] = clocks[to].max(sent[from] + 1);
                     for host in [hosts[from], hosts[to]] {
                         self.rounds[host] = self.rounds[host].max(sent[from] + 1);

@@ -300,6 +300,12 @@ impl Step {
         if self.access() == Access::Whole { 0..self.len } else { chunk_range(self.len, task) }
     }
 
+    /// The role that is sent what P0 deals in a task. P1 and P2 take turns, so that their links carry
+    /// the same load.
+    pub fn dealt_to(&self, task: usize) -> usize {
+        1 + (self.node + task) % 2
+    }
+
     /// The position of `host` among the step's hosts.
     pub fn role(&self, host: HostId) -> Option<usize> {
         self.site.hosts.iter().position(|&each| each == host)

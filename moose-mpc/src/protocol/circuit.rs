@@ -3,8 +3,8 @@
 //! For each digit A of a, P0 XOR-shares the table [A >= t]. P1 and P2 know the digit B of b, so each
 //! picks from its table its share of [A + B >= t], for any t. A tree of AND gates then joins the digits.
 //!
-//! 2^n - 1 bits for a digit of n bits, and 2 or 3 for each operand of a level, which is a round. P2's
-//! table is hidden by P1's, which is a mask, and each level reshares its wires as `exchange` and
+//! 2^n - 1 bits for a digit of n bits, and 2 or 3 for each operand of a level, which is a round. One
+//! table is a mask, which hides the other, and each level reshares its wires as `exchange` and
 //! `extend` do, under fresh masks.
 
 use std::ops::{BitAnd, BitXor};
@@ -56,7 +56,7 @@ async fn digit_wires(
 ) -> Outcome<Vec<Wire>> {
     let table_len = circuit.table_rows() * lanes;
     let mut tables = match ctx.role {
-        0 => ctx.random::<W64>(1, table_len),
+        0 => ctx.random::<W64>(ctx.masked(), table_len),
         _ => dealt(ctx, table_len, 64).await?,
     };
     let zeros = vec![W64::ZERO; lanes];
@@ -96,7 +96,7 @@ async fn digit_wires(
         }
     }
     if ctx.role == 0 {
-        ctx.send(2, tables, 64);
+        ctx.send(ctx.dealt_to, tables, 64);
     }
     Ok(wires)
 }
@@ -149,16 +149,18 @@ async fn run_level(
     let mut summands = Vec::with_capacity(len);
     level.reshared.iter().for_each(|&wire| summands.extend(std::mem::take(&mut wires[wire])));
     let (first, second) = if ctx.role == 0 {
-        let (mut x1, mut x0) = (ctx.random::<W64>(1, len), ctx.random::<W64>(2, len));
+        // A gate reads only the sum of P0's planes, so their order does not matter.
+        let [mut mask, mut rest] =
+            [ctx.masked(), ctx.dealt_to].map(|role| ctx.random::<W64>(role, len));
         if level.inner > 0 {
-            let fresh = ctx.random::<W64>(1, dealt_len);
-            update(&mut x0[..dealt_len], [&summands, &x1, &fresh], |r2, [z, r1, fresh]| {
-                *r2 ^= z ^ r1 ^ fresh
+            let fresh = ctx.random::<W64>(ctx.masked(), dealt_len);
+            update(&mut rest[..dealt_len], [&summands, &mask, &fresh], |rest, [z, mask, fresh]| {
+                *rest ^= z ^ mask ^ fresh
             });
-            x1[..dealt_len].copy_from_slice(&fresh);
-            ctx.send(2, x0[..dealt_len].to_vec(), 64);
+            mask[..dealt_len].copy_from_slice(&fresh);
+            ctx.send(ctx.dealt_to, rest[..dealt_len].to_vec(), 64);
         }
-        (x0, x1)
+        (rest, mask)
     } else {
         let mut mask = ctx.random::<W64>(0, len);
         let b = swap(ctx, summands, &mask).await?;

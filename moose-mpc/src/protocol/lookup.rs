@@ -15,7 +15,7 @@ use crate::{Context, Piece};
 
 /// The position (a >> skip) + (b >> skip) modulo 2^`bits`. P0 gets σ, and the others a bit vector.
 ///
-/// 2^`bits` bits. P1's vector is a mask, so P2's is uniform.
+/// 2^`bits` bits. One vector is a mask, so the one that is sent is uniform.
 pub async fn index<W: Word>(ctx: &mut Context<'_>, x: &[W], skip: u32, bits: u32) -> Outcome {
     let size = 1 << bits;
     let positions = zip([x], move |[part]| (part >> skip as usize).to::<Bit>() & Bit::ones(bits));
@@ -55,14 +55,17 @@ async fn one_hot(
     turn: impl Fn(W128, Bit) -> W128 + Copy,
 ) -> Outcome {
     if ctx.role == 0 {
-        let mut vectors = ctx.random::<W128>(1, positions.len());
-        let sign =
-            |(vector, position): (&W128, &Bit)| (vector.bit(position.0.into()) << 1) - W128::ONE;
+        let mut vectors = ctx.random::<W128>(ctx.masked(), positions.len());
+        // σ is P1's bit less P2's, and the two differ.
+        let flip = W128::of((ctx.masked() == 2).into());
+        let sign = |(vector, position): (&W128, &Bit)| {
+            ((vector.bit(position.0.into()) ^ flip) << 1) - W128::ONE
+        };
         let signs = vectors.iter().zip(positions).map(sign).collect();
         update(&mut vectors, [positions], |vector, [position]| {
             *vector ^= W128::ONE << usize::from(position.0)
         });
-        ctx.send(2, vectors, size);
+        ctx.send(ctx.dealt_to, vectors, size);
         return Ok(Piece::one::<W128>(signs));
     }
     let mut vectors = dealt::<W128>(ctx, positions.len(), size).await?;

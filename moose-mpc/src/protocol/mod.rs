@@ -22,20 +22,20 @@ type Outcome<T = crate::Piece> = Result<T, Fault>;
 
 /// P0 shares `f` of its inputs between P1 and P2, who get their summands from [`dealt`].
 ///
-/// w bits. P1's summand is a mask from its key with P0, so P2's is uniform.
+/// w bits. One summand is a mask from its holder's key with P0, so the one that is sent is uniform.
 fn deal<T: Copy, W: Word, const N: usize>(
     ctx: &mut Context,
     inputs: [&[T]; N],
     width: u32,
     f: impl Fn([T; N]) -> W + Copy,
 ) {
-    let mut summand = ctx.random::<W>(1, inputs[0].len());
+    let mut summand = ctx.random::<W>(ctx.masked(), inputs[0].len());
     update(&mut summand, inputs, move |summand, inputs| *summand = f(inputs) - *summand);
-    ctx.send(2, summand, width);
+    ctx.send(ctx.dealt_to, summand, width);
 }
 
 async fn dealt<W: Word>(ctx: &mut Context<'_>, len: usize, width: u32) -> Outcome<Vec<W>> {
-    if ctx.role == 1 { Ok(ctx.random(0, len)) } else { ctx.receive(0, len, width).await }
+    if ctx.role == ctx.masked() { Ok(ctx.random(0, len)) } else { ctx.receive(0, len, width).await }
 }
 
 /// P1 and P2 both learn the sum of their summands, which each has masked from its key with P0.

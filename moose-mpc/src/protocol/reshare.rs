@@ -2,6 +2,7 @@
 //! `extend`: 3k + 3d bits in two rounds, to drop d bits.
 
 use super::{Outcome, deal, dealt, swap};
+use crate::share::plane;
 use crate::simd::{update, zip};
 use crate::word::Word;
 use crate::{Context, Piece};
@@ -39,24 +40,26 @@ pub async fn exchange<W: Word>(ctx: &mut Context<'_>, z: &[W], width: u32, pair:
 pub async fn extend<W: Word>(ctx: &mut Context<'_>, x: &Piece, width: u32, to: u32) -> Outcome {
     let (part, spare) = (x.first::<W>(), to - width);
     let len = part.len();
+    let masked = ctx.masked();
     if ctx.role == 0 {
-        let x1 = ctx.random::<W>(1, len);
-        let x0 = if spare == 0 {
-            zip([part, &x1], |[a, x1]| a - x1)
+        let mask = ctx.random::<W>(masked, len);
+        let rest = if spare == 0 {
+            zip([part, &mask], |[a, mask]| a - mask)
         } else {
             deal(ctx, [part], spare, move |[a]| a.bit(width - 1));
-            let (mut x0, s2) = (ctx.random::<W>(1, len), ctx.random::<W>(2, len));
-            update(&mut x0, [part, &s2, &x1], move |s1, [a, s2, x1]| {
-                *s1 = a.sign_extend(width) - ((*s1 + s2) << width as usize) - x1;
+            let (mut rest, s2) = (ctx.random::<W>(1, len), ctx.random::<W>(2, len));
+            update(&mut rest, [part, &s2, &mask], move |s1, [a, s2, mask]| {
+                *s1 = a.sign_extend(width) - ((*s1 + s2) << width as usize) - mask;
             });
-            x0
+            rest
         };
-        return Ok(Piece([ctx.send(2, x0, to), crate::share::plane(x1)]));
+        let (rest, mask) = (ctx.send(ctx.dealt_to, rest, to), plane(mask));
+        return Ok(Piece(if masked == 1 { [rest, mask] } else { [mask, rest] }));
     }
-    let x1 = (ctx.role == 1).then(|| ctx.random::<W>(0, len));
+    let mask = (ctx.role == masked).then(|| ctx.random::<W>(0, len));
     let top = if spare == 0 { None } else { Some(dealt::<W>(ctx, len, spare).await?) };
-    let second = crate::share::plane(match x1 {
-        Some(x1) => x1,
+    let second = plane(match mask {
+        Some(mask) => mask,
         None => ctx.receive(0, len, to).await?,
     });
     let Some(top) = top else { return Ok(Piece([x.0[0].clone(), second])) };
@@ -70,5 +73,5 @@ pub async fn extend<W: Word>(ctx: &mut Context<'_>, x: &Piece, width: u32, to: u
     update(&mut b, [part], move |wraps, [b]| {
         *wraps = (b + offset).sign_extend(width) + (*wraps << width as usize) - offset
     });
-    Ok(Piece([crate::share::plane(b), second]))
+    Ok(Piece([plane(b), second]))
 }

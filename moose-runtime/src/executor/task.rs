@@ -125,7 +125,7 @@ impl Run {
         let start = Instant::now();
         let role = step.role(self.links.host).unwrap_or_default();
         let path = Path { step: task.step as u32, chunk: task.chunk as u32 };
-        let mut ctx = Context::new(&*self.links, &self.keys, &step.site, role, path, round);
+        let mut ctx = Context::new(&*self.links, &self.keys, step, role, path, round);
         let data = self
             .kernel(&mut ctx, step, task, inputs)
             .await

@@ -154,9 +154,23 @@ fn a_staged_run_counts_only_the_middle() {
         [
             per_element("multiply", &inputs),
             per_element("less", &inputs),
-            per_element("relu", &inputs[..1])
+            per_element("relu", &inputs[..1]),
+            per_element("sigmoid", &inputs[..1]),
+            per_element("exp", &inputs[..1]),
+            per_element("log", &inputs[..1]),
+            per_element("rsqrt", &inputs[..1]),
+            per_element("divide", &inputs),
         ],
-        [(30.0, 2), (16.0, 5), (47.4, 7)]
+        [
+            (30.0, 2),
+            (16.0, 5),
+            (47.4, 7),
+            (123.0, 7),
+            (121.1, 8),
+            (200.2, 13),
+            (232.0, 15),
+            (252.2, 14)
+        ]
     );
 }
 

@@ -150,6 +150,20 @@ fn a_dealer_receives_nothing() {
 }
 
 #[test]
+fn a_dealer_sends_both_parties_about_as_much() {
+    let mut trial = Trial::new(NARROW);
+    let x = trial.input("alice", &filled(&[1 << 16], || 1.5));
+    let y = trial.apply("pair", "log", json!({}), &[x]);
+    trial.output("bob", y);
+    let transcript = overhear(&trial);
+    let [alice, bob] = [0, 1].map(|party| {
+        let dealt = transcript.iter().filter(|(key, _)| (key.0, key.1) == (2, party));
+        dealt.flat_map(|(_, messages)| messages).map(Bytes::len).sum::<usize>()
+    });
+    assert!(alice > 1 << 20 && alice.abs_diff(bob) < 100, "{alice} and {bob} bytes");
+}
+
+#[test]
 fn a_sort_takes_the_same_course_whatever_the_data() {
     // The number of comparisons is what the opened order shows. Unshuffled, sorted input would take most.
     let mean_bytes = |keys: &dyn Fn(i32) -> i32| {

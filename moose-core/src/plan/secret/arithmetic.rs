@@ -66,11 +66,18 @@ impl Lowering {
         self.product(x, y, Bilinear::Elementwise, false, bound)
     }
 
-    /// As `multiply_within`, for secret operands of one shape and a product that is only truncated. The
-    /// operands are replicated in just the bits that it needs.
-    pub(super) fn multiply_narrow(&mut self, x: Secret, y: Secret, bound: Bound) -> Secret {
-        let ring = bound.ring();
-        let held = [x, y].map(|z| self.replicated_in(z, ring, bound.width()));
+    /// As `multiply_within`, for secret operands of one shape. They are replicated in only `width`
+    /// bits, or as many as the product needs.
+    pub(super) fn multiply_narrow(
+        &mut self,
+        x: Secret,
+        y: Secret,
+        bound: Bound,
+        width: u32,
+    ) -> Secret {
+        let width = width.max(bound.width());
+        let ring = Ring::of_width(width);
+        let held = [x, y].map(|z| self.replicated_in(z, ring, width));
         let kernel =
             Kernel::Product { map: Box::new(Bilinear::Elementwise), rule: ProductRule::Exact };
         let step = self.emit(kernel, &held.map(|held| held.step), ring, self.len(x));

@@ -51,7 +51,7 @@ impl Lowering {
     }
 
     /// Whether the encoding of `x` is below `threshold`. The low `skip` bits are not compared, so
-    /// values less than 2^`skip` below a multiple of that may go either way.
+    /// values less than 2^`skip` below it may go either way.
     pub(super) fn below(&mut self, x: Secret, threshold: i128, skip: u32) -> Secret {
         let max = self.max(x);
         if threshold.unsigned_abs() > max || (threshold < 0 && threshold.unsigned_abs() == max) {

@@ -13,8 +13,8 @@ const SEGMENTS: i32 = 1 << INDEX_BITS;
 const NODES: usize = 24;
 /// Mantissas lie from 1 to 8, in segments of 2^-4.
 const MANTISSA_STEP: i32 = -4;
-/// A saturating curve is looked up within this many segments of zero.
-pub(super) const REACH: i32 = 61;
+/// A saturating curve is looked up within this many steps of zero.
+pub(super) const REACH: i32 = SEGMENTS / 2 - 1;
 
 /// A function that is evaluated from a table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,6 +69,8 @@ impl Curve {
 pub(super) struct Table {
     /// The step is 2^`step`.
     pub step: i32,
+    /// A saturating curve is at its asymptotes for the outermost 2^`margin` steps of its reach.
+    pub margin: u32,
     /// The fraction bits of the coefficients.
     pub fraction: i32,
     /// For each power of t, the coefficient of each segment modulo their number.
@@ -88,16 +90,18 @@ pub(super) fn table(curve: Curve, precision: i32) -> Arc<Table> {
 
 fn fit(curve: Curve, precision: i32) -> Table {
     let unit = libm::ldexp(1.0, -precision);
-    let (step, segments) = match curve.asymptotes() {
+    let (step, margin, segments) = match curve.asymptotes() {
         // Rounding can lift a mantissa to 8 itself, whose segment takes the unused row 0.
-        None => (MANTISSA_STEP, 15..SEGMENTS + 1),
+        None => (MANTISSA_STEP, 0, 15..SEGMENTS + 1),
         Some((left, _)) => {
             // These curves are as close to their asymptote on the right as on the left.
-            let saturates = |&step: &i32| {
-                let edge = libm::ldexp(f64::from(REACH - 1), step);
+            let saturates = |step: i32, margin: u32| {
+                let edge = libm::ldexp(f64::from(REACH - (1 << margin)), step);
                 edge > 1.0 && (curve.at(-edge) - left as f64).abs() <= 2.0 * unit
             };
-            ((-6..).find(saturates).unwrap_or(0), -SEGMENTS / 2..SEGMENTS / 2)
+            let step = (-6..).find(|&step| saturates(step, 0)).unwrap_or(0);
+            let margin = (0..INDEX_BITS - 1).rfind(|&margin| saturates(step, margin)).unwrap_or(0);
+            (step, margin, -SEGMENTS / 2..SEGMENTS / 2)
         }
     };
     let cosines: Vec<[f64; NODES]> = (0..NODES)
@@ -139,7 +143,7 @@ fn fit(curve: Curve, precision: i32) -> Table {
         .max()
         .unwrap_or(0);
     let columns = (0..=degree).map(|power| rows.iter().map(|row| row[power]).collect()).collect();
-    Table { step, fraction, columns, max: max + degree as u128 }
+    Table { step, margin, fraction, columns, max: max + degree as u128 }
 }
 
 /// The coefficients of the powers of t in a Chebyshev series.

@@ -115,7 +115,7 @@ impl Lowering {
         let split = self.split(of.x, width);
         let x = self.unflip(of.x, Held { width, ..split }, &[of.index]);
         let bound = Bound::Max(1 << (of.highest as u32 + MANTISSA_BITS));
-        let mantissa = self.multiply_narrow(x, inverse, bound);
+        let mantissa = self.multiply_narrow(x, inverse, bound, width);
         let mantissa = self.truncate_narrow(mantissa, precision + 2);
         let table = fit::table(curve, precision.min(MOST_PRECISION));
         self.look_up(mantissa, &table, table.fraction, room, flipped.then_some(of.index))

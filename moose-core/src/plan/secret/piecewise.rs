@@ -70,25 +70,25 @@ impl Lowering {
         let t = self.combine(&[(low, 1)], -1 << skip, skip as i32, Bound::Max(1 << skip));
 
         let degree = table.columns.len() - 1;
+        let least = Bound::Max(scaled(table.max, fraction - table.fraction).max(room)).width();
+        let wanted = |finest: i32| (finest - fraction).max(0) as u32 + least + 1;
+        // If no step is truncated, all are held in just the bits that the last needs.
+        let width = wanted(table.fraction + (degree as u32 * skip) as i32).min(ring.bits());
         let mut value = self.column(index, table.columns[degree].clone(), ring, x, table.fraction);
         for entries in table.columns[..degree].iter().rev() {
-            let fits = |this: &Self, value| {
+            let next = |this: &Self, value: Secret| {
                 scaled(table.max, this[value].fraction - table.fraction + skip as i32)
-                    <= ring.room()
             };
-            if !fits(self, value) {
+            if next(self, value) > ring.room() {
                 value = self.truncate(value, table.fraction);
             }
-            // One bound for all steps keeps them in one ring.
-            let bound =
-                Bound::Max(scaled(table.max, self[value].fraction - table.fraction + skip as i32));
-            let product = self.multiply_within(value, t, bound);
+            let bound = Bound::Max(next(self, value));
+            let product = self.multiply_narrow(value, t, bound, width);
             let coefficient = self.column(index, entries.clone(), ring, x, table.fraction);
             value = self.weighted_within(&[(product, 1), (coefficient, 1)], |_| bound);
         }
 
-        let least = Bound::Max(scaled(table.max, fraction - table.fraction).max(room)).width();
-        let wanted = (self[value].fraction - fraction).max(0) as u32 + least + 1;
+        let wanted = wanted(self[value].fraction);
         let value = self.truncate_up_to(value, fraction, wanted);
         let split = self.split(value, least);
         let indices: Vec<StepId> = [index].into_iter().chain(flip).collect();
@@ -108,10 +108,13 @@ impl Lowering {
         let max =
             if grows { self.max(x) } else { 0 }.max(scaled(table.max, fraction - table.fraction));
         let inside = self.look_up(x, &table, self[x].fraction, max, None);
-        if self.max(x) <= edge as u128 {
+        if self.max(x) < edge as u128 {
             return inside;
         }
-        let (is_left, is_not_right) = (self.below(x, -edge, skip), self.below(x, edge, skip));
+        // Within the margin either answer will do, so the bits below it are not compared.
+        let coarse = skip + table.margin;
+        let is_left = self.below(x, (1 << coarse) - edge, coarse);
+        let is_not_right = self.below(x, edge, coarse);
         let (is_inside, is_right) = (self.xor(is_left, is_not_right), self.not(is_not_right));
         let one = self.uniform(&self.shape(x), 1 << self[x].fraction, self[x].fraction);
         let mut parts = vec![
