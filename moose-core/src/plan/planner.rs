@@ -151,22 +151,7 @@ impl Planner {
         let result = match &node.op {
             Op::Load { bound, .. } => self.load(node.on, *bound)?,
             Op::Save { .. } => self.save(node.on, inputs[0])?,
-            Op::Clip { min, max } => {
-                let mut limit = |value: &Option<Tensor>| {
-                    let constant = value.clone().map(|value| Op::Constant { value, dtype: None });
-                    constant.map(|op| self.apply(&op, node.on, &[])).transpose()
-                };
-                let limits = [
-                    limit(min)?.or(inputs.get(1).copied()),
-                    limit(max)?.or(inputs.get(2).copied()),
-                ];
-                let mut value = self.apply(&Op::Identity, node.on, &inputs[..1])?;
-                for (op, limit) in [Op::Maximum, Op::Minimum].iter().zip(limits) {
-                    value = limit
-                        .map_or(Ok(value), |limit| self.apply(op, node.on, &[value, limit]))?;
-                }
-                value
-            }
+            Op::Clip { min, max } => self.clip(node.on, &inputs, [min, max])?,
             op => self.apply(op, node.on, &inputs)?,
         };
         // A value that several ops read is rounded once, so that they all see the same one.
@@ -179,6 +164,46 @@ impl Planner {
             self.lowering.test_faults();
         }
         self.lowering.take_error().map(|()| result)
+    }
+
+    /// A maximum and then a minimum, unless a secret is clipped between two numbers.
+    fn clip(
+        &mut self,
+        on: PlacementId,
+        inputs: &[ValueId],
+        given: [&Option<Tensor>; 2],
+    ) -> Result<ValueId> {
+        let mut limits = [1, 2].map(|index| inputs.get(index).copied());
+        for (limit, value) in limits.iter_mut().zip(given) {
+            if let Some(value) = value.clone() {
+                *limit = Some(self.apply(&Op::Constant { value, dtype: None }, on, &[])?);
+            }
+        }
+        let mut value = self.apply(&Op::Identity, on, &inputs[..1])?;
+        let Value { scalar, ref shape, ref place, .. } = self.values[value];
+        let number = |limit: Option<ValueId>| {
+            let limit = &self.values[limit?];
+            let keeps_type =
+                limit.scalar.weak || limit.scalar.in_secret(self.graph.fixed()) == scalar;
+            let tensor = limit.tensor().filter(|tensor| tensor.shape().is_empty() && keeps_type)?;
+            Some(host::to::<f64>(tensor)[0])
+        };
+        if let (&Place::Secret { secret, .. }, [Some(low), Some(high)]) =
+            (place, limits.map(number))
+            && scalar.dtype.is_float()
+            && let Some(secret) = self.lowering.clip(secret, low, high)
+        {
+            return Ok(self.push(
+                scalar,
+                shape.clone(),
+                Place::Secret { placement: on, secret },
+                None,
+            ));
+        }
+        for (op, limit) in [Op::Maximum, Op::Minimum].iter().zip(limits) {
+            value = limit.map_or(Ok(value), |limit| self.apply(op, on, &[value, limit]))?;
+        }
+        Ok(value)
     }
 
     fn load(&mut self, on: PlacementId, declared: Option<f64>) -> Result<ValueId> {

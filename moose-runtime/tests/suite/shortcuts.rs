@@ -71,6 +71,28 @@ fn a_chain_of_sums_is_one_pass() {
 }
 
 #[test]
+fn a_clip_between_numbers_is_exact_however_large_its_operand() {
+    let x = vector([-4000.0, -1.5, -1.25, 0.0, 0.5, 5.75, 6.0, 6.25, 4000.0]);
+    for (fixed, [min, max]) in [NARROW, WIDE].into_iter().flat_map(|fixed| {
+        [[0.0, 6.0], [-1.5, -1.25], [0.0, 0.0], [0.5, 0.5], [2.0, 1.0], [-3e6, 1e5]]
+            .map(|limits| (fixed, limits))
+    }) {
+        let mut trial = Trial::new(fixed);
+        let (input, factor) =
+            (trial.input("bob", &x), trial.input("alice", &vector([1.0, 3000.0])));
+        let column = trial.apply("alice", "reshape", json!({"shape": [2, 1]}), &[factor]);
+        for on in ["secret", "bob"] {
+            let product = trial.apply(on, "multiply", json!({}), &[input, column]);
+            let clipped = trial.apply(on, "clip", json!({"min": min, "max": max}), &[product]);
+            let shifted = trial.apply(on, "add", json!({}), &[clipped, input]);
+            trial.output("alice", shifted);
+        }
+        let outputs = trial.run().unwrap();
+        assert_eq!(outputs[0], outputs[1], "from {min} to {max} at {fixed}");
+    }
+}
+
+#[test]
 fn top_k_does_not_sort_the_rest() {
     let x = floats(&mut rng(5), &[40, 1000], 100.0);
     let bytes = |k: usize| {

@@ -225,6 +225,32 @@ impl Lowering {
         y
     }
 
+    /// `x` between two numbers, if those are in order and within its bound. The two comparisons run
+    /// together, and the result is held in only the bits that those numbers need.
+    pub fn clip(&mut self, x: Secret, low: f64, high: f64) -> Option<Secret> {
+        if !(low <= high && low.abs().max(high.abs()) <= self.magnitude(x)) {
+            return None;
+        }
+        let x = self.refine(x, self.fraction());
+        let fraction = self[x].fraction;
+        let [low, high] =
+            [low, high].map(|limit| libm::ldexp(limit, fraction).round_ties_even() as i128);
+        let bound = Bound::Max(low.unsigned_abs().max(high.unsigned_abs()));
+        let [is_low, is_not_high] = [low, high].map(|limit| self.below(x, limit, 0));
+        let (is_inside, is_high) = (self.xor(is_low, is_not_high), self.not(is_not_high));
+        // Where `x` is kept it is within the bound, and elsewhere its low bits do not matter.
+        let split = self.split(x, bound.width());
+        let inside = self.holding(split, &self.shape(x), fraction, bound);
+        let mut terms = vec![(self.mask_narrow(is_inside, inside, 0), 1)];
+        for (bit, limit) in [(is_low, low), (is_high, high)].into_iter().filter(|edge| edge.1 != 0)
+        {
+            terms.push((self.inject(bit, bound.width() + 1), limit));
+        }
+        let clipped = self.combine(&terms, 0, fraction, bound);
+        self[clipped].promise = self[x].promise.min(self.magnitude(clipped));
+        Some(clipped)
+    }
+
     pub(super) fn relu(&mut self, x: Secret) -> Secret {
         let negative = self.is_negative(x);
         let keep = self.not(negative);
