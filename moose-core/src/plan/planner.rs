@@ -7,7 +7,7 @@ use super::moves::{Destination, Place, Value, ValueId};
 use super::secret::{Lowering, Operand};
 use super::simplify::simplify;
 use super::{Announcement, Inputs, Kernel, Loaded, Stage, StepId};
-use crate::shape::{self, Tuple};
+use crate::shape;
 use crate::{Error, Graph, HostId, NodeId, Op, PlacementId, Result, Scalar, Tensor, Type, host};
 
 /// Ops on constants are evaluated while planning, up to this many elements.
@@ -407,40 +407,4 @@ fn declared_after(op: &Op, bound: f64, result: Scalar) -> Option<f64> {
         libm::ldexp(libm::ldexp(bound, fixed.fraction as i32).ceil(), -(fixed.fraction as i32))
     };
     only_moves.then(|| result.fixed.map_or(bound, on_grid))
-}
-
-impl Loaded {
-    /// The type of what was loaded.
-    pub fn ty(&self) -> &Type {
-        match self {
-            Loaded::Tensor(ty) => ty,
-            Loaded::Shares(stored, _) => &stored.ty,
-        }
-    }
-
-    /// Checks it against the `dtype` and `shape` of its `load`.
-    pub fn check(&self, load: &Op) -> Result<()> {
-        let (Op::Load { dtype, shape, .. }, found) = (load, self.ty()) else {
-            bail!("not a `load`")
-        };
-        if let Some(dtype) = dtype {
-            ensure!(
-                *dtype == found.scalar,
-                "the dtype is {}, but the graph says {dtype}",
-                found.scalar
-            );
-        }
-        if let Some(shape) = shape {
-            let agrees = |(&said, &is): (&i64, &usize)| said == -1 || said == is as i64;
-            let matches =
-                shape.len() == found.shape.len() && shape.iter().zip(&found.shape).all(agrees);
-            ensure!(
-                matches,
-                "the shape is {}, but the graph says {}",
-                Tuple(&found.shape),
-                Tuple(shape)
-            );
-        }
-        shape::check(&found.shape)
-    }
 }
