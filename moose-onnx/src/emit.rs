@@ -145,7 +145,8 @@ impl Emitter<'_> {
         ];
         let fault = self.builder.op(&on, Op::NotEqual, &[is_some, is_enough]);
         let check = check.into_iter().fold(fault, |x, op| self.builder.op(&on, op, &[x]));
-        let about = format!("an input above {least:.0e}, or an import with --sample ({check})");
+        let about =
+            format!("inputs that are all under {least:.0e} need an import with --sample ({check})");
         self.builder.name(check, &format!("{}{about}", self.target.prefix));
     }
 

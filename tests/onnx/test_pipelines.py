@@ -1,5 +1,7 @@
 """Steps before a model: what they keep secret, and how they carry NaN."""
 
+import re
+
 import numpy as np
 import pytest
 from onnx import helper
@@ -101,6 +103,16 @@ def test_the_graph_does_not_tell_columns_categories_or_thresholds(secret, kind):
         assert "either branch" not in printed
         graphs.append(without_bounds(secret.ops()))
     assert graphs[0] == graphs[1]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_few_columns_among_many_are_picked_once(secret, dtype):
+    x, y = data()
+    x = np.hstack([np.random.default_rng(1).normal(size=(150, 994)), x]).astype(dtype)
+    deep = RandomForestClassifier(4, random_state=0)
+    printed = secret.agrees(*exported([SelectKBest(k=5), deep], x, y))
+    assert SHOWN not in printed
+    assert int(re.findall(r"the (\d+) weights", printed)[0]) < 50_000
 
 
 def test_columns_picked_after_a_secret_step_stay_secret(secret):

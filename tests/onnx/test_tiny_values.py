@@ -140,6 +140,13 @@ def test_the_logarithm_of_a_tiny_chance(secret, chance):
     assert_close(secret.result("y"), expected)
 
 
+def test_a_large_intercept_does_not_hide_scores_that_have_none(secret):
+    nodes = [node("Gemm", ["x", "w", "b"], ["s"]), node("ArgMax", ["s"], ["y"], axis=1)]
+    weights = {"w": np.float32(Z[:4] * 1e-9), "b": np.float32([0, -1, 0, -2])}
+    inputs = {"x": np.float32(Z)}
+    secret.agrees(make_model(nodes, inputs, ["y"], weights), inputs)
+
+
 def test_a_model_that_shows_no_scale_refuses_tiny_inputs_until_it_has_a_sample(secret):
     model, inputs = exported(RidgeClassifier(fit_intercept=False), Z)
     secret.agrees(model, inputs)

@@ -201,7 +201,7 @@ impl<'p> Scales<'p> {
                 let repeats = if call.op == Op::Multiply { 2 } else { 1 };
                 (vec![base; repeats], f64::from(base.gain) * exponent)
             }
-            Rule::Decision => (vec![self.relative(self.sizes.terms(call)); count], 0.0),
+            Rule::Decision => (vec![self.relative(self.sizes.decided(call)); count], 0.0),
             Rule::Logarithm | Rule::LayerNorm => {
                 self.finest = self.finest.max(need.bits);
                 let size = match call.op {
@@ -222,10 +222,13 @@ impl<'p> Scales<'p> {
     /// The gain for the constant factor at `at`, when the other has `given` and the product needs `wanted`.
     fn factor_gain(&self, call: &Call, at: usize, given: i32, wanted: i32) -> i32 {
         let factor = call.inputs[at];
-        if !self.is_wide() || !is_float(factor) {
+        if !is_float(factor) {
             return 0;
         }
-        let mut own = if factor.class() == Class::Weight { factor.fitting_gain() } else { 0 };
+        if !self.is_wide() {
+            return self.narrow_gain(call, at);
+        }
+        let mut own = if factor.class() == Class::Weight { fitting_gain(factor) } else { 0 };
         // The inputs of a convolution are of one size, so only tiny weights lose by rounding.
         if matches!(call.op, Op::Conv { .. }) && (0..FACTOR_BITS + SPARE_BITS).contains(&own) {
             own = 0;
@@ -236,12 +239,27 @@ impl<'p> Scales<'p> {
         }
         own.max(wanted - given)
     }
+
+    /// The rounding of a matrix of weights is most of a transformer's error, so the matrix takes
+    /// the bits of the narrow ring that its product leaves free, even for the type's largest values.
+    fn narrow_gain(&self, call: &Call, at: usize) -> i32 {
+        /// For the sign, the slack of range checks, and a doubled product.
+        const RESERVED_BITS: i32 = 5;
+        let factor = call.inputs[at];
+        let shape = factor.entry().ty.shape.clone();
+        let (Op::Matmul, Class::Weight, Some(&terms)) =
+            (&call.op, factor.class(), shape.iter().rev().nth(at))
+        else {
+            return 0;
+        };
+        let Fixed { integer, fraction } = self.fixed;
+        let sizes = exponent_above(terms as f64) + exponent_above(factor.magnitudes().largest);
+        (64 - RESERVED_BITS - (integer + 2 * fraction) as i32 - sizes).clamp(0, SPARE_BITS)
+    }
 }
 
-impl Value<'_> {
-    /// The gain to store a factor at. A large one is kept as it is, unless it would crowd the ring.
-    pub fn fitting_gain(self) -> i32 {
-        let spare = FACTOR_BITS - exponent_above(self.magnitudes().largest);
-        spare.max((spare + FACTOR_BITS).min(0)).clamp(-MOST_GAIN, MOST_GAIN)
-    }
+/// The gain to store a factor at. A large one is kept as it is, unless it would crowd the ring.
+fn fitting_gain(factor: Value) -> i32 {
+    let spare = FACTOR_BITS - exponent_above(factor.magnitudes().largest);
+    spare.max((spare + FACTOR_BITS).min(0)).clamp(-MOST_GAIN, MOST_GAIN)
 }

@@ -22,6 +22,8 @@ const SAMPLED: usize = 4096;
 #[derive(Clone, Copy, Debug)]
 pub struct Magnitudes {
     pub least: f64,
+    /// The next above `least`, which may equal it. Of a lone element, that one.
+    pub second: f64,
     /// Of those that are finite and not zero, or else 0.
     pub median: f64,
     /// NaN if it holds one.
@@ -35,8 +37,11 @@ impl Magnitudes {
         let mut some: Vec<f64> =
             all().filter(|x| x.is_normal()).step_by((values.len() / SAMPLED) | 1).collect();
         some.sort_by(f64::total_cmp);
+        let lower = |(least, second): (f64, f64), x: f64| (least.min(x), second.min(least.max(x)));
+        let (least, second) = all().fold((f64::INFINITY, f64::INFINITY), lower);
         Magnitudes {
-            least: all().fold(f64::INFINITY, f64::min),
+            least,
+            second: if second.is_finite() { second } else { least },
             median: some.get(some.len() / 2).copied().unwrap_or(0.0),
             largest: all().max_by(f64::total_cmp).unwrap_or(0.0),
         }
@@ -112,12 +117,13 @@ impl Sizes {
     }
 
     /// The size of the terms that `call` adds, joins or compares.
-    pub fn terms(&self, call: &Call) -> Size {
+    fn terms(&self, call: &Call, measure: fn(Magnitudes) -> f64) -> Size {
         let (constants, secrets): (Vec<_>, Vec<_>) =
             call.floats().partition(|term| term.tensor().is_some());
         let rest = secrets.iter().fold(Size::ZERO, |sum, &term| sum.plus(self.of(term)));
         constants.into_iter().fold(rest, |sum, constant| {
-            let (size, shape) = (self.of(constant), constant.entry().ty.shape.clone());
+            let (size, shape) =
+                (Size::shown(measure(constant.magnitudes())), constant.entry().ty.shape.clone());
             let len: usize = shape.iter().product();
             let is_learnt = call.bias().is_some() || call.rule == Rule::Decision;
             let is_mean = !is_learnt && rest.degree == 1.0 && shape.last() == Some(&len);
@@ -127,6 +133,18 @@ impl Sizes {
                 len == 1 && !is_learnt && (call.op == Op::Where || size.typical < LARGEST_GUARD);
             if is_noise || is_guard { sum } else { sum.plus(size) }
         })
+    }
+
+    /// The size of the least values that the decision `call` may have to tell apart. Among scores,
+    /// those are the two with the least intercepts, however large the others are.
+    pub fn decided(&self, call: &Call) -> Size {
+        let ranks = matches!(call.op, Op::Argmax { .. } | Op::Argmin { .. });
+        match Call::of(call.inputs[0].uncast()) {
+            Ok(Some(sum)) if ranks && sum.op == Op::Add && sum.rule == Rule::Linear => {
+                self.terms(&sum, |all| all.second)
+            }
+            _ => self.terms(call, |all| all.median),
+        }
     }
 
     /// The size of what a layer norm divides by.
@@ -139,7 +157,7 @@ impl Sizes {
     pub fn result(&self, call: &Call) -> Size {
         let operand = |at: usize| self.of(call.inputs[at]);
         match call.rule {
-            Rule::Linear => self.terms(call),
+            Rule::Linear => self.terms(call, |all| all.median),
             Rule::Weighted(at) => {
                 let factor = Size::shown(call.inputs[at].magnitudes().largest);
                 let (product, bias) = (operand(1 - at).times(factor), call.bias());

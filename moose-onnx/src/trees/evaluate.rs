@@ -53,7 +53,7 @@ fn measure(forest: &Forest) -> Result<(usize, usize)> {
 }
 
 /// Zeros for a table of weights, unless it would be too large.
-fn table<T: Clone + Default>(shape: &[usize]) -> Result<Vec<T>> {
+pub fn table<T: Clone + Default>(shape: &[usize]) -> Result<Vec<T>> {
     let len = shape.iter().try_fold(1usize, |len, &axis| len.checked_mul(axis));
     let len = len.filter(|&len| len <= MOST_WEIGHTS);
     let large = || {
@@ -66,20 +66,8 @@ fn table<T: Clone + Default>(shape: &[usize]) -> Result<Vec<T>> {
 
 /// The outcomes of `comparisons`, with a column for each row of the input.
 pub fn compare<'p>(features: &Features<'p>, comparisons: &[Comparison]) -> Result<Value<'p>> {
-    let shape = [comparisons.len(), 2 * features.width];
-    ensure!(features.width > 0, "the input has no features");
-    let mut selection = table::<i8>(&shape)?;
-    for (row, comparison) in selection.chunks_mut(shape[1]).zip(comparisons) {
-        row[comparison.key] = 1;
-    }
-    // A product of int64 is never taken for one that could overflow a narrower type.
-    let keys = if features.keys.dtype().is_float() {
-        features.keys
-    } else {
-        features.keys.cast(DType::Int64)?
-    };
-    let picked = keys.program.weight(&shape, selection)?.with(Op::Matmul, keys)?;
-    picked.with(Op::Less, features.thresholds(comparisons)?)
+    let keys: Vec<usize> = comparisons.iter().map(|comparison| comparison.key).collect();
+    features.pick(&keys)?.with(Op::Less, features.thresholds(comparisons)?)
 }
 
 /// `x` with its first axis split into these.

@@ -9,10 +9,13 @@
 use moose_core::{DType, Op, Result};
 
 use super::columns::{Column, Trace};
+use super::evaluate::table;
 use super::{Branch, Mode};
 use crate::compose::concat;
 use crate::program::Value;
 
+/// Choosing among fewer columns than this costs little beside the comparisons.
+const MANY_COLUMNS: usize = 256;
 /// No secret reaches this, so a threshold beyond it need not be held.
 const FARTHEST: f64 = (1u64 << 60) as f64;
 
@@ -38,13 +41,15 @@ pub struct Features<'p> {
     /// Half the number of keys.
     pub width: usize,
     pub columns: Vec<Column>,
+    /// The floats that the keys are ordinals of, unless the features are secret already.
+    float: Option<DType>,
 }
 
 impl<'p> Features<'p> {
     pub fn new(x: Value<'p>) -> Result<Features<'p>> {
         let x = if x.dtype().is_float() { x } else { x.cast(DType::Float32)? };
         if let Some(trace) = Trace::of(x)? {
-            return Features::exact(trace);
+            return Features::exact(trace)?.narrowed();
         }
         x.program.note(
             "The trees test features that are computed in secret, so a feature within rounding \
@@ -57,18 +62,19 @@ impl<'p> Features<'p> {
         let x = x.transposed()?;
         let keys = concat(&[x, x.then(Op::Negative)?], 0)?;
         let columns = picked.into_iter().map(Column::raw).collect();
-        Ok(Features { keys, width: x.length(0)?, columns })
+        Ok(Features { keys, width: x.length(0)?, columns, float: None })
     }
 
     pub fn exact(trace: Trace<'p>) -> Result<Features<'p>> {
         let Trace { sources, columns, .. } = trace;
         let is_single =
             sources.iter().all(|source| matches!(source.0.dtype(), DType::Float32 | DType::Bool));
+        let float = if is_single { DType::Float32 } else { DType::Float64 };
         let (mut high, mut low) = (Vec::new(), Vec::new());
         for (source, _) in &sources {
-            let (float, lowest) = match is_single {
-                true => (DType::Float32, source.program.scalar(-i32::MAX)),
-                false => (DType::Float64, source.program.scalar(-i64::MAX)),
+            let lowest = match is_single {
+                true => source.program.scalar(-i32::MAX),
+                false => source.program.scalar(-i64::MAX),
             };
             if source.host().is_none() {
                 let ordinal = |x: f64| source.program.scalar(x).cast(float)?.then(Op::Ordinal);
@@ -84,7 +90,35 @@ impl<'p> Features<'p> {
             low.push(raw.beside(Op::NotEqual, &[raw])?.beside(Op::Where, &[lowest, ordinals])?);
         }
         let width = sources.iter().map(|source| source.1).sum();
-        Ok(Features { keys: concat(&[high, low].concat(), 0)?, width, columns })
+        let keys = concat(&[high, low].concat(), 0)?;
+        Ok(Features { keys, width, columns, float: Some(float) })
+    }
+
+    /// With only the keys of its own columns, if those are few among many. Each comparison then
+    /// chooses among the few.
+    fn narrowed(mut self) -> Result<Features<'p>> {
+        let count = self.columns.len();
+        if self.width < MANY_COLUMNS || 4 * count > self.width || count == 0 {
+            return Ok(self);
+        }
+        let high = self.columns.iter().map(|column| column.index);
+        self.keys =
+            self.pick(&high.clone().chain(high.map(|key| key + self.width)).collect::<Vec<_>>())?;
+        self.columns.iter_mut().enumerate().for_each(|(index, column)| column.index = index);
+        Ok(Features { width: count, ..self })
+    }
+
+    /// The rows of `keys`, chosen in secret.
+    pub fn pick(&self, keys: &[usize]) -> Result<Value<'p>> {
+        let shape = [keys.len(), 2 * self.width];
+        ensure!(self.width > 0, "the input has no features");
+        let mut selection = table::<i8>(&shape)?;
+        for (row, &key) in selection.chunks_mut(shape[1]).zip(keys) {
+            row[key] = 1;
+        }
+        // A product of int64 is never taken for one that could overflow a narrower type.
+        let all = if self.float.is_some() { self.keys.cast(DType::Int64)? } else { self.keys };
+        all.program.weight(&shape, selection)?.with(Op::Matmul, all)
     }
 
     /// The thresholds of `comparisons`, as a column of weights.
@@ -140,12 +174,12 @@ impl<'p> Features<'p> {
         if_missing: bool,
     ) -> Comparison {
         let (column, key) = (&self.columns[feature], self.columns[feature].index);
-        if self.keys.dtype().is_float() {
+        if self.float.is_none() {
             let (key, sign) = if is_inclusive { (self.width + key, -1.0) } else { (key, 1.0) };
             let threshold = (sign * value.clamp(-FARTHEST, FARTHEST)).to_bits() as i64;
             return Comparison { key, threshold, negated: is_inclusive };
         }
-        let is_single = self.keys.dtype() == DType::Int32;
+        let is_single = self.float == Some(DType::Float32);
         let infinity =
             if is_single { f32::INFINITY.to_bits().into() } else { f64::INFINITY.to_bits() as i64 };
         let holds = |x: f64| x < value || (is_inclusive && x == value);
