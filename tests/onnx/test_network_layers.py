@@ -77,6 +77,14 @@ def test_spellings(secret, op, text):
     assert computed == [op] or (op == "erf" and "gelu" not in computed)
 
 
+def test_the_rounding_of_a_layer_norms_mean_does_not_add_up_over_its_row(secret):
+    """Left in, it would be 768 times 2^-16 over the deviation of 0.1, and so about 0.05."""
+    nodes = chain("n = LayerNormalization x gain; y = MatMul n w")
+    weights = {"gain": np.ones(768, F), "w": np.ones((768, 1), F)}
+    inputs = {"x": normal(20, 768) / 10}
+    secret.agrees(make_model(nodes, inputs, ["y"], weights), inputs, tolerance=NARROW)
+
+
 def test_layer_norm_as_tf2onnx_spells_it(secret):
     nodes = chain(
         "m = GlobalAveragePool x; d = Sub x m; q = Mul d d; v = GlobalAveragePool q;"

@@ -6,6 +6,9 @@ use crate::conv::Window;
 use crate::layout::Layout;
 use crate::{Result, host};
 
+/// The bits to which a layer norm corrects the rounding of its mean.
+const SHIFT_BITS: i32 = 6;
+
 impl Lowering {
     /// Each score less about the largest in its lane, the exponential of that, and each lane's sum.
     fn exponentials(&mut self, x: Secret, mask: Option<Secret>) -> [Secret; 3] {
@@ -58,19 +61,32 @@ impl Lowering {
     /// `(x - mean) / sqrt(var + epsilon)` along the middle one of three axes.
     pub(super) fn standardise(&mut self, x: Secret, epsilon: f64) -> Secret {
         let count = self.lanes(x).len as f64;
-        let (deviations, squares) = self.deviations(x);
+        let [deviations, rest, squares] = self.deviations(x);
         let floor = raw(epsilon * count, self[squares].fraction).clamp(1, 1 << 124);
         let total = self.offset(squares, floor as i128);
         // The largest deviation multiplies the error of the inverse.
         let fraction =
             bits(self.max(deviations)) as i32 + self.fraction() - self[deviations].fraction;
         let magnitude = self.classify(total, floor);
-        let inverse = self.power_of(&magnitude, Curve::Rsqrt, count.sqrt(), fraction);
-        let inverse = self.truncate(inverse, fraction);
+        let fine = self.power_of(&magnitude, Curve::Rsqrt, count.sqrt(), fraction);
+        let inverse = self.truncate(fine, fraction);
         // No deviation exceeds the root of the sum of all their squares.
         let bound =
             raw(1.1 * count.sqrt() + 1.0, self[deviations].fraction + self[inverse].fraction);
-        self.multiply_within(deviations, inverse, Bound::Max(bound))
+        let standard = self.multiply_within(deviations, inverse, Bound::Max(bound));
+        // The mean's rounding shifts a whole lane, which the next layer's sums would add up.
+        let shift = bits(count as u128) as i32 + SHIFT_BITS;
+        if shift > fraction {
+            return standard;
+        }
+        let share =
+            self.uniform(&self.shape(rest), (libm::ldexp(1.0, shift) / count) as i128, shift);
+        let excess =
+            self.multiply_within(rest, share, Bound::Max(self.max(rest) * self.max(share)));
+        let coarse = self.truncate(fine, self[inverse].fraction - shift);
+        let excess = self.multiply_within(excess, coarse, Bound::Max(bound));
+        let excess = self.broadcast(excess, &self.shape(standard));
+        self.weighted_within(&[(standard, 1), (excess, -1)], |_| Bound::Max(bound))
     }
 
     /// Pools one axis after the other, which takes fewer comparisons than whole windows do.

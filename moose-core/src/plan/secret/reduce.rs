@@ -83,8 +83,8 @@ impl Lowering {
         mean
     }
 
-    /// Each element less its lane's mean, and each lane's exact sum of their squares.
-    pub(super) fn deviations(&mut self, x: Secret) -> (Secret, Secret) {
+    /// Each element less its lane's rounded mean, and each lane's exact sums of those and of their squares.
+    pub(super) fn deviations(&mut self, x: Secret) -> [Secret; 3] {
         let lanes = self.lanes(x);
         let x = self.refine(x, self.fraction());
         let least = self.accepted_in(lanes.len);
@@ -93,7 +93,7 @@ impl Lowering {
             self.fit_product(x, x, (lanes.len + lanes.len / 64 + 1) as u128, least);
         }
         let sum = self.sum(x, lanes, false);
-        let (mean, _) = self.rough_divmod(sum, lanes.len.max(1) as u128);
+        let (mean, rest) = self.rough_divmod(sum, lanes.len.max(1) as u128);
         let deviations = self.difference(x, mean);
         let group = if is_wide { lanes.len } else { SQUARES_AT_ONCE.min(lanes.len) }.max(1);
         if !is_wide {
@@ -125,7 +125,7 @@ impl Lowering {
             );
             squares = self.reshape(squares, &Lanes { len: groups, ..lanes }.shape());
         }
-        (deviations, self.sum_within(squares, self.lanes(squares), false, bound))
+        [deviations, rest, self.sum_within(squares, self.lanes(squares), false, bound)]
     }
 
     /// The variance of each lane, or its square root.
@@ -134,7 +134,7 @@ impl Lowering {
         if count <= 0.0 {
             self.fail(error!("there are too few elements for a variance"));
         }
-        let (_, squares) = self.deviations(x);
+        let [.., squares] = self.deviations(x);
         if root {
             let magnitude = self.classify(squares, 1);
             return self.power_of(&magnitude, Curve::Sqrt, 1.0 / count.sqrt(), self.fraction());
