@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::f64::consts::LN_2;
 
-use moose_core::{DType, GraphBuilder, NodeId, Op, Result, Tensor, host};
+use moose_core::{DType, Fixed, GraphBuilder, NodeId, Op, Result, Tensor, host};
 
 use crate::Translation;
 use crate::program::{Class, Source, Value};
@@ -230,6 +230,9 @@ impl Emitter<'_> {
         let (nodes, dtype) = (nodes.collect::<Result<Vec<_>>>()?, value.dtype());
         let op = match call.op {
             Op::Cast { .. } if call.rule == Rule::Linear => return Ok(nodes[0]),
+            Op::Gelu { approximate: true } if self.builder.fixed == Translation::NARROW => {
+                return Ok(self.finely(&call.op, nodes[0]));
+            }
             Op::LayerNorm { axis, epsilon } => {
                 Op::LayerNorm { axis, epsilon: epsilon * 4f64.powi(gains[0]) }
             }
@@ -278,6 +281,15 @@ impl Emitter<'_> {
         products[1] =
             self.against(Op::Multiply, products[1], Tensor::scalar(0.5f64.powi(fraction)));
         Ok(Some(self.builder.op(&self.target.on, Op::Add, &products)))
+    }
+
+    /// `op` with one more fraction bit. The error of GELU's table has the same sign for many units,
+    /// and the large logits of language models, which use the tanh form, magnify their sum.
+    fn finely(&mut self, op: &Op, x: NodeId) -> NodeId {
+        let usual = self.builder.fixed;
+        let finer = Fixed { integer: usual.integer - 1, fraction: usual.fraction + 1 };
+        let ops = [Op::Cast { dtype: finer.into() }, op.clone(), Op::Cast { dtype: usual.into() }];
+        ops.into_iter().fold(x, |x, op| self.builder.op(&self.target.on, op, &[x]))
     }
 
     fn against(&mut self, op: Op, x: NodeId, constant: Tensor) -> NodeId {
