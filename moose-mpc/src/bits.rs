@@ -14,6 +14,7 @@ const LANES: usize = 32;
 
 /// The planes of the low `count` bits of `f` of each value, one after the other.
 pub fn slice<W: Word>(values: &[W], count: u32, f: impl Fn(W) -> W + Copy) -> Vec<W64> {
+    assert!(count <= W::BITS, "a word has no more planes than bits");
     let (lanes, count) = (values.len().div_ceil(64), count as usize);
     let mut planes = vec![W64::ZERO; count * lanes];
     let mut scratch = vec![W64::ZERO; 64 * lanes.min(LANES)];

@@ -276,6 +276,47 @@ fn large_tensors_cross_chunks_and_windows() {
 }
 
 #[test]
+fn magnitudes_are_right_near_any_bound() {
+    // Each ring has bounds at which the windows that find a magnitude just outgrow its word.
+    let fixed = Fixed::new(12, 16).unwrap();
+    for (exponent, top) in
+        (40..48).chain(100..106).flat_map(|exponent| [0.55, 0.87, 0.93].map(|top| (exponent, top)))
+    {
+        let bound = top * 2f64.powi(exponent);
+        let mut rng = rng(exponent as u64);
+        let x = filled(&[200], || bound * rand::RngExt::random_range(&mut rng, 0.1..1.0));
+        let mut trial = Trial::new(fixed);
+        let input = trial.bounded("alice", &x, Some(bound));
+        let result = trial.secret("log", &[input]);
+        trial.output("bob", result);
+        let expected: Vec<f64> = values(&x).iter().map(|x| x.ln()).collect();
+        assert!(worst_error(fixed, &trial.run().unwrap()[0], &expected) <= 16.0, "{bound}");
+    }
+    for len in 50..70 {
+        let mut trial = Trial::new(WIDE);
+        let input = trial.bounded("alice", &floats(&mut rng(0), &[40, len], 1.0), Some(1.0));
+        for on in ["secret", "alice"] {
+            let deviation = trial.apply(on, "std", json!({"axis": 1}), &[input]);
+            trial.output("bob", deviation);
+        }
+        let outputs = trial.run().unwrap();
+        assert!(worst_error(WIDE, &outputs[0], &values(&outputs[1])) <= 16.0, "rows of {len}");
+    }
+}
+
+#[test]
+fn the_finest_types_have_roots_and_norms() {
+    let x = moose_core::host::shaped(&[1, 2], vec![0.25, 4.0]);
+    for (fixed, name, attributes, expected) in [
+        (Fixed::new(12, 48).unwrap(), "rsqrt", json!({}), [2.0, 0.5]),
+        (WIDE, "layer_norm", json!({"epsilon": 0}), [-1.0, 1.0]),
+    ] {
+        let got = secretly(fixed, name, attributes, std::slice::from_ref(&x));
+        assert!(worst_error(fixed, &got.unwrap(), &expected) <= 16.0, "{name} at {fixed}");
+    }
+}
+
+#[test]
 fn a_mantissa_that_rounds_up_to_eight_is_right() {
     // With few fraction bits, about one lane in a hundred rounds up and has no carry.
     let (fixed, x) = (Fixed::new(8, 6).unwrap(), 512.0 - 1.0 / 64.0);

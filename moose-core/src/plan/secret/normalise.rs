@@ -7,7 +7,7 @@
 use super::fit::{self, Curve};
 use super::piecewise::MOST_PRECISION;
 use super::{Bound, Held, Lowering, Secret, bits, raw};
-use crate::plan::{Form, Kernel, Question, Ring, StepId, WINDOW_STEP};
+use crate::plan::{Form, Kernel, Question, Ring, StepId, WIDEST_DIGIT, WINDOW_STEP};
 
 /// A mantissa is under 2 to this.
 const MANTISSA_BITS: u32 = 3;
@@ -22,6 +22,8 @@ pub(super) struct Magnitude {
     powers: Vec<f64>,
     /// The exponent of the largest.
     highest: i32,
+    /// The least magnitude that is not zero, in those units.
+    lowest: u128,
 }
 
 impl Lowering {
@@ -38,10 +40,12 @@ impl Lowering {
         let span = (highest + 1).saturating_sub(lowest.max(1).ilog2());
         let windows = 1 + span.div_ceil(WINDOW_STEP);
         let first = highest as i32 - (WINDOW_STEP * (windows - 1)) as i32;
-        let (split, circuit) = (
-            self.split_up_to(x, highest + 4, Self::mantissa_width(highest as i32)),
-            self.circuit(Question::Magnitude { windows }),
-        );
+        let split =
+            self.split_up_to(x, highest + WIDEST_DIGIT, Self::mantissa_width(highest as i32));
+        // The windows span more bits than the value has, if the lowest starts below its last.
+        let spanned = (highest + WIDEST_DIGIT).saturating_add_signed(-first.min(0));
+        let split = self.resize(x, split, split.ring.max(Ring::of_width(spanned)));
+        let circuit = self.circuit(Question::Magnitude { windows });
         let half = 1 << (circuit.outputs.len() - 1);
         let power = |class: u32| match class % half {
             window if window == 0 || window > windows => 0.0,
@@ -53,7 +57,7 @@ impl Lowering {
         let powers = (0..2 * half).map(power).collect();
         let kernel = Kernel::Magnitude { ring: split.ring, first, circuit };
         let index = self.emit(kernel, &[split.step], Ring::Z128, self.len(x));
-        Magnitude { x, index, powers, highest: highest as i32 }
+        Magnitude { x, index, powers, highest: highest as i32, lowest: lowest.max(1) }
     }
 
     /// The bits in which a mantissa with `fraction` bits can be truncated.
@@ -133,9 +137,17 @@ impl Lowering {
         let inverse = self.inverse_power(of, 0);
         let mantissa = self.of_mantissa(of, inverse, curve, self.fraction(), true, 0);
         let value = |power: f64| if power > 0.0 { gain * curve.at(power) } else { 0.0 };
-        let most = of.powers.iter().map(|&power| value(libm::ldexp(power, -self[of.x].fraction)));
+        let at = |units: f64| value(libm::ldexp(units, -self[of.x].fraction));
+        let factors =
+            raw(of.powers.iter().map(|&power| at(power)).fold(0.0, f64::max), fraction + 1);
+        // The largest factor never meets the largest mantissa, so the curve's own ends bound it better.
+        let ends = at(of.lowest as f64).max(at(self.max(of.x) as f64));
+        let most = raw(
+            ends * (1.0 + libm::ldexp(1.0, 4 - self.fraction())),
+            self[mantissa].fraction + fraction + 1,
+        );
         let bound = Bound::Max(
-            self.max(mantissa).saturating_mul(raw(most.fold(0.0, f64::max), fraction + 1)),
+            self.max(mantissa).saturating_mul(factors).min(most.saturating_add(self.max(mantissa))),
         );
         let factor = self.by_magnitude(of, fraction + 1, bound.width(), value);
         self.multiply_within(mantissa, factor, bound)
