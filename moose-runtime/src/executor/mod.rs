@@ -1,24 +1,26 @@
 //! Runs one party's tasks of a plan.
 //!
-//! Tasks start in the plan's order and wait for their own inputs, so ops that are ready together
-//! share rounds. A task that can go on always does before a new one starts, which keeps chunks in
-//! cache. A task starts only within a window of every party's earliest unfinished one. The earliest
+//! Tasks are admitted in the plan's order and start when their own inputs are there, so ops that are
+//! ready together share rounds. Whatever can go on does before another is admitted, earliest first,
+//! which keeps chunks in cache. A task is admitted only within a window of every party's earliest unfinished one. The earliest
 //! of all is inside every window, so nobody deadlocks, and nobody runs ahead without bound.
 
 mod task;
 mod values;
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::{Duration, Instant};
 
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use moose_core::plan::{Stage, StepId, Task, WINDOW};
 pub(crate) use task::{Output, Run, out_of_range};
 pub(crate) use values::Data;
-use values::Values;
+use values::{Values, Waiter};
 
 use crate::proto::frame::Body;
 use crate::report::Ledger;
@@ -70,11 +72,11 @@ impl Executor {
         let own: Vec<&Task> =
             tasks.iter().filter(|task| step(task).role(links.host).is_some()).collect();
         self.values.expect(
-            own.iter().filter(|task| task.chunk == 0).map(|task| (task.step, step(task))),
+            own.iter().filter(|task| task.chunk == 0).map(|&task| (*task, step(task))),
             keep,
         );
 
-        let mut running = FuturesUnordered::new();
+        let (run, mut woken, mut running) = (&self.run, BinaryHeap::new(), FuturesUnordered::new());
         let mut finished = vec![false; own.len()];
         let (mut next, mut earliest, mut told, mut shown) = (0, 0, start, start);
         let mut turn = Instant::now();
@@ -92,41 +94,58 @@ impl Executor {
                 self.values.retain(keep);
                 return Ok(());
             }
-            let (window, waiting_since) = (self.window, Instant::now());
-            let outcome = poll_fn(|cx| {
-                if let Poll::Ready(Some(outcome)) = running.poll_next_unpin(cx) {
-                    return Poll::Ready(Some(outcome));
-                }
-                match own.get(next).map(|task| task.position.saturating_sub(window)) {
-                    Some(needed) if needed <= start => {}
-                    Some(needed) if needed <= frontier => ready!(links.poll_frontier(needed, cx)),
-                    _ => return Poll::Pending,
-                }
-                Poll::Ready(None)
-            });
-            match outcome.await {
-                Some((index, usage)) => {
-                    self.ledger.add(step(own[index]).node, usage?);
-                    finished[index] = true;
-                    earliest +=
-                        finished[earliest..].iter().take_while(|&&finished| finished).count();
-                }
-                None => {
-                    let (index, task) = (next, *own[next]);
-                    let wiring = self.values.wire(task, step(&task));
-                    let work = self.run.clone().task(stage.clone(), task, wiring);
-                    running.push(async move { (index, work.await) });
-                    next += 1;
-                }
-            }
             let now = Instant::now();
-            if now - waiting_since > STALL {
-                self.window = WINDOW;
-            }
             if now - turn > TURN {
                 tokio::task::yield_now().await;
                 turn = Instant::now();
             }
+            let (index, outcome) = if let Some(Reverse(waiter @ Waiter { task: index, .. })) =
+                woken.pop()
+            {
+                let task = own[index];
+                let Some((inputs, round)) = self.values.inputs(waiter, *task, step(task)) else {
+                    continue;
+                };
+                let mut work = Box::pin(
+                    run.task(stage, *task, inputs, round).map(move |outcome| (index, outcome)),
+                );
+                // Most tasks wait for nobody, and are never queued.
+                let Some(done) = work.as_mut().now_or_never() else {
+                    running.push(work);
+                    continue;
+                };
+                done
+            } else {
+                let window = self.window;
+                let done = poll_fn(|cx| {
+                    if let Poll::Ready(Some(done)) = running.poll_next_unpin(cx) {
+                        return Poll::Ready(Some(done));
+                    }
+                    match own.get(next).map(|task| task.position.saturating_sub(window)) {
+                        Some(needed) if needed <= start => {}
+                        Some(needed) if needed <= frontier => {
+                            ready!(links.poll_frontier(needed, cx))
+                        }
+                        _ => return Poll::Pending,
+                    }
+                    Poll::Ready(None)
+                });
+                let done = done.await;
+                if now.elapsed() > STALL {
+                    self.window = WINDOW;
+                }
+                let Some(done) = done else {
+                    woken.push(Reverse(Waiter { task: next, found: 0 }));
+                    next += 1;
+                    continue;
+                };
+                done
+            };
+            let (task, (value, usage)) = (own[index], outcome?);
+            self.ledger.add(step(task).node, usage);
+            self.values.put(*task, step(task), value, |waiter| woken.push(Reverse(waiter)));
+            finished[index] = true;
+            earliest += finished[earliest..].iter().take_while(|&&finished| finished).count();
         }
     }
 }

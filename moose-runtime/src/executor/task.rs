@@ -1,4 +1,4 @@
-//! One task: wait for its inputs, run its kernel on a fitting thread, and hand on its result.
+//! One task: its kernel, on a fitting thread.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use super::values::{Data, Timed, Wiring};
+use super::values::{Data, Timed};
 use crate::report::Usage;
 use crate::session::{Links, lock};
 use crate::standing::Resident;
@@ -58,61 +58,47 @@ impl Run {
         outputs
     }
 
+    /// Runs a task whose inputs were ready in `round`.
     pub(super) async fn task(
-        self: Arc<Run>,
-        stage: Arc<Stage>,
+        self: &Arc<Run>,
+        stage: &Arc<Stage>,
         task: Task,
-        wiring: Wiring,
-    ) -> Result<Usage, Error> {
+        inputs: Vec<Data>,
+        round: u32,
+    ) -> Result<(Timed, Usage), Error> {
         let step = &stage.steps[task.step - stage.first];
         if let Some(data) = self.resident.recall(task) {
             let now = Instant::now();
-            let usage = Usage { start: now, end: now, bytes_sent: 0, rounds: 0 };
-            return Ok(deliver(step, ((data, 0), usage), wiring.outputs));
+            return Ok(((data, 0), Usage { start: now, end: now, bytes_sent: 0, rounds: 0 }));
         }
-        let (mut inputs, mut round) = (Vec::with_capacity(wiring.inputs.len()), 0);
-        let count = wiring.inputs.len();
-        for input in wiring.inputs.into_iter().chain(wiring.after) {
-            // The task that failed to make an input ends the run.
-            let Some((data, ready)) = input.get().await else {
-                return std::future::pending().await;
-            };
-            round = round.max(ready);
-            inputs.push(data);
-        }
-        inputs.truncate(count);
-
         let is_large =
             |data: &Data| matches!(data, Data::Tensor(tensor) if tensor.len() > HEAVY_FROM);
         let is_heavy = moose_mpc::is_heavy(step)
             || (step.access() == Access::Whole
                 && (step.len > HEAVY_FROM || inputs.iter().any(is_large)));
+        let is_shared = step.len >= PARALLEL_FROM && Handle::current().metrics().num_workers() > 1;
+        if !is_heavy && !is_shared {
+            return self.compute(step, task, inputs, round).await;
+        }
         // A kernel that waits for peers must not hold a permit, since they may start theirs in another order.
         let waits = matches!(step.kernel, Kernel::Sort { .. } | Kernel::Transfer(_));
         let _permit = if is_heavy && !waits { self.heavy.acquire().await.ok() } else { None };
         let _working = _permit.as_ref().map(|_| self.links.working.clone());
-        let runtime = Handle::current();
-        let is_shared = step.len >= PARALLEL_FROM && runtime.metrics().num_workers() > 1;
-        if !is_heavy && !is_shared {
-            let outcome = Box::pin(self.compute(step, task, inputs, round)).await?;
-            return Ok(deliver(step, outcome, wiring.outputs));
-        }
-        let (run, own_stage) = (self.clone(), stage.clone());
+        let (run, stage) = (self.clone(), stage.clone());
         let work = Box::pin(async move {
-            run.compute(&own_stage.steps[task.step - own_stage.first], task, inputs, round).await
+            run.compute(&stage.steps[task.step - stage.first], task, inputs, round).await
         });
         let mut elsewhere = JoinSet::new();
         if is_heavy {
-            let links = self.links.clone();
+            let (runtime, links) = (Handle::current(), self.links.clone());
             elsewhere.spawn_blocking(move || runtime.block_on(links.unless_failed(work)));
         } else {
             elsewhere.spawn(work);
         }
-        match elsewhere.join_next().await {
-            Some(Ok(outcome)) => Ok(deliver(step, outcome?, wiring.outputs)),
-            _ => Err(Error::new(Failure::Unknown, "a kernel stopped unexpectedly")
-                .at(&self.links.graph, step.node)),
-        }
+        elsewhere.join_next().await.and_then(Result::ok).unwrap_or_else(|| {
+            let stopped = Error::new(Failure::Unknown, "a kernel stopped unexpectedly");
+            Err(stopped.at(&self.links.graph, step.node))
+        })
     }
 
     async fn compute(
@@ -220,24 +206,6 @@ impl Run {
             }
         })
     }
-}
-
-fn deliver(
-    step: &Step,
-    ((data, round), usage): (Timed, Usage),
-    outputs: Vec<futures_channel::oneshot::Sender<Timed>>,
-) -> Usage {
-    let parts = match (data, step.ring) {
-        (Data::Chunk(whole), Some(ring)) if outputs.len() > 1 => {
-            whole.into_chunks(ring).into_iter().map(Data::Chunk).collect()
-        }
-        (data, _) => vec![data],
-    };
-    for (output, part) in outputs.into_iter().zip(parts) {
-        // Nobody may be reading it.
-        output.send((part, round)).ok();
-    }
-    usage
 }
 
 /// The failure of a tensor whose element at `position` is NaN or past `limit`.

@@ -1,10 +1,8 @@
-//! The values between tasks. Each chunk is freed when its last reader has finished with it.
+//! The values between tasks, and the tasks that wait for them. Each chunk is freed when its last
+//! reader has finished with it.
 
 use std::sync::Arc;
 
-use futures_channel::oneshot;
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared};
 use moose_core::Tensor;
 use moose_core::plan::{Access, Kernel, Step, StepId, Task, chunk_count};
 use moose_mpc::Piece;
@@ -29,73 +27,82 @@ impl Data {
 
 /// A value, and the round in which it was ready.
 pub(super) type Timed = (Data, u32);
-type Slot = Shared<oneshot::Receiver<Timed>>;
-type Gathered = Shared<BoxFuture<'static, Option<Timed>>>;
 
-pub(super) enum Input {
-    Chunk(Slot),
-    Whole(Gathered),
+/// One of this party's tasks, and how many of its inputs are known to be there.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Waiter {
+    pub task: usize,
+    pub found: usize,
 }
 
-impl Input {
-    /// `None` if the task that makes it has failed.
-    pub async fn get(self) -> Option<Timed> {
-        match self {
-            Input::Chunk(slot) => slot.await.ok(),
-            Input::Whole(gathered) => gathered.await,
-        }
+/// A value that some tasks will read, once it is there.
+#[derive(Default)]
+struct Slot {
+    value: Option<Timed>,
+    /// The readers that have not started.
+    readers: usize,
+    waiting: Vec<Waiter>,
+}
+
+impl Slot {
+    fn read(&mut self) -> Timed {
+        self.readers -= 1;
+        if self.readers == 0 { self.value.take() } else { self.value.clone() }
+            .expect("a task starts once its inputs are there")
     }
-}
 
-/// Where a task reads and writes.
-pub(super) struct Wiring {
-    pub inputs: Vec<Input>,
-    pub after: Option<Input>,
-    pub outputs: Vec<oneshot::Sender<Timed>>,
+    fn fill(&mut self, value: Timed, wake: &mut impl FnMut(Waiter)) {
+        self.value = (self.readers > 0).then_some(value);
+        std::mem::take(&mut self.waiting).into_iter().for_each(wake);
+    }
 }
 
 #[derive(Default)]
 struct Entry {
-    /// Each chunk, and how many of its readers have started.
-    slots: Vec<(Option<Slot>, usize)>,
-    /// The readers that each chunk has. All readers of the whole count as one.
-    readers: usize,
-    /// The tasks that will read the whole and have not started.
-    whole_readers: usize,
-    whole: Option<Gathered>,
+    /// Empty if it has just one, which is then the whole.
+    chunks: Vec<Slot>,
+    /// The chunks that have not been made.
+    missing: usize,
+    /// It counts as one reader of each chunk, from when it has a reader until it is filled.
+    whole: Slot,
 }
 
 impl Entry {
-    fn chunk(&mut self, chunk: usize) -> Slot {
-        let (slot, started) = &mut self.slots[chunk];
-        *started += 1;
-        if *started == self.readers { slot.take() } else { slot.clone() }
-            .expect("each reader was counted")
+    /// `None` stands for the whole.
+    fn slot(&mut self, chunk: Option<usize>) -> &mut Slot {
+        chunk.and_then(|chunk| self.chunks.get_mut(chunk)).unwrap_or(&mut self.whole)
     }
 
-    fn whole(&mut self) -> Input {
-        self.whole_readers -= 1;
-        let whole = self.whole.take().unwrap_or_else(|| {
-            let slots: Vec<Slot> = (0..self.slots.len()).map(|chunk| self.chunk(chunk)).collect();
-            gather(slots).boxed().shared()
-        });
-        self.whole = (self.whole_readers > 0).then(|| whole.clone());
-        Input::Whole(whole)
+    fn add_readers(&mut self, of_whole: Option<usize>) {
+        let each_chunk = usize::from(of_whole.is_none() || self.whole.readers == 0);
+        self.chunks.iter_mut().for_each(|chunk| chunk.readers += each_chunk);
+        self.whole.readers += of_whole.unwrap_or(self.chunks.is_empty().into());
+    }
+
+    /// Fills the whole from the chunks, if they are all there and something will read it.
+    fn gather(&mut self, wake: &mut impl FnMut(Waiter)) {
+        if self.chunks.is_empty()
+            || self.missing > 0
+            || self.whole.readers == 0
+            || self.whole.value.is_some()
+        {
+            return;
+        }
+        let (mut pieces, mut latest) = (Vec::with_capacity(self.chunks.len()), 0);
+        for (data, round) in self.chunks.iter_mut().map(Slot::read) {
+            pieces.extend_from_slice(data.pieces());
+            latest = latest.max(round);
+        }
+        self.whole.fill((Data::Chunks(pieces.into()), latest), wake);
     }
 }
 
-async fn gather(slots: Vec<Slot>) -> Option<Timed> {
-    let (mut pieces, mut latest) = (Vec::with_capacity(slots.len()), 0);
-    for slot in slots {
-        match slot.await.ok()? {
-            (Data::Chunk(piece), round) => {
-                pieces.push(piece);
-                latest = latest.max(round);
-            }
-            whole => return Some(whole),
-        }
+/// What a task of `step` waits for: each input, and then the verdict that must come first.
+fn source(step: &Step, task: Task, position: usize) -> Option<(StepId, Option<usize>)> {
+    match step.inputs.get(position) {
+        Some(&input) => Some((input, (step.access() == Access::Chunks).then_some(task.chunk))),
+        None => step.after.filter(|_| position == step.inputs.len()).map(|after| (after, None)),
     }
-    Some((Data::Chunks(pieces.into()), latest))
 }
 
 /// The values of the steps that this party runs.
@@ -108,69 +115,91 @@ impl Values {
     }
 
     /// Counts the readers among `steps`. The values in `keep` get one more, which never comes.
-    pub fn expect<'a>(&mut self, steps: impl Iterator<Item = (StepId, &'a Step)>, keep: &[StepId]) {
-        for (id, step) in steps {
-            let inputs = step.inputs.iter().map(|input| (input, step.access() != Access::Chunks));
-            for (input, is_whole) in inputs.chain(step.after.iter().map(|after| (after, true))) {
-                if let Some(entry) = self.get(*input) {
-                    entry.readers += usize::from(!is_whole || entry.whole_readers == 0);
-                    entry.whole_readers += if is_whole { step.tasks() } else { 0 };
+    pub fn expect<'a>(&mut self, steps: impl Iterator<Item = (Task, &'a Step)>, keep: &[StepId]) {
+        for (task, step) in steps {
+            for (input, chunk) in (0..).map_while(|position| source(step, task, position)) {
+                if let Some(entry) = self.get(input) {
+                    entry.add_readers(chunk.is_none().then(|| step.tasks()));
                 }
             }
-            self.0.resize_with(self.0.len().max(id + 1), || None);
-            self.0[id] = Some(Entry::default());
+            let is_shares = step.ring.is_some() && !matches!(step.kernel, Kernel::Decode { .. });
+            let missing = if is_shares { chunk_count(step.len) } else { 1 };
+            let chunks =
+                (0..if missing > 1 { missing } else { 0 }).map(|_| Slot::default()).collect();
+            self.0.resize_with(self.0.len().max(task.step + 1), || None);
+            self.0[task.step] = Some(Entry { chunks, missing, whole: Slot::default() });
         }
         for &id in keep {
-            self.get(id).into_iter().for_each(|entry| entry.readers += 1);
+            self.get(id).into_iter().for_each(|entry| entry.add_readers(None));
         }
+        // What an earlier stage kept is there already.
+        self.0.iter_mut().flatten().for_each(|entry| entry.gather(&mut drop));
     }
 
     /// Frees everything but `keep`, which is in order, once all tasks have finished.
     pub fn retain(&mut self, keep: &[StepId]) {
         for (id, entry) in self.0.iter_mut().enumerate() {
             match entry {
-                Some(entry) if keep.binary_search(&id).is_ok() => entry.readers -= 1,
+                Some(Entry { chunks, whole, .. }) if keep.binary_search(&id).is_ok() => {
+                    chunks.iter_mut().chain([whole]).for_each(|slot| slot.readers = 0)
+                }
                 _ => *entry = None,
             }
         }
     }
 
     /// The finished value of a step, if it is a tensor.
-    pub fn tensor(&self, step: StepId) -> Option<Tensor> {
-        match self.0.get(step)?.as_ref()?.slots.first()?.0.clone()?.now_or_never()? {
-            Ok((Data::Tensor(tensor), _)) => Some(tensor),
+    pub fn tensor(&self, step: StepId) -> Option<&Tensor> {
+        match &self.0.get(step)?.as_ref()?.whole.value {
+            Some((Data::Tensor(tensor), _)) => Some(tensor),
             _ => None,
         }
     }
 
-    /// Connects a task that is about to start. Tasks come in the order of the schedule.
-    pub fn wire(&mut self, task: Task, step: &Step) -> Wiring {
-        let mut input = |id: &StepId, is_whole: bool| {
-            self.get(*id).map(|entry| {
-                if is_whole { entry.whole() } else { Input::Chunk(entry.chunk(task.chunk)) }
-            })
-        };
-        let inputs = step
-            .inputs
-            .iter()
-            .filter_map(|id| input(id, step.access() != Access::Chunks))
-            .collect();
-        let after = step.after.and_then(|id| input(&id, true));
-        let makes_all_chunks = step.access() == Access::Whole
-            && step.ring.is_some()
-            && !matches!(step.kernel, Kernel::Decode { .. });
-        let entry = self.0[task.step].get_or_insert_default();
-        let output = |_| {
-            let (sender, receiver) = oneshot::channel();
-            entry.slots.push(((entry.readers > 0).then(|| receiver.shared()), 0));
-            sender
-        };
-        Wiring {
-            inputs,
-            after,
-            outputs: (0..if makes_all_chunks { chunk_count(step.len) } else { 1 })
-                .map(output)
-                .collect(),
+    /// A task's inputs and the round of the latest. If one is missing, `waiter` waits for it.
+    pub fn inputs(&mut self, waiter: Waiter, task: Task, step: &Step) -> Option<(Vec<Data>, u32)> {
+        let sources =
+            |first: usize| (first..).map_while(move |at| Some((at, source(step, task, at)?)));
+        for (found, (id, chunk)) in sources(waiter.found) {
+            if let Some(slot) =
+                self.get(id).map(|entry| entry.slot(chunk)).filter(|slot| slot.value.is_none())
+            {
+                slot.waiting.push(Waiter { found, ..waiter });
+                return None;
+            }
         }
+        let (mut inputs, mut latest) = (Vec::with_capacity(step.inputs.len()), 0);
+        for (at, (id, chunk)) in sources(0) {
+            if let Some((data, round)) = self.get(id).map(|entry| entry.slot(chunk).read()) {
+                inputs.extend((at < step.inputs.len()).then_some(data));
+                latest = latest.max(round);
+            }
+        }
+        Some((inputs, latest))
+    }
+
+    /// Takes a task's result, and wakes the tasks that waited for it.
+    pub fn put(
+        &mut self,
+        task: Task,
+        step: &Step,
+        (data, round): Timed,
+        mut wake: impl FnMut(Waiter),
+    ) {
+        let Some(entry) = self.get(task.step) else { return };
+        let parts = match (data, step.ring) {
+            (data, _) if entry.chunks.is_empty() => {
+                return entry.whole.fill((data, round), &mut wake);
+            }
+            (Data::Chunk(whole), Some(ring)) if step.tasks() == 1 => {
+                whole.into_chunks(ring).into_iter().map(Data::Chunk).collect()
+            }
+            (data, _) => vec![data],
+        };
+        for (slot, part) in entry.chunks[task.chunk..].iter_mut().zip(parts) {
+            slot.fill((part, round), &mut wake);
+            entry.missing -= 1;
+        }
+        entry.gather(&mut wake);
     }
 }

@@ -174,6 +174,17 @@ fn a_staged_run_counts_only_the_middle() {
     );
 }
 
+#[test]
+fn a_later_stage_reads_a_kept_value_whole_and_by_chunks() {
+    let mut trial = Trial::new(NARROW);
+    let x = trial.input("alice", &filled(&[40_000], || 1.5));
+    let total = trial.secret("sum", &[x]);
+    let shifted = trial.secret("subtract", &[x, total]);
+    trial.output("bob", shifted);
+    let outcomes = trial.outcomes(Options { staged: true, ..Options::default() }).unwrap();
+    assert_eq!(outcomes[1].saved[0].tensor, Some(filled(&[40_000], || 1.5 - 60_000.0)));
+}
+
 fn run_in(folder: &std::path::Path, graph: Graph) -> Result<(), Error> {
     let storage = |role: &str| Arc::new(Folder::new(folder.join(role))) as Arc<dyn Storage>;
     RUNTIME.block_on(run_local(Arc::new(graph), storage, Options::default())).map(drop)
