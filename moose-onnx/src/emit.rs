@@ -283,11 +283,11 @@ impl Emitter<'_> {
         Ok(Some(self.builder.op(&self.target.on, Op::Add, &products)))
     }
 
-    /// `op` with one more fraction bit. The error of GELU's table has the same sign for many units,
+    /// `op` with two more fraction bits. The error of GELU's table has the same sign for many units,
     /// and the large logits of language models, which use the tanh form, magnify their sum.
     fn finely(&mut self, op: &Op, x: NodeId) -> NodeId {
         let usual = self.builder.fixed;
-        let finer = Fixed { integer: usual.integer - 1, fraction: usual.fraction + 1 };
+        let finer = Fixed { integer: usual.integer - 2, fraction: usual.fraction + 2 };
         let ops = [Op::Cast { dtype: finer.into() }, op.clone(), Op::Cast { dtype: usual.into() }];
         ops.into_iter().fold(x, |x, op| self.builder.op(&self.target.on, op, &[x]))
     }

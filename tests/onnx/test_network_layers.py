@@ -85,7 +85,7 @@ def test_the_rounding_of_a_layer_norms_mean_does_not_add_up_over_its_row(secret)
     secret.agrees(make_model(nodes, inputs, ["y"], weights), inputs, tolerance=NARROW)
 
 
-def test_the_tanh_form_of_gelu_gets_one_more_bit_in_the_narrow_ring(secret):
+def test_the_tanh_form_of_gelu_gets_more_bits_in_the_narrow_ring(secret):
     inputs = {"x": np.arange(-8, 8, 2**-8, F)[None]}
     model = make_model([node("Gelu", ["x"], ["y"], approximate="tanh")], inputs, ["y"], opset=20)
     secret.agrees(model, inputs, "--fixed", "12,16", tolerance=3.5 * 2**-16)
