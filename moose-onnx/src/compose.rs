@@ -66,7 +66,15 @@ impl<'p> Value<'p> {
     }
 
     pub fn clamp(self, low: f64, high: f64) -> Result<Value<'p>> {
-        self.against(Op::Maximum, low)?.against(Op::Minimum, high)
+        self.between(self.like(low)?, self.like(high)?)
+    }
+
+    /// At least `low`, and then at most `high`. One op does it in half the rounds.
+    pub fn between(self, low: Value<'p>, high: Value<'p>) -> Result<Value<'p>> {
+        if self.class() == Class::Secret {
+            return self.program.apply(Op::Clip { min: None, max: None }, &[self, low, high]);
+        }
+        self.with(Op::Maximum, low)?.with(Op::Minimum, high)
     }
 
     pub fn reshape(self, shape: &[i64]) -> Result<Value<'p>> {

@@ -240,7 +240,10 @@ impl Emitter<'_> {
         };
         let may_overflow = match op {
             Op::Cast { .. } => call.inputs[0].dtype().is_integer(),
-            _ => op.definition().family == "Arithmetic" && !matches!(op, Op::Maximum | Op::Minimum),
+            _ => {
+                op.definition().family == "Arithmetic"
+                    && !matches!(op, Op::Maximum | Op::Minimum | Op::Clip { .. })
+            }
         };
         let node = self.builder.op(&self.target.on, op, &nodes);
         Ok(if call.rule == Rule::Logarithm && gains[0] != 0 {

@@ -137,16 +137,21 @@ fn power<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
 }
 
 fn clip<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
-    let mut x = node.input(0)?;
-    for (index, name, op, side) in [(1, "min", Op::Maximum, -1.0), (2, "max", Op::Minimum, 1.0)] {
+    let x = node.input(0)?;
+    let limit = |index: usize, name: &str, side: f64| -> Result<_> {
         let given = node.has(name).then(|| x.like(node.float(name, 0.0)?)).transpose()?;
-        let Some(limit) = given.or(node.optional(index)) else { continue };
         // Exporters write the largest float for no limit, and no secret comes near it.
-        let is_open =
-            x.class() == Class::Secret && limit.number().is_some_and(|at| at * side > 1e38);
-        x = if is_open { x } else { x.with(op, limit)? };
+        let is_open = |limit: &Value| {
+            x.class() == Class::Secret && limit.number().is_some_and(|at| at * side > 1e38)
+        };
+        Ok(given.or(node.optional(index)).filter(|limit| !is_open(limit)))
+    };
+    match (limit(1, "min", -1.0)?, limit(2, "max", 1.0)?) {
+        (Some(low), Some(high)) => x.between(low, high),
+        (Some(low), None) => x.with(Op::Maximum, low),
+        (None, Some(high)) => x.with(Op::Minimum, high),
+        (None, None) => Ok(x),
     }
-    Ok(x)
 }
 
 fn is_nan<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {

@@ -105,7 +105,9 @@ fn rule(op: &Op, inputs: &[Value], result: Value) -> Rule {
         Op::Log => Rule::Logarithm,
         Op::LayerNorm { .. } => Rule::LayerNorm,
         Op::Add | Op::Subtract | Op::Negative | Op::Abs | Op::Maximum | Op::Minimum => Rule::Linear,
-        Op::Sum { .. } | Op::Mean { .. } | Op::CumulativeSum { .. } => Rule::Linear,
+        Op::Clip { .. } | Op::Sum { .. } | Op::Mean { .. } | Op::CumulativeSum { .. } => {
+            Rule::Linear
+        }
         Op::Max { .. } | Op::Min { .. } | Op::TopK { .. } | Op::Cast { .. } => Rule::Linear,
         Op::Relu | Op::LeakyRelu { .. } | Op::MaxPool { .. } | Op::AvgPool { .. } => Rule::Linear,
         _ => Rule::Other,
