@@ -21,6 +21,7 @@ from workloads import WORKLOADS
 
 Result = dict[str, Any]
 Routes = list[tuple[int, int]]
+SLOW_LINK = {"round_trip_ms": 20, "megabits_per_second": 1000}
 
 
 @contextmanager
@@ -32,7 +33,8 @@ def links(slow: bool) -> Iterator[Routes]:
     with ExitStack() as stack:
         if slow:
             pairs = [f"{dialled}:{target}" for dialled, target in routes]
-            command = [str(parties.RELEASE / "examples/slow_link"), "20", "1000", *pairs]
+            relay = parties.RELEASE / "examples/slow_link"
+            command = [*map(str, (relay, *SLOW_LINK.values())), *pairs]
             proxy = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
             stack.callback(proxy.kill)
             assert proxy.stdout and proxy.stdout.readline(), "the link did not start"
@@ -57,6 +59,9 @@ def moose(name: str, args: argparse.Namespace, idle: float) -> Result:
     with tempfile.TemporaryDirectory() as scratch, links(args.slow_link) as routes:
         folder = Path(scratch)
         parties.prepare(folder, graph(GRAPHS[name], inputs, args.ring), inputs, routes)
+        if args.describe_link:
+            with open(folder / "cluster.toml", "a") as cluster:
+                cluster.writelines(["[link]\n", *(f"{k} = {v}\n" for k, v in SLOW_LINK.items())])
         phase = parties.shares_to_shares(folder, args.runs)
         whole = statistics.median(parties.run(folder).seconds for _ in range(3))
         peak = parties.run(folder, watch_memory=True).peak_mb
@@ -126,6 +131,7 @@ def main() -> None:
     add("--runs", type=int, default=9, help="timed runs after one warm-up (default: 9)")
     add("--ring", type=int, choices=(64, 128), default=64, help="128 is each one's default type")
     add("--slow-link", action="store_true", help="20 ms round trips, and 1 Gbit/s each way")
+    add("--describe-link", action="store_true", help="put that link in Moose's cluster file")
     add("--no-spu", action="store_true", help="time Moose alone")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
     add("--chart", type=Path, metavar="FILE", help="also draw the ratios here, as SVG")

@@ -184,6 +184,14 @@ impl Layout {
         count > 0 && self.rule == Layout::permute(&[count, columns, rows], &[0, 2, 1]).rule
     }
 
+    /// The length of its rows, if neighbouring rows read the same cache lines.
+    pub(crate) fn transposed_width(&self) -> Option<usize> {
+        match &self.rule {
+            Rule::Gather { walks, .. } => transposed_rows(walks).and(walks.last()).map(Walk::len),
+            Rule::Concat { .. } => None,
+        }
+    }
+
     /// The whole result.
     pub fn apply<T: Clone + Default>(&self, sources: &[impl Source<T>]) -> Vec<T> {
         self.read(sources, 0..size(&self.shape))
@@ -218,6 +226,14 @@ impl Layout {
 
 /// Longer strides leave a piece after too few elements for a run to pay.
 const LONGEST_STRIDE: isize = 2048;
+
+/// The number of rows that are neighbours in the source, as those of a transposition are.
+fn transposed_rows(walks: &[Walk]) -> Option<usize> {
+    match walks {
+        [.., Walk::Even { len, stride: 1 }, Walk::Even { stride: 4.., .. }] => Some(*len),
+        _ => None,
+    }
+}
 
 /// The rows of a transposition that are made together, so that each cache line is read once.
 const ROWS_AT_ONCE: usize = 16;
@@ -278,13 +294,8 @@ fn gather<T: Clone + Default>(
         let columns = first..width.min(first + range.len() - out.len());
         let offsets = outer.iter().zip(&positions).map(|(walk, &position)| walk.offset(position));
         let base = offsets.sum::<Option<isize>>().map(|offset| start + offset);
-        // Whole rows that are neighbours in the source, as in a transposition.
-        let mut rows = match (base, outer.last().zip(positions.last()), last) {
-            (
-                Some(_),
-                Some((Walk::Even { len, stride: 1 }, row)),
-                Walk::Even { stride: 4.., .. },
-            ) if first == 0 => {
+        let mut rows = match transposed_rows(walks).zip(positions.last()) {
+            Some((len, row)) if first == 0 && base.is_some() => {
                 (len - row).min((range.len() - out.len()) / width).clamp(1, ROWS_AT_ONCE)
             }
             _ => 1,

@@ -274,6 +274,8 @@ impl Step {
     pub fn access(&self) -> Access {
         use Kernel::*;
         match &self.kernel {
+            // A chunk of under eight rows would use only part of each cache line that it reads.
+            Rearrange(layout) if layout.transposed_width() > Some(CHUNK / 8) => Access::Whole,
             Encode { .. } | Rearrange(_) => Access::Gathers,
             Product { map, .. } if !matches!(**map, Bilinear::Elementwise) => Access::Whole,
             Load

@@ -259,7 +259,7 @@ fn integers_compare_over_their_whole_range() {
 #[test]
 fn large_tensors_cross_chunks_and_windows() {
     let mut rng = rng(3);
-    let x = floats(&mut rng, &[700, 1001], 100.0);
+    let x = floats(&mut rng, &[2100, 333], 100.0);
     let mut trial = Trial::new(NARROW);
     let input = trial.input("dave", &x);
     for on in ["secret", "alice"] {
