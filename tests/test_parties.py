@@ -59,7 +59,7 @@ def describe_link(parties, name, round_trip_ms, megabits=1000):
     (parties.folder / name).write_text(link + (parties.folder / "cluster.toml").read_text())
 
 
-def test_the_slowest_link_described_trades_bytes_for_rounds(moose, parties):
+def test_a_far_link_that_any_party_describes_trades_bytes_for_rounds(moose, parties):
     x = np.random.default_rng(0).integers(-9, 9, (20_000, 3)).astype(float)
     write(parties.folder, graph(product()), alice_x=x, bob_w=W)
     describe_link(parties, "near.toml", 0.05)

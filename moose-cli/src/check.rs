@@ -5,16 +5,18 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use clap::Args;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use moose_core::{Graph, Op};
 use moose_runtime::rehearse::{Recommendation, Rehearsal};
 use moose_runtime::{Error, Failure};
 
-use crate::run::{folders, read_runnable};
+use crate::run::{folders, graph_in, read_runnable};
 use crate::table::{table, title};
 
 #[derive(Args)]
 pub struct Check {
-    /// The graph to rehearse. Nothing is saved
+    /// The graph to rehearse, or the folder that holds graph.json. Nothing is saved
+    #[arg(value_parser = PathBufValueParser::new().map(graph_in))]
     graph: PathBuf,
     /// The folder that holds each party's sample data [default: the graph's]
     #[arg(long, value_name = "FOLDER")]

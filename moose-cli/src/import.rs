@@ -245,7 +245,7 @@ impl Import {
             ),
         };
         let columns = match translation.shows_columns() {
-            true => "  which columns are picked, other than for trees, encoders and binarizers\n",
+            true => "  which columns some steps pick: the graph lists them\n",
             false => "",
         };
         format!(

@@ -10,6 +10,8 @@ use crate::scale::{Rule, Scales, is_float};
 const TINY: f64 = 1.0 / 256.0;
 /// Weights above this make up for inputs that are far from 1.
 const LARGE: f64 = 1024.0;
+/// The same for the layer that reads the inputs, whose rounding nothing before it hides.
+const LARGE_ON_INPUTS: f64 = 16.0;
 /// The bits to keep of a function's tiny result, and the fewest that are not refused.
 const KEPT_BITS: f64 = 18.0;
 const FEWEST_BITS: f64 = 12.0;
@@ -47,7 +49,8 @@ impl Scales<'_> {
             let (factor, largest) =
                 (step.call.inputs[at], step.call.inputs[at].magnitudes().largest);
             let is_learnt = factor.class() == Class::Weight && is_float(factor);
-            is_learnt && largest != 0.0 && !(TINY..=LARGE).contains(&largest)
+            let most = if step.has_raw_operand { LARGE_ON_INPUTS } else { LARGE };
+            is_learnt && largest != 0.0 && !(TINY..=most).contains(&largest)
         })
     }
 }

@@ -7,7 +7,7 @@ use moose_core::{DType, Fixed, GraphBuilder, NodeId, Op, Result, Tensor, host};
 
 use crate::Translation;
 use crate::program::{Class, Source, Value};
-use crate::scale::{Rule, Scales, Step, is_float};
+use crate::scale::{Call, Rule, Scales, Step, is_float};
 
 /// A factor of raw features is stored in two parts if some element would keep fewer bits than this.
 const FEWEST_BITS: i32 = 20;
@@ -75,6 +75,7 @@ impl Translation {
         let (made, nodes) = (HashMap::new(), HashMap::new());
         let mut emitter = Emitter { builder, target, made, nodes, weights: Vec::new() };
         let mut named: HashSet<NodeId> = inputs.iter().copied().collect();
+        let read = self.reached(|op| *op != Op::Shape);
         for id in self.live() {
             let value = self.program.value(id);
             let within = |error: moose_core::Error| match self.names.get(&id) {
@@ -84,6 +85,9 @@ impl Translation {
             let (node, gain) = match (&value.entry().source, scales.steps.get(&id)) {
                 (Source::Constant, _) => continue,
                 (Source::Input(position), _) => (emitter.input(value, inputs[*position]), 0.0),
+                (_, Some(step)) if read.binary_search(&id).is_err() => {
+                    (emitter.shaped_like(&step.call).map_err(within)?, 0.0)
+                }
                 (_, Some(step)) => (emitter.secret(value, step).map_err(within)?, step.result),
                 (Source::Op { op, inputs, .. }, None) => {
                     (emitter.clear(value, op, inputs).map_err(within)?, 0.0)
@@ -219,6 +223,22 @@ impl Emitter<'_> {
         let nodes = inputs.iter().map(node).collect::<Result<Vec<_>>>()?;
         let on = self.place(value).unwrap_or(self.target.public.clone());
         Ok(self.builder.op(&on, op.clone(), &nodes))
+    }
+
+    /// An op of which only the shape is read, such as a mask that has been replaced. Ones stand for its
+    /// float constants, which may be infinite.
+    fn shaped_like(&mut self, call: &Call) -> Result<NodeId> {
+        let node = |&input: &Value| match (self.made.get(&input.id), input.tensor()) {
+            (Some(&(node, _)), _) => Ok(node),
+            (None, Some(tensor)) if is_float(input) => {
+                let shape = Some(tensor.shape().iter().map(|&len| len as i64).collect());
+                let ones = Op::Ones { shape, dtype: tensor.dtype().into() };
+                Ok(self.builder.op(&self.target.public, ones, &[]))
+            }
+            _ => self.node(input, 0),
+        };
+        let nodes = call.inputs.iter().map(node).collect::<Result<Vec<_>>>()?;
+        Ok(self.builder.op(&self.target.on, call.op.clone(), &nodes))
     }
 
     fn secret(&mut self, value: Value, step: &Step) -> Result<NodeId> {

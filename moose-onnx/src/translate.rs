@@ -285,8 +285,7 @@ impl Translation {
         self.program.notes.borrow().clone()
     }
 
-    /// Whether the graph shows which columns some step picks. It does not for trees, encoders and
-    /// binarizers.
+    /// Whether the graph shows which columns some step picks.
     pub fn shows_columns(&self) -> bool {
         let live = self.live().into_iter().map(|id| self.program.value(id));
         let mut picks = live.filter_map(Value::picked_columns);
@@ -303,12 +302,19 @@ impl Translation {
 
     /// The values that the outputs and checks need, each after its inputs.
     pub(crate) fn live(&self) -> Vec<usize> {
+        self.reached(|_| true)
+    }
+
+    /// As `live`, going back only through the ops that `follows`.
+    pub(crate) fn reached(&self, follows: impl Fn(&Op) -> bool) -> Vec<usize> {
         let entries = self.program.entries.borrow();
         let mut is_live = vec![false; entries.len()];
         self.outputs.iter().for_each(|output| is_live[output.value] = true);
         self.program.checks.borrow().keys().for_each(|&check| is_live[check] = true);
         for id in (0..entries.len()).rev() {
-            if let (true, Source::Op { inputs, .. }) = (is_live[id], &entries[id].source) {
+            if let (true, Source::Op { op, inputs, .. }) = (is_live[id], &entries[id].source)
+                && follows(op)
+            {
                 inputs.iter().for_each(|&input| is_live[input] = true);
             }
         }

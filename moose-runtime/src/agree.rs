@@ -117,7 +117,7 @@ impl Agreement {
     }
 
     /// Exchanges nonces, what each `load` found, and which resident shares each host has. Also gives
-    /// what a round is worth on the slowest link that a computing party describes.
+    /// the most that a computing party's cluster file says a round is worth.
     pub async fn open(
         &mut self,
         party: &Party,

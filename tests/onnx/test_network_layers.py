@@ -220,3 +220,16 @@ def test_narrow_integers_overflow_as_they_do_in_the_clear(secret):
     secret.load(make_model(nodes, inputs, ["y"]))
     secret.start(inputs)
     assert_close(secret.result("y"), inputs["x"] + inputs["x"] < inputs["x"])
+
+
+def test_an_infinite_mask_whose_shape_is_read_as_pytorchs_encoder_does(secret):
+    nodes = [
+        node("Where", ["hidden", "lowest", "zero"], ["mask"]),
+        node("Shape", ["mask"], ["shape"]),
+        node("Reshape", ["mask", "shape"], ["moved"]),
+        node("Add", ["x", "moved"], ["scores"]),
+        node("Softmax", ["scores"], ["y"]),
+    ]
+    inputs = {"x": normal(3, 5), "hidden": np.arange(15).reshape(3, 5) % 3 == 0}
+    constants = {"lowest": np.float32("-inf"), "zero": np.float32(0)}
+    secret.agrees(make_model(nodes, inputs, ["y"], constants), inputs)

@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Binarizer, MinMaxScaler, OneHotEncoder, StandardScaler
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-SHOWN = "which columns are picked"
+SHOWN = "which columns some steps pick"
 
 
 def data(seed=0, missing=False):
@@ -147,3 +147,32 @@ def test_an_input_is_compared_with_a_weight_exactly(secret, op, order):
     rows = [w, -w, np.nextafter(w, np.inf), np.nextafter(w, -np.inf), w * np.nan, w + np.inf]
     inputs = {"x": np.float32(rows)}
     secret.agrees(make_model([helper.make_node(op, order, ["y"])], inputs, ["y"], {"w": w}), inputs)
+
+
+@pytest.mark.parametrize("last", [forest, LogisticRegression])
+@pytest.mark.parametrize("highest", [7, 11])
+def test_a_scaled_feature_that_lands_on_a_binarizers_threshold(secret, highest, last):
+    x = np.random.default_rng(0).integers(1, highest + 1, (300, 4)).astype(np.float32)
+    y = (x[:, :2] > (1 + highest) / 2).sum(1)
+    printed = secret.agrees(*exported([MinMaxScaler(), Binarizer(threshold=0.5), last()], x, y))
+    assert "either" not in printed
+
+
+def test_a_binarizer_tells_the_tiniest_values_from_zero(secret):
+    x = np.array([[0, 1e-30], [1e-12, 0], [-1e-20, 3], [0, 0]] * 5, np.float32)
+    secret.agrees(*exported([Binarizer(), LogisticRegression()], x, x[:, 0] > 0))
+
+
+@pytest.mark.parametrize("numbers", [StandardScaler(), "passthrough"])
+def test_several_encoded_columns_leave_a_forest_exact_and_its_columns_secret(secret, numbers):
+    rng = np.random.default_rng(0)
+    x, later = (
+        np.c_[rng.integers(18, 90, (rows, 4)), rng.integers(0, 3, (rows, 2))].astype(np.float32)
+        for rows in (200, 1000)
+    )
+    steps = columns((numbers, [0, 2, 3]), (OneHotEncoder(), [4, 5]))
+    deep = RandomForestClassifier(3, random_state=0)
+    model, _ = exported([steps, deep], x, rng.integers(0, 2, 200))
+    printed = secret.agrees(model, {"X": later})
+    assert "either" not in printed and SHOWN not in printed
+    assert [0, 2, 3] not in [op.get("value") for op in secret.ops()]

@@ -155,3 +155,29 @@ def test_a_model_that_shows_no_scale_refuses_tiny_inputs_until_it_has_a_sample(s
     assert "an import with --sample" in secret.start(tiny, check=False).stderr
     np.save(secret.folder / "rows.npy", tiny["X"][:5])
     secret.agrees(model, tiny, "--sample", secret.folder / "rows.npy")
+
+
+def convolutions(*gains):
+    """Layers that each multiply by about their gain, as batch norms do after tiny values."""
+    rng = np.random.default_rng(0)
+    names = ["x", *(f"h{at}" for at in range(len(gains) - 1)), "y"]
+    nodes = [
+        helper.make_node("Conv", [names[at], f"w{at}"], [names[at + 1]]) for at in range(len(gains))
+    ]
+    weights = {
+        f"w{at}": (gain * rng.uniform(-1, 1, (3, 3, 1, 1))).astype(np.float32)
+        for at, gain in enumerate(gains)
+    }
+    x = (rng.uniform(0, 1, (4, 3, 5, 5)) / np.prod(gains)).astype(np.float32)
+    return make_model(nodes, {"x": x}, ["y"], weights), {"x": x}
+
+
+def test_a_network_whose_first_layer_shows_tiny_inputs(secret):
+    secret.agrees(*convolutions(60, 300, 50), tolerance=1e-3)
+
+
+def test_a_network_that_hides_its_tiny_inputs_refuses_them_in_the_narrow_ring(secret):
+    model, inputs = convolutions(1, 300, 300)
+    assert "fixed(12, 16)" in secret.load(model).stdout
+    done = secret.start(inputs, check=False)
+    assert done.returncode == 1 and "--sample" in done.stderr

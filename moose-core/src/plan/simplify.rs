@@ -1,5 +1,5 @@
 //! Saves passes over memory: products read transposed operands where they are, sums of sums merge,
-//! and local steps that nothing reads are dropped.
+//! and steps that nothing reads are dropped.
 
 use super::{Bilinear, Kernel, Step, StepId, Term};
 
@@ -68,10 +68,10 @@ fn read_in_place<'a>(step: &mut Step, maker: impl Fn(StepId) -> Option<&'a Step>
     }
 }
 
-/// Whether it neither talks, checks nor saves.
+/// Whether it is on shares, and neither checks, opens nor saves.
 fn only_makes_a_value(kernel: &Kernel) -> bool {
     use Kernel::*;
-    matches!(
+    let is_local = matches!(
         kernel,
         Fill(_)
             | Linear { .. }
@@ -82,7 +82,20 @@ fn only_makes_a_value(kernel: &Kernel) -> bool {
             | Sum { .. }
             | Product { .. }
             | Column(_)
-    )
+    );
+    is_local
+        || matches!(
+            kernel,
+            Exchange { .. }
+                | Extend { .. }
+                | Test { .. }
+                | Magnitude { .. }
+                | Inject { .. }
+                | Select { .. }
+                | Index { .. }
+                | Unflip { .. }
+                | Exp2 { .. }
+        )
 }
 
 /// The sum `outer`, with the terms of the sum `inner` in place of its input `id`.

@@ -41,6 +41,12 @@ pub const OPS: &[Entry] = &[
         let is_above = match trees::columns_above(x, threshold)? {
             Some(flags) => flags,
             None => {
+                if x.dtype().is_float() && x.class() == Class::Secret {
+                    n.program.note(
+                        "A binarizer compares in fixed point, so a feature within rounding of its \
+                         threshold may fall on either side.",
+                    );
+                }
                 let dtype = if x.dtype().is_float() { x.dtype() } else { DType::Float64 };
                 let threshold = n.program.weight(&[], vec![threshold])?.cast(dtype)?;
                 compare(Op::Greater, x.cast(dtype)?, threshold)?

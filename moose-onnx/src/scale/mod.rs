@@ -26,6 +26,8 @@ const SPARE_BITS: i32 = 4;
 const LEAST_FREE_BITS: f64 = 10.0;
 /// Weights up to this do not count as magnifying errors, or each layer of a deep network would.
 const MODEST: f64 = 4.0;
+/// Magnified by this many bits, an input's rounding is still far below a network's tolerance.
+const HARMLESS_BITS: f64 = 6.0;
 /// A factor is stored with this many integer bits, so that its tiny elements keep their precision.
 const FACTOR_BITS: i32 = 12;
 const MOST_GAIN: i32 = 120;
@@ -110,7 +112,9 @@ impl<'p> Scales<'p> {
         // Half of the fraction bits must be left.
         let least = (-f64::from(self.fixed.fraction) / 2.0 - f64::from(need.gain)).exp2();
         let is_guess = size.degree > 0.0 && size.typical > 0.0;
-        let least_input = need.least_input.filter(|_| is_guess);
+        // The narrow ring has no gains, so whatever may magnify an input's rounding needs its size.
+        let is_magnified = !self.is_wide() && value.host().is_some() && need.bits > HARMLESS_BITS;
+        let least_input = need.least_input.or(is_magnified.then_some(0.0)).filter(|_| is_guess);
         Need { least_input: least_input.map(|other| other.max(size.inputs_for(least))), ..need }
     }
 

@@ -141,7 +141,13 @@ fn flags(x: Value, depth: usize) -> Result<Option<Value>> {
         _ if x.dtype() == DType::Bool => Ok(Some(x)),
         _ if depth == 0 => Ok(None),
         Some((Op::Cast { .. }, inputs)) => flags(inputs[0], depth - 1),
-        Some((op @ (Op::Reshape { .. } | Op::Squeeze { .. }), inputs)) => {
+        Some((op @ Op::Concat { .. }, inputs)) => {
+            // Cutting the depth keeps a model of nested joins from taking exponential time.
+            let parts: Result<Option<Vec<_>>> =
+                inputs.iter().map(|&part| flags(part, depth / 8)).collect();
+            parts?.map(|parts| x.program.apply(op, &parts)).transpose()
+        }
+        Some((op @ (Op::Reshape { .. } | Op::Squeeze { .. } | Op::ExpandDims { .. }), inputs)) => {
             let moved = |flags| x.program.apply(op, &[&[flags], &inputs[1..]].concat());
             flags(inputs[0], depth - 1)?.map(moved).transpose()
         }

@@ -1,5 +1,5 @@
-//! Encoders and binarizers on picked columns. They test features as trees do, so the columns, the
-//! categories and the threshold are all secret.
+//! Encoders and binarizers. They test features as trees do, so they are exact after a scaler, and the
+//! columns, the categories and the threshold are all secret.
 
 use moose_core::{Op, Result};
 
@@ -10,7 +10,10 @@ use super::{Branch, Mode};
 use crate::compose::concat;
 use crate::program::Value;
 
-/// Whether each element of `x` is above `threshold`, if `x` is picked from an owner's columns.
+/// Every test chooses among all the columns, so past this many only a pick is worth the cost.
+const MOST_UNPICKED: usize = 4096;
+
+/// Whether each element of `x` is above `threshold`, if `x` follows from an owner's columns.
 pub fn columns_above(x: Value, threshold: f64) -> Result<Option<Value>> {
     passes(x, Mode::Above, &[threshold])
 }
@@ -18,6 +21,10 @@ pub fn columns_above(x: Value, threshold: f64) -> Result<Option<Value>> {
 /// The same for whether each is each of `categories`, along a new last axis.
 pub fn columns_among<'p>(x: Value<'p>, categories: &[i64]) -> Result<Option<Value<'p>>> {
     if categories.iter().any(|category| category.unsigned_abs() >= 1 << f64::MANTISSA_DIGITS) {
+        return Ok(None);
+    }
+    // An owner's own integers are compared exactly as they are.
+    if x.at_owner()?.is_some() && Trace::of(x)?.is_none_or(|trace| trace.picks == 0) {
         return Ok(None);
     }
     let values: Vec<f64> = categories.iter().map(|&category| category as f64).collect();
@@ -28,7 +35,10 @@ pub fn columns_among<'p>(x: Value<'p>, categories: &[i64]) -> Result<Option<Valu
 
 /// A column for each feature and each of `values`.
 fn passes<'p>(x: Value<'p>, mode: Mode, values: &[f64]) -> Result<Option<Value<'p>>> {
-    let applies = |trace: &Trace| trace.picks > 0 && trace.columns.len() * values.len() > 0;
+    let applies = |trace: &Trace| {
+        let count = trace.columns.len();
+        count * values.len() > 0 && (trace.picks > 0 || count <= MOST_UNPICKED)
+    };
     let Some(trace) = Trace::of(x)?.filter(applies) else { return Ok(None) };
     let (features, mut tests) = (Features::exact(trace)?, Vec::new());
     for feature in 0..features.columns.len() {
