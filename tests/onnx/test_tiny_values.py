@@ -181,3 +181,8 @@ def test_a_network_that_hides_its_tiny_inputs_refuses_them_in_the_narrow_ring(se
     assert "fixed(12, 16)" in secret.load(model).stdout
     done = secret.start(inputs, check=False)
     assert done.returncode == 1 and "--sample" in done.stderr
+
+
+def test_huge_centres_are_no_sign_of_tiny_features(secret):
+    x = (2e7 + 1e7 * np.random.default_rng(0).normal(size=(100, 4))).astype(np.float32)
+    secret.agrees(to_onnx(KMeans(3, random_state=0).fit(x), x[:1]), {"X": x}, tolerance=1e-3)

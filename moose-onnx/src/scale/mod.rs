@@ -93,7 +93,11 @@ impl<'p> Scales<'p> {
             has_tiny_values: false,
             fixed,
             sizes,
-            needs: HashMap::new(),
+            needs: translation
+                .outputs
+                .iter()
+                .map(|output| (output.value, Need::default()))
+                .collect(),
         };
         for (value, call) in values.into_iter().rev() {
             let need = scales.need(value);
@@ -125,7 +129,7 @@ impl<'p> Scales<'p> {
 
     /// `need`, for a value of which `bits` matter.
     fn at(&self, bits: f64, need: Need) -> Need {
-        let bits = bits.clamp(0.0, MOST_GAIN.into());
+        let bits = bits.min(MOST_GAIN.into());
         let lacking = bits - (f64::from(self.fixed.fraction) - KEPT_BITS).max(LEAST_FREE_BITS);
         let is_lacking = lacking > 0.0 && self.is_wide();
         Need { bits, gain: if is_lacking { lacking.ceil() as i32 + SPARE_BITS } else { 0 }, ..need }
@@ -133,14 +137,18 @@ impl<'p> Scales<'p> {
 
     /// What is needed of a value whose own size is its unit.
     fn relative(&mut self, size: Size) -> Need {
-        let bits = if size.typical > 0.0 { -size.typical.log2() } else { 0.0 };
+        let bits = if size.typical > 0.0 { (-size.typical.log2()).max(0.0) } else { 0.0 };
         self.has_tiny_values |= size.degree == 0.0 && bits > LEAST_FREE_BITS;
         self.at(bits, Need { least_input: (size.degree > 0.0).then_some(0.0), ..Need::default() })
     }
 
     fn plan(&mut self, value: Value, call: Call<'p>, mut need: Need) {
-        // The model's own floats are no finer than a bias allows.
-        if let Some(bits) = call.bias().map(|bias| 2.0 - bias.magnitudes().least.log2())
+        // The model's own floats are no finer than a bias allows, or any large term.
+        let is_large = |term: &Value| {
+            call.op == Op::Add && term.tensor().is_some() && term.magnitudes().least > MODEST
+        };
+        let term = call.bias().or(call.floats().find(is_large));
+        if let Some(bits) = term.map(|term| 2.0 - term.magnitudes().least.log2())
             && bits < need.bits
         {
             need = self.at(bits, need);
@@ -149,7 +157,7 @@ impl<'p> Scales<'p> {
         let mut gains = Vec::new();
         for (at, &input) in call.inputs.iter().enumerate() {
             let asked = needs.get(at).copied().filter(|_| is_float(input)).unwrap_or_default();
-            let all = self.needs.entry(input.id).or_default();
+            let all = self.needs.entry(input.id).or_insert(asked);
             (all.bits, all.gain) = (all.bits.max(asked.bits), all.gain.max(asked.gain));
             if asked.least_input > all.least_input {
                 all.least_input = asked.least_input;
@@ -170,7 +178,7 @@ impl<'p> Scales<'p> {
             Rule::Weighted(at) => {
                 let largest = call.inputs[at].magnitudes().largest;
                 let growth = if (1.0..=MODEST).contains(&largest) { 0.0 } else { largest.log2() };
-                let mut varying = self.at(need.bits + growth, need);
+                let mut varying = self.at((need.bits + growth).max(need.bits.min(0.0)), need);
                 varying.gain *= i32::from(is_float(call.inputs[1 - at]));
                 let own = self.factor_gain(call, at, varying.gain, need.gain);
                 let mut needs = vec![varying, varying, Need { gain: varying.gain + own, ..need }];
@@ -181,7 +189,8 @@ impl<'p> Scales<'p> {
                 let needs = [1, 0].map(|other| {
                     let size = self.sizes.of(call.inputs[other]);
                     let shrinking = if size.degree == 0.0 { size.typical.log2() } else { 0.0 };
-                    let own = self.at(need.bits + shrinking.clamp(-need.bits / 2.0, 0.0), need);
+                    let own =
+                        self.at(need.bits + shrinking.clamp(-need.bits.max(0.0) / 2.0, 0.0), need);
                     with_gain(own.gain.max((need.gain + 1) / 2), own)
                 });
                 (needs.to_vec(), (needs[0].gain + needs[1].gain).into())
