@@ -12,7 +12,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::{Poll, ready};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use futures_util::stream::FuturesUnordered;
@@ -116,21 +116,15 @@ impl Executor {
                 };
                 done
             } else {
-                let window = self.window;
-                let done = poll_fn(|cx| {
-                    if let Poll::Ready(Some(done)) = running.poll_next_unpin(cx) {
-                        return Poll::Ready(Some(done));
-                    }
-                    match own.get(next).map(|task| task.position.saturating_sub(window)) {
-                        Some(needed) if needed <= start => {}
-                        Some(needed) if needed <= frontier => {
-                            ready!(links.poll_frontier(needed, cx))
-                        }
-                        _ => return Poll::Pending,
-                    }
-                    Poll::Ready(None)
-                });
-                let done = done.await;
+                let admits = |cx: &mut Context| match own
+                    .get(next)
+                    .map(|task| task.position.saturating_sub(self.window))
+                {
+                    Some(needed) if needed <= start => Poll::Ready(()),
+                    Some(needed) if needed <= frontier => links.poll_frontier(needed, cx),
+                    _ => Poll::Pending,
+                };
+                let done = finished_unless(&mut running, admits).await;
                 if now.elapsed() > STALL {
                     self.window = WINDOW;
                 }
@@ -148,4 +142,16 @@ impl Executor {
             earliest += finished[earliest..].iter().take_while(|&&finished| finished).count();
         }
     }
+}
+
+/// The next of `running` to finish, or `None` if none has by the time that another task may be admitted.
+async fn finished_unless<F: Future>(
+    running: &mut FuturesUnordered<F>,
+    admits: impl Fn(&mut Context) -> Poll<()>,
+) -> Option<F::Output> {
+    poll_fn(|cx| match running.poll_next_unpin(cx) {
+        Poll::Ready(Some(done)) => Poll::Ready(Some(done)),
+        _ => admits(cx).map(|()| None),
+    })
+    .await
 }

@@ -96,3 +96,16 @@ fn every_function_is_within_its_bound() {
     println!("{table}");
     assert!(!failed, "{table}");
 }
+
+#[test]
+fn curves_are_within_their_bound_at_every_precision() {
+    let curves = "sigmoid tanh erf gelu silu exp log log2 sqrt rsqrt reciprocal";
+    for fraction in 6..=48 {
+        let fixed = Fixed::new(8, fraction).unwrap();
+        let points: Vec<Vec<f64>> = sweep(fixed).into_iter().step_by(7).map(|x| vec![x]).collect();
+        for name in curves.split(' ') {
+            let error = measure(fixed, name, points.clone());
+            assert!(error <= 16.0, "{name} at {fixed} is off by {error} units");
+        }
+    }
+}

@@ -105,8 +105,9 @@ impl Lowering {
         let x = self.refine(x, fraction.max(1 - table.step));
         let skip = (self[x].fraction + table.step) as u32;
         let edge = i128::from(REACH) << skip;
-        let max =
-            if grows { self.max(x) } else { 0 }.max(scaled(table.max, fraction - table.fraction));
+        // A table may stop just short of the asymptote.
+        let farthest = if grows { self.max(x) } else { 1 << fraction };
+        let max = farthest.max(scaled(table.max, fraction - table.fraction));
         let inside = self.look_up(x, &table, self[x].fraction, max, None);
         if self.max(x) < edge as u128 {
             return inside;
