@@ -9,6 +9,7 @@ use moose_runtime::{Cluster, Error, Identity, Options, Outcome};
 use pyo3::prelude::*;
 use tokio::task::AbortHandle;
 
+use crate::callback;
 use crate::failure::{invalid, of_run};
 use crate::graph::Graph;
 use crate::run::{Reports, runtime, stopped, wait};
@@ -68,18 +69,22 @@ impl Client {
     }
 
     /// Starts a run, and calls `notify` from another thread when it has ended in any way.
-    fn start(&self, graph: &Graph, data: HostData<'_>, notify: Py<PyAny>) -> PyResult<Started> {
+    fn start(
+        &self,
+        py: Python,
+        graph: &Graph,
+        data: HostData<'_>,
+        notify: Py<PyAny>,
+    ) -> PyResult<Started> {
+        callback::stop_at_exit(py)?;
         let (data, outcome) = (Overlay::new(data)?, Arc::new(Mutex::new(None)));
         let run = runtime()?.spawn(self.work(graph, &data));
         let started = Started { abort: run.abort_handle(), outcome: outcome.clone(), data };
         runtime()?.spawn(async move {
             let ended = run.await.ok();
             *outcome.lock().unwrap_or_else(PoisonError::into_inner) = ended;
-            // Waiting for the GIL must not hold up the links. If the call fails, the event loop
-            // has closed and nobody is left to tell.
-            tokio::task::spawn_blocking(move || {
-                Python::try_attach(|py| notify.into_bound(py).call0().is_ok())
-            });
+            // Waiting for the GIL must not hold up the links.
+            tokio::task::spawn_blocking(move || callback::call(notify));
         });
         Ok(started)
     }

@@ -1,6 +1,7 @@
 //! `pymoose._native`: what the Python package needs of the Rust crates. `_native.pyi` types it.
 
 mod aes;
+mod callback;
 mod client;
 mod failure;
 mod graph;

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -170,3 +171,23 @@ def test_ray_scores_every_row_in_order_though_a_replica_dies(cluster, ray_stays_
     assert runs_before[0] < sum(len(one.log("run")) for one in replicas)
     assert [row["id"] for row in scored] == list(range(len(X)))
     assert_close(np.stack([row["y"] for row in scored]), X @ cluster.w + cluster.b, 1e-3)
+
+
+EXITS_AT_ONCE = f"""
+import asyncio, time
+import numpy as np, pymoose as pm
+
+class Slow(asyncio.SelectorEventLoop):
+    def call_soon_threadsafe(self, *arguments, **options):
+        super().call_soon_threadsafe(*arguments, **options)
+        time.sleep(0.5)
+        print("the call ended")
+
+Slow().run_until_complete(pm.Client("alice").run_async("graph.json", {{"x": np.ones({FEATURES})}}))
+"""
+
+
+def test_exit_waits_for_a_thread_that_is_telling_of_a_runs_end(cluster):
+    cluster.serve()
+    done = subprocess.run([sys.executable, "-c", EXITS_AT_ONCE], capture_output=True, timeout=60)
+    assert (done.returncode, done.stdout) == (0, b"the call ended\n"), done.stderr
