@@ -11,6 +11,7 @@ pub mod explain;
 pub mod graph;
 pub mod host;
 pub mod layout;
+mod lock;
 pub mod op;
 pub mod plan;
 pub mod shape;
@@ -19,6 +20,7 @@ mod types;
 
 pub use error::{Error, Result, closest};
 pub use graph::{Graph, GraphBuilder, HostId, Node, NodeId, Placement, PlacementId};
+pub use lock::lock;
 pub use op::Op;
 pub use tensor::{Array, DType, Element, Tensor, row_major};
 pub use types::{Fixed, Scalar, Type};

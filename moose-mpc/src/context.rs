@@ -58,8 +58,6 @@ pub struct Context<'a> {
     forks: u32,
     /// This party's position among the site's hosts.
     pub role: usize,
-    /// Of P1 and P2, the one that is sent what P0 deals. The other's summand is a mask.
-    pub(crate) dealt_to: usize,
     /// The longest chain of messages that this task has waited for.
     pub round: u32,
     /// The longest chain that ends with a message that it sent or received.
@@ -87,7 +85,6 @@ impl<'a> Context<'a> {
             draws: Vec::new(),
             forks: 0,
             role,
-            dealt_to: step.dealt_to(path.chunk as usize),
             round,
             rounds: 0,
             bytes_sent: 0,
@@ -113,9 +110,14 @@ impl<'a> Context<'a> {
         self.bytes_sent += fork.bytes_sent;
     }
 
+    /// Of P1 and P2, the one that is sent what P0 deals.
+    pub(crate) fn dealt_to(&self) -> usize {
+        self.step.dealt_to(self.path.chunk as usize)
+    }
+
     /// Of P1 and P2, the one whose summand of what P0 deals is a mask.
     pub(crate) fn masked(&self) -> usize {
-        3 - self.dealt_to
+        3 - self.dealt_to()
     }
 
     pub(crate) fn members(&self) -> usize {

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use moose_core::lock;
 use moose_runtime::{Cluster, Error, Identity, Options, Outcome};
 use pyo3::prelude::*;
 use tokio::task::AbortHandle;
@@ -82,7 +83,7 @@ impl Client {
         let started = Started { abort: run.abort_handle(), outcome: outcome.clone(), data };
         runtime()?.spawn(async move {
             let ended = run.await.ok();
-            *outcome.lock().unwrap_or_else(PoisonError::into_inner) = ended;
+            *lock(&outcome) = ended;
             // Waiting for the GIL must not hold up the links.
             tokio::task::spawn_blocking(move || callback::call(notify));
         });
@@ -106,7 +107,7 @@ impl Started {
 
     /// The results by key, once the run has ended.
     fn finish<'py>(&self, py: Python<'py>) -> PyResult<Results<'py>> {
-        let outcome = self.outcome.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let outcome = lock(&self.outcome).take();
         let outcome = outcome.ok_or_else(stopped)?.map_err(of_run)?;
         Ok((self.data.results(py)?, Reports(vec![outcome.report])))
     }

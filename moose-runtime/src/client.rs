@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use moose_core::{Graph, HostId};
+use moose_core::{Graph, HostId, lock};
 use moose_storage::Storage;
 use rustls::ClientConfig;
 use tokio::time::{Instant, timeout_at};
@@ -15,7 +15,6 @@ use crate::net::dial::{Backoff, Connection, DialError};
 use crate::net::{PATIENCE, tls};
 use crate::proto::{Seat, Start};
 use crate::serve::{Limits, RunId, new_instance};
-use crate::session::lock;
 use crate::standing::{Standing, Terms};
 use crate::{Cluster, Error, Event, Failure, Identity, Options, Outcome, Party, Session};
 

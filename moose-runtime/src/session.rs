@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use futures_channel::mpsc;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use moose_core::plan::WINDOW;
-use moose_core::{Graph, HostId};
+use moose_core::{Graph, HostId, lock};
 use moose_mpc::{Link, Message, Path};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -84,10 +84,6 @@ pub(crate) struct Links {
     taken: AtomicU64,
     /// Long local work holds a clone.
     pub working: Arc<()>,
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// One party's side of a run. Dropping it cancels the run.

@@ -4,10 +4,10 @@ use std::any::Any;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use moose_core::{DType, Tensor};
+use moose_core::{DType, Tensor, lock};
 
 use crate::error::{Result, bail};
 use crate::source::Region;
@@ -131,9 +131,4 @@ impl Cache {
         }
         Ok(opened)
     }
-}
-
-/// Every update under these locks is one step, so a panic elsewhere leaves their contents valid.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use moose_core::ndarray::Axis;
-use moose_core::{Tensor, with_array};
+use moose_core::{Tensor, lock, with_array};
 
-use crate::cache::lock;
 use crate::error::{Error, Result, bail};
 use crate::{Content, LoadOptions, Save, Staged, Storage, TensorInfo, names, opaque};
 

@@ -96,7 +96,7 @@ async fn digit_wires(
         }
     }
     if ctx.role == 0 {
-        ctx.send(ctx.dealt_to, tables, 64);
+        ctx.send(ctx.dealt_to(), tables, 64);
     }
     Ok(wires)
 }
@@ -151,14 +151,14 @@ async fn run_level(
     let (first, second) = if ctx.role == 0 {
         // A gate reads only the sum of P0's planes, so their order does not matter.
         let [mut mask, mut rest] =
-            [ctx.masked(), ctx.dealt_to].map(|role| ctx.random::<W64>(role, len));
+            [ctx.masked(), ctx.dealt_to()].map(|role| ctx.random::<W64>(role, len));
         if level.inner > 0 {
             let fresh = ctx.random::<W64>(ctx.masked(), dealt_len);
             update(&mut rest[..dealt_len], [&summands, &mask, &fresh], |rest, [z, mask, fresh]| {
                 *rest ^= z ^ mask ^ fresh
             });
             mask[..dealt_len].copy_from_slice(&fresh);
-            ctx.send(ctx.dealt_to, rest[..dealt_len].to_vec(), 64);
+            ctx.send(ctx.dealt_to(), rest[..dealt_len].to_vec(), 64);
         }
         (rest, mask)
     } else {

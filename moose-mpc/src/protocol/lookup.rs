@@ -65,7 +65,7 @@ async fn one_hot(
         update(&mut vectors, [positions], |vector, [position]| {
             *vector ^= W128::ONE << usize::from(position.0)
         });
-        ctx.send(ctx.dealt_to, vectors, size);
+        ctx.send(ctx.dealt_to(), vectors, size);
         return Ok(Piece::one::<W128>(signs));
     }
     let mut vectors = dealt::<W128>(ctx, positions.len(), size).await?;

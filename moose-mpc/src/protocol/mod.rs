@@ -31,7 +31,7 @@ fn deal<T: Copy, W: Word, const N: usize>(
 ) {
     let mut summand = ctx.random::<W>(ctx.masked(), inputs[0].len());
     update(&mut summand, inputs, move |summand, inputs| *summand = f(inputs) - *summand);
-    ctx.send(ctx.dealt_to, summand, width);
+    ctx.send(ctx.dealt_to(), summand, width);
 }
 
 async fn dealt<W: Word>(ctx: &mut Context<'_>, len: usize, width: u32) -> Outcome<Vec<W>> {

@@ -53,7 +53,7 @@ pub async fn extend<W: Word>(ctx: &mut Context<'_>, x: &Piece, width: u32, to: u
             });
             rest
         };
-        let (rest, mask) = (ctx.send(ctx.dealt_to, rest, to), plane(mask));
+        let (rest, mask) = (ctx.send(ctx.dealt_to(), rest, to), plane(mask));
         return Ok(Piece(if masked == 1 { [rest, mask] } else { [mask, rest] }));
     }
     let mask = (ctx.role == masked).then(|| ctx.random::<W>(0, len));

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use moose_core::plan::{Access, Kernel, Limit, Ring, Stage, Step, StoredSecret, Task};
 use moose_core::shape::Tuple;
-use moose_core::{NodeId, Tensor, host};
+use moose_core::{NodeId, Tensor, host, lock};
 use moose_mpc::{Chunks, Context, Fault, Keys, Path, Piece};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 
 use super::values::{Data, Timed};
 use crate::report::Usage;
-use crate::session::{Links, lock};
+use crate::session::Links;
 use crate::standing::Resident;
 use crate::{Error, Failure};
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use moose_core::{Graph, HostId};
+use moose_core::{Graph, HostId, lock};
 use moose_storage::Storage;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
@@ -17,7 +17,6 @@ use super::dial::{Backoff, Connection, DialError};
 use super::listen::{self, Caller, Door, Frames, Reception};
 use super::tls;
 use crate::proto::{self, Frame, Greeting, Part, Receipt};
-use crate::session::lock;
 use crate::{
     Channel, Client, Cluster, Error, Event, Failure, Identity, Options, Outcome, Party, Session,
 };

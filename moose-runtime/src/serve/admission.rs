@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use moose_core::lock;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 use super::Limits;
-use crate::session::lock;
 use crate::{Error, Failure};
 
 const FAULT_PERIOD: Duration = Duration::from_secs(3600);

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use moose_core::Graph;
+use moose_core::{Graph, lock};
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 use tonic::metadata::MetadataMap;
@@ -21,7 +21,6 @@ use crate::net::listen::{self, Caller, Door, Frames, Reception, header};
 use crate::net::{JOIN_HEADER, START_HEADER};
 use crate::proto::frame::Body;
 use crate::proto::{self, Frame, Greeting, Part, Receipt, Seat, Start};
-use crate::session::lock;
 use crate::{Channel, Error, Failure};
 
 const MOST_SUBMITTED: usize = 64;

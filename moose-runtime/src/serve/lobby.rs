@@ -6,13 +6,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
+use moose_core::lock;
 use prost::Message;
 use tokio::sync::{Semaphore, mpsc, watch};
 
 use crate::Channel;
 use crate::proto::frame::Body;
 use crate::proto::{Frame, Start};
-use crate::session::lock;
 
 /// How long a stream waits for its run to start here.
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -9,6 +9,7 @@ use std::time::Duration;
 use hyper::body::Incoming;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use moose_core::lock;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tonic::body::Body;
@@ -16,7 +17,6 @@ use tower::Service;
 
 use super::State;
 use crate::net::{health, listen};
-use crate::session::lock;
 use crate::{Error, Failure, Outcome};
 
 const BUCKETS: [f64; 15] = [

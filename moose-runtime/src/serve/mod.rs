@@ -22,7 +22,7 @@ pub use limits::{Limits, Size};
 use lobby::Lobby;
 pub(crate) use lobby::RunId;
 use metrics::Metrics;
-use moose_core::Graph;
+use moose_core::{Graph, lock};
 use setup::Settings;
 pub(crate) use setup::new_instance;
 pub use setup::{Served, Setup, check_graph};
@@ -31,7 +31,6 @@ use tokio::sync::watch;
 
 use crate::Error;
 use crate::net::listen;
-use crate::session::lock;
 use crate::standing::Standing;
 
 /// One instance of a role. Clones are the same server.

@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use moose_core::lock;
 use rustls::ClientConfig;
 
 use crate::Error;
 use crate::net::dial::{Connection, DialError};
-use crate::session::lock;
 
 /// How long a run looks for an instance.
 const SEARCH: Duration = Duration::from_secs(5);

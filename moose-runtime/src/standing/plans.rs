@@ -3,13 +3,13 @@
 use std::sync::{Arc, Mutex};
 
 use moose_core::plan::{Inputs, Planner, Stage, Step, Task, schedule};
-use moose_core::{Graph, HostId};
+use moose_core::{Graph, HostId, lock};
 
 use super::layout::Layout;
 use super::{Allowance, Terms};
 use crate::party::blocking;
 use crate::serve::Size;
-use crate::session::{Links, lock};
+use crate::session::Links;
 use crate::{Error, Failure};
 
 /// Graphs with more ops than this are planned away from the threads that do I/O.

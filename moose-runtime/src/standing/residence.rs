@@ -4,11 +4,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use moose_core::NodeId;
 use moose_core::plan::Loaded;
+use moose_core::{NodeId, lock};
 
 use crate::executor::Data;
-use crate::session::lock;
 
 const MOST_EPOCHS: usize = 1024;
 /// The most epochs that one run is offered.

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use moose_core::plan::{Loaded, Task};
-use moose_core::{Graph, HostId, NodeId, Op};
+use moose_core::{Graph, HostId, NodeId, Op, lock};
 use moose_mpc::Piece;
 use moose_storage::Storage;
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,7 @@ use super::{Plan, Standing, Terms};
 use crate::agree::loads_of;
 use crate::executor::Data;
 use crate::party::{blocking, load};
-use crate::session::{Links, lock};
+use crate::session::Links;
 use crate::{Error, Failure};
 
 type Found = Vec<(NodeId, Loaded)>;

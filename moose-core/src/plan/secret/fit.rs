@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::f64::consts::PI;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use crate::host::functions;
 
@@ -84,7 +84,7 @@ pub(super) struct Table {
 pub(super) fn table(curve: Curve, precision: i32) -> Arc<Table> {
     type Tables = HashMap<(Curve, i32), Arc<Table>>;
     static FITTED: LazyLock<Mutex<Tables>> = LazyLock::new(Mutex::default);
-    let mut fitted = FITTED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut fitted = crate::lock(&FITTED);
     fitted.entry((curve, precision)).or_insert_with(|| Arc::new(fit(curve, precision))).clone()
 }
 

@@ -164,12 +164,6 @@ impl Lowering {
         self.power_of(&magnitude, curve, 1.0, self.fraction())
     }
 
-    /// Fails the run if the encoding of `x` is below `lowest`.
-    pub(super) fn require_at_least(&mut self, x: Secret, lowest: i128, reason: &'static str) {
-        let is_low = self.below(x, lowest, 0);
-        self.forbid(is_low, reason);
-    }
-
     /// The logarithm of a positive number, to about `precision` bits.
     pub(super) fn logarithm(&mut self, of: &Magnitude, curve: Curve, precision: i32) -> Secret {
         let fraction = fit::table(curve, precision.min(MOST_PRECISION)).fraction;

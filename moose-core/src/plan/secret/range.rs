@@ -92,6 +92,12 @@ impl Lowering {
         self.placements[self.on].faults.push(step);
     }
 
+    /// Fails the run if the encoding of `x` is below `lowest`.
+    pub(super) fn require_at_least(&mut self, x: Secret, lowest: i128, reason: &'static str) {
+        let is_low = self.below(x, lowest, 0);
+        self.forbid(is_low, reason);
+    }
+
     /// A step that passes only if every check so far on this placement has.
     pub(super) fn verdict(&mut self) -> Option<StepId> {
         let faults = std::mem::take(&mut self.placements[self.on].faults);

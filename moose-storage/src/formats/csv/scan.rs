@@ -5,13 +5,13 @@ use std::io::Read;
 use std::iter;
 use std::sync::{Mutex, PoisonError};
 
+use moose_core::lock;
 use rayon::prelude::*;
 
 use super::cell::{self, Notation};
 use super::head::Head;
 use super::records::{Records, count_lines};
 use super::row::Row;
-use crate::cache::lock;
 use crate::error::{Error, Result, bail};
 use crate::{Source, limits};
 
