@@ -72,8 +72,8 @@ def cases():
     yield from numpy("pow", WHOLE, np.arange(5) * 9)
     yield from numpy("pow", OTHER, REAL)
     yield from numpy("divide floor_divide remainder", REAL, -OTHER)
-    yield from numpy("exp tanh", REAL)
-    yield from numpy("reciprocal sqrt log log2", OTHER)
+    yield from numpy("exp expm1 sin cos tanh", REAL)
+    yield from numpy("reciprocal sqrt log log2 log10 log1p", OTHER)
     yield from numpy("mean", WHOLE, axis=(0, 2))
     yield from numpy("var std", REAL, axis=1, correction=1)
     yield from numpy("clip", REAL, min=-1, max=2.5)
@@ -213,4 +213,5 @@ def test_every_array_api_op_has_a_case():
     assert {each["properties"]["op"]["const"] for each in ops} - {case[0] for case in cases()} == {
         "load",
         "save",
+        "check",
     }

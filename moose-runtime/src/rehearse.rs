@@ -192,6 +192,7 @@ impl<'a> Rehearsal<'a> {
             };
             match probe {
                 _ if node.inputs.iter().chain([&index]).any(is_text) => {}
+                _ if matches!(node.op, Op::Check { .. }) => {}
                 Probe::Ranges => script.save_largest(clear[index]),
                 Probe::Errors(_, is_probed) if is_probed(index) => {
                     script.save_error(real[index], clear[index])

@@ -238,9 +238,11 @@ impl Checker {
         );
         node.op.check_stand_ins(given)?;
         for &input in &node.inputs {
-            let has_value =
-                graph.nodes.get(input).is_some_and(|input| !matches!(input.op, Op::Save { .. }));
-            ensure!(has_value, "field `inputs`: an input must be an earlier op, and not a `save`");
+            let has_value = graph.nodes.get(input).is_some_and(|input| input.op.has_value());
+            ensure!(
+                has_value,
+                "field `inputs`: an input must be an earlier op, and not a `save` or a `check`"
+            );
         }
         let placement = &graph.placements[node.on];
         if let Op::Load { key, .. } | Op::Save { key, .. } = &node.op {
@@ -282,6 +284,9 @@ impl Checker {
                     !is_fixed || placement.is_secret(),
                     "field `dtype`: a file holds no fixed type; load it, then `cast`"
                 );
+            }
+            Op::Check { tell: Some(host), .. } => {
+                graph.host(host).map_err(|error| error.within("field `tell`"))?;
             }
             Op::Select { .. } => {
                 ensure!(*placement == Placement::Host, "field `on`: this op runs on hosts only");

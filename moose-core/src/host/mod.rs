@@ -63,6 +63,10 @@ pub fn evaluate(op: &Op, inputs: &[Tensor], result: Scalar) -> Result<Tensor> {
             value.clone()
         }
         (Op::Identity | Op::Cast { .. }, _) => inputs[0].clone(),
+        (Op::Check { message, .. }, _) => {
+            ensure!(!to::<bool>(&inputs[0]).contains(&false), "{}", message.escape_debug());
+            Tensor::scalar(true)
+        }
         (Op::Shape, _) => shaped(&shape, shapes[0].iter().map(|&n| n as i64).collect()),
         (Op::Zeros { .. }, _) => filled(&shape, false),
         (Op::Ones { .. }, _) => filled(&shape, true),

@@ -104,6 +104,14 @@ operators! {
             /// The names of the columns of a table.
             columns: Option<Vec<String>> = None,
         }
+        /// Fails the run unless every element of `condition` is true. It has no value, and runs
+        /// though nothing uses it.
+        Check "check" ["condition"] {
+            /// What went wrong. For a secret condition only `moose check` and local runs show it.
+            message: String,
+            /// A host that is to learn whether this check failed, and so be shown the message.
+            tell: Option<String> = None,
+        }
         /// A public value, which everyone who reads the graph sees.
         Constant "constant" [] {
             /// A number, a boolean or nested lists of them.
@@ -185,6 +193,16 @@ operators! {
         Log "log" ["x"]
         /// The logarithm to base 2. In secret, `x` must be positive.
         Log2 "log2" ["x"]
+        /// The logarithm to base 10. In secret, `x` must be positive.
+        Log10 "log10" ["x"]
+        /// `log(1 + x)`. In secret, `x` must be above -1.
+        Log1p "log1p" ["x"]
+        /// `exp(x) - 1`.
+        Expm1 "expm1" ["x"]
+        /// The sine of an angle in radians.
+        Sin "sin" ["x"]
+        /// The cosine of an angle in radians.
+        Cos "cos" ["x"]
         /// Rounds down.
         Floor "floor" ["x"]
         /// Rounds up.

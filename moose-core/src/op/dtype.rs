@@ -71,6 +71,7 @@ impl Op {
                 ensure!(common.dtype.is_float(), "`x` must be a float, not {common}");
                 if common.dtype == DType::Float64 { DType::Int64 } else { DType::Int32 }.into()
             }
+            Check { .. } => DType::Bool.into(),
             _ if self.is_comparison() => DType::Bool.into(),
             LogicalAnd | LogicalOr | LogicalXor | LogicalNot | Any { .. } | All { .. } => {
                 DType::Bool.into()
@@ -91,6 +92,11 @@ impl Op {
             | Exp
             | Log
             | Log2
+            | Log10
+            | Log1p
+            | Expm1
+            | Sin
+            | Cos
             | Inv
             | Mean { .. }
             | Var { .. }

@@ -115,6 +115,11 @@ impl Op {
         self.result_scalar(&operands.into_iter().map(here).collect::<Vec<_>>()).map(here)
     }
 
+    /// Whether later ops can read it.
+    pub fn has_value(&self) -> bool {
+        !matches!(self, Op::Save { .. } | Op::Check { .. })
+    }
+
     /// Whether it compares two operands.
     pub(crate) fn is_comparison(&self) -> bool {
         use Op::*;

@@ -25,6 +25,7 @@ impl Op {
         let with_length = |axis: usize, len: &[usize]| [&x[..axis], len, &x[axis + 1..]].concat();
         let shape = match self {
             Constant { value, .. } => value.shape().to_vec(),
+            Check { .. } => vec![],
             Shape => vec![x.len()],
             Zeros { shape, .. } | Ones { shape, .. } => {
                 lengths(shape.as_deref().unwrap_or_default())?

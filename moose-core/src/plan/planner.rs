@@ -151,6 +151,13 @@ impl Planner {
         let result = match &node.op {
             Op::Load { bound, .. } => self.load(node.on, *bound)?,
             Op::Save { .. } => self.save(node.on, inputs[0])?,
+            Op::Check { tell: Some(host), .. } => {
+                let all = Op::All { axis: None, keepdims: false };
+                let holds = self.apply(&all, node.on, &inputs)?;
+                self.apply(&node.op, graph.host(host)?, &[holds])?;
+                // The host that is told may be a client, which could ignore what it hears.
+                self.apply(&node.op, node.on, &[holds])?
+            }
             Op::Clip { min, max } => self.clip(node.on, &inputs, [min, max])?,
             op => self.apply(op, node.on, &inputs)?,
         };

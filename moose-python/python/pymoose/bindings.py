@@ -21,7 +21,7 @@ DEFINITIONS: dict[str, Definition] = {
 }
 # At the top of the package these names have the parameters that existing programs pass.
 _WRAPPED = "add arange argmax cast clip greater identity less logical_and logical_or maximum select"
-EXPORTED = sorted(DEFINITIONS.keys() - {*_WRAPPED.split(), "shape", "softmax"})
+EXPORTED = sorted(DEFINITIONS.keys() - {*_WRAPPED.split(), "check", "shape", "softmax"})
 
 _PLAIN = {"boolean": "bool", "integer": "int", "number": "float", "string": "str", "null": "None"}
 

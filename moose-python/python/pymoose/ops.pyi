@@ -11,8 +11,10 @@ from pymoose.dtypes import DTypeLike
 from pymoose.expression import Expression, Operand
 from pymoose.placements import Placement
 
-__all__ = ['abs', 'all', 'any', 'argmin', 'argsort', 'avg_pool', 'broadcast_to', 'ceil', 'concat', 'conv', 'cumulative_sum', 'divide', 'equal', 'erf', 'exp', 'expand_dims', 'flip', 'floor', 'floor_divide', 'gelu', 'greater_equal', 'inv', 'layer_norm', 'leaky_relu', 'less_equal', 'log', 'log2', 'log_softmax', 'logical_not', 'logical_xor', 'matmul', 'max', 'max_pool', 'mean', 'min', 'minimum', 'multiply', 'negative', 'not_equal', 'one_hot', 'ones', 'ordinal', 'pad', 'permute_dims', 'pow', 'reciprocal', 'relu', 'remainder', 'reshape', 'round', 'rsqrt', 'sigmoid', 'sign', 'silu', 'slice', 'sort', 'sqrt', 'square', 'squeeze', 'stack', 'std', 'subtract', 'sum', 'take', 'tanh', 'tile', 'top_k', 'var', 'where', 'zeros']
+__all__ = ['abs', 'all', 'any', 'argmin', 'argsort', 'avg_pool', 'broadcast_to', 'ceil', 'concat', 'conv', 'cos', 'cumulative_sum', 'divide', 'equal', 'erf', 'exp', 'expand_dims', 'expm1', 'flip', 'floor', 'floor_divide', 'gelu', 'greater_equal', 'inv', 'layer_norm', 'leaky_relu', 'less_equal', 'log', 'log10', 'log1p', 'log2', 'log_softmax', 'logical_not', 'logical_xor', 'matmul', 'max', 'max_pool', 'mean', 'min', 'minimum', 'multiply', 'negative', 'not_equal', 'one_hot', 'ones', 'ordinal', 'pad', 'permute_dims', 'pow', 'reciprocal', 'relu', 'remainder', 'reshape', 'round', 'rsqrt', 'sigmoid', 'sign', 'silu', 'sin', 'slice', 'sort', 'sqrt', 'square', 'squeeze', 'stack', 'std', 'subtract', 'sum', 'take', 'tanh', 'tile', 'top_k', 'var', 'where', 'zeros']
 
+def check(condition: Operand, message: str, tell: str | None = None, placement: Placement | None = None) -> Expression:
+    """Fails the run unless every element of `condition` is true. It has no value, and runs though nothing uses it."""
 def identity(x: Operand, placement: Placement | None = None) -> Expression:
     """Moves `x` to this placement and does nothing else."""
 def cast(x: Operand, dtype: DTypeLike, placement: Placement | None = None) -> Expression:
@@ -63,6 +65,16 @@ def log(x: Operand, placement: Placement | None = None) -> Expression:
     """The natural logarithm. In secret, `x` must be positive."""
 def log2(x: Operand, placement: Placement | None = None) -> Expression:
     """The logarithm to base 2. In secret, `x` must be positive."""
+def log10(x: Operand, placement: Placement | None = None) -> Expression:
+    """The logarithm to base 10. In secret, `x` must be positive."""
+def log1p(x: Operand, placement: Placement | None = None) -> Expression:
+    """`log(1 + x)`. In secret, `x` must be above -1."""
+def expm1(x: Operand, placement: Placement | None = None) -> Expression:
+    """`exp(x) - 1`."""
+def sin(x: Operand, placement: Placement | None = None) -> Expression:
+    """The sine of an angle in radians."""
+def cos(x: Operand, placement: Placement | None = None) -> Expression:
+    """The cosine of an angle in radians."""
 def floor(x: Operand, placement: Placement | None = None) -> Expression:
     """Rounds down."""
 def ceil(x: Operand, placement: Placement | None = None) -> Expression:

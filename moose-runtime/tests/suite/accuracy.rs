@@ -48,7 +48,7 @@ fn measure(fixed: Fixed, name: &str, tuples: Vec<Vec<f64>>) -> f64 {
             &host::evaluate(&op(name, json!({})), &columns(tuples), DType::Float64.into()).unwrap(),
         )
     };
-    let result_bits = if ["exp", "multiply", "square"].contains(&name) {
+    let result_bits = if ["exp", "expm1", "multiply", "square"].contains(&name) {
         2 * fixed.integer
     } else {
         fixed.integer
@@ -68,7 +68,7 @@ fn measure(fixed: Fixed, name: &str, tuples: Vec<Vec<f64>>) -> f64 {
 /// Run with `--nocapture` for the table in `docs/numbers.md`.
 #[test]
 fn every_function_is_within_its_bound() {
-    let unary = "square reciprocal sqrt rsqrt exp log log2 sigmoid tanh erf gelu silu leaky_relu abs sign floor ceil round relu";
+    let unary = "square reciprocal sqrt rsqrt exp expm1 log log2 log10 log1p sin cos sigmoid tanh erf gelu silu leaky_relu abs sign floor ceil round relu";
     let (mut table, mut failed) = (String::new(), false);
     for name in unary.split(' ').chain(["multiply", "divide", "pow", "maximum"]) {
         write!(table, "\n| `{name}` |").unwrap();
@@ -99,7 +99,7 @@ fn every_function_is_within_its_bound() {
 
 #[test]
 fn curves_are_within_their_bound_at_every_precision() {
-    let curves = "sigmoid tanh erf gelu silu exp log log2 sqrt rsqrt reciprocal";
+    let curves = "sigmoid tanh erf gelu silu exp log log2 log10 sin cos sqrt rsqrt reciprocal";
     for fraction in 6..=48 {
         let fixed = Fixed::new(8, fraction).unwrap();
         let points: Vec<Vec<f64>> = sweep(fixed).into_iter().step_by(7).map(|x| vec![x]).collect();

@@ -1,6 +1,7 @@
 //! Whole runs, with the real planner, protocols and executor.
 
 mod accuracy;
+mod checks;
 mod failures;
 mod harness;
 mod known_faults;

@@ -69,12 +69,12 @@ fn cases() -> Vec<Case> {
     let none = json!({});
     for (x, y) in [(&[3, 1, 5][..], &[4, 1][..]), (&[], &[]), (&[0, 3], &[3])] {
         add(
-            "negative square exp sigmoid tanh erf gelu silu leaky_relu",
+            "negative square exp expm1 sin cos sigmoid tanh erf gelu silu leaky_relu",
             none.clone(),
             &[(Real, x)],
         );
         add("gelu", json!({"approximate": true}), &[(Real, x)]);
-        add("reciprocal sqrt rsqrt log log2", none.clone(), &[(Positive, x)]);
+        add("reciprocal sqrt rsqrt log log2 log10 log1p", none.clone(), &[(Positive, x)]);
         add("divide", none.clone(), &[(Real, x), (Positive, y)]);
         add("pow", none.clone(), &[(Positive, x), (Coarse, y)]);
         add("divide", none.clone(), &[(Int, x), (Int, y)]);
@@ -255,7 +255,7 @@ fn check(case: &Case, fixed: Fixed, on: &str, rng: &mut ChaCha8Rng) -> Result<()
     trial.output("alice", clear);
     let outputs = trial.run().map_err(|error| format!("{error}\n{}", trial.build().to_json()))?;
     let (got, expected) = (&outputs[0], &outputs[1]);
-    let is_exact = !"exp sigmoid tanh erf gelu silu leaky_relu reciprocal sqrt rsqrt log log2 divide pow mean var std softmax log_softmax layer_norm avg_pool".split(' ').any(|name| name == case.name);
+    let is_exact = !"exp expm1 sin cos log10 log1p sigmoid tanh erf gelu silu leaky_relu reciprocal sqrt rsqrt log log2 divide pow mean var std softmax log_softmax layer_norm avg_pool".split(' ').any(|name| name == case.name);
     let agrees = got.shape() == expected.shape()
         && got.dtype().is_float() == expected.dtype().is_float()
         && match got.dtype().is_float() {
@@ -302,5 +302,5 @@ fn every_secret_op_has_a_case() {
     let covered: BTreeSet<&str> = cases().iter().map(|case| case.name).collect();
     let missing: Vec<&str> =
         DEFINITIONS.iter().map(|op| op.name).filter(|name| !covered.contains(name)).collect();
-    assert_eq!(missing, ["load", "save", "constant", "ordinal", "inv", "select"]);
+    assert_eq!(missing, ["load", "save", "check", "constant", "ordinal", "inv", "select"]);
 }

@@ -15,7 +15,7 @@ impl Lowering {
         self.circuits.entry(question).or_insert_with(|| Arc::new(Circuit::new(question))).clone()
     }
 
-    fn uniform_bit(&mut self, like: Secret, value: bool) -> Secret {
+    pub(super) fn uniform_bit(&mut self, like: Secret, value: bool) -> Secret {
         let bit = self.number(&self.shape(like), 0, Bound::Bit);
         self[bit].uniform = Some(value.into());
         bit

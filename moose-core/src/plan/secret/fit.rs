@@ -30,6 +30,11 @@ pub(super) enum Curve {
     Rsqrt,
     Log,
     Log2,
+    Log10,
+    /// Of an angle in turns.
+    Sine,
+    /// Of an angle in turns.
+    Cosine,
     /// log(x) / (x - 1), given 2x.
     LogRatio,
 }
@@ -48,12 +53,15 @@ impl Curve {
             Curve::Rsqrt => functions::rsqrt(x),
             Curve::Log => libm::log(x),
             Curve::Log2 => libm::log2(x),
+            Curve::Log10 => libm::log10(x),
+            Curve::Sine => libm::sin(2.0 * PI * x),
+            Curve::Cosine => libm::cos(2.0 * PI * x),
             Curve::LogRatio => libm::log1p(x / 2.0 - 1.0) / (x / 2.0 - 1.0),
         }
     }
 
     /// What it tends to on the left, and whether it tends to x rather than 1 on the right. `None`
-    /// for the curves that are evaluated on mantissas.
+    /// for the curves that are periodic, or evaluated on mantissas.
     pub fn asymptotes(self) -> Option<(i128, bool)> {
         match self {
             Curve::Sigmoid => Some((0, false)),
@@ -91,6 +99,10 @@ pub(super) fn table(curve: Curve, precision: i32) -> Arc<Table> {
 fn fit(curve: Curve, precision: i32) -> Table {
     let unit = libm::ldexp(1.0, -precision);
     let (step, margin, segments) = match curve.asymptotes() {
+        // One turn fills the table, so positions wrap as angles do.
+        None if matches!(curve, Curve::Sine | Curve::Cosine) => {
+            (-(INDEX_BITS as i32), 0, -SEGMENTS / 2..SEGMENTS / 2)
+        }
         // Rounding can lift a mantissa to 8 itself, whose segment takes the unused row 0.
         None => (MANTISSA_STEP, 0, 15..SEGMENTS + 1),
         Some((left, _)) => {

@@ -164,6 +164,13 @@ impl Lowering {
         self.power_of(&magnitude, curve, 1.0, self.fraction())
     }
 
+    /// A logarithm, which fails the run unless `x` is positive.
+    pub(super) fn checked_logarithm(&mut self, x: Secret, curve: Curve) -> Secret {
+        let magnitude = self.classify(x, 1);
+        self.require_sign(&magnitude, |sign| sign > 0.0, "the operand is positive");
+        self.logarithm(&magnitude, curve, self.fraction())
+    }
+
     /// The logarithm of a positive number, to about `precision` bits.
     pub(super) fn logarithm(&mut self, of: &Magnitude, curve: Curve, precision: i32) -> Secret {
         let fraction = fit::table(curve, precision.min(MOST_PRECISION)).fraction;

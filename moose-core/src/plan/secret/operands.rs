@@ -47,9 +47,13 @@ impl Lowering {
     ) -> Scalar {
         use Op::*;
         let wanted = match op {
-            LogicalAnd | LogicalOr | LogicalXor | LogicalNot | Any { .. } | All { .. } => {
-                DType::Bool.into()
-            }
+            LogicalAnd
+            | LogicalOr
+            | LogicalXor
+            | LogicalNot
+            | Any { .. }
+            | All { .. }
+            | Check { .. } => DType::Bool.into(),
             Where if index == 0 => DType::Bool.into(),
             Cast { .. } | OneHot { .. } if result.dtype == DType::Bool => own,
             Cast { .. } if own.dtype == DType::Bool => DType::Int64.into(),

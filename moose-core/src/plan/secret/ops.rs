@@ -55,6 +55,12 @@ impl Lowering {
         }
         Ok(match op {
             Identity => x,
+            Check { .. } => {
+                let fails = self.not(x);
+                self.forbid(fails, "its condition holds");
+                let holds = self.uniform_bit(x, true);
+                self.broadcast(holds, &[])
+            }
             Abs | Relu | Floor | Ceil | Round if is_bit => x,
             Cast { .. } => self.cast(x, call.operands[0].scalar, call.result),
             Where => self.choose(x, y, inputs[2]),
@@ -235,16 +241,21 @@ impl Lowering {
             }
             (Sqrt, ..) => self.root(x, Curve::Sqrt),
             (Rsqrt, ..) => self.root(x, Curve::Rsqrt),
-            (Log | Log2, ..) => {
-                let magnitude = self.classify(x, 1);
-                self.require_sign(&magnitude, |sign| sign > 0.0, "the operand is positive");
-                let curve = if *call.op == Log { Curve::Log } else { Curve::Log2 };
-                self.logarithm(&magnitude, curve, self.fraction())
+            (Log, ..) => self.checked_logarithm(x, Curve::Log),
+            (Log2, ..) => self.checked_logarithm(x, Curve::Log2),
+            (Log10, ..) => self.checked_logarithm(x, Curve::Log10),
+            (Log1p, ..) => {
+                let above = self.offset(x, 1 << self[x].fraction);
+                self.checked_logarithm(above, Curve::Log)
             }
-            (Exp, ..) => {
-                let x = self.tighten(x);
-                self.exp(x, 2 * self.fixed.integer)
+            (Exp, ..) => self.exp(x, 2 * self.fixed.integer),
+            (Expm1, ..) => {
+                let power = self.exp(x, 2 * self.fixed.integer);
+                let power = self.settle(power);
+                self.offset(power, -1 << self[power].fraction)
             }
+            (Sin, ..) => self.periodic(x, Curve::Sine),
+            (Cos, ..) => self.periodic(x, Curve::Cosine),
             (Pow, ..) => {
                 let exponent =
                     self[y].uniform.map(|value| libm::ldexp(value as f64, -self[y].fraction));

@@ -95,6 +95,29 @@ impl Lowering {
         self.unflip(value, Held { width: split.width.min(least + 1), ..split }, &indices)
     }
 
+    /// A sine or cosine. The angle is turned into turns, whose whole part the table ignores.
+    pub(super) fn periodic(&mut self, x: Secret, curve: Curve) -> Secret {
+        /// 2^128 / 2π. A float64 would misplace a large angle.
+        const TURNS_IN_A_RADIAN: u128 = 0x28be_60db_9391_054a_7f09_d5f4_7d4d_3770;
+        self.check_precision();
+        // A curve's slope is up to 2π, so turns need three more bits than the result.
+        let fraction = self.fraction() + 3;
+        let x = self.tighten(x);
+        let factor_bits = bits(self.max(x)) as i32 - self[x].fraction + fraction;
+        let factor_bits = factor_bits.max(INDEX_BITS as i32 + 1);
+        let scale = self[x].fraction + factor_bits;
+        if scale > 120 {
+            self.fail(error!("the angle could be too large for this op; lower its `bound`"));
+            return x;
+        }
+        let factor = (TURNS_IN_A_RADIAN >> (128 - factor_bits)) as i128;
+        // Whole turns may wrap.
+        let turns = self.combine(&[(x, factor)], 0, scale, Bound::Max((1 << scale) - 1));
+        let turns = self.truncate_narrow(turns, fraction.max(INDEX_BITS as i32 + 1));
+        let table = fit::table(curve, self.fraction().min(MOST_PRECISION));
+        self.look_up(turns, &table, self.fraction(), 0, None)
+    }
+
     /// A curve that is constant or linear far from zero.
     pub(super) fn saturating(&mut self, x: Secret, curve: Curve) -> Secret {
         self.check_precision();
