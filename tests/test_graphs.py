@@ -132,6 +132,35 @@ def test_the_digest_ignores_layout_and_nothing_else(moose, tmp_path):
     assert digest(same) == digest(graph(product())) != digest(graph(product(bound=1)))
 
 
+def test_a_source_is_a_note_that_the_digest_ignores(moose, tmp_path):
+    def digest(content):
+        write(tmp_path, content)
+        return json.loads(inspect(moose, tmp_path, "--json"))["digest"]
+
+    noted = changed(2, source="model.py:12")
+    jsonschema.validate(noted, SCHEMA)
+    assert digest(noted) == digest(graph(product()))
+
+
+def test_graphs_of_format_1_keep_their_digests_and_results(moose, tmp_path):
+    shutil.copytree(ROOT / "tests/data/graphs-v1", tmp_path, dirs_exist_ok=True)
+    digests = {
+        "traced.json": "599780d16858a362cf310d4fb089743877ffa8c051369f981be8eee79a3f6e0b",
+        "imported.json": "d64bd4abacb5bd089ce838db05d3b3bdfeab758fe861925102ae04aa6e099676",
+    }
+    x, w = np.array([[1.0, 2.0], [3.0, 1.0], [2.0, 6.0]]), np.array([0.5, -0.25])
+    write(tmp_path, alice_x=x, bob_w=w)
+    for name, digest in digests.items():
+        assert json.loads(moose("inspect", name, "--json", cwd=tmp_path).stdout)["digest"] == digest
+        moose("run", name, cwd=tmp_path)
+    risk = 1 / (1 + np.exp(-((x - x.mean(0)) @ w) * [0.5, 1e-3, 2]))
+    np.testing.assert_allclose(np.load(tmp_path / "alice/risk.npy"), risk, atol=1e-5)
+    assert np.load(tmp_path / "carol/top.npy").tolist() == [2, 5.5]
+    odds = np.exp(np.maximum(x @ [[0.5, -1, 0.25], [1, 0.125, -0.5]] + [0, 1, 2], 0))
+    expected = odds / odds.sum(1, keepdims=True)
+    np.testing.assert_allclose(np.load(tmp_path / "alice/p.npy"), expected, atol=1e-5)
+
+
 @pytest.mark.parametrize("picture", ["mermaid", "dot"])
 def test_names_stay_text_in_pictures(moose, tmp_path, picture):
     write(tmp_path, graph([op('"]<script>\n%%{`', "load", "alice", key="x.npy")]))

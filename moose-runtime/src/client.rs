@@ -90,7 +90,7 @@ impl Server {
             if line.connection.greeting().trusts_caller
                 && !lock(&line.submitted).contains(&graph.digest())
             {
-                line.connection.submit(role, graph.to_json().into()).await?;
+                line.connection.submit(role, graph.to_canonical_json().into()).await?;
                 lock(&line.submitted).insert(graph.digest());
             }
             Ok(line)

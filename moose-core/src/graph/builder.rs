@@ -64,13 +64,20 @@ impl GraphBuilder {
 
     /// Adds an op. An unnamed one that later ops use gets a name when the graph is built.
     pub fn op(&mut self, on: &str, op: Op, inputs: &[NodeId]) -> NodeId {
-        self.nodes.push((on.into(), Node { name: None, op, on: 0, inputs: inputs.to_vec() }));
+        let node = Node { name: None, op, on: 0, inputs: inputs.to_vec(), source: None };
+        self.nodes.push((on.into(), node));
         self.nodes.len() - 1
     }
 
     /// Names an op that this builder made.
     pub fn name(&mut self, node: NodeId, name: &str) -> NodeId {
         self.nodes[node].1.name = Some(name.into());
+        node
+    }
+
+    /// Notes where an op that this builder made was written. See [`Node::source`].
+    pub fn source(&mut self, node: NodeId, source: &str) -> NodeId {
+        self.nodes[node].1.source = Some(source.into());
         node
     }
 

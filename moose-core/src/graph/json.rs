@@ -8,9 +8,22 @@ use serde_json::{Map, Value as Json, json};
 use super::{FORMAT_VERSION, Graph, HostId, Node, Placement};
 
 impl Graph {
-    /// The graph as `graph.json`, with one line for each placement and op. The digest is of this
-    /// text, so it must not change between releases.
+    /// The graph as `graph.json`, with one line for each placement and op.
     pub fn to_json(&self) -> String {
+        self.write(|node| {
+            let mut fields = self.node_json(node);
+            fields.extend(node.source.iter().map(|source| ("source".into(), json!(source))));
+            fields
+        })
+    }
+
+    /// The same without the notes of sources. The digest is of this text, so it must not change
+    /// between releases.
+    pub fn to_canonical_json(&self) -> String {
+        self.write(|node| self.node_json(node))
+    }
+
+    fn write(&self, fields: impl Fn(&Node) -> Map<String, Json>) -> String {
         let mut fixed = json!(self.fixed);
         if let Some(bits) = self.input_integer {
             fixed["input_integer"] = json!(bits);
@@ -19,7 +32,7 @@ impl Graph {
         let placements = placements.map(|(name, placement)| {
             format!("{}: {}", json!(name), Spaced(&self.placement_json(placement)))
         });
-        let ops = self.nodes.iter().map(|node| Spaced(&self.node_json(node)).to_string());
+        let ops = self.nodes.iter().map(|node| Spaced(&Json::Object(fields(node))).to_string());
         format!(
             "{{\n  \"moose\": {FORMAT_VERSION},\n  \"fixed\": {},\n  \"placements\": {{\n    {}\n  }},\n  \"ops\": [\n    {}\n  ]\n}}\n",
             Spaced(&fixed),
@@ -40,7 +53,7 @@ impl Graph {
         }
     }
 
-    fn node_json(&self, node: &Node) -> Json {
+    fn node_json(&self, node: &Node) -> Map<String, Json> {
         let mut fields = Map::new();
         if let Some(name) = &node.name {
             fields.insert("name".into(), json!(name));
@@ -52,7 +65,7 @@ impl Graph {
             fields.insert("inputs".into(), inputs.collect());
         }
         fields.extend(node.op.attributes());
-        Json::Object(fields)
+        fields
     }
 }
 

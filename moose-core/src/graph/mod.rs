@@ -88,6 +88,9 @@ pub struct Node {
     pub on: PlacementId,
     /// Earlier ops, whose values move to `on`.
     pub inputs: Vec<NodeId>,
+    /// Where its author says it was written, such as `model.py:12`. Nothing verifies this, and it
+    /// changes neither the digest nor any plan.
+    pub source: Option<String>,
 }
 
 /// A checked computation.
@@ -167,10 +170,10 @@ impl Graph {
         label(node, self.nodes[node].name.as_deref(), Some(self.nodes[node].op.name()))
     }
 
-    /// A hash of the canonical form, which spacing, the order of fields and spelt-out defaults do
-    /// not change.
+    /// A hash of the canonical form, which spacing, the order of fields, spelt-out defaults and
+    /// notes of sources do not change.
     pub fn digest(&self) -> [u8; 32] {
-        *self.digest.get_or_init(|| blake3::hash(self.to_json().as_bytes()).into())
+        *self.digest.get_or_init(|| blake3::hash(self.to_canonical_json().as_bytes()).into())
     }
 
     /// The digest in hexadecimal.

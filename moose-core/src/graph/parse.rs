@@ -119,6 +119,7 @@ fn parse_op(
     let mut fields = Fields::of(json, "an op")?;
     let name: Option<String> = fields.optional("name")?;
     let on: Option<String> = fields.optional("on")?;
+    let source: Option<String> = fields.optional("source")?;
     let advise = |error: Error| {
         error!("{error}; an input is the name of an op, so write a number as a `constant` op")
     };
@@ -139,6 +140,9 @@ fn parse_op(
     builder.op(&on, op, &inputs.iter().map(resolve).collect::<Result<Vec<_>>>()?);
     if let Some(name) = name {
         builder.name(index, &name);
+    }
+    if let Some(source) = source {
+        builder.source(index, &source);
     }
     Ok(())
 }

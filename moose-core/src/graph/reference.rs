@@ -29,6 +29,7 @@ pub fn json_schema() -> String {
             "op": {"const": definition.name, "description": definition.doc},
             "on": {"type": "string"},
             "inputs": {"type": ["array", "string"], "items": {"type": "string"}, "minItems": fewest},
+            "source": {"type": "string"},
         });
         if most != usize::MAX {
             properties["inputs"]["maxItems"] = json!(most);
