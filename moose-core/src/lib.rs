@@ -14,6 +14,7 @@ pub mod layout;
 mod lock;
 pub mod op;
 pub mod plan;
+pub mod quota;
 pub mod shape;
 mod tensor;
 mod types;
