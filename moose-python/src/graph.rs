@@ -50,6 +50,11 @@ impl Builder {
         name.map_or(node, |name| self.0.name(node, name))
     }
 
+    /// Notes the line of the program that made an op.
+    fn source(&mut self, position: NodeId, source: &str) {
+        self.0.source(position, source);
+    }
+
     /// Adds the ops that decrypt `ciphertext` to `dtype`, and gives the last.
     fn decrypt(&mut self, on: &str, key: NodeId, ciphertext: NodeId, dtype: Scalar) -> NodeId {
         crate::aes::decrypt(&mut self.0, on, key, ciphertext, dtype.0)
@@ -136,6 +141,9 @@ impl Graph {
             builder.op(self.0.name(node.on), op.clone(), &node.inputs);
             if let Some(name) = &node.name {
                 builder.name(index, name);
+            }
+            if let Some(source) = &node.source {
+                builder.source(index, source);
             }
         }
         Graph::of(builder.build())

@@ -1,6 +1,7 @@
 //! Ops and element types, checked as they are traced.
 
 use moose_core::op::DEFINITIONS;
+use moose_core::shape::MOST_AXES;
 use pyo3::prelude::*;
 use serde_json::{Value as Json, json};
 
@@ -84,6 +85,33 @@ impl Op {
         let inputs: Vec<_> = inputs.iter().map(|input| input.0).collect();
         let result = self.0.infer_scalar(&inputs, secret.and_then(|secret| secret.0.fixed));
         result.map(Scalar).map_err(|error| invalid(error.within(self.0.name())))
+    }
+
+    /// The number of axes of the result, if it follows from those of the inputs.
+    fn rank(&self, inputs: Vec<Option<usize>>) -> Option<usize> {
+        use moose_core::Op::*;
+        match &self.0 {
+            Load { shape, .. }
+            | Zeros { shape, .. }
+            | Ones { shape, .. }
+            | Reshape { shape }
+            | BroadcastTo { shape } => shape.as_ref().map(Vec::len),
+            Shape | Arange { .. } => Some(1),
+            Slice { .. } | Select { .. } | Pad { .. } => inputs[0],
+            Sum { axis: None, keepdims: false }
+            | Mean { axis: None, keepdims: false }
+            | Max { axis: None, keepdims: false }
+            | Min { axis: None, keepdims: false }
+            | Argmax { axis: None, keepdims: false }
+            | Argmin { axis: None, keepdims: false } => Some(0),
+            Squeeze { axis: None } | Tile { repetitions: None } => None,
+            // For the others the lengths do not matter, and lengths of 1 suit nearly all.
+            op => {
+                const ONES: [usize; MOST_AXES] = [1; MOST_AXES];
+                let shapes = inputs.iter().map(|&rank| ONES.get(..rank?));
+                Some(op.result_shape(&shapes.collect::<Option<Vec<_>>>()?).ok()?.len())
+            }
+        }
     }
 }
 

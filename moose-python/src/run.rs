@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
+use moose_core::Op;
 use moose_runtime::{Error, Failure, Options, Outcome, Report};
 use moose_storage::Storage;
 use pyo3::exceptions::PyRuntimeError;
@@ -115,5 +116,10 @@ async fn run_and_explain(
     hosts.values_mut().for_each(|data| data.is_rehearsal = true);
     let located = run_once(Arc::new((*graph).clone().locating_faults()), hosts, options).await;
     fault.op = located.err().and_then(|error| error.op);
+    if let Some(&(node, _)) = fault.op.as_ref()
+        && let Op::Check { message, .. } = &graph.nodes()[node].op
+    {
+        fault = Error::new(Failure::Range, message.escape_debug()).at(&graph, node);
+    }
     Err(fault)
 }

@@ -5,9 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use moose_core::Tensor;
-use moose_storage::{Error, Folder, LoadOptions, Memory, Save, Staged, Storage, TensorInfo};
+use moose_storage::{
+    Content, Error, Folder, LoadOptions, Memory, Save, Staged, Storage, TensorInfo,
+};
 use pyo3::prelude::*;
 
+use crate::failure::invalid;
 use crate::tensor::{Given, Held, Packed, Unpacked, unpack};
 
 /// One host's storage, in memory.
@@ -21,9 +24,10 @@ impl Store {
         Store(Memory::default())
     }
 
-    fn put(&self, key: String, value: Packed<'_>) -> PyResult<()> {
-        self.0.insert(key, value.tensor()?);
-        Ok(())
+    /// Stores a tensor or, if it has named `columns`, a table.
+    fn put(&self, key: String, value: Packed<'_>, columns: Option<Vec<String>>) -> PyResult<()> {
+        let content = Content::Tensor { tensor: value.tensor()?, columns };
+        self.0.stage(vec![Save { key, content }]).and_then(Staged::commit).map_err(invalid)
     }
 
     fn get<'py>(&self, py: Python<'py>, key: &str) -> PyResult<Option<Unpacked<'py>>> {
@@ -49,7 +53,14 @@ pub fn save_tensors(
 
 /// A host's storage, its arguments by key, and the keys of its results.
 #[derive(FromPyObject)]
-pub struct HostData<'py>(PyRef<'py, Store>, HashMap<String, Given<'py>>, HashSet<String>);
+pub struct HostData<'py>(Lasting<'py>, HashMap<String, Given<'py>>, HashSet<String>);
+
+/// Where a host keeps what outlasts a run.
+#[derive(FromPyObject)]
+enum Lasting<'py> {
+    Memory(PyRef<'py, Store>),
+    Folder(PathBuf),
+}
 
 /// Arguments and results belong to one run, so runs in other threads never see them.
 #[derive(Clone)]
@@ -63,10 +74,13 @@ pub struct Overlay {
 }
 
 impl Overlay {
-    pub fn new(HostData(store, arguments, result_keys): HostData<'_>) -> PyResult<Overlay> {
+    pub fn new(HostData(lasting, arguments, result_keys): HostData<'_>) -> PyResult<Overlay> {
         let arguments = arguments.into_iter().map(|(key, value)| Ok((key, value.tensor()?)));
         Ok(Overlay {
-            lasting: Arc::new(store.0.clone()),
+            lasting: match lasting {
+                Lasting::Memory(store) => Arc::new(store.0.clone()),
+                Lasting::Folder(path) => Arc::new(Folder::new(path)),
+            },
             arguments: arguments.collect::<PyResult<_>>()?,
             result_keys,
             results: Memory::default(),

@@ -2,6 +2,7 @@
 
 use moose_core::{DType, Tensor, host, shape};
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
+use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 
 use crate::failure::invalid;
@@ -21,13 +22,15 @@ impl Packed<'_> {
             invalid(format_args!("an array must hold real numbers or booleans, not {name}"))
         })?;
         shape::check(lengths).map_err(invalid)?;
+        ensure_room(shape::size(lengths), dtype)?;
         host::from_bytes(dtype, lengths, bytes.as_slice()?)
             .ok_or_else(|| invalid("the array's bytes do not fill its shape"))
     }
 }
 
 /// A tensor that stays in Rust, such as a model's weight.
-#[pyclass(frozen, module = "pymoose._native")]
+#[pyclass(frozen, eq, module = "pymoose._native")]
+#[derive(PartialEq)]
 pub struct Held(pub Tensor);
 
 /// A tensor in either form.
@@ -50,9 +53,19 @@ pub fn unpack<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Unpacked<'py>> 
     match tensor.dtype() {
         DType::String => Err(invalid("a tensor of strings cannot become an array")),
         // NumPy has no bfloat16, and float32 holds every one exactly.
-        DType::Bfloat16 => unpack(py, &host::cast(tensor, DType::Float32.into()).map_err(invalid)?),
+        DType::Bfloat16 => {
+            ensure_room(tensor.len(), DType::Float32)?;
+            unpack(py, &host::cast(tensor, DType::Float32.into()).map_err(invalid)?)
+        }
         dtype => {
+            ensure_room(tensor.len(), dtype)?;
             Ok((dtype.name(), tensor.shape().to_vec(), host::to_bytes(tensor).into_pyarray(py)))
         }
     }
+}
+
+/// Raises `MemoryError` where a copy of so many elements would abort the interpreter.
+fn ensure_room(elements: usize, dtype: DType) -> PyResult<()> {
+    host::ensure_room(elements as u64 * dtype.size() as u64)
+        .map_err(|error| PyMemoryError::new_err(format!("an array cannot be copied: {error}")))
 }

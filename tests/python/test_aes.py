@@ -79,12 +79,12 @@ def test_calling_takes_the_shares_by_name():
 def test_a_wrong_key_or_shape_fails_the_run(on):
     key = RNG.bytes(16)
     data = encrypt(key, VALUES)
-    for wrong in [
-        {"data": data, "key": bits(RNG.bytes(16))},
-        {"data": data, "key": bits(key + key)},
-        {"data": data.reshape(448, 3), "key": bits(key)},
+    for wrong, cause in [
+        ({"data": data, "key": bits(RNG.bytes(16))}, "the AES key is wrong"),
+        ({"data": data, "key": bits(key + key)}, "broadcast"),
+        ({"data": data.reshape(448, 3), "key": bits(key)}, "broadcast"),
     ]:
-        with pytest.raises(pm.MooseError, match=r"pm\.decrypt"):
+        with pytest.raises(pm.MooseError, match=rf"(?s){cause}.*pm\.decrypt"):
             run(decryption(bob, on), **wrong)
     with pytest.raises(ValueError, match="holds fixed"):
         pm.AesTensorType(pm.fixed(8, 27))

@@ -13,6 +13,7 @@ import numpy as np
 import pymoose as pm
 import pytest
 from parties import assert_close
+from pymoose.legacy import grpc_runtime
 
 sys.path.append(str(Path(__file__).parents[1] / "serve"))
 from servers import FEATURES, SERVERS, Cluster, until
@@ -64,6 +65,31 @@ def test_a_client_runs_approved_graphs_from_threads_and_tasks(cluster):
         assert caught.value.kind == "Unapproved"
     with pytest.raises(pm.MooseError, match="closed"):
         client.run(query, {"x": X})
+
+
+def test_a_client_that_holds_shares_keeps_them_in_its_folder(cluster, moose):
+    among = pm.replicated_placement("among", [alice, bob, carol])
+
+    @pm.computation
+    def keep(x: pm.Argument(alice, pm.float64)):
+        return pm.save("kept", x, among)
+
+    @pm.computation
+    def use():
+        with among:
+            kept = pm.load("kept", dtype=pm.fixed(32, 28))
+            return pm.output("y", kept * 2, alice), pm.save("halved", kept / 2)
+
+    keep.save("keep.json")
+    use.save("use.json")
+    Path("alice").mkdir(exist_ok=True)
+    np.save("alice/x.npy", X[0])
+    moose("run", "keep.json")
+    cluster.serve(roles=["bob", "carol"], graphs=["use.json"])
+    assert_close(pm.Client(alice).run(use)["y"], 2 * X[0])
+    assert list(Path("alice").glob("halved*"))
+    with pytest.raises(pm.MooseError, match="elsewhere"):
+        pm.Client(alice, data="elsewhere").run(use)
 
 
 def test_a_client_outlasts_a_frozen_and_a_restarted_server(cluster):
@@ -125,7 +151,7 @@ def test_the_remote_runtime_of_existing_programs(cluster):
 
 def test_the_remote_runtime_keeps_constants_of_hosts_out_of_the_graph():
     traced = pm.trace(old_style).for_files({"table": "t.csv"})
-    driven, supplied = pm.grpc_runtime._driven_by("alice", traced)
+    driven, supplied = grpc_runtime._driven_by("alice", traced)
     assert "1234.5" in traced.to_textual() and "1234.5" not in driven.to_textual()
     assert [value[0] for value in supplied.values()] == [1234.5]
 

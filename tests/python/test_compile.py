@@ -47,7 +47,9 @@ def test_a_compiled_program_runs_from_files(moose, tmp_path):
     said = moose("compile", "program.py", "--set", "table=x.csv", cwd=tmp_path).stdout
     assert "bob loads 'w.npy'" in said and "carol saves 'output_2.npy'" in said
     text = (tmp_path / "graph.json").read_text()
-    assert json.loads(text)["ops"][:3] == OPS
+    ops = json.loads(text)["ops"][:3]
+    assert [op.pop("source") for op in ops] == ["program.py:7", "program.py:8", "program.py:10"]
+    assert ops == OPS
 
     comp = runpy.run_path(str(tmp_path / "program.py"))["score"]
     comp.save(tmp_path / "again.json", {"table": "x.csv"})

@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pymoose as pm
 import pytest
-from parties import alice, assert_close, evaluate, mir, pair, rep
+from parties import alice, assert_close, evaluate, mir, pair, rep, run
 from pymoose import stubs
 from scipy import special
 
@@ -37,7 +37,10 @@ np.broadcast_to(x[0], y.shape); np.tile(x, 2); np.pad(x, (1, 2)); np.pad(x, 1, "
 np.pad(x, ((0, 1), (2, 0)), constant_values=7); np.clip(x, 0, 1); np.take(x, j, 1); np.dot(x, y[0])
 np.outer(x[0], y[1]); np.transpose(x); np.reshape(x, (4, 3)); np.zeros_like(x); np.ones_like(i)
 np.diff(x); np.diff(x > 0, axis=0); np.linalg.norm(x, axis=1); np.count_nonzero(i, 0)
-np.atleast_2d(x[0]); np.cumsum(i, axis=0); np.round(x, 2)
+np.atleast_2d(x[0]); np.cumsum(i, axis=0); np.round(x, 2); np.sin(x); np.cos(x); np.log1p(y)
+np.expm1(x); x[1:3:-1]; x[:, 2::-1]; x[:, :1:-1]; x[:, y.shape[0] :: -2]; np.fabs(i); np.rint(i)
+np.reciprocal(2 * j - 3); np.round(i, 1); np.copy(x); round(x.sum()); np.zeros_like(x) + x.shape[0]
+x.reshape((1,) + x.shape + (1,)); x.reshape(x.shape[1:] + x.shape[:1])
 """
 
 
@@ -63,7 +66,7 @@ def test_a_sum_among_four_needs_no_dealer():
 
 def test_every_short_key_indexes_as_in_numpy_or_is_refused_with_it():
     cube = np.arange(24.0).reshape(2, 3, 4)
-    items = [1, -2, 3, None, ..., slice(1, None), slice(None, None, -2), slice(-1, 0, -1), [1, 0]]
+    items = [1, -2, 3, None, ..., slice(1, None), slice(1, None, -2), slice(-1, 0, -1), [1, 0]]
     keys = [key for n in range(4) for key in itertools.product(items, repeat=n)]
     keys += [(0, 1, ..., 2, 3), (0, slice(1), ..., slice(1), 3), (None, 0, ..., None, -1, None)]
     for key in keys:
@@ -81,6 +84,65 @@ def test_every_short_key_indexes_as_in_numpy_or_is_refused_with_it():
             assert "one array at a time" in str(error) and [1, 0] in key
 
 
+BYTES, WORDS = np.uint8([200, 7]), np.uint64([10, 1])
+TIES = [935, 925, -15, -25, 1250, 14, 0]
+TYPED = [
+    ("np.where(x > 100, 1000, 0) + x", BYTES),
+    ("np.where(x > 2, 1, 0) - x", WORDS),
+    ("np.stack([x[0], 100]) + x", BYTES),
+    ("np.add(x.shape[0], 100) + x", BYTES),
+    ("np.clip(x, -1, 300)", BYTES),
+    ("np.clip(x, np.int16(10), None) * 2", BYTES),
+    ("x - x.shape[0] * 4", WORDS),
+    ("x / x.shape[0]", np.float32([1, 3])),
+    ("np.where(x > 2, 0.5, 0) * x", np.float32([1, 3])),
+    ("np.round(x, -1)", np.int64(TIES)),
+    ("np.round(x, -2)", np.int16(TIES)),
+    ("np.round(x, -1)", np.uint64([935, 925, 14])),
+    ("np.round(x, -3)", np.int8([127, -128])),
+    ("np.round(x, -1)", np.float64(TIES)),
+    ("np.round(x, -5)", np.float64([123456, 250000, -350000])),
+    ("np.round(x, 1)", np.float64([0.25, 0.75, -1.25])),
+    ("np.reciprocal(x)", np.int8([1, -1, 2, -128])),
+    ("np.reciprocal(x)", np.uint8([1, 255])),
+    ("np.sqrt(x)", np.uint8([4, 121])),
+]
+
+
+@pytest.mark.parametrize("on", [alice, rep], ids=["host", "replicated"])
+@pytest.mark.parametrize(("source", "x"), TYPED)
+def test_promotion_and_rounding(source, x, on):
+    function = eval(f"lambda x: {source}")
+    found, expected = evaluate(function, x, on=on), function(x)
+    if on is alice:
+        np.testing.assert_array_equal(found, expected, strict=True)
+    else:
+        assert (found.dtype.kind == "f") == (expected.dtype.kind == "f")
+        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-7)
+
+
+@pytest.mark.parametrize("on", [alice, rep], ids=["host", "replicated"])
+@pytest.mark.parametrize("x", [np.int64(TIES), np.float64(TIES)])
+def test_rounding_keeps_a_dtype_that_only_the_data_tells(x, on):
+    @pm.computation
+    def comp(x: pm.Argument(alice)):
+        with on:
+            with pytest.raises(TypeError, match="depends on the dtype"):
+                np.reciprocal(x)
+            return pm.output("y", np.round(x, -1), alice)
+
+    np.testing.assert_array_equal(run(comp, x=x)["y"], np.round(x, -1), strict=True)
+
+
+def test_a_host_rounds_once_when_it_narrows():
+    for x, dtype in [
+        (np.int64([2**60 + 2**36 + 1]), np.float32),
+        (np.float64([1 + 2**-11 + 2**-40, -1 - 2**-11, 65519.99999999, 2**-25 + 2**-70]), "f2"),
+    ]:
+        found = evaluate(lambda x, dtype=dtype: x.astype(dtype), x, on=alice)
+        np.testing.assert_array_equal(found, x.astype(dtype), strict=True)
+
+
 def test_a_mask_selects_on_a_host():
     assert_close(evaluate(lambda x: x[x[:, 0] > 0], X, on=alice), X[X[:, 0] > 0])
     assert_close(evaluate(lambda x: np.linalg.inv(x @ x.T), X, on=alice), np.linalg.inv(X @ X.T))
@@ -94,11 +156,11 @@ def test_a_mask_selects_on_a_host():
         (lambda x: list(x), "no length"),
         (lambda x: float(x), "no data"),
         (lambda x: np.asarray(x), "no data"),
-        (lambda x: np.sin(x), "numpy.sin does not work"),
+        (lambda x: np.arctan(x), "numpy.arctan does not work"),
         (lambda x: np.median(x), "numpy.median does not work"),
         (lambda x: np.add(X.copy(), x, out=X.copy()), "no `out`"),
         (lambda x: x.astype(int) & 1, "for booleans"),
-        (lambda x: x[2::-1], "different things"),
+        (lambda x: np.reciprocal(x.astype(int) * 0), "domain|no reciprocal"),
         (lambda x: x[1.5], "indices must be integers"),
         (lambda x: x + "1", "real numbers"),
         (lambda x: x + 2**80, "real numbers"),

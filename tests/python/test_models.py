@@ -81,6 +81,27 @@ def test_two_models_keep_their_weights_out_of_the_graph(moose, tmp_path):
     assert_close(np.load(tmp_path / "alice/y.npy"), expected, 2e-3)
 
 
+def test_a_model_shares_its_weights_once_however_often_it_is_called():
+    classifier = linear_model.LogisticRegression()
+    model = pm.from_onnx(exported(classifier, CLASSES), bob)
+
+    def loads(calls):
+        @pm.computation
+        def comp(x: pm.Argument(alice, pm.float64)):
+            with rep:
+                # The first input comes from a host and the others are secret.
+                total = sum(model(x if n == 0 else x + n)[1] for n in range(calls))
+                return pm.output("y", total, alice)
+
+        results = run(comp, x=ROWS)
+        expected = sum(classifier.predict_proba(ROWS + n) for n in range(calls))
+        assert_close(results["y"], expected, 1e-4)
+        assert pm.trace(comp).digest == pm.trace(comp).digest
+        return [op["bytes_sent"] for op in results.report["bob"].ops if op["op"] == "load"]
+
+    assert loads(10) == loads(1) != []
+
+
 def test_only_the_label():
     classifier = linear_model.LogisticRegression()
     model = pm.from_onnx(exported(classifier, CLASSES), bob, label_only=True)

@@ -253,3 +253,20 @@ os.wait()
 def test_a_tensor_too_large_for_memory_is_refused(function, on):
     with pytest.raises(pm.MooseError, match="of memory"):
         evaluate(function, np.ones(2**17), on=on)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems enforce no such limit")
+def test_a_host_op_that_finds_no_memory_fails_its_run_and_not_the_interpreter():
+    child = script("""
+import resource
+evaluate(pm.relu, 1.0)
+size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (size + 2**30, size + 2**30))
+# Only the data says how large these are.
+for function in [pm.zeros, pm.arange, lambda n: pm.tile(n, n), lambda n: pm.ones(n // 32) > 0]:
+    try:
+        evaluate(lambda n: function(n).sum(), 2**31, on=alice)
+    except pm.MooseError as error:
+        print("memory" in str(error))
+""")
+    assert child.communicate(timeout=60)[0] == "True\n" * 4

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use half::{bf16, f16};
 
 use super::shaped;
-use crate::shape::size;
+use crate::shape::{self, size};
 use crate::{DType, Element, Result, Scalar, Tensor, row_major, with_array, with_number_type};
 
 /// A type that any number converts to, as by NumPy's `astype`.
@@ -45,12 +45,23 @@ carriers! {
     f32: true; f64: true, elements;
 }
 
+/// `value` as a float32 whose last bit is set unless it is exact (Boldo and Melquiond's rounding to
+/// odd). Rounding that again, to fewer bits, gives what rounding `value` once would.
+fn rounded_to_odd(value: f64) -> f32 {
+    let nearest = value as f32;
+    if !nearest.is_finite() || f64::from(nearest) == value {
+        return nearest;
+    }
+    let towards_zero = nearest.to_bits() - u32::from(f64::from(nearest).abs() > value.abs());
+    f32::from_bits(towards_zero | 1)
+}
+
 macro_rules! halves {
     ($($type:ty),*) => {$(
         impl Carrier for $type {
             const IS_FLOAT: bool = true;
-            fn from_float(value: f64) -> Self { Self::from_f64(value) }
-            fn from_int(value: i128) -> Self { Self::from_f64(value as f64) }
+            fn from_float(value: f64) -> Self { Self::from_f32(rounded_to_odd(value)) }
+            fn from_int(value: i128) -> Self { Self::from_float(value as f64) }
             fn float(self) -> f64 { self.to_f64() }
             fn int(self) -> i128 { self.to_f64() as i128 }
         }
@@ -78,9 +89,8 @@ impl Carrier for bool {
 }
 
 fn convert<A: Carrier, B: Carrier>(from: &[A]) -> Vec<B> {
-    let one = |&a: &A| {
-        if A::IS_FLOAT || B::IS_FLOAT { B::from_float(a.float()) } else { B::from_int(a.int()) }
-    };
+    // An int64 goes straight to a float32, since a float64 on the way would round it twice.
+    let one = |&a: &A| if A::IS_FLOAT { B::from_float(a.float()) } else { B::from_int(a.int()) };
     from.iter().map(one).collect()
 }
 
@@ -119,7 +129,9 @@ pub fn cast(tensor: &Tensor, scalar: Scalar) -> Result<Tensor> {
     let dtype = scalar.dtype;
     if let Some(fixed) = scalar.fixed {
         let scale = libm::ldexp(1.0, fixed.fraction as i32);
-        let round = |x: &f64| (x * scale).round_ties_even() / scale;
+        // From 2^52 on floats are whole, and scaling them could overflow.
+        let is_whole = |x: f64| x.abs() >= 1.0 / f64::EPSILON;
+        let round = |&x: &f64| if is_whole(x) { x } else { (x * scale).round_ties_even() / scale };
         return Ok(shaped(tensor.shape(), to::<f64>(tensor).iter().map(round).collect()));
     }
     if tensor.dtype() == dtype {
@@ -148,7 +160,7 @@ pub fn to_bytes(tensor: &Tensor) -> Vec<u8> {
 
 /// The inverse of [`to_bytes`], if there are exactly enough bytes.
 pub fn from_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Option<Tensor> {
-    (bytes.len() == size(shape) * dtype.size()).then(|| {
+    (shape::check(shape).is_ok() && bytes.len() == size(shape) * dtype.size()).then(|| {
         with_number_type!(dtype, T => shaped::<T>(shape, bytemuck::pod_collect_to_vec(bytes)),
             else shaped(shape, bytes.iter().map(|&byte| byte != 0).collect()))
     })

@@ -48,7 +48,8 @@ impl Number for f64 {
         if rest != 0.0 && (rest < 0.0) != (other < 0.0) {
             (quotient - 1.0, rest + other)
         } else {
-            (quotient, rest)
+            // Zeros have signs too, which a later division shows.
+            (quotient.copysign(self / other), rest.copysign(other))
         }
     }
     fn power(self, other: f64) -> f64 {
@@ -96,6 +97,11 @@ fn binary<T: Carrier, R: Element>(
     shape: &[usize],
     f: impl Fn(T, T) -> R,
 ) -> Tensor {
+    // One number against a whole tensor is common, and need not be repeated.
+    if inputs[1].len() == 1 {
+        let y = to::<T>(&inputs[1])[0];
+        return shaped(shape, to::<T>(&inputs[0]).iter().map(|&x| f(x, y)).collect());
+    }
     let (x, y) = (spread::<T>(&inputs[0], shape), spread::<T>(&inputs[1], shape));
     shaped(shape, x.iter().zip(y.iter()).map(|(&x, &y)| f(x, y)).collect())
 }
@@ -167,6 +173,10 @@ pub(super) fn evaluate(
 
 fn arithmetic<T: Number>(op: &Op, inputs: &[Tensor], shape: &[usize]) -> Result<Tensor> {
     let zero = T::default();
+    // Nothing is divided, so no divisor is wrong.
+    if size(shape) == 0 {
+        return Ok(shaped::<T>(shape, Vec::new()));
+    }
     if matches!(op, Op::FloorDivide | Op::Remainder) && !T::IS_FLOAT {
         ensure!(!to::<T>(&inputs[1]).contains(&zero), "integer division by zero");
     }

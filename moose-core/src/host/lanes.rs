@@ -17,6 +17,10 @@ fn each_lane<T: Copy + Default, R: Element>(
     shape: &[usize],
     f: impl Fn(&[T], &mut Vec<R>),
 ) -> Tensor {
+    // An empty tensor may still have billions of lanes.
+    if size(shape) == 0 {
+        return shaped::<R>(shape, Vec::new());
+    }
     let Lanes { outer, len, inner } = lanes;
     let mut out = Vec::with_capacity(size(shape));
     // Lanes that are not contiguous are gathered a few at a time, so that the copy stays in cache.
@@ -29,7 +33,7 @@ fn each_lane<T: Copy + Default, R: Element>(
         let batch = gathered.as_deref().unwrap_or(&x[range]);
         (0..count).for_each(|lane| f(&batch[lane * len..][..len], &mut out));
     }
-    if inner > 1 && outer > 0 {
+    if inner > 1 {
         out = Layout::permute(&[outer, inner, out.len() / (outer * inner)], &[0, 2, 1])
             .apply(&[&out[..]]);
     }

@@ -90,6 +90,9 @@ fn product<T: Number + Pod>(op: &Op, inputs: &[Tensor], shape: &[usize]) -> Resu
 /// Pools one axis after the other, which equals pooling over the whole window.
 fn pool(op: &Op, x: &Tensor, result: Scalar) -> Result<Tensor> {
     let windows = op.windows(x.shape())?;
+    if size(&x.shape()[..2]) == 0 {
+        return Ok(shaped::<f64>(&op.result_shape(&[x.shape()])?, Vec::new()));
+    }
     let is_max = matches!(op, Op::MaxPool { .. });
     let (combine, scalar) =
         if is_max { (Op::Maximum, result) } else { (Op::Add, DType::Float64.into()) };

@@ -8,8 +8,10 @@ mod elementwise;
 pub(crate) mod functions;
 mod lanes;
 mod linear;
+mod memory;
 
 pub use convert::{Carrier, cast, first_past, from_bytes, row_major_tensor, to, to_bytes};
+pub use memory::{ensure_room, working_bytes};
 
 use crate::layout::{Layout, Pick};
 use crate::op::PadMode;
@@ -42,11 +44,13 @@ pub fn evaluate(op: &Op, inputs: &[Tensor], result: Scalar) -> Result<Tensor> {
     let (inputs, stand_ins) = inputs.split_at(op.operand_count(inputs.len()));
     let bound = (!stand_ins.is_empty()).then(|| op.bind(stand_ins)).transpose()?;
     let op = bound.as_ref().unwrap_or(op);
+    let shapes: Vec<&[usize]> = inputs.iter().map(Tensor::shape).collect();
     if let Op::Select { .. } = op {
+        ensure_room(working_bytes(op, &shapes, shapes[0]))?;
         return select(op, &inputs[0], &inputs[1]);
     }
-    let shapes: Vec<&[usize]> = inputs.iter().map(Tensor::shape).collect();
     let shape = op.result_shape(&shapes)?;
+    ensure_room(working_bytes(op, &shapes, &shape))?;
     let value = match (op, op.layout(&shapes)?) {
         (Op::Pad { mode: PadMode::Constant, constant_values: Some(value), .. }, Some(layout)) => {
             let inside = rearrange(&layout, &[filled(shapes[0], true)]);

@@ -76,15 +76,17 @@ impl Op {
             LogicalAnd | LogicalOr | LogicalXor | LogicalNot | Any { .. } | All { .. } => {
                 DType::Bool.into()
             }
-            Shape
-            | Arange { .. }
+            // Lengths are Python's integers in NumPy, so `x / x.shape[0]` keeps the dtype of `x`.
+            Shape => return Ok(Scalar { weak: true, ..DType::Int64.into() }),
+            Arange { .. }
             | Argmax { .. }
             | Argmin { .. }
             | Argsort { .. }
             | TopK { indices: true, .. } => DType::Int64.into(),
             Sum { .. } | CumulativeSum { .. } if common.dtype.is_unsigned() => DType::Uint64.into(),
             Sum { .. } | CumulativeSum { .. } if !common.dtype.is_float() => DType::Int64.into(),
-            FloorDivide | Remainder | Pow | Square | Conv { .. } if is_bool => DType::Int64.into(),
+            FloorDivide | Remainder | Pow | Square if is_bool => DType::Int8.into(),
+            Conv { .. } if is_bool => DType::Int64.into(),
             Divide
             | Reciprocal
             | Sqrt
@@ -113,6 +115,8 @@ impl Op {
             | AvgPool { .. } => common.floating(),
             _ => common,
         };
-        Ok(result)
+        // What depends on an array is an array, though only Python's numbers give it values, as in
+        // `where(x > 0, 1000, 0)`. It would otherwise shrink to the next dtype that it met.
+        Ok(Scalar { weak: result.weak && inputs.iter().all(|input| input.weak), ..result })
     }
 }

@@ -112,7 +112,9 @@ impl Op {
             let limits = min.iter().chain(max);
             operands.extend(limits.map(|limit| Scalar { weak: true, ..limit.dtype().into() }));
         }
-        self.result_scalar(&operands.into_iter().map(here).collect::<Vec<_>>()).map(here)
+        // Floats get their fixed type first, while integers promote as they are and widen afterwards.
+        let promoted = |scalar: Scalar| if scalar.dtype.is_float() { here(scalar) } else { scalar };
+        self.result_scalar(&operands.into_iter().map(promoted).collect::<Vec<_>>()).map(here)
     }
 
     /// Whether later ops can read it.

@@ -265,7 +265,7 @@ impl Planner {
             (op, inputs.first().and_then(|&x| self.values[x].shape.as_ref()))
         {
             let lengths = host::shaped(&[shape.len()], shape.iter().map(|&n| n as i64).collect());
-            return Ok(self.known(lengths, crate::DType::Int64.into()));
+            return Ok(self.known(lengths, op.result_scalar(&[])?));
         }
         let is_secret = self.graph.placements()[on].is_secret();
         let (operands, stand_ins) = inputs.split_at(op.operand_count(inputs.len()));
@@ -288,7 +288,9 @@ impl Planner {
         let promoted = |scalar: Scalar| if scalar.dtype.is_float() { here(scalar) } else { scalar };
         let scalars: Vec<Scalar> =
             operands.iter().map(|&x| promoted(self.values[x].scalar)).collect();
-        let result = here(op.result_scalar(&scalars)?);
+        let mut result = here(op.result_scalar(&scalars)?);
+        // A length that depends on data stays an int64: nothing could check that it fits less.
+        result.weak &= *op != Op::Shape;
         let common = op.common_scalar(&scalars).map(here);
         let scalars: Vec<Scalar> = scalars.into_iter().map(here).collect();
         let shapes: Option<Vec<&[usize]>> =

@@ -12,20 +12,18 @@
 
 # ruff: noqa: F403
 from pymoose import _native
-from pymoose import elk_compiler as elk_compiler
-from pymoose import logger as logger
 from pymoose import ops as ops
-from pymoose import predictors as predictors
 from pymoose import runtime as runtime
 from pymoose.client import Client as Client
-from pymoose.computation import types as _types
-from pymoose.computation import utils as _utils
-from pymoose.computation.types import *
 from pymoose.dtypes import *
 from pymoose.errors import MooseError as MooseError
 from pymoose.expression import Expression as Expression
 from pymoose.functions import *
-from pymoose.grpc_runtime import GrpcMooseRuntime as GrpcMooseRuntime
+from pymoose.legacy.aes import decrypt as decrypt
+from pymoose.legacy.elk_compiler import trace_and_compile as trace_and_compile
+from pymoose.legacy.functions import *
+from pymoose.legacy.grpc_runtime import GrpcMooseRuntime as GrpcMooseRuntime
+from pymoose.legacy.paths import *
 from pymoose.onnx import from_onnx as from_onnx
 from pymoose.ops import *
 from pymoose.placements import *
@@ -34,12 +32,7 @@ from pymoose.report import Report as Report
 from pymoose.report import Results as Results
 from pymoose.runtime import *
 from pymoose.tracing import *
-from pymoose.tracing import computation as computation
+from pymoose.value_types import *
 from pymoose.values import *
 
 __version__ = _native.VERSION
-
-# The decorator hides the subpackage of its name, so it stands in for it.
-vars(computation).update(types=_types, utils=_utils)
-# It builds on `runtime`, where programs also look for it.
-vars(runtime).update(GrpcMooseRuntime=GrpcMooseRuntime)

@@ -13,15 +13,15 @@ from pymoose.placements import Placement
 
 Definition: TypeAlias = dict[str, Any]
 
-#: The ops by name. Loads, saves and constants are no functions of tensors, and are written apart.
+#: The ops by name. Those that are no functions of tensors are written apart.
 DEFINITIONS: dict[str, Definition] = {
     definition["name"]: definition
     for definition in json.loads(_native.definitions())
-    if definition["name"] not in ("load", "save", "constant")
+    if definition["name"] not in ("load", "save", "constant", "check")
 }
 # At the top of the package these names have the parameters that existing programs pass.
 _WRAPPED = "add arange argmax cast clip greater identity less logical_and logical_or maximum select"
-EXPORTED = sorted(DEFINITIONS.keys() - {*_WRAPPED.split(), "check", "shape", "softmax"})
+EXPORTED = sorted(DEFINITIONS.keys() - {*_WRAPPED.split(), "shape", "softmax"})
 
 _PLAIN = {"boolean": "bool", "integer": "int", "number": "float", "string": "str", "null": "None"}
 

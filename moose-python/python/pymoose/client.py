@@ -41,13 +41,13 @@ class Query:
             program = trace(computation).for_files(strings)
         self.program, self.role = program.seen_by(role), role
 
-    def data(self, arguments: Mapping[str, object]) -> _native.HostData:
-        """What the role brings to a run."""
+    def data(self, arguments: Mapping[str, object], folder: Path) -> _native.HostData:
+        """What the role brings to a run. Its stored shares are in `folder`."""
         for name, file in self.program.arguments.items():
             if file.on != self.role and arguments.get(name) is not None:
                 raise MooseError(f"argument `{name}` is {file.on}'s, who reads it from {file.key}")
         saves = {file.key for file in self.program.results.values() if file.on == self.role}
-        return _native.Store(), self.program.inputs_of(self.role, arguments), saves
+        return folder, self.program.inputs_of(self.role, arguments), saves
 
     def results(self, saved: Mapping[str, Packed], reports: _native.Reports) -> Results:
         """What the role takes from a run."""
@@ -60,7 +60,8 @@ class Client(Runtime):
 
     It connects when a run first needs to, keeps its connections, and makes them again if they
     break. Any number of threads and tasks may run through it at once. Its key is by default
-    `keys/<role>.key`, beside the cluster file.
+    `keys/<role>.key`, beside the cluster file. If the role holds shares that outlast a run, they
+    are in its `data` folder, by default `<role>/` beside the cluster file.
     """
 
     def __init__(
@@ -69,9 +70,11 @@ class Client(Runtime):
         cluster: PathLike = CLUSTER_FILE,
         key: PathLike | None = None,
         *,
+        data: PathLike | None = None,
         connect_timeout: float = 60,
     ) -> None:
         self.role = host_name(role)
+        self.data = Path(Path(cluster).parent / self.role if data is None else data).absolute()
         with pointing_at(()):
             key = key or default_key(cluster, self.role)
             self._client: _native.Client | None = _native.Client(
@@ -100,7 +103,7 @@ class Client(Runtime):
         query = self._query(computation, arguments or {})
         with pointing_at(query.program.origins):
             return query.results(
-                *self._open().run(query.program.graph, query.data(arguments or {}))
+                *self._open().run(query.program.graph, query.data(arguments or {}, self.data))
             )
 
     async def run_async(
@@ -111,7 +114,7 @@ class Client(Runtime):
         loop, ended = asyncio.get_running_loop(), asyncio.Event()
         started = self._open().start(
             query.program.graph,
-            query.data(arguments or {}),
+            query.data(arguments or {}, self.data),
             lambda: loop.call_soon_threadsafe(ended.set),
         )
         try:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pymoose import functions, ops
-from pymoose.expression import Axes, Expression, Operand, apply, logical, operand
+from pymoose import dtypes, layouts, ops
+from pymoose.expression import Axes, Expression, Operand, apply, array, guarded, logical
 from pymoose.placements import chosen
 
 _RENAMED = {
@@ -26,9 +26,35 @@ _BITWISE = {
     "bitwise_xor": "logical_xor",
     "invert": "logical_not",
 }
+# The ufuncs of one operand that NumPy has for floats only.
+_REAL = {"sqrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tanh"}
+_REAL |= {"fabs", "rint"}
+
+
+def _as_float(x: Expression, must_convert: bool) -> Expression:
+    """An integer as the smallest float that holds its dtype, which is what NumPy computes in."""
+    dtype = x.dtype
+    if dtype is not None and dtype.numpy_dtype is not None and not chosen(None).is_secret:
+        smallest = np.promote_types(dtype.numpy_dtype, np.float16)
+        if smallest not in (dtype.numpy_dtype, np.float64):
+            return x.astype(smallest)
+    is_float = dtype is not None and (dtype.is_float or dtype.is_fixedpoint)
+    return x * 1.0 if must_convert and not is_float else x
+
+
+def _reciprocal(x: Expression) -> Expression:
+    """For integers this rounds towards zero, unlike the op of the same name."""
+    if x.dtype is None:
+        raise TypeError("numpy.reciprocal depends on the dtype, so declare that, or write 1 / x")
+    if x.dtype.is_float or x.dtype.is_fixedpoint:
+        return apply("reciprocal", [x])
+    x = x.astype(dtypes.int8) if x.dtype.is_boolean else x
+    return guarded(x * ((x == 1) | (x == -1)), x != 0, "the integer 0 has no reciprocal")
+
+
 _COMPOSED: dict[str, Callable[[Expression], Expression]] = {
-    "exp2": lambda x: apply("exp", [x * float(np.log(2))]),
-    "log10": lambda x: apply("log", [x]) / float(np.log(10)),
+    "exp2": lambda x: 2.0**x,
+    "reciprocal": _reciprocal,
 }
 
 
@@ -48,15 +74,19 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: Any
         raise _unsupported(f"{ufunc.__name__}.{method}")
     if name in _BITWISE:
         return logical(_BITWISE[name], *inputs)
-    if name in _COMPOSED:
-        return _COMPOSED[name](*inputs)
-    if name not in ops.DEFINITIONS:
+    if name not in _COMPOSED and name not in ops.DEFINITIONS:
         raise _unsupported(ufunc.__name__)
-    return apply(name, inputs)
+    if ufunc.__name__ in _REAL:
+        inputs = [_as_float(inputs[0], must_convert=name in ("abs", "round"))]
+    return _tensor(_COMPOSED[name](*inputs) if name in _COMPOSED else apply(name, inputs))
 
 
 def _tensor(value: Operand) -> Expression:
-    return operand(value, chosen(None))
+    return array(value, chosen(None))
+
+
+def _joining(join: Callable[..., Expression]) -> Callable[..., Expression]:
+    return lambda arrays, axis=0: join([_tensor(part) for part in arrays], axis)
 
 
 def _method(name: str) -> Callable[..., Expression]:
@@ -115,7 +145,7 @@ def _norm(x: Expression, ord: None = None, axis: Axes = None, keepdims: bool = F
 
 
 def _columns(parts: Sequence[Operand]) -> Expression:
-    return ops.concat([functions.atleast_2d(part, True) for part in parts], 1)
+    return ops.concat([layouts.atleast_2d(_tensor(part).T).T for part in parts], 1)
 
 
 _METHODS = "sum mean max min any all argmax argmin var std cumsum squeeze take round dot ravel"
@@ -134,16 +164,17 @@ _FUNCTIONS: dict[str, Callable[..., Expression]] = {
     "clip": _clip,
     "pad": _pad,
     "diff": _diff,
-    "where": lambda condition, x, y: ops.where(condition, x, y),
-    "concatenate": ops.concat,
-    "stack": ops.stack,
-    "vstack": lambda parts: ops.concat([functions.atleast_2d(part) for part in parts]),
+    "where": lambda condition, x, y: _tensor(ops.where(condition, x, y)),
+    "copy": lambda a: Expression(a.copy().node, is_array=True, is_row_major=a.is_row_major),
+    "concatenate": _joining(ops.concat),
+    "stack": _joining(ops.stack),
+    "vstack": lambda parts: ops.concat([layouts.atleast_2d(_tensor(part)) for part in parts]),
     "column_stack": _columns,
-    "atleast_2d": lambda x: functions.atleast_2d(x),
-    "expand_dims": ops.expand_dims,
-    "broadcast_to": ops.broadcast_to,
-    "flip": ops.flip,
-    "tile": lambda A, reps: ops.tile(A, reps),
+    "atleast_2d": layouts.atleast_2d,
+    "expand_dims": layouts.expand_dims,
+    "broadcast_to": layouts.broadcast_to,
+    "flip": layouts.flip,
+    "tile": lambda A, reps: ops.tile(_tensor(A), reps),
     "outer": lambda a, b: _tensor(a).reshape(-1, 1) * _tensor(b).ravel(),
     "cumulative_sum": ops.cumulative_sum,
     "count_nonzero": lambda a, axis=None, keepdims=False: (a != 0).sum(axis, keepdims=keepdims),

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pymoose import _native, dtypes
 from pymoose.arrays import as_array, pack
-from pymoose.computation.types import (
+from pymoose.dtypes import DType, DTypeLike, as_dtype
+from pymoose.node import IDENTITY, Check, Node, make_op, result_type
+from pymoose.placements import Placement, chosen, innermost
+from pymoose.value_types import (
     AesKeyType,
     AesTensorType,
     ShapeType,
@@ -18,15 +21,22 @@ from pymoose.computation.types import (
     UnitType,
     ValueType,
 )
-from pymoose.dtypes import DType, DTypeLike, as_dtype
-from pymoose.node import Node, make_op, result_type
-from pymoose.placements import Placement, chosen, innermost
+
+if TYPE_CHECKING:
+    from pymoose.views import View
 
 #: A traced value, or a public one.
 Operand: TypeAlias = "Expression | ArrayLike | Sequence[Operand]"
 Axes: TypeAlias = int | Sequence[int] | None
 
 _NOT_TENSORS = (StringType, UnitType, AesKeyType, AesTensorType)
+# Where a result has no axes, NumPy gives a scalar. These ops give an array even so, and the next
+# give one if their operand is one.
+_GIVE_ARRAYS = {"zeros", "ones", "where", "reshape", "broadcast_to", "concat", "stack", "tile"}
+_GIVE_ARRAYS |= {"expand_dims", "slice", "pad", "sort", "argsort", "cumulative_sum", "select"}
+_KEEP_ARRAYS = {"identity", "cast", "squeeze", "permute_dims"}
+# In NumPy the results of these may not be row-major, and neither may what is computed from them.
+_REORDER = {"permute_dims", "flip", "broadcast_to", "slice", "take", "select"}
 
 
 def is_traced(value: object) -> bool:
@@ -38,26 +48,41 @@ def is_traced(value: object) -> bool:
 
 def literal(value: object, placement: Placement, dtype: DType | None = None) -> Expression:
     """A public constant."""
-    array = as_array(value)
+    data = as_array(value)
     # Like a Python number, an array of floats takes the precision of the secret that it meets.
-    is_weak = type(value) in (bool, int, float) or (placement.is_secret and array.dtype.kind == "f")
+    is_weak = type(value) in (bool, int, float) or (placement.is_secret and data.dtype.kind == "f")
     if dtype is None and not is_weak:
-        dtype = as_dtype(array.dtype)
-    elif dtype is None and array.dtype.kind == "f":
-        array = array.astype(np.float64, copy=False)
-    op = _native.Op.constant(pack(array), None if dtype is None else dtype.scalar)
-    return Expression(op, (), placement, *result_type(op, (), placement, dtype))
+        dtype = as_dtype(data.dtype)
+    elif dtype is None and data.dtype.kind == "f":
+        data = data.astype(np.float64, copy=False)
+    op = _native.Op.constant(pack(data), None if dtype is None else dtype.scalar)
+    node = Node(op, (), placement, *result_type(op, (), placement, dtype))
+    return Expression(node, is_array=isinstance(value, np.ndarray))
 
 
 def operand(value: object, placement: Placement) -> Expression:
     """`value` as a tensor that an op on `placement` can read."""
     if isinstance(value, Expression):
-        if isinstance(value._vtype, _NOT_TENSORS):
+        if isinstance(value.node.declared_vtype, _NOT_TENSORS):
             raise ValueError(f"expected a tensor, not a value of {value.vtype}")
         return value
     if isinstance(value, list | tuple) and is_traced(value):
-        return apply("stack", value, placement)
+        items = [operand(item, placement) for item in value]
+        # Lengths, as in (x.shape[0], -1), stay Python's integers.
+        is_shape = all(item.node.is_weak for item in items)
+        return apply(
+            "stack", items if is_shape else [array(x, placement) for x in items], placement
+        )
     return literal(value, placement)
+
+
+def array(value: object, placement: Placement) -> Expression:
+    """As `numpy.asarray`: a Python number gets a dtype of its own, and no longer adapts."""
+    x = operand(value, placement)
+    # A secret has one type of float, and a cast to it would round a constant.
+    if not x.node.is_weak or x.dtype is None or (placement.is_secret and x.dtype.is_float):
+        return x
+    return apply("cast", [x], placement, {"dtype": x.dtype})
 
 
 def apply(
@@ -73,7 +98,19 @@ def apply(
         dtype = as_dtype(attributes["dtype"])
         attributes = {**attributes, "dtype": dtype}
     op, inputs = make_op(name, attributes), [operand(value, placement) for value in operands]
-    return Expression(op, inputs, placement, *result_type(op, inputs, placement, dtype), vtype)
+    nodes = [x.node for x in inputs]
+    return Expression(
+        Node(op, nodes, placement, *result_type(op, nodes, placement, dtype), vtype),
+        is_array=name in _GIVE_ARRAYS or (name in _KEEP_ARRAYS and inputs[0].is_array),
+        is_row_major=name not in _REORDER and all(x.is_row_major for x in inputs),
+    )
+
+
+def guarded(x: Expression, condition: Expression, message: str) -> Expression:
+    """`x`, where it is. A run that uses it fails unless all of `condition` holds."""
+    node = Node(IDENTITY, [x.node], x.placement, x.node.scalar, x.dtype)
+    node.checks = [Check(condition.node, message, condition.placement)]
+    return Expression(node, is_array=x.is_array, is_row_major=x.is_row_major)
 
 
 def logical(name: str, *operands: object) -> Expression:
@@ -84,10 +121,34 @@ def logical(name: str, *operands: object) -> Expression:
     return apply(name, inputs)
 
 
+def _is_untyped(limit: object) -> bool:
+    """Whether a limit of `clip` may be an attribute, which has no dtype to promote with."""
+    return limit is None or (not is_traced(limit) and literal(limit, chosen(None)).node.is_weak)
+
+
+def _is_tuple(value: object) -> bool:
+    """NumPy's shapes are tuples, which `+` joins."""
+    return isinstance(value, tuple) or getattr(value, "vtype", None) == ShapeType()
+
+
 def _binary(name: str, reflected: bool = False) -> Callable[[Expression, Operand], Expression]:
     def method(self: Expression, other: Operand) -> Expression:
         operands = (other, self) if reflected else (self, other)
+        if name == "add" and all(map(_is_tuple, operands)):
+            parts = [part for part in operands if not isinstance(part, tuple) or part]
+            return apply("concat", parts, vtype=ShapeType())
         return logical(name, *operands) if name.startswith("logical") else apply(name, operands)
+
+    return method
+
+
+def _in_place(name: str) -> Callable[[Expression, Operand], Expression]:
+    binary = _binary(name)
+
+    def method(self: Expression, other: Operand) -> Expression:
+        from pymoose.views import update
+
+        return binary(self, other) if _is_tuple(self) else update(self, binary(self, other))
 
     return method
 
@@ -100,14 +161,52 @@ def _reduction(name: str) -> Callable[..., Expression]:
     return method
 
 
-class Expression(Node):
+class Expression:
     """A value in a computation. It has no data: each op on it is recorded, to be run later.
 
     Operators, indexing, methods and NumPy's functions all work on it, and run on the placement of
     the innermost `with`. Python numbers and arrays that meet it become public constants.
     """
 
-    __slots__ = ()
+    __slots__ = ("is_array", "is_row_major", "last_node", "view")
+
+    def __init__(self, node: Node, *, is_array: bool = False, is_row_major: bool = True) -> None:
+        #: Its value, unless it is a view whose base has since been updated.
+        self.last_node = node
+        self.view: View | None = None
+        #: Whether it is surely an array in NumPy, and not a scalar.
+        self.is_array = is_array or bool(node.rank)
+        #: Whether NumPy would surely keep its elements side by side, in row-major order.
+        self.is_row_major = is_row_major
+
+    @property
+    def node(self) -> Node:
+        """The op that gives its value now."""
+        if self.view is not None:
+            from pymoose.views import refresh
+
+            refresh(self)
+        return self.last_node
+
+    @property
+    def is_scalar(self) -> bool:
+        """Whether it is surely a scalar in NumPy, which no update changes."""
+        return not self.is_array and self.last_node.rank == 0
+
+    @property
+    def dtype(self) -> DType | None:
+        """The element type, or None if only the data will tell."""
+        return self.node.dtype
+
+    @property
+    def vtype(self) -> ValueType:
+        """What kind of value it is."""
+        return self.node.vtype
+
+    @property
+    def placement(self) -> Placement:
+        """Where it is."""
+        return self.node.placement
 
     __add__, __radd__ = _binary("add"), _binary("add", True)
     __sub__, __rsub__ = _binary("subtract"), _binary("subtract", True)
@@ -120,6 +219,12 @@ class Expression(Node):
     __and__, __rand__ = _binary("logical_and"), _binary("logical_and", True)
     __or__, __ror__ = _binary("logical_or"), _binary("logical_or", True)
     __xor__, __rxor__ = _binary("logical_xor"), _binary("logical_xor", True)
+    __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
+    __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")
+    __ifloordiv__, __imod__ = _in_place("floor_divide"), _in_place("remainder")
+    __ipow__, __imatmul__ = _in_place("pow"), _in_place("matmul")
+    __iand__, __ior__ = _in_place("logical_and"), _in_place("logical_or")
+    __ixor__ = _in_place("logical_xor")
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
     __eq__ = _binary("equal")  # type: ignore[assignment]
@@ -143,13 +248,41 @@ class Expression(Node):
     def __invert__(self) -> Expression:
         return logical("logical_not", self)
 
-    def __round__(self, ndigits: int = 0) -> Expression:
-        return self.round(ndigits)
+    def __round__(self, ndigits: int | None = None) -> Expression:
+        return self.round().astype(dtypes.int64) if ndigits is None else self.round(ndigits)
 
     def __getitem__(self, key: object) -> Expression:
         from pymoose.indexing import index
 
         return index(self, key)
+
+    def __setitem__(self, key: object, value: Operand) -> None:
+        from pymoose.indexing import set_item
+
+        set_item(self, key, value)
+
+    def copy(self) -> Expression:
+        """The same value on the current placement, which updates of `self` do not change."""
+        result = apply("identity", [self], innermost() or self.placement)
+        result.is_row_major = True
+        return result
+
+    def __copy__(self) -> Expression:
+        return Expression(self.node, is_array=self.is_array, is_row_major=self.is_row_major)
+
+    def __deepcopy__(self, _: object) -> Expression:
+        return self.__copy__()
+
+    def fill(self, value: Operand) -> None:
+        """Sets every element to `value`."""
+        self[...] = value
+
+    def sort(self, axis: int = -1) -> None:
+        """Sorts in place."""
+        from pymoose.views import assign
+
+        self.is_array = True
+        assign(self, apply("sort", [self], None, {"axis": axis}).node)
 
     @property
     def shape(self) -> Expression:
@@ -185,25 +318,30 @@ class Expression(Node):
 
     def reshape(self, *shape: Operand) -> Expression:
         """As `numpy.reshape`. Lengths may come from the shapes of other values."""
-        lengths = shape[0] if len(shape) == 1 else shape
-        if is_traced(lengths):
-            return apply("reshape", [self, lengths])
-        return apply("reshape", [self], None, {"shape": lengths})
+        from pymoose.layouts import reshape
+
+        return reshape(self, shape[0] if len(shape) == 1 else shape)
 
     def ravel(self) -> Expression:
         """All elements as a vector."""
         return self.reshape(-1)
 
-    flatten = ravel
+    def flatten(self) -> Expression:
+        """A copy of all elements, as a vector."""
+        return Expression(self.ravel().node)
 
     def transpose(self, *axes: Axes) -> Expression:
         """As `numpy.transpose`."""
-        order = axes[0] if len(axes) == 1 else axes or None
-        return apply("permute_dims", [self], None, {"axes": order})
+        from pymoose.layouts import transpose
+
+        order: Any = axes[0] if len(axes) == 1 else axes or None
+        return transpose(self, order)
 
     def squeeze(self, axis: Axes = None) -> Expression:
         """As `numpy.squeeze`."""
-        return apply("squeeze", [self], None, {"axis": axis})
+        from pymoose.layouts import squeeze
+
+        return squeeze(self, axis)
 
     def take(self, indices: Operand, axis: int | None = None) -> Expression:
         """As `numpy.take`. The indices may be secret."""
@@ -214,16 +352,25 @@ class Expression(Node):
         # A secret has no infinities, and they limit nothing.
         min = None if isinstance(min, float) and min == -np.inf else min
         max = None if isinstance(max, float) and max == np.inf else max
-        if not is_traced([min, max]):
+        if self.dtype is not None and self.dtype.is_integer and not self.node.is_weak:
+            # Nor does an integer that the dtype cannot reach.
+            span = np.iinfo(self.dtype.scalar.name)
+            min = None if type(min) is int and min < span.min else min
+            max = None if type(max) is int and max > span.max else max
+        if all(_is_untyped(limit) for limit in (min, max)):
             return apply("clip", [self], None, {"min": min, "max": max})
-        raised = self if min is None else apply("maximum", [self, min])
+        raised = self
+        if type(min) in (int, float) and not _is_untyped(max) and not chosen(None).is_secret:
+            # This changes no result, but the number then takes the dtype of both arrays.
+            raised = apply("minimum", [raised, max])
+        raised = raised if min is None else apply("maximum", [raised, min])
         return raised if max is None else apply("minimum", [raised, max])
 
     def round(self, decimals: int = 0) -> Expression:
         """As `numpy.round`."""
-        if decimals == 0:
-            return apply("round", [self])
-        return apply("round", [self * 10.0**decimals]) / 10.0**decimals
+        from pymoose.rounding import round_to
+
+        return round_to(self, decimals)
 
     def dot(self, other: Operand) -> Expression:
         """As `numpy.dot`, where `other` is a vector or a matrix."""
@@ -257,8 +404,5 @@ class Expression(Node):
     def __iter__(self) -> NoReturn:
         raise TypeError("a traced value has no length until it runs; index it, as in x.shape[0]")
 
-    def __setitem__(self, key: object, value: object) -> NoReturn:
-        raise TypeError("a traced value cannot be changed; make a new one with where or concat")
-
     def __repr__(self) -> str:
-        return f"<{self._vtype or self.dtype or 'tensor'} on {self.placement.name}>"
+        return f"<{self.node.declared_vtype or self.dtype or 'tensor'} on {self.placement.name}>"

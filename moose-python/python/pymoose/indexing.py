@@ -1,4 +1,4 @@
-"""`x[...]`, for a tensor whose number of axes is not known yet."""
+"""`x[key]` and `x[key] = value`, for a tensor whose number of axes is not known yet."""
 
 from __future__ import annotations
 
@@ -8,111 +8,237 @@ from typing import Any
 
 import numpy as np
 
-from pymoose import dtypes
-from pymoose.computation.types import ShapeType
-from pymoose.expression import Expression, apply, is_traced, operand
-from pymoose.placements import Placement, chosen
+from pymoose import dtypes, views
+from pymoose.expression import Expression, apply, is_traced, literal, operand
+from pymoose.node import IDENTITY, result_type
+from pymoose.placements import chosen
+from pymoose.value_types import ShapeType
 
 _ALL = slice(None)
 _FAR = 2**63 - 1
 
 
-def index(x: Expression, key: object) -> Expression:
-    """`x[key]`, with integers, slices, None, `...` and at most one array."""
-    items: list[Any] = list(key) if isinstance(key, tuple) else [key]
-    ellipses = [at for at, item in enumerate(items) if item is Ellipsis]
-    if len(ellipses) > 1:
-        items, ellipses = [_ALL if item is Ellipsis else item for item in items], []
-    # Whatever follows the ellipsis counts its axis from the end.
-    split = ellipses[0] if ellipses else len(items)
-    by_axis = {
-        at if at < split else at - len(items): item for at, item in enumerate(items) if at != split
-    }
-    is_new = [axis for axis, item in by_axis.items() if item is None]
-    slices = {axis: item for axis, item in by_axis.items() if isinstance(item, slice)}
-    picks = {axis: item for axis, item in by_axis.items() if axis not in [*is_new, *slices]}
-    _check_picks(items)
+class _Key:
+    """An index, with integers, slices, None, `...` and at most one array, sorted by kind.
 
+    Axes are those of the tensor once it has the new ones. After `...` they count from the end.
+    """
+
+    def __init__(self, key: object) -> None:
+        items: list[Any] = list(key) if isinstance(key, tuple) else [key]
+        ellipses = [at for at, item in enumerate(items) if item is Ellipsis]
+        if len(ellipses) > 1:
+            # NumPy refuses this, and in Moose 0.2.2 each stood for one axis.
+            items, ellipses = [_ALL if item is Ellipsis else item for item in items], []
+        split = ellipses[0] if ellipses else len(items)
+        self.items = items
+        self.by_axis = {
+            at if at < split else at - len(items): item
+            for at, item in enumerate(items)
+            if at != split
+        }
+        self.has_two_ends = 0 < split < len(items) - 1
+        self.new = [axis for axis, item in self.by_axis.items() if item is None]
+        self.slices = {axis: one for axis, one in self.by_axis.items() if isinstance(one, slice)}
+        self.picks = {axis: one for axis, one in self.by_axis.items() if _is_pick(one)}
+
+        picks = [at for at, item in enumerate(items) if _is_pick(item)]
+        if any(isinstance(items[at], bool | np.bool_) for at in picks):
+            raise IndexError("True and False are not indices")
+        arrays = [at for at in picks if not _is_integer(items[at])]
+        # NumPy pairs arrays up, and moves their axis to the front if the picks are apart.
+        if len(arrays) > 1 or (arrays and picks[-1] - picks[0] >= len(picks)):
+            raise IndexError("index with one array at a time, as in x[rows][:, columns]")
+
+    @property
+    def has_array(self) -> bool:
+        """Whether NumPy surely copies what it picks."""
+        return any(
+            pick.is_array if isinstance(pick, Expression) else not _is_integer(pick)
+            for pick in self.picks.values()
+        )
+
+    @property
+    def is_basic(self) -> bool:
+        """Whether it is made of integers that the graph or the shapes give."""
+        bounds = [end for part in self.slices.values() for end in (part.start, part.stop)]
+        return all(one is None or _is_integer(one) for one in [*self.picks.values(), *bounds])
+
+    @property
+    def keeps_rows_whole(self) -> bool:
+        """Whether it picks one unbroken run of a row-major array."""
+        rest = [item for item in self.items if item is not None]
+        while rest and _is_integer(rest[0]):
+            rest.pop(0)
+        if rest and isinstance(rest[0], slice) and rest[0].step in (None, 1):
+            rest.pop(0)
+        return all(item is Ellipsis or _is_all(item) for item in rest)
+
+
+def _is_pick(item: object) -> bool:
+    return not (item is None or item is Ellipsis or isinstance(item, slice))
+
+
+def _is_all(item: object) -> bool:
+    return isinstance(item, slice) and item.start is item.stop is item.step is None
+
+
+def _is_integer(item: object) -> bool:
+    """Whether it is a Python integer, or what stands for one, such as `x.shape[0] - 1`."""
+    if isinstance(item, Expression):
+        return item.is_scalar and item.node.is_weak
+    return isinstance(item, int | np.integer)
+
+
+def index(x: Expression, key: object) -> Expression:
+    """`x[key]`, which is a view unless the key holds an array."""
+    parsed = _Key(key)
+    if parsed.slices or parsed.picks:
+        x.is_array = True
+    result = _picked(x, parsed)
+    if isinstance(x.vtype, ShapeType):
+        result.node.declared_vtype = x.vtype if isinstance(key, slice) else None
+        return result
+    has_only_picks = len(parsed.picks) == len(parsed.items)
+    result.is_array = bool(result.node.rank) or not has_only_picks
+    result.is_row_major = x.is_row_major and parsed.keeps_rows_whole
+    if parsed.has_array:
+        return result
+    if not parsed.is_basic:
+        return views.view_of(x, result, None, None, key=key)
+    return views.view_of(
+        x,
+        result,
+        lambda base: _picked(base, parsed),
+        lambda base, new: _replaced(base, parsed, new),
+        key=key,
+    )
+
+
+def _picked(x: Expression, key: _Key) -> Expression:
     placement, result = chosen(None), x
-    if is_new:
-        result = apply("expand_dims", [result], placement, {"axis": is_new})
+    if key.new:
+        result = apply("expand_dims", [result], placement, {"axis": key.new})
     # Naming every axis in one op refuses a key with more entries than there are axes.
-    has_two_ends = 0 < split < len(items) - 1
-    if slices or has_two_ends:
-        named = dict.fromkeys(by_axis, _ALL) if has_two_ends else {}
-        result = _slice(result, named | slices, placement)
+    if key.slices or key.has_two_ends:
+        named = dict.fromkeys(key.by_axis, _ALL) if key.has_two_ends else {}
+        result = sliced(result, named | key.slices)
     # From the middle outwards, so that dropping an axis renumbers none that is still to come.
-    for axis in sorted(picks, key=abs, reverse=True):
-        where = operand(picks[axis], placement)
+    for axis in sorted(key.picks, key=abs, reverse=True):
+        where = operand(key.picks[axis], placement)
         name = "select" if where.dtype == dtypes.bool_ else "take"
         result = apply(name, [result, where], placement, {"axis": axis})
-    if result is x:
-        result = apply("identity", [x], placement)
-    if isinstance(x.vtype, ShapeType) and isinstance(key, slice):
-        result._vtype = x.vtype
-    return result
+    return apply("identity", [x], placement) if result is x else result
 
 
-def _check_picks(items: list[Any]) -> None:
-    picks = [
-        at
-        for at, item in enumerate(items)
-        if not (item is None or item is Ellipsis or isinstance(item, slice))
-    ]
-    if any(isinstance(items[at], bool | np.bool_) for at in picks):
-        raise IndexError("True and False are not indices")
-    arrays = [at for at in picks if not isinstance(items[at], int | np.integer)]
-    # NumPy pairs arrays up, and moves their axis to the front if the picks are apart.
-    if len(arrays) > 1 or (arrays and picks[-1] - picks[0] >= len(picks)):
-        raise IndexError("index with one array at a time, as in x[rows][:, columns]")
+def sliced(x: Expression, slices: Mapping[int, slice]) -> Expression:
+    """A copy of some of each axis in `slices`, by Python's rules."""
+    parts = list(slices.values())
+    attributes = {"axis": list(slices), "step": _unless_empty([part.step for part in parts])}
+    if not any(is_traced([part.start, part.stop]) for part in parts):
+        attributes["start"] = _unless_empty([part.start for part in parts])
+        attributes["stop"] = _unless_empty([part.stop for part in parts])
+        return apply("slice", [x], None, attributes)
+    # A tensor of bounds cannot leave one out, but a bound past the end means the same.
+    starts, stops = [], []
+    for part in parts:
+        first, last = (0, _FAR) if (part.step or 1) > 0 else (_FAR, -_FAR)
+        starts.append(first if part.start is None else part.start)
+        stops.append(last if part.stop is None else part.stop)
+    return apply("slice", [x, starts, stops], None, attributes)
 
 
 def _bound(value: Any) -> int | None:
     return None if value is None else max(-_FAR, min(_FAR, operator.index(value)))
 
 
-def _numpy_slice(x: Expression, slices: Mapping[int, slice], placement: Placement) -> Expression:
-    parts = list(slices.values())
-    attributes = {"axis": list(slices), "step": _unless_empty([part.step for part in parts])}
-    if not any(is_traced([part.start, part.stop]) for part in parts):
-        attributes["start"] = _unless_empty([part.start for part in parts])
-        attributes["stop"] = _unless_empty([part.stop for part in parts])
-        return apply("slice", [x], placement, attributes)
-    if any((part.step or 1) < 0 for part in parts):
-        raise IndexError("with traced bounds, slice forwards first and then reverse with [::-1]")
-    starts = [0 if part.start is None else part.start for part in parts]
-    stops = [_FAR if part.stop is None else part.stop for part in parts]
-    return apply("slice", [x, starts, stops], placement, attributes)
-
-
 def _unless_empty(bounds: list[Any]) -> list[int | None] | None:
     return None if all(bound is None for bound in bounds) else [_bound(bound) for bound in bounds]
 
 
-def _is_backwards(part: slice) -> bool:
-    has_bounds = part.start is not None or part.stop is not None
-    return has_bounds and (part.step or 1) < 0 and not is_traced([part.start, part.stop])
+def set_item(x: Expression, key: object, value: object) -> None:
+    """`x[key] = value`."""
+    parsed, on = _Key(key), chosen(None)
+    if x.is_scalar or isinstance(x.vtype, ShapeType):
+        raise TypeError("a scalar or a shape cannot be changed")
+    old, new = operand(x, on).node, operand(value, on)
+    view = new.view if new.view and new.view.base is x and new.view.key is key else None
+    if view is not None:
+        views.refresh(new)
+        # In `x[key] += y` the view has already been written back, which need not happen twice.
+        old = view.overwritten or old
+    if views.would_reveal(old, on):
+        raise ValueError(
+            f"assigning here would show {on.name} the whole of an array that is on "
+            f"{old.placement.name}; take a .copy() first, if that is meant"
+        )
+    _, dtype = result_type(IDENTITY, [old], on, None)
+    if dtype is None and view is None:
+        raise TypeError("what is assigned takes the array's dtype, so declare that, or use astype")
+    if dtype is not None and type(value) is int and dtype.is_integer:
+        new = literal(value, on, dtype)
+    elif dtype is not None and new.dtype != dtype:
+        new = new.astype(dtype)
+
+    x.is_array = True
+    if parsed.is_basic:
+        new = _spread(new, _picked(Expression(old), parsed).shape)
+        views.assign(x, _replaced(Expression(old), parsed, new).node)
+        return
+    mask = operand(key, on) if len(parsed.picks) == len(parsed.items) == 1 else None
+    if mask is None or mask.dtype != dtypes.bool_ or new.node.rank:
+        raise IndexError("assign to integers and slices, or one number to a mask; or use where")
+    # A mask covers the leading axes, while broadcasting lines up the trailing ones.
+    base, number = Expression(old).T, apply("reshape", [new], None, {"shape": []})
+    mask = apply("broadcast_to", [mask.T, base.shape])
+    views.assign(x, apply("where", [mask, number, base]).T.node)
 
 
-def range_then_step(x: Expression, slices: Mapping[int, slice], placement: Placement) -> Expression:
-    """Slices as Moose 0.2.2 does: a negative step takes `start:stop`, then walks it backwards."""
-    backwards = {axis: part for axis, part in slices.items() if _is_backwards(part)}
-    ranges = {axis: slice(part.start, part.stop) for axis, part in backwards.items()}
-    steps = {axis: slice(None, None, part.step) for axis, part in backwards.items()}
-    x = _numpy_slice(x, {**slices, **ranges}, placement)
-    return _numpy_slice(x, steps, placement) if steps else x
+def _spread(value: Expression, shape: Expression) -> Expression:
+    """`value` at `shape`. In an assignment it may have more axes, if those have length 1."""
+    if value.node.rank == 0:
+        return apply("broadcast_to", [value, shape])
+    ones = apply("ones", [value.shape.shape], None, {"dtype": dtypes.int64})
+    spread = apply("broadcast_to", [value, apply("concat", [ones, shape])])
+    return apply("reshape", [spread, shape])
 
 
-def _slice(x: Expression, slices: dict[int, slice], placement: Placement) -> Expression:
-    backwards = {axis: part for axis, part in slices.items() if _is_backwards(part)}
-    x = _numpy_slice(x, slices | dict.fromkeys(backwards, _ALL), placement)
-    for axis, part in backwards.items():
-        if part.start is None or part.stop is None:
-            raise IndexError(
-                "a negative step with one bound means different things in NumPy and in "
-                "Moose 0.2.2; slice first and then reverse, as in x[:3][::-1]"
-            )
-        # Between two bounds, whichever reading the program did not mean is empty.
-        readings = [read(x, {axis: part}, placement) for read in (_numpy_slice, range_then_step)]
-        x = apply("concat", readings, placement, {"axis": axis})
-    return x
+def _replaced(x: Expression, key: _Key, new: Expression) -> Expression:
+    """A copy of `x` in which `x[key]` is `new`. It only moves elements, so it sends nothing."""
+    if key.new:
+        x = apply("expand_dims", [x], None, {"axis": key.new})
+    if key.picks:
+        new = apply("expand_dims", [new], None, {"axis": list(key.picks)})
+    # Cut down one axis after the other, and then put the pieces back from the smallest up.
+    cuts = []
+    for axis, item in (key.slices | key.picks).items():
+        if axis in key.picks:
+            cuts.append((x, axis, slice(item, _FAR)))
+            x = sliced(sliced(x, {axis: slice(item, None)}), {axis: slice(1)})
+        elif not _is_all(item):
+            cuts.append((x, axis, item))
+            x = sliced(x, {axis: item})
+    new = apply("broadcast_to", [new, x.shape])
+    for whole, axis, part in reversed(cuts):
+        splice = _with_run if part.step in (None, 1) else _with_steps
+        new = splice(whole, axis, part, new)
+    return apply("squeeze", [new], None, {"axis": key.new}) if key.new else new
+
+
+def _with_run(x: Expression, axis: int, part: slice, new: Expression) -> Expression:
+    """`x` with `new` along `axis`, from the start of `part` on."""
+    start = 0 if part.start is None else part.start
+    before, rest = sliced(x, {axis: slice(start)}), sliced(x, {axis: slice(start, None)})
+    after = sliced(rest, {axis: slice(new.shape[axis], None)})
+    return apply("concat", [before, new, after], None, {"axis": axis})
+
+
+def _with_steps(x: Expression, axis: int, part: slice, new: Expression) -> Expression:
+    """`x` with `new` at the positions of `axis` that `part` steps through."""
+    length, step = x.shape[axis], operator.index(part.step)
+    positions = apply("arange", [length])
+    distance = positions - sliced(positions, {0: part})[:1].sum()
+    count = distance // step
+    is_new = (distance % step == 0) & (count >= 0) & (count < new.shape[axis])
+    both = apply("concat", [x, new], None, {"axis": axis})
+    return both.take(apply("where", [is_new, length + count, positions]), axis)

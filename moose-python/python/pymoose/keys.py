@@ -36,9 +36,9 @@ def unescape(key: str) -> str:
     return unquote(key[1:]) if key.startswith("%") else key
 
 
-def file_of(name: str) -> str:
-    """The key of the argument or the result called `name`."""
-    return escape(f"{name}.npy")
+def file_of(name: str, is_table: bool = False) -> str:
+    """The key of the argument or the result called `name`. NumPy's files name no columns."""
+    return escape(f"{name}.{'csv' if is_table else 'npy'}")
 
 
 def with_extension(key: str) -> str:

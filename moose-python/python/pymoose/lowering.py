@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 
 from pymoose import _native, keys
-from pymoose.computation.types import StringType, UnitType
-from pymoose.dtypes import DType
 from pymoose.errors import Origin, error_at, pointing_at
 from pymoose.expression import Expression
-from pymoose.node import Node, make_op
+from pymoose.node import Check, Node, Trace, Unknowable, make_op
 from pymoose.placements import AdditivePlacement, HostPlacement, Placement, SharedPlacement
 from pymoose.program import MooseComputation, Weights
+from pymoose.value_types import StringType, UnitType
 from pymoose.values import Output, Weight
 
 
@@ -22,22 +22,23 @@ def _delivery(index: int, result: object) -> Node | None:
             "a computation returns an expression, or a flat tuple or list of them; "
             f"result {index} is {type(result).__name__}"
         )
-    if isinstance(result.vtype, StringType | UnitType):
-        return result if isinstance(result.vtype, UnitType) else None
-    name, source = f"output_{index}", result
-    if isinstance(result, Output):
-        name, source = result.tag, result.inputs[0]  # type: ignore[assignment]
-    host = result.placement
+    node = result.node
+    if isinstance(node.vtype, StringType | UnitType):
+        return node if isinstance(node.vtype, UnitType) else None
+    name, source = f"output_{index}", node
+    if isinstance(node, Output):
+        name, source = node.tag, node.inputs[0]
+    host = node.placement
     if host.is_secret:
         raise error_at(
             f"result `{name}` is secret on {host.name}, and nobody is named to learn it; "
             "return output(tag, value, placement=host), or a save to keep the shares",
-            result.origin,
+            node.origin,
         )
     if isinstance(host, SharedPlacement) and host.players:
         host = host.players[0]
     save = Node(make_op("save", {"key": keys.file_of(name)}), [source], host, None, None)
-    save.name, save.origin = keys.RESULT + name, result.origin
+    save.name, save.origin = keys.RESULT + name, node.origin
     return save
 
 
@@ -50,6 +51,9 @@ def _needed(roots: Iterable[Node]) -> list[Node]:
         if node.serial not in found:
             found[node.serial] = node
             pending += [*node.inputs, *node.checks]
+            for input in node.inputs:
+                if isinstance(input, Unknowable) and node.op.name != "shape":
+                    raise error_at(input.reason, input.origin)
     return [found[serial] for serial in sorted(found)]
 
 
@@ -99,24 +103,33 @@ def _key_weights(nodes: Iterable[Node], on: Mapping[int, str], file: str) -> Wei
 
 
 def lower(
-    name: str, results: Sequence[object], floats: DType, role_map: Mapping[str, str]
+    name: str, results: Sequence[object], trace: Trace, role_map: Mapping[str, str]
 ) -> MooseComputation:
-    """The graph of the function `name`, which gave `results`. Secret floats are `floats`."""
+    """The graph of the function `name`, which gave `results`."""
     deliveries = [_delivery(index, result) for index, result in enumerate(results)]
-    nodes = _needed(node for node in deliveries if node is not None)
+    nodes = _needed(node for node in [*deliveries, *trace.checks] if node is not None)
     if not nodes:
         raise ValueError("the computation returns no tensor and no save, so nothing would run")
+    floats = trace.floats
     builder = _native.Builder(floats.scalar)
+    told = [(node, node.tell) for node in nodes if isinstance(node, Check) and node.tell]
     placements = {id(node.placement): node.placement for node in nodes}
+    placements |= {id(host): host for _, host in told}
     names = _declare(builder, dict.fromkeys(placements.values()), role_map)
     on = {identity: names[placement] for identity, placement in placements.items()}
+    for check, host in told:
+        check.op = make_op("check", {"message": check.message, "tell": names[host]})
     weights = _key_weights(nodes, on, f"{keys.placement_name(name)}.safetensors")
     positions: dict[int, int] = {}
     origins: list[Origin] = []
     for node in nodes:
         inputs = [positions[input.serial] for input in node.inputs]
         position = positions[node.serial] = node.emit(builder, on[id(node.placement)], inputs)
-        origins += [node.origin] * (position + 1 - len(origins))
+        # The graph goes to other parties, who need not see where the program is kept.
+        source = f"{os.path.basename(node.origin[0])}:{node.origin[1]}"
+        while len(origins) <= position:
+            builder.source(len(origins), source)
+            origins.append(node.origin)
 
     # A dtype may promise more integer bits than its spelling in a graph has.
     used = {id(node.dtype): node.dtype for node in nodes}

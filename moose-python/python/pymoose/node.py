@@ -5,20 +5,39 @@ from __future__ import annotations
 import itertools
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
 
 from pymoose import _native, dtypes
-from pymoose.computation.types import TensorType, ValueType
 from pymoose.dtypes import DType
 from pymoose.errors import Origin, caller
 from pymoose.placements import Placement
+from pymoose.value_types import TensorType, UnitType, ValueType
 
-#: What floats become in secret, in the computation being traced.
-secret_floats: ContextVar[DType] = ContextVar("secret_floats", default=dtypes.DEFAULT_FIXED)
+
+@dataclass
+class Trace:
+    """What belongs to the computation being traced."""
+
+    #: What floats become in secret.
+    floats: DType = dtypes.DEFAULT_FIXED
+    #: Ops that run though no result depends on them.
+    checks: list[Node] = field(default_factory=list)
+    #: Nodes that are recorded once however often they are asked for, such as a model's weights.
+    reused: dict[Hashable, Node] = field(default_factory=dict)
+
+
+active_trace: ContextVar[Trace | None] = ContextVar("active_trace", default=None)
+
+
+def current_trace() -> Trace:
+    """The active trace, or else an empty one, since expressions can be made outside of any."""
+    return active_trace.get() or Trace()
+
 
 _serials = itertools.count()
 # An input of unknown type is tried as each of these.
@@ -29,17 +48,18 @@ _CANDIDATES = [
 
 
 class Node:
-    """An op on a placement, with its inputs and the type of its value."""
+    """An op on a placement, with its inputs and the type of its value, which never changes."""
 
     __slots__ = (
-        "_vtype",
         "checks",
+        "declared_vtype",
         "dtype",
         "inputs",
         "name",
         "op",
         "origin",
         "placement",
+        "rank",
         "scalar",
         "serial",
     )
@@ -59,7 +79,10 @@ class Node:
         self.checks: Sequence[Node] = ()
         #: The element type, or None if only the data will tell.
         self.dtype = dtype
-        self._vtype = vtype
+        #: The number of axes, or None if only the data will tell.
+        self.rank: int | None = op.rank([node.rank for node in inputs])
+        #: What it is, if that is more than a tensor.
+        self.declared_vtype = vtype
         #: Its name in the graph, if it needs a particular one.
         self.name: str | None = None
         self.origin: Origin = caller()
@@ -68,11 +91,40 @@ class Node:
     @property
     def vtype(self) -> ValueType:
         """What kind of value it is."""
-        return self._vtype or TensorType(self.dtype)
+        return self.declared_vtype or TensorType(self.dtype)
+
+    @property
+    def is_weak(self) -> bool:
+        """Whether it takes the dtype of what it meets, as a Python number does."""
+        return self.scalar is not None and self.scalar.weak
 
     def emit(self, builder: _native.Builder, on: str, inputs: list[int]) -> int:
         """Adds it to a graph, and gives the position of the op that has its value."""
         return builder.op(on, self.op, inputs, self.name)
+
+
+class Unknowable(Node):
+    """A value that an update in place may have changed. To read its elements is an error."""
+
+    __slots__ = ("reason",)
+
+    def __init__(self, old: Node, reason: str) -> None:
+        super().__init__(IDENTITY, [old], old.placement, old.scalar, old.dtype)
+        self.reason = reason
+
+
+class Check(Node):
+    """Fails the run unless all of `condition` holds. `tell` learns that it was this check."""
+
+    __slots__ = ("message", "tell")
+
+    def __init__(
+        self, condition: Node, message: str, placement: Placement, tell: Placement | None = None
+    ) -> None:
+        op = make_op("check", {"message": message})
+        result_type(op, [condition], placement, None)
+        super().__init__(op, [condition], placement, None, None, UnitType())
+        self.message, self.tell = message, tell
 
 
 def _plain(value: object) -> object:
@@ -102,11 +154,14 @@ def make_op(name: str, attributes: Mapping[str, object]) -> _native.Op:
     return _parse(name, json.dumps({key: _plain(value) for key, value in attributes.items()}))
 
 
+IDENTITY = make_op("identity", {})
+
+
 def result_type(
     op: _native.Op, inputs: Sequence[Node], placement: Placement, named: DType | None
 ) -> tuple[_native.Scalar | None, DType | None]:
     """Asks Rust for the type of an op's result. `named` is the op's own `dtype`, if it has one."""
-    floats = secret_floats.get()
+    floats = current_trace().floats
     secret = floats.scalar if placement.is_secret else None
     known = [node.scalar for node in inputs if node.scalar is not None]
     if len(known) == len(inputs):

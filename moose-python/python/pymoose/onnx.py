@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from pymoose import _native, dtypes
 from pymoose.expression import Expression, Operand, operand
-from pymoose.node import result_type, secret_floats
+from pymoose.node import Node, current_trace, result_type
 from pymoose.placements import (
     HostPlacement,
     MirroredPlacement,
@@ -29,15 +29,15 @@ class ModelProto(Protocol):
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
 
 
-class _Check(Expression):
+class _Check(Node):
     """An op that nothing reads, but that fails the run unless what its name says holds."""
 
     __slots__ = ()
 
     def emit(self, builder: _native.Builder, on: str, inputs: list[int]) -> int:
         # Each call of a model has its own checks, and names may not repeat.
-        about = (self.name or "").rpartition(" (")[0]
-        return builder.op(on, self.op, inputs, f"{about} ({inputs[0]})")
+        name = self.name and f"{self.name.rpartition(' (')[0] or self.name} ({inputs[0]})"
+        return builder.op(on, self.op, inputs, name)
 
 
 class OnnxModel:
@@ -58,14 +58,21 @@ class OnnxModel:
         self.outputs = [name for name, _ in found]
 
     def _translate(self, in_the_clear: list[bool]) -> _native.Fragment:
-        floats = secret_floats.get().scalar
+        floats = current_trace().floats.scalar
         key = (floats, *in_the_clear)
-        found = self._translations.get(key) or self._model.translate(
-            in_the_clear, self._chosen, self._label, self._owner is not None, floats
-        )
-        # Only the latest is kept, since each may hold its own copy of the weights.
-        self._translations = {key: found}
-        return found
+        if key not in self._translations:
+            graph, outputs, weights = self._model.translate(
+                in_the_clear, self._chosen, self._label, self._owner is not None, floats
+            )
+            # A weight that comes out as before stays one tensor, which is kept and shared once.
+            for _, _, earlier in self._translations.values():
+                weights |= {name: one for name, one in earlier.items() if weights.get(name) == one}
+            # Each may hold a copy of the weights, so only those for the latest type are kept.
+            self._translations = {
+                other: kept for other, kept in self._translations.items() if other[0] == floats
+            }
+            self._translations[key] = graph, outputs, weights
+        return self._translations[key]
 
     def __call__(
         self, /, *args: Operand, placement: Placement | None = None, **kwargs: Operand
@@ -85,26 +92,35 @@ class OnnxModel:
         public = MirroredPlacement("public", on.players) if isinstance(on, SharedPlacement) else on
         places = {str(position): value.placement for position, value in enumerate(inputs)}
         places |= {"on": on, "public": public, "owner": self._owner or on}
-        values, nodes = list(inputs), graph.nodes(False)[len(inputs) :]
+        values, nodes = [x.node for x in inputs], graph.nodes(False)[len(inputs) :]
         used = {read for *_, reads in nodes for read in reads} | {at for _, at in outputs}
+        reused = current_trace().reused
         for position, name, place, op, reads in nodes:
+            placement, operands = places[place], [values[position] for position in reads]
+            # Every call in a computation gets the same nodes for what does not depend on its
+            # inputs. The planner shares a node once, however many ops read it.
+            key: Hashable = (placement, op.name, *operands)
             if op.name == "load":
                 attributes = json.loads(op.attributes())
-                scalar = _native.Scalar(attributes["dtype"])
-                value = Weight(op, (), places[place], scalar, dtypes.of_scalar(scalar))
-                value.tensor, value.attributes = weights[attributes["key"]], attributes
-                values.append(value)
+                tensor = weights[attributes["key"]]
+                key = (key, id(tensor))
             else:
-                operands = [values[position] for position in reads]
-                types = result_type(op, operands, places[place], None)
-                kind = Expression if position in used else _Check
-                values.append(kind(op, operands, places[place], *types))
-                values[-1].name = None if position in used else name
-        checks = [value for value in values if isinstance(value, _Check)]
-        results = [values[position] for _, position in outputs]
-        for result in results:
-            result.checks = [*result.checks, *checks]
-        return results
+                key = (key, (graph, position) if op.name == "constant" else op.attributes())
+            if key in reused:
+                node = reused[key]
+            elif op.name == "load":
+                scalar = _native.Scalar(attributes["dtype"])
+                node = Weight(op, (), placement, scalar, dtypes.of_scalar(scalar))
+                node.tensor, node.attributes = tensor, attributes
+            else:
+                kind = Node if position in used else _Check
+                node = kind(op, operands, placement, *result_type(op, operands, placement, None))
+                node.name = None if position in used else name
+            values.append(reused.setdefault(key, node))
+        checks = [value for value in values[len(inputs) :] if isinstance(value, _Check)]
+        for _, position in outputs:
+            values[position].checks = [*values[position].checks, *checks]
+        return [Expression(values[position], is_array=True) for _, position in outputs]
 
 
 def read_model(model: ModelSource) -> _native.Model:

@@ -1,7 +1,7 @@
 """Generated from the table of ops by `python -m pymoose.stubs`."""
 
 # fmt: off
-# ruff: noqa: E501
+# ruff: noqa: E501, RUF022
 from collections.abc import Iterable, Sequence
 
 from numpy.typing import ArrayLike
@@ -13,8 +13,6 @@ from pymoose.placements import Placement
 
 __all__ = ['abs', 'all', 'any', 'argmin', 'argsort', 'avg_pool', 'broadcast_to', 'ceil', 'concat', 'conv', 'cos', 'cumulative_sum', 'divide', 'equal', 'erf', 'exp', 'expand_dims', 'expm1', 'flip', 'floor', 'floor_divide', 'gelu', 'greater_equal', 'inv', 'layer_norm', 'leaky_relu', 'less_equal', 'log', 'log10', 'log1p', 'log2', 'log_softmax', 'logical_not', 'logical_xor', 'matmul', 'max', 'max_pool', 'mean', 'min', 'minimum', 'multiply', 'negative', 'not_equal', 'one_hot', 'ones', 'ordinal', 'pad', 'permute_dims', 'pow', 'reciprocal', 'relu', 'remainder', 'reshape', 'round', 'rsqrt', 'sigmoid', 'sign', 'silu', 'sin', 'slice', 'sort', 'sqrt', 'square', 'squeeze', 'stack', 'std', 'subtract', 'sum', 'take', 'tanh', 'tile', 'top_k', 'var', 'where', 'zeros']
 
-def check(condition: Operand, message: str, tell: str | None = None, placement: Placement | None = None) -> Expression:
-    """Fails the run unless every element of `condition` is true. It has no value, and runs though nothing uses it."""
 def identity(x: Operand, placement: Placement | None = None) -> Expression:
     """Moves `x` to this placement and does nothing else."""
 def cast(x: Operand, dtype: DTypeLike, placement: Placement | None = None) -> Expression:

@@ -14,6 +14,7 @@ from pymoose.arrays import Packed, as_declared, pack
 from pymoose.dtypes import of_scalar
 from pymoose.errors import MooseError, Origin, error_at, pointing_at
 from pymoose.node import make_op
+from pymoose.tables import in_order
 
 #: The tensors of imported models, by owner and key.
 Weights: TypeAlias = dict[str, dict[str, _native.Held]]
@@ -54,7 +55,8 @@ class MooseComputation:
         hosts = graph.hosts
         for position, name, on, op, _ in graph.nodes(True):
             file = File(position, name, on, op.name, json.loads(op.attributes()))
-            if name and on in hosts and op.name == "load" and file.key == keys.file_of(name):
+            own_file = name and keys.file_of(name, is_table="columns" in file.attributes)
+            if name and on in hosts and op.name == "load" and file.key == own_file:
                 self.arguments[name] = file
             elif name and on in hosts and op.name == "save" and name.startswith(keys.RESULT):
                 self.results[name.removeprefix(keys.RESULT)] = file
@@ -138,7 +140,8 @@ class MooseComputation:
             declared = file.attributes.get("dtype")
             try:
                 dtype = of_scalar(_native.Scalar(declared)) if declared else None
-                inputs[file.key] = pack(as_declared(arguments[name], dtype))
+                value = in_order(arguments[name], file.attributes.get("columns"))
+                inputs[file.key] = pack(as_declared(value, dtype))
             except ValueError as error:
                 raise self._error(file, f"argument `{name}`: {error}") from None
         return inputs

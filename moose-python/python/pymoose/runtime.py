@@ -15,10 +15,11 @@ from pymoose.errors import MooseError, pointing_at
 from pymoose.placements import HostPlacement
 from pymoose.program import MooseComputation
 from pymoose.report import Results
+from pymoose.tables import column_names, in_order
 from pymoose.tracing import Computation, trace
 
 if TYPE_CHECKING:
-    from pymoose.grpc_runtime import GrpcMooseRuntime as GrpcMooseRuntime
+    from pymoose.legacy.grpc_runtime import GrpcMooseRuntime as GrpcMooseRuntime
 
 __all__ = ["LocalMooseRuntime", "get_current_runtime", "set_current_runtime"]
 
@@ -123,5 +124,8 @@ class LocalMooseRuntime(Runtime):
     def write_value_to_storage(
         self, identity: HostPlacement | str, key: str, value: ArrayLike
     ) -> None:
-        """Stores a copy of `value` at `key` on a host."""
-        self._store(identity).put(keys.escape(key), pack(as_array(value)))
+        """Stores a copy of `value` at `key` on a host. A table keeps the names of its columns."""
+        names = column_names(value)
+        columns = None if names is None else list(map(str, names))
+        table = as_array(in_order(value, columns))
+        self._store(identity).put(keys.escape(key), pack(table), columns)

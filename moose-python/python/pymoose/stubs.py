@@ -8,7 +8,7 @@ PATH = Path(__file__).with_name("ops.pyi")
 _HEAD = '''"""Generated from the table of ops by `python -m pymoose.stubs`."""
 
 # fmt: off
-# ruff: noqa: E501
+# ruff: noqa: E501, RUF022
 from collections.abc import Iterable, Sequence
 
 from numpy.typing import ArrayLike

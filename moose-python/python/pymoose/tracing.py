@@ -11,16 +11,17 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
 from pymoose import dtypes, keys, values
-from pymoose.computation.types import AesKeyType, StringType, ValueType, resolve
 from pymoose.dtypes import DTypeLike, as_dtype
 from pymoose.errors import Origin, caller
-from pymoose.expression import Expression, apply
+from pymoose.expression import Expression
+from pymoose.legacy import aes
 from pymoose.lowering import lower
-from pymoose.node import secret_floats
+from pymoose.node import Trace, active_trace
 from pymoose.placements import MirroredPlacement, Placement, ReplicatedPlacement
 from pymoose.program import MooseComputation
+from pymoose.value_types import AesKeyType, StringType, ValueType, resolve
 
-__all__ = ["Argument", "Computation", "computation", "trace", "trace_and_compile"]
+__all__ = ["Argument", "Computation", "computation", "trace"]
 
 RoleMap = Mapping[Any, Any]
 
@@ -30,6 +31,7 @@ class Argument:
 
     The value is read by its owner, and never enters the graph. `shape` (-1 for any length) is
     checked, `bound` is a public limit on magnitude, and a server shares a `resident` one only once.
+    `columns` names those of a table: a DataFrame's are matched to them, and its file is a CSV.
     """
 
     def __init__(
@@ -38,6 +40,7 @@ class Argument:
         dtype: DTypeLike | None = None,
         vtype: ValueType | None = None,
         *,
+        columns: Sequence[str] | None = None,
         shape: Sequence[int] | None = None,
         bound: float | None = None,
         resident: bool = False,
@@ -45,6 +48,7 @@ class Argument:
         if not isinstance(placement, Placement):
             raise TypeError(f"an argument's placement comes first, not {placement!r}")
         self.placement, self.vtype = placement, resolve(dtype, vtype)
+        self.columns = None if columns is None else list(columns)
         self.shape, self.bound, self.resident = shape, bound, resident
         self.origin: Origin = caller()
         if placement.is_secret and not (self._is_shared_key or isinstance(self.vtype, StringType)):
@@ -58,10 +62,11 @@ class Argument:
         return isinstance(self.placement, ReplicatedPlacement) and self.vtype == AesKeyType()
 
     def _read(self, name: str, vtype: ValueType, host: Placement) -> Expression:
-        attributes: dict[str, object] = {"key": keys.file_of(name), "shape": self.shape}
+        key = keys.file_of(name, is_table=self.columns is not None)
+        attributes: dict[str, object] = {"key": key, "columns": self.columns, "shape": self.shape}
         attributes |= {"bound": self.bound, "resident": self.resident}
         value = values.read(attributes, vtype, host, name)
-        for node in (value, *value.inputs):
+        for node in (value.node, *value.node.inputs):
             node.origin = self.origin
         return value
 
@@ -69,22 +74,15 @@ class Argument:
         """What the function's body receives."""
         placement = self.placement
         if isinstance(self.vtype, StringType):
-            return values.Text(placement, argument=name)
+            return Expression(values.Text(placement, argument=name))
         if isinstance(placement, MirroredPlacement):
             return values.identity(self._read(name, self.vtype, placement.players[0]), placement)
         if not isinstance(placement, ReplicatedPlacement):
             return self._read(name, self.vtype, placement)
-        # Each player has two of the three shares of a key, and one from each is enough.
-        shares = [
-            self._read(
-                f"{name}/{role_map.get(player.name, player.name)}/share{index}",
-                resolve(dtypes.bool_, None),
-                player,
-            )
-            for index, player in enumerate(placement.players)
-        ]
-        pair = apply("logical_xor", shares[:2], placement)
-        return apply("logical_xor", [pair, shares[2]], placement, vtype=self.vtype)
+        bits = resolve(dtypes.bool_, None)
+        return aes.shared_key(
+            name, placement, role_map, lambda share, player: self._read(share, bits, player)
+        )
 
 
 def _arguments(function: Callable[..., Any], scope: Mapping[str, Any]) -> dict[str, Argument]:
@@ -134,7 +132,8 @@ class Computation:
 
     def trace(self) -> MooseComputation:
         """Calls the function on expressions, and gives the graph of what it returns."""
-        token = secret_floats.set(self.fixed)
+        trace = Trace(self.fixed)
+        token = active_trace.set(trace)
         try:
             given = {
                 name: one.expression(name, self.role_map) for name, one in self.arguments.items()
@@ -142,10 +141,10 @@ class Computation:
             bound = self._signature.bind_partial()
             bound.arguments.update(given)
             results = self.func(*bound.args, **bound.kwargs)
+            results = results if isinstance(results, tuple | list) else [results]
+            return lower(self.func.__name__, results, trace, self.role_map)
         finally:
-            secret_floats.reset(token)
-        results = results if isinstance(results, tuple | list) else [results]
-        return lower(self.func.__name__, results, self.fixed, self.role_map)
+            active_trace.reset(token)
 
     def save(
         self, path: str | os.PathLike[str], arguments: Mapping[str, str] | None = None
@@ -158,8 +157,7 @@ class Computation:
         from pymoose.runtime import get_current_runtime
 
         shared = [name for name, one in self.arguments.items() if one._is_shared_key]
-        shares = {key: kwargs.pop(key) for key in list(kwargs) if key.partition("/")[0] in shared}
-        kwargs |= {key.partition("/")[0]: None for key in shares}
+        shares = aes.take_shares(kwargs, shared)
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
@@ -209,10 +207,3 @@ def trace(comp: Computation | MooseComputation) -> MooseComputation:
     if not isinstance(comp, Computation | MooseComputation):
         raise ValueError(f"expected a function decorated with @computation, not {comp!r}")
     return comp.trace() if isinstance(comp, Computation) else comp
-
-
-def trace_and_compile(
-    comp: Computation | MooseComputation, compiler_passes: Sequence[str] | None = None
-) -> MooseComputation:
-    """The same as `trace`. Planning happens as a graph runs, so `compiler_passes` has no effect."""
-    return trace(comp)

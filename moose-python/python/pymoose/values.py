@@ -5,9 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pymoose import _native, dtypes, keys
-from pymoose.computation.types import (
+from pymoose.dtypes import DTypeLike
+from pymoose.errors import MooseError
+from pymoose.expression import Expression, Operand, apply, literal, operand
+from pymoose.node import IDENTITY, Check, Node, active_trace, make_op
+from pymoose.placements import HostPlacement, Placement, chosen
+from pymoose.value_types import (
     AesKeyType,
     AesTensorType,
+    FloatType,
+    IntType,
     StringType,
     TensorType,
     UnitType,
@@ -15,34 +22,28 @@ from pymoose.computation.types import (
     held_as,
     resolve,
 )
-from pymoose.dtypes import DTypeLike
-from pymoose.expression import Expression, Operand, apply, literal, operand
-from pymoose.node import make_op
-from pymoose.placements import Placement, chosen
 
-__all__ = ["constant", "decrypt", "identity", "load", "output", "save"]
-
-_IDENTITY = make_op("identity", {})
+__all__ = ["check", "constant", "identity", "load", "output", "save"]
 
 
-class Text(Expression):
+class Text(Node):
     """A string: either `value`, or whatever the argument called `argument` will be."""
 
     __slots__ = ("argument", "value")
 
     def __init__(self, placement: Placement, value: str = "", argument: str | None = None) -> None:
-        super().__init__(_IDENTITY, (), placement, None, None, StringType())
+        super().__init__(IDENTITY, (), placement, None, None, StringType())
         self.value, self.argument = value, argument
 
 
-class Output(Expression):
+class Output(Node):
     """A value that becomes the result called `tag`, if the computation returns it."""
 
     __slots__ = ("tag",)
     tag: str
 
 
-class Weight(Expression):
+class Weight(Node):
     """The load of a model's weight, whose tensor goes with the computation to its owner."""
 
     __slots__ = ("attributes", "tensor")
@@ -50,19 +51,9 @@ class Weight(Expression):
     tensor: _native.Held
 
 
-class Decryption(Expression):
-    """The many ops that decrypt, which Rust writes out."""
-
-    __slots__ = ()
-
-    def emit(self, builder: _native.Builder, on: str, inputs: list[int]) -> int:
-        assert self.scalar is not None
-        return builder.decrypt(on, inputs[0], inputs[1], self.scalar)
-
-
 def _text(value: str | Expression, placement: Placement) -> Text:
-    if isinstance(value, Text):
-        return value
+    if isinstance(value, Expression) and isinstance(value.node, Text):
+        return value.node
     if not isinstance(value, str):
         raise ValueError(f"a key or a query must be a string, not {value!r}")
     return Text(placement, value)
@@ -85,10 +76,10 @@ def constant(
     """
     placement = chosen(placement)
     if isinstance(value, str):
-        return Text(placement, value)
+        return Expression(Text(placement, value))
     vtype = resolve(dtype, vtype)
     result = literal(value, placement, held_as(vtype))
-    result._vtype = None if isinstance(vtype, TensorType) else vtype
+    result.node.declared_vtype = None if isinstance(vtype, TensorType) else vtype
     return result
 
 
@@ -103,11 +94,12 @@ def read(
     is_cast = dtype is not None and dtype.is_fixedpoint and not placement.is_secret
     stored = dtypes.float64 if is_cast else dtype
     op = make_op("load", {**attributes, "dtype": stored})
-    result = Expression(op, (), placement, stored.scalar if stored else None, stored)
-    result.name = name
+    node = Node(op, (), placement, stored.scalar if stored else None, stored)
+    node.name = name
+    result = Expression(node, is_array=not isinstance(vtype, FloatType | IntType))
     if is_cast:
         return apply("cast", [result], placement, {"dtype": dtype})
-    result._vtype = None if isinstance(vtype, TensorType) else vtype
+    result.node.declared_vtype = None if isinstance(vtype, TensorType) else vtype
     return result
 
 
@@ -154,17 +146,17 @@ def save(
     op = make_op("save", {"key": _key(key, placement), "columns": columns})
     is_aes = isinstance(value, Expression) and isinstance(value.vtype, AesKeyType | AesTensorType)
     source = value if is_aes and isinstance(value, Expression) else operand(value, placement)
-    return Expression(op, [source], placement, None, None, UnitType())
+    return Expression(Node(op, [source.node], placement, None, None, UnitType()))
 
 
 def identity(x: Operand, placement: Placement | None = None) -> Expression:
     """Only moves `x`: it is sent or revealed to a host, and shared to a secret placement."""
     placement = chosen(placement)
-    if not isinstance(x, Expression) or x._vtype is None:
+    if not isinstance(x, Expression) or x.node.declared_vtype is None:
         return apply("identity", [x], placement)
     if isinstance(x.vtype, StringType | UnitType):
         return x
-    return Expression(_IDENTITY, [x], placement, x.scalar, x.dtype, x.vtype)
+    return Expression(Node(IDENTITY, [x.node], placement, x.node.scalar, x.dtype, x.vtype))
 
 
 def output(tag: str, value: Operand, placement: Placement | None = None) -> Expression:
@@ -174,23 +166,31 @@ def output(tag: str, value: Operand, placement: Placement | None = None) -> Expr
     moved = identity(value, placement)
     if moved is value:
         return moved
+    node = moved.node
     result = Output(
-        _IDENTITY, moved.inputs, moved.placement, moved.scalar, moved.dtype, moved._vtype
+        IDENTITY, node.inputs, node.placement, node.scalar, node.dtype, node.declared_vtype
     )
     result.tag = tag
-    return result
+    return Expression(result, is_array=moved.is_array, is_row_major=moved.is_row_major)
 
 
-def decrypt(
-    key: Expression, ciphertext: Expression, placement: Placement | None = None
-) -> Expression:
-    """Decrypts an `AesTensorType` with an `AesKeyType`. In secret, no party learns either.
+def check(
+    condition: Operand,
+    message: str,
+    placement: Placement | None = None,
+    *,
+    tell: HostPlacement | None = None,
+) -> None:
+    """Fails the run unless every element of `condition` is true. It runs though nothing uses it.
 
-    A wrong key gives numbers that are out of range, and so fails the run.
+    In secret, the parties learn only that the run failed. `message` is shown by local runs and by
+    `moose check`, and to the host `tell`, which so learns whether this condition held.
     """
-    if not isinstance(key, Expression) or not isinstance(key.vtype, AesKeyType):
-        raise ValueError(f"`key` must be of AesKeyType, not {key!r}")
-    if not isinstance(ciphertext, Expression) or not isinstance(ciphertext.vtype, AesTensorType):
-        raise ValueError(f"`ciphertext` must be of AesTensorType, not {ciphertext!r}")
-    dtype = ciphertext.vtype.dtype
-    return Decryption(_IDENTITY, [key, ciphertext], chosen(placement), dtype.scalar, dtype)
+    placement, trace = chosen(placement), active_trace.get()
+    if not isinstance(message, str):
+        raise TypeError(f"the condition comes first, and then a string; not {message!r}")
+    if tell is not None and not isinstance(tell, HostPlacement):
+        raise TypeError(f"`tell` is a host placement, not {tell!r}")
+    if trace is None:
+        raise MooseError("a check belongs inside a function decorated with @computation")
+    trace.checks.append(Check(operand(condition, placement).node, message, placement, tell))

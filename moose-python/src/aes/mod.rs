@@ -7,7 +7,7 @@ mod bits;
 mod sbox;
 
 use bits::Circuit;
-use moose_core::{DType, GraphBuilder, NodeId, Op, Scalar};
+use moose_core::{GraphBuilder, NodeId, Op, Scalar};
 use sbox::{OFFSET, power, times};
 
 const BLOCK: usize = 128;
@@ -19,6 +19,8 @@ const FRACTION: usize = 40;
 const ROTATED: [usize; 4] = [13, 14, 15, 12];
 /// The bytes that go through the S-box in one round: the state's, and then those four.
 const BOXED: usize = 20;
+/// The bits above a plaintext's sign repeat it, which a wrong key gets right with chance 2^-63.
+const WRONG_KEY: &str = "the AES key is wrong, or the ciphertext holds no fixed(24, 40)";
 
 /// Adds the ops that decrypt `ciphertext`, of shape (224, ...), with `key`, of shape (128, ...).
 /// Bits are most significant first. A plaintext outside its type's range, which is what a wrong
@@ -117,12 +119,9 @@ impl Circuit<'_> {
         let (sign_at, point) = (BLOCK - 1 - INTEGER - FRACTION, BLOCK - FRACTION);
         let (above, sign) = (self.slice(bits, 0, sign_at), self.slice(bits, sign_at, sign_at + 1));
         let differs = self.xor(above, sign);
-        let overflows = self.op(Op::Any { axis: Some(vec![0]), keepdims: false }, &[differs]);
-        let overflows = self.op(Op::Cast { dtype: DType::Int64.into() }, &[overflows]);
-        // An index of 1 is out of range here, which is how a graph fails on a secret condition.
-        let one = self.op(Op::OneHot { num_classes: 1, dtype: DType::Bool.into() }, &[overflows]);
-        let one = self.reshape(one, &[-1]);
-        let sign = self.op(Op::LogicalAnd, &[sign, one]);
+        let agrees = self.op(Op::LogicalNot, &[differs]);
+        self.op(Op::Check { message: WRONG_KEY.into(), tell: None }, &[agrees]);
+        let sign = self.reshape(sign, &[-1]);
 
         let mut number = |start: usize, stop: usize| {
             let digits = self.slice(bits, start, stop);

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from pymoose import ops
 from pymoose.dtypes import DType
 from pymoose.expression import Expression
-from pymoose.predictors.predictor import Predictor
+from pymoose.legacy.predictors.predictor import Predictor
 
 
 class PostTransform(Enum):

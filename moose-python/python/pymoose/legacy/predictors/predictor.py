@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from typing import Annotated, Any, ClassVar, TypeVar
 
-from pymoose import _native, functions, placements, values
-from pymoose.computation.types import AesKeyType, AesTensorType
+from pymoose import _native, placements, values
 from pymoose.dtypes import DType
 from pymoose.expression import Expression
+from pymoose.legacy import aes, functions
+from pymoose.legacy.predictors.predictor_utils import DEFAULT_FIXED_DTYPE, DEFAULT_FLOAT_DTYPE
 from pymoose.onnx import ModelSource, OnnxModel, read_model
 from pymoose.placements import HostPlacement, Placement
-from pymoose.predictors.predictor_utils import DEFAULT_FIXED_DTYPE, DEFAULT_FLOAT_DTYPE
 from pymoose.tracing import Argument, Computation, computation
+from pymoose.value_types import AesKeyType, AesTensorType
 
 _P = TypeVar("_P", bound="Predictor")
 _ENCRYPTED = AesTensorType(DEFAULT_FIXED_DTYPE)
@@ -91,7 +92,7 @@ def AesWrapper(inner_model_cls: type[Predictor]) -> type[Any]:
             aes_key: Annotated[Expression, Argument(self.replicated, vtype=AesKeyType())],
         ) -> Expression:
             with self.replicated:
-                x = values.decrypt(aes_key, aes_data)
+                x = aes.decrypt(aes_key, aes_data)
                 y = inner_model_cls.__call__(self, x, fixedpoint_dtype)
             return self.handle_output(y, self.bob)
 

@@ -1,11 +1,11 @@
 """Picks the predictor for an ONNX model."""
 
+from pymoose.legacy.predictors.linear_predictor import LinearClassifier, LinearRegressor
+from pymoose.legacy.predictors.multilayer_perceptron_predictor import MLPClassifier, MLPRegressor
+from pymoose.legacy.predictors.neural_network_predictor import NeuralNetwork
+from pymoose.legacy.predictors.predictor import Predictor
+from pymoose.legacy.predictors.tree_ensemble import TreeEnsembleClassifier, TreeEnsembleRegressor
 from pymoose.onnx import ModelSource, read_model
-from pymoose.predictors.linear_predictor import LinearClassifier, LinearRegressor
-from pymoose.predictors.multilayer_perceptron_predictor import MLPClassifier, MLPRegressor
-from pymoose.predictors.neural_network_predictor import NeuralNetwork
-from pymoose.predictors.predictor import Predictor
-from pymoose.predictors.tree_ensemble import TreeEnsembleClassifier, TreeEnsembleRegressor
 
 
 def from_onnx(model_proto: ModelSource) -> Predictor:

@@ -2,7 +2,7 @@
 
 from pymoose.dtypes import DType
 from pymoose.expression import Expression
-from pymoose.predictors.predictor import Predictor
+from pymoose.legacy.predictors.predictor import Predictor
 
 
 class TreeEnsembleClassifier(Predictor):

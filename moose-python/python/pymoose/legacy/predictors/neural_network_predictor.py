@@ -1,6 +1,6 @@
 """Networks from PyTorch and TensorFlow."""
 
-from pymoose.predictors.predictor import Predictor
+from pymoose.legacy.predictors.predictor import Predictor
 
 
 class NeuralNetwork(Predictor):

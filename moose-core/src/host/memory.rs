@@ -1,0 +1,74 @@
+//! Refusing a host op for which there is no memory, since a failed allocation aborts the process.
+
+use crate::shape::size;
+use crate::{Op, Result};
+
+/// Less than this is not worth asking about: a process that lacks it cannot report an error either.
+const ALWAYS_THERE: u64 = 16 << 20;
+
+/// The bytes of an element in a kernel: a float64 or a 64-bit integer.
+const CARRIER: u64 = 8;
+/// The same for integers that are compared or checked, which are widened to 128 bits.
+const WIDE: u64 = 16;
+/// A listed position: as a 128-bit index, as an optional position, and twice as an offset.
+const POSITION: u64 = 64;
+
+/// Fails unless the allocator can give `bytes` more at this moment.
+pub fn ensure_room(bytes: u64) -> Result<()> {
+    if bytes < ALWAYS_THERE {
+        return Ok(());
+    }
+    // Its pages are never touched, so asking costs no memory.
+    let mut trial = Vec::<u8>::new();
+    let has_room = usize::try_from(bytes).is_ok_and(|bytes| trial.try_reserve_exact(bytes).is_ok());
+    // The optimiser would remove an allocation that nothing uses, and assume that it succeeded.
+    std::hint::black_box(&mut trial);
+    ensure!(has_room, "it needs about {} MiB of memory, which is more than is left", bytes >> 20);
+    Ok(())
+}
+
+/// At least the bytes that [`evaluate`](super::evaluate) allocates at once, its result included,
+/// for operands of any dtype with these shapes. For `select`, `result` is the shape of `x`.
+pub fn working_bytes(op: &Op, operands: &[&[usize]], result: &[usize]) -> u64 {
+    let len = |shape: &[usize]| size(shape) as u64;
+    let (read, written) = (operands.iter().map(|shape| len(shape)).sum::<u64>(), len(result));
+    let longest_axis = result.iter().max().map_or(0, |&n| n as u64);
+    // Most kernels convert each operand, compute a result, and convert that to its dtype.
+    let converted = CARRIER * (read + 2 * written);
+    let besides = match op {
+        Op::Shape | Op::Identity => return 0,
+        Op::Zeros { .. } | Op::Ones { .. } => return (1 + CARRIER) * written,
+        Op::Take { .. } | Op::Select { .. } => POSITION * len(operands[1]),
+        // A pad with a value chooses, as `where` does, between that and a pad with zeros.
+        Op::Pad { .. } => POSITION * longest_axis + 4 * CARRIER * written,
+        Op::Constant { .. } => WIDE * written,
+        Op::OneHot { .. } => WIDE * read,
+        // Where each product's two matrices start.
+        Op::Matmul => 4 * CARRIER * len(&result[..result.len().saturating_sub(2)]),
+        // The patches of one image, and the two operands of the sum with the bias.
+        Op::Conv { .. } => {
+            let patches = len(&operands[1][1..]).saturating_mul(len(&result[2..]));
+            CARRIER.saturating_mul(patches.saturating_add(2 * written))
+        }
+        // Axes are pooled in turn, so a partial result may be as long as either shape on each.
+        Op::MaxPool { .. } | Op::AvgPool { .. } => {
+            let lengths = operands[0].iter().zip(result).map(|(&x, &y)| x.max(y) as u64);
+            let partial = lengths.fold(1, u64::saturating_mul);
+            (6 * CARRIER).saturating_mul(partial).saturating_add(POSITION * longest_axis)
+        }
+        // A copy of each operand at the shape of the result.
+        _ if op.is_comparison() => WIDE * (read + 2 * written),
+        _ if op.definition().family == "Layout" => 0,
+        // A reordered or gathered copy of the lanes, and a lane's pairs of value and index.
+        _ if ["Reductions", "Order"].contains(&op.definition().family) => (CARRIER + WIDE) * read,
+        // Those that work along an axis also keep a gathered or an augmented copy.
+        Op::Softmax { .. } | Op::LogSoftmax { .. } | Op::LayerNorm { .. } | Op::Inv => {
+            4 * CARRIER * written
+        }
+        // Each operand that has to be broadcast.
+        _ => {
+            CARRIER * written * operands.iter().filter(|shape| len(shape) != written).count() as u64
+        }
+    };
+    converted.saturating_add(besides)
+}

@@ -1,1 +1,0 @@
-"""The value types and helpers that programs import from `pymoose.computation`."""
