@@ -2,7 +2,7 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=../proto");
-    let descriptors = protox::compile(["moose.proto", "health.proto"], ["../proto"])?;
+    let descriptors = protox::compile(["moose.proto"], ["../proto"])?;
     tonic_prost_build::configure()
         .bytes(".")
         .build_transport(false)

@@ -102,9 +102,10 @@ def test_clients_that_only_dial_give_and_get(parties):
 
 
 BAD_INPUTS = {
-    "missing": (None, {}, "missing", "bob/w.npy"),
-    "declared shape": (W.T, {"shape": [3, 2]}, "(2, 3)", "bob/w.npy"),
-    "declared dtype": (W, {"dtype": "float32"}, "float64", "bob/w.npy"),
+    "missing": (None, {}, "cannot load", "no such file"),
+    "declared shape": (W.T, {"shape": [3, 2]}, "cannot load", "(2, 3)"),
+    "declared dtype": (W, {"dtype": "int32"}, "cannot load", "float64"),
+    "too large for its dtype": (W * 1e9, {"dtype": "float16"}, "cannot load", "1000000000"),
     "NaN": (np.where(W == 2, np.nan, W), {}, "NaN", "element (1, 1)"),
     "infinity": (np.where(W == 2, np.inf, W), {}, "infinite", "element (1, 1) is inf"),
     "too large": (np.where(W == 2, 987654.0, W), {}, "limit of 4096", "987654"),

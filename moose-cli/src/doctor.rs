@@ -43,7 +43,7 @@ async fn examine(
     let (bandwidth, round_trip, connection) =
         measure.await.map_err(|cause: moose_runtime::net::dial::DialError| anyhow!("{cause}"))?;
     let greeting = connection.greeting();
-    let state = match (&greeting.seat, greeting.draining) {
+    let state = match (&greeting.connection, greeting.draining) {
         (None, _) => "waiting for one run",
         (_, true) => "draining",
         (_, false) => "serving",

@@ -1,5 +1,6 @@
 //! The `moose` command, as a library so that other packages can carry it.
 
+pub mod allocator;
 mod check;
 mod compile;
 mod doctor;
@@ -62,7 +63,8 @@ enum Command {
 }
 
 /// Runs the command with these arguments, the first being its own name, and gives its exit status.
-pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+/// A server calls `release_memory` to have the process's allocator give up its free pages.
+pub fn main(arguments: impl IntoIterator<Item = OsString>, release_memory: fn()) -> u8 {
     let arguments = match Arguments::try_parse_from(arguments) {
         Ok(arguments) => arguments,
         Err(usage) => {
@@ -76,7 +78,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         arguments.threads.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
     let outcome = match arguments.command {
         Command::Run(run) => block_on(threads, run.run()),
-        Command::Serve(serve) => block_on(threads, serve.run()),
+        Command::Serve(serve) => block_on(threads, serve.run(release_memory)),
         Command::Doctor(doctor) => block_on(threads, doctor.run()),
         Command::Import(import) => block_on(threads, import.run()),
         Command::Init(init) => init.run(),
@@ -109,7 +111,7 @@ fn start_logging(level: Option<LevelFilter>, serves: bool) {
     let mut targets = Targets::new().with_target("moose", level);
     if serves && level == LevelFilter::INFO {
         // A server's audit line says the same, and more.
-        targets = targets.with_target("moose_runtime::party", LevelFilter::WARN);
+        targets = targets.with_target("moose_runtime::run", LevelFilter::WARN);
     }
     let text = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let log = if serves { text.json().flatten_event(true).boxed() } else { text.boxed() };

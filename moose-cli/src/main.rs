@@ -1,8 +1,11 @@
 //! The `moose` command.
 
-mod allocator;
+use moose_cli::allocator;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
     allocator::keep_pages();
-    moose_cli::main(std::env::args_os()).into()
+    moose_cli::main(std::env::args_os(), allocator::release).into()
 }

@@ -10,8 +10,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use moose_core::{Graph, Op, Placement, Tensor, with_array};
-use moose_runtime::{Options, Outcome, Saved, read_graph, run_local, run_role};
+use moose_runtime::{Interrupt, Options, Outcome, Saved, read_graph, run_local, run_role};
 use moose_storage::{Folder, Storage};
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::keys::{CLUSTER_FILE, Credentials};
 use crate::progress::Progress;
@@ -89,6 +90,15 @@ pub fn read_runnable(path: &Path) -> Result<Arc<Graph>> {
     Ok(graph)
 }
 
+/// A signal's default would end the process with files staged, or with only some of them in place.
+fn interrupt_on_signals(interrupt: &Interrupt) -> Result<()> {
+    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+        let (mut signal, interrupt) = (signal(kind)?, interrupt.clone());
+        tokio::spawn(async move { signal.recv().await.inspect(|()| interrupt.trigger()) });
+    }
+    Ok(())
+}
+
 impl Run {
     pub async fn run(self) -> Result<()> {
         let graph = read_runnable(&self.graph)?;
@@ -104,11 +114,8 @@ impl Run {
             staged: self.benchmark.is_some(),
             ..Options::default()
         };
-        let outcomes = tokio::select! {
-            outcomes = self.outcomes(graph, options) => outcomes?,
-            // Dropping the run removes whatever it had staged.
-            Ok(()) = tokio::signal::ctrl_c() => return Err(anyhow!("interrupted")),
-        };
+        interrupt_on_signals(&options.interrupt)?;
+        let outcomes = self.outcomes(graph, options).await?;
         drop(progress);
         if let Some(path) = &self.report {
             let by_role: BTreeMap<_, _> =

@@ -2,14 +2,13 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, value_parser};
-use moose_core::{Graph, Op};
-use moose_runtime::serve::{Limits, Served, Server, Setup, Size, check_graph};
-use moose_storage::{Folder, LoadOptions, Storage};
+use moose_runtime::check_resident;
+use moose_runtime::serve::{ByteSize, Limits, Served, Server, Setup, check_graph};
+use moose_storage::Folder;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -54,27 +53,42 @@ struct Most {
     /// Runs that wait for their turn. One client may have half of them
     #[arg(long, default_value_t = Limits::default().queue, value_name = "N")]
     max_queue: u16,
-    /// How long a run may wait for its turn
+    /// How long a run may wait for its turn, and for memory
     #[arg(long, default_value = "60", value_name = "SECONDS", value_parser = seconds)]
     max_wait: Duration,
     /// How long a run may have nothing to do
     #[arg(long, default_value = "60", value_name = "SECONDS", value_parser = seconds)]
     max_idle: Duration,
     /// The inputs of the host that starts a run
-    #[arg(long, default_value_t = Limits::default().input, value_name = "SIZE")]
-    max_input: Size,
-    /// The memory of one run, by its plan
-    #[arg(long, default_value_t = Limits::default().memory, value_name = "SIZE")]
-    max_memory: Size,
-    /// The shares of resident weights that are kept
-    #[arg(long, default_value_t = Limits::default().resident, value_name = "SIZE")]
-    max_resident: Size,
-    /// Range faults for one client in any hour
+    #[arg(long, default_value_t = Limits::default().input, value_name = "SIZE", value_parser = size)]
+    max_input: ByteSize,
+    /// The memory of all runs and resident weights [default: three quarters of what the machine, the
+    /// cgroup and ulimit allow]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    max_memory: Option<ByteSize>,
+    /// The shares of resident weights that are kept [default: half of --max-memory]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    max_resident: Option<ByteSize>,
+    /// What is saved under runs/ in each data folder. Past it, runs that save are refused
+    #[arg(long, default_value_t = Limits::default().saved, value_name = "SIZE", value_parser = size)]
+    max_saved: ByteSize,
+    /// Runs of one graph for one client in any 24 hours [default: as `moose inspect` says]
+    #[arg(long, value_name = "N")]
+    max_daily_runs: Option<u64>,
+    /// The rows that one client sends in those runs [default: as `moose inspect` says]
+    #[arg(long, value_name = "N")]
+    max_daily_rows: Option<u64>,
+    /// Failures that depend on data, for one client in any hour. A client has no more runs at once
+    /// than it has failures left
     #[arg(long, default_value_t = Limits::default().range_faults, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     max_range_faults: u32,
     /// Connections for one client
     #[arg(long, default_value_t = Limits::default().connections, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     max_connections: u16,
+}
+
+fn size(text: &str) -> Result<ByteSize, &'static str> {
+    text.parse().map_err(|_| "write a size such as 500kB, 64MiB or 2GiB")
 }
 
 impl Most {
@@ -86,8 +100,11 @@ impl Most {
             wait: self.max_wait,
             idle: self.max_idle,
             input: self.max_input,
-            memory: self.max_memory,
+            memory: self.max_memory.unwrap_or_else(|| Limits::default().memory),
             resident: self.max_resident,
+            saved: self.max_saved,
+            daily_runs: self.max_daily_runs,
+            daily_rows: self.max_daily_rows,
             range_faults: self.max_range_faults,
             connections: self.max_connections,
         }
@@ -113,19 +130,6 @@ fn graph_files(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Finds missing weights now. A run's log would say only that they are missing, and not where.
-fn check_weights(graph: &Graph, role: &str, storage: &dyn Storage) -> Result<()> {
-    for node in graph.nodes().iter().filter(|node| graph.name(node.on) == role) {
-        if let Op::Load { key, dtype, columns, resident: true, .. } = &node.op {
-            storage.info(
-                key,
-                &LoadOptions { columns: columns.clone(), dtype: dtype.map(|it| it.dtype) },
-            )?;
-        }
-    }
-    Ok(())
-}
-
 async fn bind(address: &str, advice: &str) -> Result<TcpListener> {
     match TcpListener::bind(address).await {
         Ok(listener) => Ok(listener),
@@ -141,9 +145,10 @@ impl Serve {
         for path in files?.concat() {
             let graph = read_runnable(&path)?;
             let folder = self.data.clone().unwrap_or_else(|| folder_of(&path).join(&role));
-            let storage = Arc::new(Folder::new(&folder));
             check_graph(&graph, &role, &cluster).with_context(|| path.display().to_string())?;
-            check_weights(&graph, &role, &*storage).with_context(|| path.display().to_string())?;
+            // Finds missing weights now, since a run's log would not say where they were sought.
+            check_resident(&graph, graph.host(&role)?, &Folder::new(&folder))
+                .with_context(|| path.display().to_string())?;
             if let Some((other, other_folder)) =
                 seen.insert(graph.digest(), (path.clone(), folder.clone()))
             {
@@ -154,10 +159,10 @@ impl Serve {
                     path.display()
                 );
             }
-            graphs.push(Served { graph, storage });
+            graphs.push(Served { graph, folder });
         }
-        let storage = Arc::new(Folder::new(self.data.clone().unwrap_or_else(|| (&role).into())));
-        Ok(Setup { role, cluster, identity, graphs, trusted: self.trust.clone(), storage })
+        let folder = self.data.clone().unwrap_or_else(|| (&role).into());
+        Ok(Setup { role, cluster, identity, graphs, trusted: self.trust.clone(), folder })
     }
 
     /// Reads everything again, away from the threads that runs are using.
@@ -170,14 +175,17 @@ impl Serve {
         Ok(())
     }
 
-    pub async fn run(self) -> Result<()> {
+    pub async fn run(self, release_memory: fn()) -> Result<()> {
         let mut hangup = signal(SignalKind::hangup())?;
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let setup = self.setup()?;
         let (role, graphs) = (setup.role.clone(), digests(&setup));
         let own = setup.cluster.role(&role)?.clone();
-        let server = Server::new(setup, self.most.limits())?;
+        let limits = self.most.limits();
+        let memory_bytes = limits.memory.0;
+        let server = Server::new(setup, limits)?;
+        tokio::spawn(release_when_idle(server.clone(), release_memory));
         let address = self.listen.clone().or(own.listen).or(own.address).unwrap_or_default();
         let advice = "; if that is not an address of this machine, add `listen` to the role in the cluster file";
         tokio::spawn(server.clone().listen(bind(&address, advice).await?));
@@ -187,7 +195,7 @@ impl Serve {
         for role in &self.trust {
             tracing::warn!(role, "this role may run any graph, and so read the whole data folder");
         }
-        tracing::info!(role, address, graphs, "serving");
+        tracing::info!(role, address, graphs, memory_bytes, "serving");
         loop {
             tokio::select! {
                 _ = hangup.recv() => if let Err(error) = self.reload(&server).await {
@@ -203,8 +211,26 @@ impl Serve {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
-        tracing::info!(abandoned = server.runs(), "stopped");
+        let abandoned = server.runs();
+        server.stop().await;
+        tracing::info!(abandoned, "stopped");
         Ok(())
+    }
+}
+
+/// Has the allocator give its free pages back to the system once the load has fallen. It keeps them
+/// for the next run otherwise, and frees none while nothing allocates.
+async fn release_when_idle(server: Server, release_memory: fn()) {
+    // The most that has been in use since the last release, and so may still be held.
+    let mut held = 0;
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let recent = server.take_peak_memory();
+        held = recent.max(held);
+        if recent < held / 2 {
+            tokio::task::spawn_blocking(release_memory).await.ok();
+            held = recent;
+        }
     }
 }
 

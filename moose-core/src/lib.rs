@@ -18,6 +18,7 @@ pub mod quota;
 pub mod shape;
 mod tensor;
 mod types;
+mod uses;
 
 pub use error::{Error, Result, closest};
 pub use graph::{Graph, GraphBuilder, HostId, Node, NodeId, Placement, PlacementId};
@@ -25,4 +26,5 @@ pub use lock::lock;
 pub use op::Op;
 pub use tensor::{Array, DType, Element, Tensor, row_major};
 pub use types::{Fixed, Scalar, Type};
+pub use uses::dtypes_by_use;
 pub use {half, ndarray};

@@ -6,9 +6,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use moose_core::lock;
-use moose_runtime::{Cluster, Error, Identity, Options, Outcome};
+use moose_runtime::{Cluster, Error, Identity, Interrupt, Options, Outcome};
 use pyo3::prelude::*;
-use tokio::task::AbortHandle;
 
 use crate::callback;
 use crate::failure::{invalid, of_run};
@@ -38,8 +37,10 @@ impl Client {
         &self,
         graph: &Graph,
         data: &Overlay,
+        interrupt: Interrupt,
     ) -> impl Future<Output = Result<Outcome, Error>> + use<> {
-        let (client, options) = (self.client.clone(), self.options.clone());
+        let (client, options) =
+            (self.client.clone(), Options { interrupt, ..self.options.clone() });
         let (graph, storage) = (graph.0.clone(), Arc::new(data.clone()));
         async move { client.run(graph, storage, options).await }
     }
@@ -65,7 +66,8 @@ impl Client {
         data: HostData<'py>,
     ) -> PyResult<Results<'py>> {
         let data = Overlay::new(data)?;
-        let outcome = wait(py, self.work(graph, &data))?;
+        let interrupt = Interrupt::default();
+        let outcome = wait(py, interrupt.clone(), self.work(graph, &data, interrupt))?;
         Ok((data.results(py)?, Reports(vec![outcome.report])))
     }
 
@@ -79,8 +81,9 @@ impl Client {
     ) -> PyResult<Started> {
         callback::stop_at_exit(py)?;
         let (data, outcome) = (Overlay::new(data)?, Arc::new(Mutex::new(None)));
-        let run = runtime()?.spawn(self.work(graph, &data));
-        let started = Started { abort: run.abort_handle(), outcome: outcome.clone(), data };
+        let interrupt = Interrupt::default();
+        let run = runtime()?.spawn(self.work(graph, &data, interrupt.clone()));
+        let started = Started { interrupt, outcome: outcome.clone(), data };
         runtime()?.spawn(async move {
             let ended = run.await.ok();
             *lock(&outcome) = ended;
@@ -94,7 +97,7 @@ impl Client {
 /// A run that goes on in the background.
 #[pyclass(frozen, module = "pymoose._native")]
 pub struct Started {
-    abort: AbortHandle,
+    interrupt: Interrupt,
     outcome: Arc<Mutex<Option<Result<Outcome, Error>>>>,
     data: Overlay,
 }
@@ -102,7 +105,7 @@ pub struct Started {
 #[pymethods]
 impl Started {
     fn cancel(&self) {
-        self.abort.abort();
+        self.interrupt.trigger();
     }
 
     /// The results by key, once the run has ended.

@@ -53,6 +53,10 @@ mod _native {
     /// Runs the `moose` command, and gives its exit status.
     #[pyfunction]
     fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
-        py.detach(|| moose_cli::main(arguments))
+        #[cfg(feature = "allocator")]
+        let release_memory = moose_cli::allocator::release;
+        #[cfg(not(feature = "allocator"))]
+        let release_memory = || {};
+        py.detach(|| moose_cli::main(arguments, release_memory))
     }
 }

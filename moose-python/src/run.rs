@@ -5,12 +5,11 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
 use moose_core::Op;
-use moose_runtime::{Error, Failure, Options, Outcome, Report};
+use moose_runtime::{Error, Failure, Interrupt, Options, Outcome, Report};
 use moose_storage::Storage;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use tokio::runtime::Runtime;
-use tokio::task::JoinSet;
 
 use crate::failure::{invalid, of_run};
 use crate::graph::Graph;
@@ -34,19 +33,26 @@ pub fn runtime() -> PyResult<&'static Runtime> {
     }
 }
 
-/// Waits for `work` without the GIL. An exception from a signal handler cancels it.
+/// Waits for `work` without the GIL. An exception from a signal handler triggers `interrupt`, and is
+/// raised once the run has ended, with all of its saves in place or none.
 pub fn wait<T: Send + 'static>(
     py: Python<'_>,
+    interrupt: Interrupt,
     work: impl Future<Output = Result<T, Error>> + Send + 'static,
 ) -> PyResult<T> {
     let (sender, mut receiver) = mpsc::channel();
-    let mut cancels_on_drop = JoinSet::new();
-    cancels_on_drop.spawn_on(async move { sender.send(work.await).is_ok() }, runtime()?.handle());
+    runtime()?.spawn(async move { sender.send(work.await).is_ok() });
     loop {
-        let receiver = &mut receiver;
-        match py.detach(move || receiver.recv_timeout(SIGNAL_INTERVAL)) {
+        let waiting = &mut receiver;
+        match py.detach(move || waiting.recv_timeout(SIGNAL_INTERVAL)) {
             Ok(outcome) => return outcome.map_err(of_run),
-            Err(mpsc::RecvTimeoutError::Timeout) => py.check_signals()?,
+            Err(mpsc::RecvTimeoutError::Timeout) => {
+                if let Err(exception) = py.check_signals() {
+                    interrupt.trigger();
+                    py.detach(move || receiver.recv().ok());
+                    return Err(exception);
+                }
+            }
             Err(mpsc::RecvTimeoutError::Disconnected) => return Err(stopped()),
         }
     }
@@ -70,15 +76,13 @@ impl Reports {
 
 type Hosts = HashMap<String, Overlay>;
 
-/// Runs every host of `graph` here, and gives each one's results by key. No value may take
-/// more than `largest_value` bytes.
+/// Runs every host of `graph` here, and gives each one's results by key.
 #[pyfunction]
 #[allow(clippy::type_complexity)]
 pub fn run_local<'py>(
     py: Python<'py>,
     graph: &Graph,
     mut data: HashMap<String, HostData<'py>>,
-    largest_value: Option<u64>,
 ) -> PyResult<(HashMap<String, HashMap<String, Unpacked<'py>>>, Reports)> {
     let mut hosts = Hosts::new();
     for host in graph.0.hosts() {
@@ -86,8 +90,9 @@ pub fn run_local<'py>(
             data.remove(host).ok_or_else(|| invalid(format_args!("{host} has no storage")))?;
         hosts.insert(host.clone(), Overlay::new(own)?);
     }
-    let options = Options { largest_value, ..Options::default() };
-    let outcomes = wait(py, run_and_explain(graph.0.clone(), hosts.clone(), options))?;
+    let options = Options::default();
+    let interrupt = options.interrupt.clone();
+    let outcomes = wait(py, interrupt, run_and_explain(graph.0.clone(), hosts.clone(), options))?;
     let results = hosts.into_iter().map(|(host, data)| Ok((host, data.results(py)?)));
     let reports = outcomes.into_iter().map(|outcome| outcome.report).collect();
     Ok((results.collect::<PyResult<_>>()?, Reports(reports)))

@@ -5,17 +5,20 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use moose_core::{Graph, HostId, lock};
 use moose_storage::Storage;
 use rustls::ClientConfig;
 use tokio::time::{Instant, timeout_at};
 
+use crate::cache::{Caches, RunCache};
+use crate::ids::{RunId, new_instance};
+use crate::memory::Budget;
 use crate::net::dial::{Backoff, Connection, DialError};
 use crate::net::{PATIENCE, tls};
-use crate::proto::{Seat, Start};
-use crate::serve::{Limits, RunId, new_instance};
-use crate::standing::{Standing, Terms};
+use crate::proto::{ConnectionId, Start};
+use crate::run::RunContext;
 use crate::{Cluster, Error, Event, Failure, Identity, Options, Outcome, Party, Session};
 
 /// One role that starts runs on servers. Clones share its connections, which it makes when a run
@@ -31,7 +34,7 @@ struct Shared {
     servers: HashMap<String, Server>,
     round_bytes: Option<u64>,
     sequence: AtomicU64,
-    standing: Arc<Standing>,
+    caches: Arc<Caches>,
 }
 
 /// A role that has an address.
@@ -40,32 +43,32 @@ struct Server {
     address: String,
     tls: Arc<ClientConfig>,
     /// Locked while dialling, so that runs share one attempt.
-    line: tokio::sync::Mutex<Option<Arc<Line>>>,
+    line: tokio::sync::Mutex<Option<Arc<ServerConnection>>>,
 }
 
 /// A connection to a server.
-struct Line {
+struct ServerConnection {
     connection: Connection,
-    seat: Seat,
+    id: ConnectionId,
     /// The digests of the graphs that it has been given.
     submitted: Mutex<HashSet<[u8; 32]>>,
     is_retired: std::sync::atomic::AtomicBool,
 }
 
-impl Line {
-    fn new(connection: Connection) -> Result<Arc<Line>, DialError> {
+impl ServerConnection {
+    fn new(connection: Connection) -> Result<Arc<ServerConnection>, DialError> {
         connection.check_version()?;
         let greeting = connection.greeting();
-        let Some(seat) = greeting.seat.clone() else {
+        let Some(id) = greeting.connection.clone() else {
             let advice = "it is not a server; all the other hosts of a graph must use `moose serve`, or none";
             return Err(DialError::Refused(advice.into()));
         };
         if greeting.draining {
             return Err(DialError::Unreachable("it is stopping".into()));
         }
-        Ok(Arc::new(Line {
+        Ok(Arc::new(ServerConnection {
             connection,
-            seat,
+            id,
             submitted: Mutex::default(),
             is_retired: false.into(),
         }))
@@ -73,18 +76,18 @@ impl Line {
 }
 
 impl Server {
-    async fn line(&self) -> Result<Arc<Line>, DialError> {
+    async fn line(&self) -> Result<Arc<ServerConnection>, DialError> {
         let mut line = self.line.lock().await;
         line.take_if(|line| line.connection.is_closed() || line.is_retired.load(Ordering::Relaxed));
         if let Some(line) = &*line {
             return Ok(line.clone());
         }
         let connection = Connection::open(&self.address, self.tls.clone()).await?;
-        Ok(line.insert(Line::new(connection)?).clone())
+        Ok(line.insert(ServerConnection::new(connection)?).clone())
     }
 
     /// A line to a server that has been given `graph`, if it takes graphs from `role`.
-    async fn ready_for(&self, role: &str, graph: &Graph) -> Result<Arc<Line>, Error> {
+    async fn ready_for(&self, role: &str, graph: &Graph) -> Result<Arc<ServerConnection>, Error> {
         let ready = async {
             let line = self.line().await?;
             if line.connection.greeting().trusts_caller
@@ -115,7 +118,7 @@ impl Client {
     ) -> Result<Client, Error> {
         let mut shared = Shared::new(role, cluster, identity, Bytes::new())?;
         if let Some(server) = shared.servers.get_mut(server) {
-            *server.line.get_mut() = Line::new(connection).ok();
+            *server.line.get_mut() = ServerConnection::new(connection).ok();
         }
         Ok(Client(Arc::new(shared)))
     }
@@ -151,7 +154,9 @@ impl Client {
                 .iter()
                 .map(|server| timeout_at(deadline, server.ready_for(self.role(), &graph)));
             let (mut lines, mut missing) = (Vec::new(), Vec::new());
-            for (server, call) in servers.iter().zip(join_all(calls).await) {
+            let calls = join_all(calls).map(Ok);
+            let calls = party.options.interrupt.unless_triggered(calls).await?;
+            for (server, call) in servers.iter().zip(calls) {
                 match call {
                     Ok(Ok(line)) => lines.push(line),
                     Ok(Err(error)) if error.kind != Failure::Connect => return Err(error),
@@ -245,7 +250,7 @@ impl Shared {
             servers,
             round_bytes: cluster.round_bytes(),
             sequence: AtomicU64::new(0),
-            standing: Standing::new(Limits::default().resident.0),
+            caches: Caches::new(Budget::of_process().total / 4),
         })
     }
 
@@ -267,24 +272,25 @@ impl Shared {
         graph: &Arc<Graph>,
         host: HostId,
         party: &Party,
-        lines: &[Arc<Line>],
+        lines: &[Arc<ServerConnection>],
     ) -> Result<Outcome, (Error, bool)> {
-        let mut seats: Vec<Seat> = lines.iter().map(|line| line.seat.clone()).collect();
-        seats.insert(host, Seat { instance: self.instance.clone(), connection: 0 });
+        let mut ids: Vec<ConnectionId> = lines.iter().map(|line| line.id.clone()).collect();
+        ids.insert(host, ConnectionId { instance: self.instance.clone(), number: 0 });
         let start = Start {
             graph_digest: Bytes::copy_from_slice(&graph.digest()),
             sequence: self.sequence.fetch_add(1, Ordering::Relaxed),
-            seats,
+            connections: ids,
         };
         let session = Session::new(graph.clone(), host);
         for (peer, line) in (0..graph.hosts().len()).filter(|&peer| peer != host).zip(lines) {
             session.attach(peer, line.connection.start(&self.role, &start));
         }
         let links = session.links.clone();
-        let terms =
-            Terms::new(self.standing.clone(), graph, &start, (host, &self.certificate), None);
-        let mut outcome = (party.run_on(session, &terms).await)
-            .map_err(|error| (error, links.has_begun.load(Ordering::SeqCst)))?;
+        let caches = (self.caches.clone(), Budget::of_process());
+        let cache = RunCache::new(caches, (graph, host), &start, (host, &self.certificate), None);
+        let context = RunContext { cache: Some(cache), ..RunContext::default() };
+        let mut outcome = (party.run_in(session, &context).await)
+            .map_err(|error| (error, links.commit.has_begun()))?;
         outcome.report.run = Some(RunId::new(&self.certificate, &start).to_string());
         Ok(outcome)
     }

@@ -73,6 +73,12 @@ impl Error {
         )
     }
 
+    /// Whether the values of the inputs caused it, so that the failure itself says something about
+    /// them.
+    pub fn depends_on_data(&self) -> bool {
+        matches!(self.kind, Failure::Range | Failure::Input | Failure::Evaluate)
+    }
+
     /// What the other parties and the logs may be told.
     pub fn public(&self) -> Error {
         Error { private: None, ..self.clone() }

@@ -4,6 +4,10 @@
 //! against its peers. Both use the same protocols and the same executor. A [`serve::Server`] stays
 //! up for many runs, which a [`Client`] starts.
 //!
+//! To read the source, start at `run/mod.rs`, which is one party's run from its loads to its saves. It
+//! stands on `executor/`, `session/` and `memory/`. Above it are `cache/`, and then the four ways to
+//! start a run: `local.rs`, `role.rs`, `client.rs` and `serve/`. The last three use `net/`.
+//!
 //! ```
 //! use std::sync::Arc;
 //!
@@ -28,33 +32,30 @@
 //! # }
 //! ```
 
-mod agree;
+mod cache;
 mod client;
 mod cluster;
 mod error;
 mod executor;
 mod files;
 mod identity;
-mod inbox;
+mod ids;
 mod local;
+mod memory;
 pub mod net;
-mod party;
+mod options;
 pub mod rehearse;
 mod report;
+mod role;
+mod run;
 pub mod serve;
 mod session;
 mod shares;
-mod standing;
 
 /// The messages and the gRPC service of `proto/moose.proto`.
 #[allow(missing_docs, clippy::all)]
 pub mod proto {
     tonic::include_proto!("moose.v1");
-
-    /// The standard health service of `proto/health.proto`.
-    pub mod health {
-        tonic::include_proto!("grpc.health.v1");
-    }
 }
 
 pub use client::Client;
@@ -63,8 +64,9 @@ pub use error::Error;
 pub use files::{read_graph, read_text};
 pub use identity::Identity;
 pub use local::{run_local, run_local_through};
-pub use net::run_role;
-pub use party::{Event, Options, Outcome, Party, Saved};
+pub use options::{Event, Interrupt, Options};
 pub use proto::Failure;
 pub use report::{Figures, OpReport, Report};
+pub use role::run_role;
+pub use run::{Outcome, Party, Saved, check_resident};
 pub use session::{Channel, Session};

@@ -4,18 +4,28 @@ use std::sync::Arc;
 
 use moose_core::{Graph, HostId};
 use moose_storage::Storage;
-use tokio::task::JoinSet;
 
-use crate::{Channel, Error, Failure, Options, Outcome, Party, Session};
+use crate::run::{Payer, RunContext};
+use crate::{Channel, Error, Failure, Interrupt, Options, Outcome, Party, Session};
 
 /// Runs every host of `graph` here, with the real protocols. `storage` gives each role its data.
-/// The outcomes are in the order of [`Graph::hosts`]. Dropping the future cancels the run.
+/// The outcomes are in the order of [`Graph::hosts`]. Dropping the future [interrupts](Interrupt) the
+/// run, and does not wait for it to end.
 pub async fn run_local(
     graph: Arc<Graph>,
     storage: impl Fn(&str) -> Arc<dyn Storage>,
     options: Options,
 ) -> Result<Vec<Outcome>, Error> {
     run_local_through(graph, storage, options, |_, _, channel| channel).await
+}
+
+/// Aborting the parties instead could stop some before their commit and others after.
+struct InterruptOnDrop(Interrupt);
+
+impl Drop for InterruptOnDrop {
+    fn drop(&mut self) {
+        self.0.trigger();
+    }
 }
 
 /// As [`run_local`], with each host's channel to each peer passed through `wrap`, to watch or
@@ -35,43 +45,51 @@ pub async fn run_local_through(
             sessions[peer].attach(host, wrap(peer, host, theirs));
         }
     }
-    let mut parties = JoinSet::new();
-    for (host, session) in sessions.into_iter().enumerate() {
+    let interrupt = InterruptOnDrop(Interrupt::default());
+    let start = |(host, session): (HostId, Session)| {
         // The hosts keep in step, so one shows the progress of all.
-        let observer = if host + 1 == graph.hosts().len() {
-            options.observer.clone()
-        } else {
-            Options::default().observer
-        };
-        let options = Options { observer, ..options.clone() };
+        let is_last = host + 1 == graph.hosts().len();
+        let observer = if is_last { options.observer.clone() } else { Options::default().observer };
         let party = Party {
             storage: storage(graph.name(host)),
-            options,
+            options: Options { observer, interrupt: interrupt.0.clone(), ..options.clone() },
             certificate: vec![],
             dial_only: vec![],
             round_bytes: None,
         };
-        parties.spawn(async move { (host, party.run(session).await) });
-    }
+        let context = RunContext { payer: Payer::FirstHost, ..RunContext::default() };
+        tokio::spawn(async move { party.run_in(session, &context).await })
+    };
+    let parties: Vec<_> = sessions.into_iter().enumerate().map(start).collect();
+    let mut ended = std::pin::pin!(futures_util::future::join_all(parties));
+    let ended = tokio::select! {
+        biased;
+        _ = options.interrupt.triggered() => {
+            interrupt.0.trigger();
+            ended.await
+        }
+        ended = &mut ended => ended,
+    };
     let (mut outcomes, mut errors) = (Vec::new(), Vec::new());
-    while let Some(joined) = parties.join_next().await {
-        match joined {
-            Ok((host, Ok(outcome))) => outcomes.push((host, outcome)),
-            Ok((_, Err(error))) => errors.push(error),
+    for party in ended {
+        match party {
+            Ok(Ok(outcome)) => outcomes.push(outcome),
+            Ok(Err(error)) => errors.push(error),
             Err(panic) => errors.push(
                 Error::new(Failure::Unknown, "a party stopped unexpectedly").privately(panic),
             ),
         }
     }
+    // One party that was never ready shows that none has saved.
+    let in_doubt = errors.iter().all(|error| error.in_doubt || error.kind == Failure::Unknown);
     // The party that failed knows most about it.
-    match errors
-        .into_iter()
-        .max_by_key(|error| (error.kind != Failure::Lost, error.is_own(), error.op.is_some()))
-    {
-        Some(error) => Err(error),
-        None => {
-            outcomes.sort_by_key(|outcome| outcome.0);
-            Ok(outcomes.into_iter().map(|outcome| outcome.1).collect())
+    let knowledge =
+        |error: &Error| (error.kind != Failure::Lost, error.is_own(), error.op.is_some());
+    match errors.into_iter().max_by_key(knowledge) {
+        Some(mut error) => {
+            error.in_doubt &= in_doubt;
+            Err(error)
         }
+        None => Ok(outcomes),
     }
 }

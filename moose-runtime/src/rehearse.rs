@@ -8,9 +8,9 @@ use std::sync::Arc;
 use moose_core::explain::Forecast;
 use moose_core::plan::{Inputs, Loaded};
 use moose_core::{DType, Fixed, Graph, GraphBuilder, NodeId, Op, Scalar, Tensor, Type, host};
-use moose_storage::{LoadOptions, Memory, Storage};
+use moose_storage::{Memory, Storage};
 
-use crate::shares::{self, Holder};
+use crate::run::load::Reader;
 use crate::{Error, Failure, Options, run_local};
 
 /// Gives each role its sample data.
@@ -18,37 +18,13 @@ pub type Samples<'a> = &'a (dyn Fn(&str) -> Arc<dyn Storage> + Sync);
 
 /// What `load` number `node` would find, from headers alone where the format allows.
 pub fn peek(graph: &Graph, node: NodeId, samples: Samples) -> Result<Loaded, Error> {
-    let moose_core::Node { op: Op::Load { key, dtype, columns, .. }, on, .. } =
-        &graph.nodes()[node]
-    else {
-        return Err(Error::setup("it is not a `load`").at(graph, node));
-    };
-    let mut failure = String::new();
+    let mut found = Err(Error::new(Failure::Load, "nobody holds it").at(graph, node));
     // Any member's share describes a stored secret.
-    for host in graph.members(*on) {
-        let storage = samples(graph.name(host));
-        let found = if graph.placements()[*on].is_secret() {
-            let file = storage.load_bytes(key).map_err(|error| error.to_string());
-            let read = file.and_then(|file| {
-                shares::read(&file, &Holder::new(graph, *on, host))
-                    .map_err(|cause| format!("{}: {cause}", storage.locate(key)))
-            });
-            read.map(|(header, _)| Loaded::Shares(header.secret, header.save))
-        } else {
-            let info = storage
-                .info(
-                    key,
-                    &LoadOptions { columns: columns.clone(), dtype: dtype.map(|it| it.dtype) },
-                )
-                .map_err(|error| error.to_string());
-            info.map(|info| Loaded::Tensor(Type { scalar: info.dtype.into(), shape: info.shape }))
-        };
-        match found {
-            Ok(found) => return Ok(found),
-            Err(cause) => failure = cause,
-        }
+    for host in graph.members(graph.nodes()[node].on) {
+        found =
+            found.or_else(|_| Reader::new(graph, host, &*samples(graph.name(host))).describe(node));
     }
-    Err(Error::new(Failure::Load, "").privately(failure).at(graph, node))
+    found
 }
 
 /// A graph with its sample data, after a run in the clear.

@@ -39,6 +39,8 @@ pub struct Report {
     /// From connected to finished.
     #[serde(flatten)]
     pub total: Figures,
+    /// The memory that it reserved. In a local run the first host reserves for all.
+    pub memory_bytes: u64,
     /// From input shares to output shares, if the run was [staged](crate::Options::staged).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub compute: Option<Figures>,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 const MAGIC: &[u8; 8] = b"MOOSESHR";
 const VERSION: u32 = 1;
+const DAMAGED: &str = "it is damaged or cut short";
 
 /// Whose share this is. Shares mean nothing to other parties, or in another order.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -45,24 +46,24 @@ pub(crate) fn write(header: &Header, share: Chunks) -> Vec<u8> {
     file
 }
 
-pub(crate) fn read(file: &[u8], expected: &Holder) -> Result<(Header, Piece), String> {
+/// The header of a file that is whole and is `expected`'s, and its planes.
+pub(crate) fn open<'a>(file: &'a [u8], expected: &Holder) -> Result<(Header, &'a [u8]), String> {
     let rest = file
         .strip_prefix(MAGIC)
         .ok_or("it is not a file of shares; a tensor file is loaded on a host")?;
-    let damaged = "it is damaged or cut short";
-    let (version, rest) = rest.split_first_chunk().ok_or(damaged)?;
+    let (version, rest) = rest.split_first_chunk().ok_or(DAMAGED)?;
     let version = u32::from_le_bytes(*version);
     if version != VERSION {
         return Err(format!("it has format {version}, and this release reads format {VERSION}"));
     }
-    let (rest, checksum) = rest.split_last_chunk::<{ blake3::OUT_LEN }>().ok_or(damaged)?;
+    let (rest, checksum) = rest.split_last_chunk::<{ blake3::OUT_LEN }>().ok_or(DAMAGED)?;
     if blake3::hash(&file[..file.len() - blake3::OUT_LEN]) != *checksum {
-        return Err(damaged.into());
+        return Err(DAMAGED.into());
     }
-    let (length, rest) = rest.split_first_chunk().ok_or(damaged)?;
+    let (length, rest) = rest.split_first_chunk().ok_or(DAMAGED)?;
     let (header, planes) =
-        rest.split_at_checked(u32::from_le_bytes(*length) as usize).ok_or(damaged)?;
-    let header: Header = serde_json::from_slice(header).map_err(|_| damaged)?;
+        rest.split_at_checked(u32::from_le_bytes(*length) as usize).ok_or(DAMAGED)?;
+    let header: Header = serde_json::from_slice(header).map_err(|_| DAMAGED)?;
     if header.holder != *expected {
         let Holder { role, parties, .. } = &header.holder;
         return Err(format!(
@@ -70,13 +71,18 @@ pub(crate) fn read(file: &[u8], expected: &Holder) -> Result<(Header, Piece), St
             expected.parties
         ));
     }
-    shape::check(&header.secret.ty.shape).map_err(|_| damaged)?;
+    shape::check(&header.secret.ty.shape).map_err(|_| DAMAGED)?;
+    Ok((header, planes))
+}
+
+pub(crate) fn read(file: &[u8], expected: &Holder) -> Result<(Header, Piece), String> {
+    let (header, planes) = open(file, expected)?;
     let piece = Piece::read(
         header.secret.ring,
         shape::size(&header.secret.ty.shape),
         expected.planes,
         planes,
     )
-    .ok_or(damaged)?;
+    .ok_or(DAMAGED)?;
     Ok((header, piece))
 }

@@ -61,7 +61,7 @@ class Line:
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.http, self.received, self.ended = H2Connection(), defaultdict(bytes), set()
         self.http.initiate_connection()
-        self.seat = fields(self.unary("/moose.v1.Party/Greet", b""))[3]
+        self.id = fields(self.unary("/moose.v1.Party/Greet", b""))[3]
 
     def flush(self):
         self.socket.sendall(self.http.data_to_send())
@@ -162,9 +162,9 @@ class RawClient:
 
     def new_start(self):
         self.sequence += 1
-        seats = [b"", *(line.seat for line in self.lines.values())]
+        ids = [b"", *(line.id for line in self.lines.values())]
         return (
-            field(1, self.digest) + field(2, self.sequence) + b"".join(field(3, s) for s in seats)
+            field(1, self.digest) + field(2, self.sequence) + b"".join(field(3, s) for s in ids)
         )
 
     def start(self, start=None, roles=SERVERS):

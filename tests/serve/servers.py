@@ -11,7 +11,7 @@ import urllib.request
 from contextlib import ExitStack, suppress
 
 import numpy as np
-from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 SERVERS = ["bob", "carol", "dave"]
 FEATURES = 100

@@ -22,7 +22,7 @@ pub use circuit::{
 pub use cost::{Cost, packed_len};
 pub use inputs::{Inputs, Loaded, StoredSecret, check_declared};
 pub use planner::{Planner, ROUND_BYTES};
-pub use schedule::{Task, WINDOW, schedule};
+pub use schedule::{Group, Task, WINDOW, groups, schedule};
 pub use stage::{Announcement, Stage};
 pub use step::{
     Access, Bilinear, CHUNK, FAULT_WORDS, Form, Kernel, Limit, ProductRule, Ring, Site, Step,

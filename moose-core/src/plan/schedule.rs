@@ -22,14 +22,32 @@ pub struct Task {
     pub weight: u64,
 }
 
+/// One step that is one task, or elementwise steps of one length that go chunk by chunk. Each has its
+/// id, and the weight of one of its tasks.
+pub type Group<'a> = Vec<(StepId, &'a Step, u64)>;
+
 /// Orders the tasks of `steps`, which are in an order that respects their inputs, starting at
-/// `position`. A run of elementwise steps goes chunk by chunk, so that each chunk stays in cache and
-/// the values in between never exist whole.
+/// `position`.
 pub fn schedule<'a>(
     steps: impl IntoIterator<Item = (StepId, &'a Step)>,
-    position: u64,
+    mut position: u64,
 ) -> Vec<Task> {
-    let mut order = Order { tasks: Vec::new(), position, run: Vec::new(), run_weight: 0 };
+    let mut tasks = Vec::new();
+    for group in groups(steps) {
+        for chunk in 0..group[0].1.tasks() {
+            for &(step, _, weight) in &group {
+                tasks.push(Task { step, chunk, position, weight });
+                position += weight;
+            }
+        }
+    }
+    tasks
+}
+
+/// The order of [`schedule`], in a size that does not grow with the tensors. A run of elementwise steps
+/// is one group, so that each chunk stays in cache and the values in between never exist whole.
+pub fn groups<'a>(steps: impl IntoIterator<Item = (StepId, &'a Step)>) -> Vec<Group<'a>> {
+    let mut order = Order::default();
     for (id, step) in steps {
         let in_run =
             |input: &StepId| order.run.binary_search_by_key(input, |entry| entry.0).is_ok();
@@ -42,7 +60,7 @@ pub fn schedule<'a>(
             }
             let weight =
                 if step.len > CHUNK { step.bytes(step.len) + TASK_WEIGHT } else { entry.2 };
-            order.push(id, 0, weight);
+            order.groups.push(vec![(id, step, weight)]);
             continue;
         }
         let same_chunks = order.run.first().is_none_or(|first| first.1.len == step.len);
@@ -55,27 +73,21 @@ pub fn schedule<'a>(
         order.run.push(entry);
     }
     order.finish_run();
-    order.tasks
+    order.groups
 }
 
+#[derive(Default)]
 struct Order<'a> {
-    tasks: Vec<Task>,
-    position: u64,
-    /// Steps of one length that are not ordered yet, with the weight of a chunk of each.
-    run: Vec<(StepId, &'a Step, u64)>,
+    groups: Vec<Group<'a>>,
+    /// Steps of one length that are not ordered yet.
+    run: Group<'a>,
     run_weight: u64,
 }
 
 impl Order<'_> {
-    fn push(&mut self, step: StepId, chunk: usize, weight: u64) {
-        self.tasks.push(Task { step, chunk, position: self.position, weight });
-        self.position += weight;
-    }
-
     fn finish_run(&mut self) {
-        let run = std::mem::take(&mut self.run);
-        for chunk in 0..run.first().map_or(0, |first| first.1.tasks()) {
-            run.iter().for_each(|&(id, _, weight)| self.push(id, chunk, weight));
+        if !self.run.is_empty() {
+            self.groups.push(std::mem::take(&mut self.run));
         }
         self.run_weight = 0;
     }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -23,10 +22,6 @@ if TYPE_CHECKING:
 
 __all__ = ["LocalMooseRuntime", "get_current_runtime", "set_current_runtime"]
 
-# A failed allocation would abort the interpreter. A kernel holds its operand and its result.
-_LARGEST_VALUE = (
-    os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 if os.name == "posix" else None
-)
 _current: Runtime | None = None
 
 
@@ -102,7 +97,7 @@ class LocalMooseRuntime(Runtime):
         for file in program.results.values():
             data[file.on][2].add(file.key)
         with pointing_at(program.origins):
-            saved, reports = _native.run_local(program.graph, data, _LARGEST_VALUE)
+            saved, reports = _native.run_local(program.graph, data)
         arrays = {name: unpack(saved[file.on][file.key]) for name, file in program.results.items()}
         return Results(arrays, reports)
 

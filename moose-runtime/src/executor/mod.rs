@@ -5,6 +5,7 @@
 //! which keeps chunks in cache. A task is admitted only within a window of every party's earliest unfinished one. The earliest
 //! of all is inside every window, so nobody deadlocks, and nobody runs ahead without bound.
 
+mod resident;
 mod task;
 mod values;
 
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use moose_core::plan::{Stage, StepId, Task, WINDOW};
+pub(crate) use resident::{Part, Parts, Resident, Shares};
 pub(crate) use task::{Output, Run, out_of_range};
 pub(crate) use values::Data;
 use values::{Values, Waiter};
@@ -121,7 +123,7 @@ impl Executor {
                     .map(|task| task.position.saturating_sub(self.window))
                 {
                     Some(needed) if needed <= start => Poll::Ready(()),
-                    Some(needed) if needed <= frontier => links.poll_frontier(needed, cx),
+                    Some(needed) if needed <= frontier => links.frontiers.poll(needed, cx),
                     _ => Poll::Pending,
                 };
                 let done = finished_unless(&mut running, admits).await;

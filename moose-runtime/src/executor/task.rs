@@ -12,10 +12,11 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
+use super::Resident;
 use super::values::{Data, Timed};
+use crate::memory::RunMemory;
 use crate::report::Usage;
 use crate::session::Links;
-use crate::standing::Resident;
 use crate::{Error, Failure};
 
 /// Smaller tasks are not worth moving to another worker.
@@ -33,6 +34,7 @@ pub(crate) enum Output {
 pub(crate) struct Run {
     pub links: Arc<Links>,
     pub resident: Resident,
+    memory: Arc<RunMemory>,
     keys: Keys,
     loaded: Mutex<HashMap<NodeId, Data>>,
     outputs: Mutex<Vec<(NodeId, Output)>>,
@@ -46,9 +48,18 @@ impl Run {
         keys: Keys,
         loaded: HashMap<NodeId, Data>,
         resident: Resident,
+        memory: Arc<RunMemory>,
     ) -> Run {
         let heavy = Semaphore::new(rayon::current_num_threads());
-        Run { links, resident, keys, loaded: Mutex::new(loaded), outputs: Mutex::default(), heavy }
+        Run {
+            links,
+            resident,
+            memory,
+            keys,
+            loaded: Mutex::new(loaded),
+            outputs: Mutex::default(),
+            heavy,
+        }
     }
 
     /// What the saves were given, in the order of the graph.
@@ -83,7 +94,7 @@ impl Run {
         // A kernel that waits for peers must not hold a permit, since they may start theirs in another order.
         let waits = matches!(step.kernel, Kernel::Sort { .. } | Kernel::Transfer(_));
         let _permit = if is_heavy && !waits { self.heavy.acquire().await.ok() } else { None };
-        let _working = _permit.as_ref().map(|_| self.links.working.clone());
+        let _busy = _permit.as_ref().map(|_| self.links.activity.busy());
         let (run, stage) = (self.clone(), stage.clone());
         let work = Box::pin(async move {
             run.compute(&stage.steps[task.step - stage.first], task, inputs, round).await
@@ -154,11 +165,13 @@ impl Run {
                 let tensor = |data: &Data| {
                     if let Data::Tensor(tensor) = data { Some(tensor.clone()) } else { None }
                 };
-                let value = host::evaluate(
-                    op,
-                    &inputs.iter().filter_map(tensor).collect::<Vec<_>>(),
-                    *result,
-                );
+                let tensors: Vec<Tensor> = inputs.iter().filter_map(tensor).collect();
+                let evaluate = || host::evaluate(op, &tensors, *result);
+                // The plan gives no length to a value whose shape depends on data.
+                let value = match step.len {
+                    0 => self.memory.cover_unplanned((op, &tensors, *result), evaluate),
+                    _ => evaluate(),
+                };
                 Data::Tensor(value.map_err(|error| {
                     Error::new(Failure::Evaluate, "it cannot be computed on its data")
                         .privately(error)

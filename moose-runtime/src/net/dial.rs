@@ -187,7 +187,7 @@ impl Connection {
         let mut connection =
             Connection { transport: Transport(sender), certificate, greeting: Greeting::default() };
         connection.greeting = connection.greet().await?;
-        if connection.greeting.seat.is_some() {
+        if connection.greeting.connection.is_some() {
             give_up_early(SockRef::from(&options));
         }
         Ok(connection)

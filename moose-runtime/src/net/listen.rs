@@ -16,17 +16,19 @@ use rustls::ServerConfig;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::BufReader;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tonic::metadata::MetadataMap;
 use tonic::{Response, Status, Streaming};
-use tower::Service;
+use tonic_health::pb::health_server::HealthServer;
+use tonic_health::server::{HealthReporter, HealthService};
+use tower::Service as _;
 
 use super::{
     HANDSHAKE_TIMEOUT, HTTP_FRAME, HTTP_WINDOW, MOST_MESSAGE_BYTES, MOST_STREAMS, PING_EVERY,
-    PING_TIMEOUT, ROLE_HEADER, SOCKET_BUFFER, buffered, cause, give_up_early, health,
+    PING_TIMEOUT, ROLE_HEADER, SOCKET_BUFFER, buffered, cause, give_up_early,
 };
 use crate::proto::party_server::{Party, PartyServer};
 use crate::proto::{Frame, Greeting, Part, Receipt};
@@ -38,12 +40,19 @@ use crate::{Channel, Cluster};
 const MOST_HANDSHAKES: usize = 256;
 const LONGEST_MEASUREMENT: Duration = Duration::from_secs(20);
 
+/// The start of the path of each method of the standard gRPC health service.
+pub(crate) const HEALTH_PATH: &str = "/grpc.health.v1.Health/";
+
+pub(crate) fn health_service(health: HealthReporter) -> HealthServer<HealthService> {
+    HealthServer::new(HealthService::from_health_reporter(health)).max_decoding_message_size(1024)
+}
+
 /// The frames that a listener answers with.
 pub(crate) type Frames = BoxStream<'static, Result<Frame, Status>>;
 
 /// Who a listener is to its next caller.
 #[derive(Clone)]
-pub(crate) struct Door {
+pub(crate) struct Credentials {
     pub tls: Arc<ServerConfig>,
     /// Only a server has one.
     pub instance: Option<Bytes>,
@@ -54,7 +63,7 @@ pub(crate) struct Caller {
     /// What it proved that it holds.
     pub certificate: Vec<u8>,
     pub address: SocketAddr,
-    /// The instance of the door that it came through.
+    /// The instance that it reached.
     pub instance: Option<Bytes>,
 }
 
@@ -86,17 +95,17 @@ pub(crate) fn header(headers: &MetadataMap, name: &'static str) -> Option<Bytes>
 }
 
 /// What a listener does with its callers.
-pub(crate) trait Reception: Send + Sync + 'static {
+pub(crate) trait Handler: Send + Sync + 'static {
     /// Answers the calls of one connection.
-    type Desk: Party;
-    fn door(&self) -> Door;
-    /// The desk for a caller that has a listed certificate, or why there is no room for it.
-    fn desk(self: Arc<Self>, caller: Caller) -> Result<Self::Desk, String>;
+    type Service: Party;
+    fn credentials(&self) -> Credentials;
+    /// The service for a caller that has a listed certificate, or why there is no room for it.
+    fn connect(self: Arc<Self>, caller: Caller) -> Result<Self::Service, String>;
     /// Hears why a caller was turned away.
     fn refused(&self, reason: String);
-    /// Whether it takes new runs.
-    fn is_serving(&self) -> watch::Receiver<bool> {
-        watch::channel(true).1
+    /// What the health service reports.
+    fn health(&self) -> HealthReporter {
+        HealthReporter::new()
     }
 }
 
@@ -131,7 +140,7 @@ pub(crate) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
 }
 
 /// Serves callers on `listener` until the future is dropped. Connections already made live on.
-pub(crate) async fn serve<R: Reception>(listener: TcpListener, reception: Arc<R>) {
+pub(crate) async fn serve<R: Handler>(listener: TcpListener, handler: Arc<R>) {
     let mut handshakes: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
         let (socket, address) = accept(&listener).await;
@@ -139,12 +148,12 @@ pub(crate) async fn serve<R: Reception>(listener: TcpListener, reception: Arc<R>
         if handshakes.len() == MOST_HANDSHAKES {
             handshakes.pop_front().inspect(JoinHandle::abort);
         }
-        handshakes.push_back(tokio::spawn(admit(socket, address, reception.clone())));
+        handshakes.push_back(tokio::spawn(admit(socket, address, handler.clone())));
     }
 }
 
-async fn admit<R: Reception>(socket: TcpStream, address: SocketAddr, reception: Arc<R>) {
-    let Door { tls, instance } = reception.door();
+async fn admit<R: Handler>(socket: TcpStream, address: SocketAddr, handler: Arc<R>) {
+    let Credentials { tls, instance } = handler.credentials();
     let handshake = async {
         // Pings start only once the caller has spoken HTTP/2.
         SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(PING_TIMEOUT))?;
@@ -157,22 +166,22 @@ async fn admit<R: Reception>(socket: TcpStream, address: SocketAddr, reception: 
     };
     let stream = match handshake.await {
         Ok(stream) => stream,
-        Err(error) => return explain(&error, address, &*reception),
+        Err(error) => return explain(&error, address, &*handler),
     };
     let presented = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let certificate = presented.map(|der| der.to_vec()).unwrap_or_default();
-    let is_serving = reception.is_serving();
-    match reception.clone().desk(Caller { certificate, address, instance }) {
-        Ok(desk) => drop(tokio::spawn(converse(stream, desk, is_serving))),
+    let health = handler.health();
+    match handler.clone().connect(Caller { certificate, address, instance }) {
+        Ok(service) => drop(tokio::spawn(serve_connection(stream, service, health))),
         Err(reason) => {
-            reception.refused(format!("a caller from {address}: {reason}"));
-            tokio::time::timeout(HANDSHAKE_TIMEOUT, apologise(stream, reason)).await.ok();
+            handler.refused(format!("a caller from {address}: {reason}"));
+            tokio::time::timeout(HANDSHAKE_TIMEOUT, refuse_calls(stream, reason)).await.ok();
         }
     }
 }
 
 /// Answers every call with why there is no room. It counts as a handshake meanwhile.
-async fn apologise(stream: TlsStream<BufReader<TcpStream>>, reason: String) {
+async fn refuse_calls(stream: TlsStream<BufReader<TcpStream>>, reason: String) {
     let answer = hyper::service::service_fn(move |_| {
         let response = Status::permission_denied(&reason).into_http::<tonic::body::Body>();
         std::future::ready(Ok::<_, std::convert::Infallible>(response))
@@ -181,27 +190,27 @@ async fn apologise(stream: TlsStream<BufReader<TcpStream>>, reason: String) {
     builder.serve_connection(TokioIo::new(stream), answer).await.ok();
 }
 
-fn explain(error: &io::Error, address: SocketAddr, reception: &impl Reception) {
+fn explain(error: &io::Error, address: SocketAddr, handler: &impl Handler) {
     match error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
-        Some(rustls::Error::InvalidCertificate(_)) => reception.refused(format!(
+        Some(rustls::Error::InvalidCertificate(_)) => handler.refused(format!(
             "a caller from {address} has a certificate that the cluster file does not list"
         )),
-        Some(rustls::Error::AlertReceived(_)) => reception
+        Some(rustls::Error::AlertReceived(_)) => handler
             .refused(format!("a caller from {address} did not accept this party's certificate")),
         _ => tracing::debug!(%address, %error, "a handshake failed"),
     }
 }
 
-async fn converse(
+async fn serve_connection(
     stream: TlsStream<BufReader<TcpStream>>,
-    desk: impl Party,
-    is_serving: watch::Receiver<bool>,
+    service: impl Party,
+    health: HealthReporter,
 ) {
-    let party = PartyServer::new(desk).max_decoding_message_size(MOST_MESSAGE_BYTES);
-    let health = health::service(is_serving);
+    let party = PartyServer::new(service).max_decoding_message_size(MOST_MESSAGE_BYTES);
+    let health = health_service(health);
     let route =
         hyper::service::service_fn(move |request: hyper::Request<Incoming>| {
-            match request.uri().path().starts_with(health::PATH) {
+            match request.uri().path().starts_with(HEALTH_PATH) {
                 true => health.clone().call(request),
                 false => party.clone().call(request),
             }

@@ -2,20 +2,18 @@
 
 mod codec;
 pub mod dial;
-pub(crate) mod health;
 pub(crate) mod listen;
-mod mesh;
 pub mod tls;
 
 use std::io;
 use std::time::Duration;
 
 pub(crate) use codec::Codec;
-pub(crate) use mesh::PATIENCE;
-pub use mesh::run_role;
 use tokio::io::BufReader;
 use tokio::net::TcpStream;
 
+/// A party says whom it waits for after this long.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(1);
 const ROLE_HEADER: &str = "moose-role-bin";
 pub(crate) const START_HEADER: &str = "moose-start-bin";
 pub(crate) const JOIN_HEADER: &str = "moose-join-bin";

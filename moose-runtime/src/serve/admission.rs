@@ -1,16 +1,15 @@
 //! Who may run now, who waits, and who is refused.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
-use moose_core::lock;
+use moose_core::{Graph, lock};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 use super::Limits;
+use super::failures::{Attempt, FailureCap};
+use super::quota::DailyUse;
 use crate::{Error, Failure};
-
-const FAULT_PERIOD: Duration = Duration::from_secs(3600);
 
 fn past(detail: impl std::fmt::Display) -> Error {
     Error::new(Failure::Limit, detail)
@@ -23,12 +22,15 @@ pub(super) struct Account {
     pub connections: Arc<Semaphore>,
     places: Arc<Semaphore>,
     slots: Semaphore,
-    faults: Mutex<VecDeque<Instant>>,
+    failures: FailureCap,
+    /// By the digest of the graph.
+    daily_use: Mutex<HashMap<[u8; 32], DailyUse>>,
 }
 
 impl Account {
-    pub fn count_fault(&self) {
-        lock(&self.faults).push_back(Instant::now());
+    /// Applies `change` to what it has used of its quota for `graph`.
+    pub fn daily_use<T>(&self, graph: &Graph, change: impl FnOnce(&mut DailyUse) -> T) -> T {
+        change(lock(&self.daily_use).entry(graph.digest()).or_default())
     }
 }
 
@@ -42,6 +44,12 @@ pub(super) struct Admission {
 
 pub(super) type Place = [OwnedSemaphorePermit; 2];
 
+/// A run's turn.
+pub(super) struct Slot<'a> {
+    pub attempt: Attempt<'a>,
+    _permits: [SemaphorePermit<'a>; 2],
+}
+
 impl Admission {
     pub fn new(limits: Limits) -> Admission {
         let (runs, queue) = (usize::from(limits.runs), usize::from(limits.queue));
@@ -54,31 +62,21 @@ impl Admission {
     }
 
     pub fn account(&self, certificate: &[u8]) -> Arc<Account> {
-        let Limits { client_runs, queue, connections, .. } = self.limits;
+        let Limits { client_runs, queue, connections, range_faults, .. } = self.limits;
         let places = usize::from(client_runs) + usize::from(queue.div_ceil(2));
         let new = || Account {
             name: blake3::hash(certificate).to_hex()[..16].into(),
             connections: Arc::new(Semaphore::new(connections.into())),
             places: Arc::new(Semaphore::new(places)),
             slots: Semaphore::new(client_runs.into()),
-            faults: Mutex::default(),
+            failures: FailureCap::new(range_faults),
+            daily_use: Mutex::default(),
         };
         lock(&self.accounts).entry(certificate.into()).or_insert_with(|| new().into()).clone()
     }
 
-    fn check_faults(&self, account: &Account) -> Result<(), Error> {
-        let (mut faults, most) = (lock(&account.faults), self.limits.range_faults);
-        faults.retain(|fault| fault.elapsed() < FAULT_PERIOD);
-        if faults.len() < most as usize {
-            return Ok(());
-        }
-        Err(past(format_args!(
-            "this certificate has reached its limit of {most} range faults in an hour (--max-range-faults)"
-        )))
-    }
-
     pub fn place(&self, account: &Account) -> Result<Place, Error> {
-        self.check_faults(account)?;
+        account.failures.check()?;
         let queue = self.limits.queue;
         let own = account.places.clone().try_acquire_owned().map_err(|_| {
             past(format_args!(
@@ -91,14 +89,11 @@ impl Admission {
     }
 
     /// Waits for a turn to run.
-    pub async fn slot<'a>(
-        &'a self,
-        account: &'a Account,
-    ) -> Result<[SemaphorePermit<'a>; 2], Error> {
+    pub async fn slot<'a>(&'a self, account: &'a Account) -> Result<Slot<'a>, Error> {
         let own = account.slots.acquire().await.map_err(Error::setup)?;
+        let attempt = account.failures.attempt().await?;
         let common = self.slots.acquire().await.map_err(Error::setup)?;
-        // Faults may have come while it waited.
-        self.check_faults(account).map(|()| [own, common])
+        Ok(Slot { attempt, _permits: [own, common] })
     }
 
     pub fn running(&self) -> usize {

@@ -5,33 +5,44 @@
 //! joins those later in the alphabet, and the run goes on as one between one-off parties does.
 
 mod admission;
-mod desk;
+mod audit;
+mod connection;
+mod failures;
+mod joins;
 mod limits;
-mod lobby;
 mod metrics;
+mod monitor;
 mod peers;
+mod quota;
 mod run;
+mod saved;
 mod setup;
 
-use std::sync::atomic::AtomicU64;
+use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use admission::Admission;
-pub use limits::{Limits, Size};
-use lobby::Lobby;
-pub(crate) use lobby::RunId;
+pub use bytesize::ByteSize;
+use joins::Joins;
+pub use limits::Limits;
+use lru::LruCache;
 use metrics::Metrics;
 use moose_core::{Graph, lock};
 use setup::Settings;
-pub(crate) use setup::new_instance;
 pub use setup::{Served, Setup, check_graph};
 use tokio::net::TcpListener;
-use tokio::sync::watch;
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
 
-use crate::Error;
+use crate::cache::Caches;
+use crate::memory::{Budget, Evictable};
 use crate::net::listen;
-use crate::standing::Standing;
+use crate::proto::party_server::SERVICE_NAME;
+use crate::{Error, Interrupt};
+
+const MOST_SUBMITTED: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
 /// One instance of a role. Clones are the same server.
 #[derive(Clone)]
@@ -39,14 +50,18 @@ pub struct Server(Arc<State>);
 
 struct State {
     settings: Mutex<Arc<Settings>>,
-    /// Graphs from trusted roles, the newest first.
-    submitted: Mutex<Vec<Arc<Graph>>>,
-    is_serving: watch::Sender<bool>,
+    /// Graphs from trusted roles, by digest.
+    submitted: Mutex<LruCache<[u8; 32], Arc<Graph>>>,
+    is_draining: AtomicBool,
+    health: HealthReporter,
+    /// Ends every run.
+    interrupt: Interrupt,
     /// Numbers the connections.
     connections: AtomicU64,
     admission: Admission,
-    lobby: Lobby,
-    standing: Arc<Standing>,
+    budget: Arc<Budget>,
+    joins: Joins,
+    caches: Arc<Caches>,
     metrics: Metrics,
 }
 
@@ -54,32 +69,60 @@ impl State {
     fn settings(&self) -> Arc<Settings> {
         lock(&self.settings).clone()
     }
+
+    fn is_serving(&self) -> bool {
+        !self.is_draining.load(Ordering::SeqCst)
+    }
+
+    fn metrics_text(&self) -> String {
+        let running = self.admission.running().saturating_sub(self.budget.waiting());
+        self.metrics.running_runs.set(running as i64);
+        self.metrics.queued_runs.set(self.admission.admitted().saturating_sub(running) as i64);
+        self.metrics.reserved_bytes.set(self.budget.reserved() as i64);
+        self.metrics.resident_bytes.set(self.caches.weights.bytes() as i64);
+        self.metrics.text()
+    }
 }
 
 impl Server {
     /// A server that is not listening yet.
     pub fn new(setup: Setup, limits: Limits) -> Result<Server, Error> {
+        let memory = limits.memory.0;
+        let caches = Caches::new(limits.resident.map_or(memory / 2, |resident| resident.0));
         Ok(Server(Arc::new(State {
             settings: Mutex::new(Arc::new(Settings::new(setup, None)?)),
-            submitted: Mutex::default(),
-            is_serving: watch::Sender::new(true),
+            submitted: Mutex::new(LruCache::new(MOST_SUBMITTED)),
+            is_draining: false.into(),
+            health: HealthReporter::new(),
+            interrupt: Interrupt::default(),
             connections: AtomicU64::new(0),
-            standing: Standing::new(limits.resident.0),
             admission: Admission::new(limits),
-            lobby: Lobby::new(),
-            metrics: Metrics::default(),
+            budget: Budget::new(memory, "--max-memory", Some(caches.weights.clone())),
+            joins: Joins::new(),
+            caches,
+            metrics: Metrics::new(),
         })))
     }
 
     /// Takes callers from `listener` until the future is dropped.
     pub async fn listen(self, listener: TcpListener) {
+        self.report_health().await;
         listen::serve(listener, self.0).await
     }
 
     /// Serves `/metrics`, `/health` and the gRPC health service, with no TLS, until the future is
     /// dropped.
     pub async fn monitor(self, listener: TcpListener) {
-        metrics::serve(self.0, listener).await
+        monitor::serve(self.0, listener).await
+    }
+
+    async fn report_health(&self) {
+        let status =
+            if self.0.is_serving() { ServingStatus::Serving } else { ServingStatus::NotServing };
+        // The empty name stands for the whole server.
+        for service in ["", SERVICE_NAME] {
+            self.0.health.set_service_status(service, status).await;
+        }
     }
 
     /// Uses `setup` for new runs, while those under way go on. If it fails, nothing changes.
@@ -92,15 +135,17 @@ impl Server {
     /// Takes no new runs, and returns when the others have ended. It must go on listening until
     /// then, since their other servers may not have called yet.
     pub async fn drain(&self) {
-        self.0.is_serving.send_replace(false);
-        loop {
-            // The last pause lets the last frames leave.
-            let is_empty = self.runs() == 0;
-            tokio::time::sleep(Duration::from_millis(20)).await;
-            if is_empty && self.runs() == 0 {
-                return;
-            }
-        }
+        self.0.is_draining.store(true, Ordering::SeqCst);
+        self.report_health().await;
+        wait_until(|| self.runs() == 0).await
+    }
+
+    /// Takes no new runs and [interrupts](Interrupt) the others. It returns when they have ended, so
+    /// that the process can exit with no save half made.
+    pub async fn stop(&self) {
+        self.0.is_draining.store(true, Ordering::SeqCst);
+        self.0.interrupt.trigger();
+        wait_until(|| self.0.admission.running() == 0).await
     }
 
     /// The runs that are running or waiting.
@@ -108,8 +153,24 @@ impl Server {
         self.0.admission.admitted()
     }
 
-    /// The metrics, in Prometheus's text format.
+    /// The most memory that its runs have reserved at once since this was last asked.
+    pub fn take_peak_memory(&self) -> u64 {
+        self.0.budget.take_peak()
+    }
+
+    /// The metrics, in the OpenMetrics text format.
     pub fn metrics(&self) -> String {
-        metrics::render(&self.0)
+        self.0.metrics_text()
+    }
+}
+
+/// Waits until `is_over` holds twice in a row. The pause between lets the last frames leave.
+async fn wait_until(is_over: impl Fn() -> bool) {
+    loop {
+        let was_over = is_over();
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        if was_over && is_over() {
+            return;
+        }
     }
 }

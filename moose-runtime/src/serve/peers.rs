@@ -52,12 +52,12 @@ impl Peer {
     async fn call(&self) -> Result<(), DialError> {
         let connection = Connection::open(&self.address, self.tls.clone()).await?;
         connection.check_version()?;
-        let seat = connection.greeting().seat.clone();
-        let seat = seat.ok_or_else(|| DialError::Refused("it is not a server".into()))?;
+        let id = connection.greeting().connection.clone();
+        let id = id.ok_or_else(|| DialError::Refused("it is not a server".into()))?;
         let mut connections = lock(&self.connections);
         connections
             .retain(|_, (old, last_use)| !old.is_closed() && last_use.elapsed() < UNUSED_FOR);
-        connections.entry(seat.instance).or_insert((connection, Instant::now()));
+        connections.entry(id.instance).or_insert((connection, Instant::now()));
         Ok(())
     }
 

@@ -1,70 +1,85 @@
 //! One run on a server, from its place in the queue to its line in the log.
 
-use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use moose_core::{HostId, Tensor};
-use moose_storage::{LoadOptions, Save, Staged, Storage, TensorInfo};
-use tokio::sync::SemaphorePermit;
+use bytesize::ByteSize;
+use moose_core::plan::Inputs;
+use moose_core::quota::{self, Quota};
+use moose_core::{HostId, lock};
 
-use super::admission::{Account, Place};
-use super::setup::Settings;
-use super::{Limits, RunId, Served, State};
+use super::State;
+use super::admission::{Account, Place, Slot};
+use super::audit::Audit;
+use super::quota::Spent;
+use super::saved::RunStorage;
+use super::setup::{Approved, Settings};
+use crate::cache::{Lease, RunCache};
+use crate::ids::RunId;
+use crate::memory::RunMemory;
 use crate::proto::Start;
-use crate::standing::{Allowance, Terms};
+use crate::run::{Payer, RunContext, RunLimits};
 use crate::{Channel, Error, Failure, Options, Outcome, Party, Session};
 
 /// A run that has been admitted.
 pub(super) struct Run {
     pub state: Arc<State>,
     pub settings: Arc<Settings>,
-    pub served: Served,
+    pub approved: Approved,
     pub account: Arc<Account>,
-    pub place: Arc<Place>,
+    pub lease: Arc<Lease>,
+    pub held: Arc<Held>,
     pub id: RunId,
     pub start: Start,
     pub host: HostId,
     pub starter: HostId,
 }
 
+/// What a run holds until its starter has read all that it was sent.
+pub(super) struct Held {
+    pub memory: Arc<RunMemory>,
+    pub _place: Place,
+}
+
 impl Run {
     /// Runs for the starter at the other end of `channel`.
     pub async fn run(self, channel: Channel, audit: Audit) {
-        let (graph, limits) = (&self.served.graph, &self.state.admission.limits);
-        let allowance = Allowance {
-            starter: self.starter,
-            input_bytes: limits.input.0,
-            memory_bytes: limits.memory.0,
-        };
-        let starter = (self.starter, &channel.certificate[..]);
-        let terms =
-            Terms::new(self.state.standing.clone(), graph, &self.start, starter, Some(allowance));
+        let (graph, limits) = (&self.approved.graph, &self.state.admission.limits);
+        let cache = RunCache::new(
+            (self.state.caches.clone(), self.state.budget.clone()),
+            (graph, self.host),
+            &self.start,
+            (self.starter, &channel.certificate),
+            Some(self.lease.clone()),
+        );
         let session = Session::new(graph.clone(), self.host);
         session.attach(self.starter, channel);
         let late = |_| {
             let detail = format!("the run waited past its limit of {:?} (--max-wait)", limits.wait);
             Err(Error::new(Failure::Limit, detail))
         };
-        let meeting = async {
+        let meeting = self.state.interrupt.unless_triggered(async {
             tokio::time::timeout(limits.wait, self.meet(&session)).await.unwrap_or_else(late)
+        });
+        let outcome = match session.unless_failed(meeting).await {
+            Ok(mut slot) => {
+                let links = session.links.clone();
+                let outcome = self.compute(session, cache).await;
+                slot.attempt.has_failed = links.failure.any_depends_on_data();
+                outcome
+            }
+            Err(error) => session.finish(Err(error)).await,
         };
-        let (outcome, _slot) = match session.unless_failed(meeting).await {
-            Ok(slot) => (self.compute(session, &terms, limits).await, Some(slot)),
-            Err(error) => (session.finish(Err(error)).await, None),
-        };
-        if outcome.as_ref().is_err_and(|error| error.kind == Failure::Range) {
-            self.account.count_fault();
-        }
-        audit.write(&self.state, outcome.as_ref());
+        audit.write(&self.state.metrics, outcome.as_ref());
     }
 
     /// Links to the other servers, and takes a slot. A server joins the later ones only once it has
     /// its slot, and they take theirs only then. With every run taking slots in the same order, no
     /// two can each hold what the other waits for.
-    async fn meet(&self, session: &Session) -> Result<[SemaphorePermit<'_>; 2], Error> {
-        let graph = &self.served.graph;
-        let (_key, mut arrivals) = self.state.lobby.expect(self.id);
+    async fn meet(&self, session: &Session) -> Result<Slot<'_>, Error> {
+        let graph = &self.approved.graph;
+        let (_registration, mut arrivals) = self.state.joins.expect(self.id);
         let mut later = Vec::new();
         for host in (self.host + 1..graph.hosts().len()).filter(|&host| host != self.starter) {
             let name = graph.name(host);
@@ -74,7 +89,7 @@ impl Run {
                     format_args!("its cluster file has no address for {name}"),
                 )
             })?;
-            later.push((host, peer.find(&self.start.seats[host].instance).await?));
+            later.push((host, peer.find(&self.start.connections[host].instance).await?));
         }
         while !(0..self.host).all(|host| session.is_linked(host)) {
             let Some((role, channel)) = arrivals.recv().await else { break };
@@ -90,98 +105,106 @@ impl Run {
         Ok(slot)
     }
 
-    async fn compute(
-        &self,
-        session: Session,
-        terms: &Terms,
-        limits: &Limits,
-    ) -> Result<Outcome, Error> {
+    async fn compute(&self, session: Session, cache: Arc<RunCache>) -> Result<Outcome, Error> {
+        let (limits, links) = (&self.state.admission.limits, session.links.clone());
+        let charges = Arc::new(Charges {
+            state: self.state.clone(),
+            approved: self.approved.clone(),
+            account: self.account.clone(),
+            id: self.id,
+            starter: self.starter,
+            spent: Mutex::default(),
+            promised: 0.into(),
+        });
+        let context = RunContext {
+            memory: self.held.memory.clone(),
+            payer: Payer::EachHost,
+            patience: limits.wait,
+            limits: Some(charges.clone()),
+            cache: Some(cache),
+        };
         let party = Party {
-            storage: Arc::new(OfRun { storage: self.served.storage.clone(), id: self.id }),
-            options: Options::default(),
+            storage: Arc::new(RunStorage {
+                storage: self.approved.data.storage.clone(),
+                run: self.id,
+            }),
+            options: Options { interrupt: self.state.interrupt.clone(), ..Options::default() },
             certificate: self.settings.certificate.clone(),
             dial_only: vec![self.starter],
             round_bytes: self.settings.cluster.round_bytes(),
         };
-        let links = session.links.clone();
         let watch = async {
-            links.idle_for(limits.idle).await;
+            links.activity.idle_for(limits.idle).await;
             let detail =
                 format!("the run was idle past its limit of {:?} (--max-idle)", limits.idle);
-            links.fail(Error::new(Failure::Limit, detail));
+            links.failure.set(Error::new(Failure::Limit, detail));
             std::future::pending().await
         };
-        tokio::select! {
+        let outcome = tokio::select! {
             biased;
-            outcome = party.run_on(session, terms) => outcome,
+            outcome = party.run_in(session, &context) => outcome,
             never = watch => never,
+        };
+        if let Some(spent) = lock(&charges.spent).take().filter(|_| !links.commit.has_begun()) {
+            self.account.daily_use(&self.approved.graph, |used| used.refund(spent));
         }
+        outcome
     }
 }
 
-/// What is logged of every run, including those that are refused.
-pub(super) struct Audit {
-    pub id: RunId,
-    pub graph: Option<[u8; 32]>,
-    pub starter: String,
-    pub account: Arc<Account>,
-    pub address: SocketAddr,
-    pub since: Instant,
-}
-
-impl Audit {
-    pub fn write(&self, state: &State, outcome: Result<&Outcome, &Error>) {
-        let (seconds, error) = (self.since.elapsed().as_secs_f64(), outcome.err());
-        let figures = outcome.ok().map(|outcome| outcome.report.total);
-        state.metrics.count(seconds, outcome);
-        tracing::info!(
-            run = %self.id,
-            graph = self.graph.map(|digest| tracing::field::display(blake3::Hash::from(digest))),
-            starter = self.starter,
-            certificate = self.account.name,
-            from = %self.address,
-            outcome = error.map_or("ok".into(), |error| super::metrics::label(error.kind)),
-            error = error.map(|error| error.public().to_string()),
-            in_doubt = error.map(|error| error.in_doubt),
-            seconds,
-            bytes_sent = figures.map(|figures| figures.bytes_sent),
-            rounds = figures.map(|figures| figures.rounds),
-            "run"
-        );
-    }
-}
-
-/// A server's data, with saves put where no other run's go.
-struct OfRun {
-    storage: Arc<dyn Storage>,
+/// What one run takes of the limits that outlast it.
+struct Charges {
+    state: Arc<State>,
+    approved: Approved,
+    account: Arc<Account>,
     id: RunId,
+    starter: HostId,
+    spent: Mutex<Option<Spent>>,
+    /// The room that it has been promised under `runs/`.
+    promised: AtomicU64,
 }
 
-type Stored<T> = Result<T, moose_storage::Error>;
-
-impl Storage for OfRun {
-    fn load(&self, key: &str, options: &LoadOptions) -> Stored<Tensor> {
-        self.storage.load(key, options)
+impl RunLimits for Charges {
+    fn admit_inputs(&self, inputs: &Inputs) -> Result<(), Error> {
+        let (graph, limits) = (&self.approved.graph, &self.state.admission.limits);
+        let given = inputs.iter().filter(|(node, _)| graph.nodes()[**node].on == self.starter);
+        // An empty tensor counts by its other axes, since a reduction can bring those back.
+        let bytes = given.map(|(_, loaded)| loaded.ty()).map(|ty| {
+            ty.shape.iter().map(|&n| n.max(1) as u64).product::<u64>()
+                * ty.scalar.dtype.size() as u64
+        });
+        let (bytes, limit) = (ByteSize(bytes.sum()), limits.input);
+        if bytes > limit {
+            let detail = format!(
+                "the inputs are {bytes}, past its limit of {limit} (--max-input); send fewer rows"
+            );
+            return Err(Error::new(Failure::Limit, detail));
+        }
+        if let Some(default) = self.approved.quotas.get(self.starter) {
+            let quota = Quota {
+                runs: limits.daily_runs.unwrap_or(default.runs),
+                rows: limits.daily_rows.unwrap_or(default.rows),
+            };
+            let rows = quota::rows(graph, self.starter, inputs);
+            let spent =
+                self.account.daily_use(graph, |used| used.spend(quota, rows, Instant::now()));
+            *lock(&self.spent) = Some(spent?);
+        }
+        Ok(())
     }
 
-    fn info(&self, key: &str, options: &LoadOptions) -> Stored<TensorInfo> {
-        self.storage.info(key, options)
+    fn admit_saves(&self, bytes: u64) -> Result<(), Error> {
+        self.approved.data.saved.promise(bytes, self.state.admission.limits.saved)?;
+        self.promised.fetch_add(bytes, Ordering::Relaxed);
+        Ok(())
     }
+}
 
-    fn load_bytes(&self, key: &str) -> Stored<Vec<u8>> {
-        self.storage.load_bytes(key)
-    }
-
-    fn version(&self, key: &str) -> Stored<Option<String>> {
-        self.storage.version(key)
-    }
-
-    fn stage(&self, mut saves: Vec<Save>) -> Stored<Box<dyn Staged>> {
-        saves.iter_mut().for_each(|save| save.key = format!("runs/{}/{}", self.id, save.key));
-        self.storage.stage(saves)
-    }
-
-    fn locate(&self, key: &str) -> String {
-        self.storage.locate(key)
+impl Drop for Charges {
+    fn drop(&mut self) {
+        if let promised @ 1.. = *self.promised.get_mut() {
+            let (saved, run) = (self.approved.data.saved.clone(), self.id);
+            tokio::task::spawn_blocking(move || saved.settle(run, promised));
+        }
     }
 }

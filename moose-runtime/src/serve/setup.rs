@@ -1,16 +1,19 @@
 //! What a server reads when it starts, and again when it reloads.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use moose_core::Graph;
-use moose_storage::Storage;
-use rand::TryRng;
-use rand::rngs::SysRng;
+use moose_core::explain::Flow;
+use moose_core::quota::Quota;
+use moose_storage::{Folder, Storage};
 
 use super::peers::Peer;
-use crate::net::listen::Door;
+use super::saved::SavedRuns;
+use crate::ids::new_instance;
+use crate::net::listen::Credentials;
 use crate::net::tls;
 use crate::{Cluster, Error, Identity};
 
@@ -19,8 +22,8 @@ use crate::{Cluster, Error, Identity};
 pub struct Served {
     /// The graph.
     pub graph: Arc<Graph>,
-    /// What its loads read. Its saves go under `runs/<run id>/` here.
-    pub storage: Arc<dyn Storage>,
+    /// The data folder that its loads read. Its saves go under `runs/<run id>/` here.
+    pub folder: PathBuf,
 }
 
 /// Who a server is, and what it serves.
@@ -33,10 +36,27 @@ pub struct Setup {
     pub identity: Identity,
     /// The graphs that its operator has approved.
     pub graphs: Vec<Served>,
-    /// Roles that may submit any graph, and so can read all of `storage`.
+    /// Roles that may submit any graph, and so can read all of `folder`.
     pub trusted: Vec<String>,
-    /// The data for submitted graphs.
+    /// The data folder for submitted graphs.
+    pub folder: PathBuf,
+}
+
+/// A data folder, which several graphs may use.
+#[derive(Clone)]
+pub(super) struct DataFolder {
     pub storage: Arc<dyn Storage>,
+    pub saved: Arc<SavedRuns>,
+}
+
+/// A graph that a starter may run.
+#[derive(Clone)]
+pub(super) struct Approved {
+    pub graph: Arc<Graph>,
+    pub data: DataFolder,
+    /// The default for each host as the starter. A submitted graph has none, since whoever may
+    /// submit one can read the data outright.
+    pub quotas: Arc<[Quota]>,
 }
 
 /// A checked [`Setup`]. A run uses the same one from start to end.
@@ -46,22 +66,18 @@ pub(super) struct Settings {
     pub certificate: Vec<u8>,
     /// All links of a run must have seen the same certificate, so a new key is a new instance.
     pub instance: Bytes,
-    pub door: Door,
+    pub credentials: Credentials,
     pub peers: HashMap<String, Peer>,
-    pub graphs: HashMap<[u8; 32], Served>,
+    pub graphs: HashMap<[u8; 32], Approved>,
     pub trusted: Vec<String>,
-    pub storage: Arc<dyn Storage>,
-}
-
-pub(crate) fn new_instance() -> Result<Bytes, Error> {
-    let mut instance = vec![0; 16];
-    SysRng.try_fill_bytes(&mut instance).map_err(Error::setup)?;
-    Ok(instance.into())
+    /// For submitted graphs.
+    pub data: DataFolder,
+    folders: HashMap<PathBuf, DataFolder>,
 }
 
 impl Settings {
     pub fn new(setup: Setup, previous: Option<&Settings>) -> Result<Settings, Error> {
-        let Setup { role, cluster, identity, graphs, trusted, storage } = setup;
+        let Setup { role, cluster, identity, graphs, trusted, folder } = setup;
         cluster.check_identity(&role, &identity)?;
         if cluster.role(&role)?.address.is_none() {
             return Err(Error::setup(format_args!(
@@ -80,12 +96,40 @@ impl Settings {
         let certificate = identity.certificate.to_vec();
         let same = previous.filter(|previous| previous.certificate == certificate);
         let instance = same.map_or_else(new_instance, |previous| Ok(previous.instance.clone()))?;
-        let door = Door {
+        let credentials = Credentials {
             tls: tls::server_config(&cluster, &identity)?,
             instance: Some(instance.clone()),
         };
-        let graphs = graphs.into_iter().map(|served| (served.graph.digest(), served)).collect();
-        Ok(Settings { role, cluster, certificate, instance, door, peers, graphs, trusted, storage })
+        let mut folders = HashMap::new();
+        let mut open = |path: PathBuf| {
+            // A reload keeps count of what runs under way are about to save.
+            let earlier = previous.and_then(|previous| previous.folders.get(&path));
+            let new = |path: &PathBuf| DataFolder {
+                storage: Arc::new(Folder::new(path)),
+                saved: earlier.map_or_else(|| SavedRuns::new(path).into(), |it| it.saved.clone()),
+            };
+            folders.entry(path).or_insert_with_key(new).clone()
+        };
+        let approve = |Served { graph, folder }| {
+            let flow = Flow::of(&graph);
+            let quotas =
+                (0..graph.hosts().len()).map(|host| Quota::of(&graph, &flow, host)).collect();
+            (graph.digest(), Approved { graph, data: open(folder), quotas })
+        };
+        let graphs = graphs.into_iter().map(approve).collect();
+        let data = open(folder);
+        Ok(Settings {
+            role,
+            cluster,
+            certificate,
+            instance,
+            credentials,
+            peers,
+            graphs,
+            trusted,
+            data,
+            folders,
+        })
     }
 
     pub fn trusts(&self, role: &str) -> bool {

@@ -1,8 +1,8 @@
-//! Joining the parties of one run, in whatever order they start.
+//! One role of a run between processes: joining the other parties, in whatever order they start.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
@@ -13,18 +13,16 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::dial::{Backoff, Connection, DialError};
-use super::listen::{self, Caller, Door, Frames, Reception};
-use super::tls;
+use crate::net::dial::{Backoff, Connection, DialError};
+use crate::net::listen::{self, Caller, Credentials, Frames, Handler};
+use crate::net::{PATIENCE, tls};
 use crate::proto::{self, Frame, Greeting, Part, Receipt};
 use crate::{
     Channel, Client, Cluster, Error, Event, Failure, Identity, Options, Outcome, Party, Session,
 };
 
-/// A party says whom it waits for after this long.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(1);
-
-enum News {
+/// What a call or the listener reports while the parties meet.
+enum LinkEvent {
     Linked(HostId, Channel),
     /// Why a host, or some caller, has not been linked.
     Obstacle(Option<HostId>, String),
@@ -35,36 +33,36 @@ type Server = (HostId, Connection);
 
 /// Admits each expected caller once.
 struct Callers {
-    door: Door,
+    credentials: Credentials,
     cluster: Arc<Cluster>,
     expected: std::sync::Mutex<BTreeMap<String, HostId>>,
-    news: mpsc::UnboundedSender<News>,
+    events: mpsc::UnboundedSender<LinkEvent>,
 }
 
-impl Reception for Callers {
-    type Desk = Desk;
+impl Handler for Callers {
+    type Service = CallerService;
 
-    fn door(&self) -> Door {
-        self.door.clone()
+    fn credentials(&self) -> Credentials {
+        self.credentials.clone()
     }
 
-    fn desk(self: Arc<Self>, caller: Caller) -> Result<Desk, String> {
-        Ok(Desk { callers: self, caller })
+    fn connect(self: Arc<Self>, caller: Caller) -> Result<CallerService, String> {
+        Ok(CallerService { callers: self, caller })
     }
 
     fn refused(&self, reason: String) {
         tracing::warn!("{reason}");
-        self.news.send(News::Obstacle(None, reason)).ok();
+        self.events.send(LinkEvent::Obstacle(None, reason)).ok();
     }
 }
 
-struct Desk {
+struct CallerService {
     callers: Arc<Callers>,
     caller: Caller,
 }
 
 #[tonic::async_trait]
-impl proto::party_server::Party for Desk {
+impl proto::party_server::Party for CallerService {
     type RunStream = Frames;
 
     async fn greet(&self, _: Request<Streaming<Part>>) -> Result<Response<Greeting>, Status> {
@@ -72,11 +70,11 @@ impl proto::party_server::Party for Desk {
     }
 
     async fn run(&self, request: Request<Streaming<Frame>>) -> Result<Response<Frames>, Status> {
-        let Desk { callers, caller } = self;
+        let CallerService { callers, caller } = self;
         let admitted = caller.role(&callers.cluster, request.metadata()).and_then(|role| {
             let (channel, frames) = caller.channel(request.into_inner());
             let host = lock(&callers.expected).remove(role);
-            let linked = host.and_then(|host| callers.news.send(News::Linked(host, channel)).ok());
+            let linked = host.and_then(|host| callers.events.send(LinkEvent::Linked(host, channel)).ok());
             linked.map(|()| Response::new(frames)).ok_or_else(|| format!("no call from {role} is expected: it has called already, or the graphs or cluster files differ"))
         });
         admitted
@@ -127,7 +125,8 @@ pub async fn run_role(
         options: &options,
     };
     let (mut listener, start) = (JoinSet::new(), Instant::now());
-    match session.unless_failed(mesh.join(&session, &mut listener)).await {
+    let joining = options.interrupt.unless_triggered(mesh.join(&session, &mut listener));
+    match session.unless_failed(joining).await {
         Ok(None) => {}
         Ok(Some((peer, connection))) => {
             drop((listener, session));
@@ -174,7 +173,7 @@ impl Mesh<'_> {
     async fn dial(
         &self,
         peer: HostId,
-        news: &mpsc::UnboundedSender<News>,
+        events: &mpsc::UnboundedSender<LinkEvent>,
     ) -> Result<Option<Server>, Error> {
         let (role, name, address) =
             (self.graph.name(self.host), self.graph.name(peer), self.address(peer));
@@ -183,11 +182,11 @@ impl Mesh<'_> {
         loop {
             let attempt = async {
                 let connection = Connection::open(address, tls.clone()).await?;
-                if connection.greeting().seat.is_some() {
+                if connection.greeting().connection.is_some() {
                     return Ok(Some((peer, connection)));
                 }
                 if dials {
-                    news.send(News::Linked(peer, connection.call(role).await?)).ok();
+                    events.send(LinkEvent::Linked(peer, connection.call(role).await?)).ok();
                 }
                 Ok(None)
             };
@@ -198,9 +197,9 @@ impl Mesh<'_> {
                 Err(error @ DialError::Refused(_)) if dials => {
                     return Err(error.calling(name, address));
                 }
-                Err(cause) => {
-                    drop(news.send(News::Obstacle(Some(peer), format!("{address}: {cause}"))))
-                }
+                Err(cause) => drop(
+                    events.send(LinkEvent::Obstacle(Some(peer), format!("{address}: {cause}"))),
+                ),
             }
             backoff.pause().await;
         }
@@ -212,7 +211,7 @@ impl Mesh<'_> {
             let tls =
                 tls::client_config(&self.cluster, self.identity, self.graph.name(peer)).ok()?;
             let connection = Connection::open(self.address(peer), tls).await.ok()?;
-            connection.greeting().seat.is_some().then_some((peer, connection))
+            connection.greeting().connection.is_some().then_some((peer, connection))
         };
         let answers: FuturesUnordered<_> = self.addressed().map(ask).collect();
         answers.filter_map(std::future::ready).next().await
@@ -224,7 +223,7 @@ impl Mesh<'_> {
         session: &Session,
         listener: &mut JoinSet<()>,
     ) -> Result<Option<Server>, Error> {
-        let (sender, mut news) = mpsc::unbounded_channel();
+        let (sender, mut events) = mpsc::unbounded_channel();
         let hosts = 0..self.addresses.len();
         let expected: BTreeMap<String, HostId> = hosts
             .clone()
@@ -249,13 +248,13 @@ impl Mesh<'_> {
                 }
             };
             let callers = Callers {
-                door: Door {
+                credentials: Credentials {
                     tls: tls::server_config(&self.cluster, self.identity)?,
                     instance: None,
                 },
                 cluster: self.cluster.clone(),
                 expected: expected.into(),
-                news: sender.clone(),
+                events: sender.clone(),
             };
             listener.spawn(listen::serve(socket, Arc::new(callers)));
         }
@@ -267,7 +266,7 @@ impl Mesh<'_> {
         );
         let (mut refusal, mut is_impatient) = (None, false);
         while !missing.is_empty() {
-            let is_news = tokio::select! {
+            let has_changed = tokio::select! {
                 Some(call) = calls.next() => match call? {
                     Some(server) => return Ok(Some(server)),
                     None => false,
@@ -277,15 +276,15 @@ impl Mesh<'_> {
                     true
                 }
                 () = &mut deadline => return Err(self.gave_up(&missing, refusal)),
-                Some(item) = news.recv() => match item {
-                    News::Linked(peer, channel) => session.attach(peer, channel) && missing.remove(&peer).is_some(),
-                    News::Obstacle(peer, cause) => {
+                Some(item) = events.recv() => match item {
+                    LinkEvent::Linked(peer, channel) => session.attach(peer, channel) && missing.remove(&peer).is_some(),
+                    LinkEvent::Obstacle(peer, cause) => {
                         *peer.and_then(|peer| missing.get_mut(&peer)).unwrap_or(&mut refusal) = Some(cause);
                         false
                     }
                 },
             };
-            if is_news && is_impatient && !missing.is_empty() {
+            if has_changed && is_impatient && !missing.is_empty() {
                 (self.options.observer)(Event::Waiting(
                     missing.keys().map(|&peer| self.graph.name(peer).into()).collect(),
                 ));

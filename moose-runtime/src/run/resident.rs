@@ -1,38 +1,26 @@
 //! Which steps of a plan give the same value in every run.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
-use moose_core::plan::{Kernel, Stage, Step, StepId};
-use moose_core::{DType, Graph, HostId, NodeId, Op, host};
+use moose_core::plan::{Kernel, Stage, Step};
+use moose_core::{DType, Graph, HostId, NodeId, host};
 
-use super::plans::value_bytes;
-
-/// What happens to a step when its resident shares are at hand.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Part {
-    /// Its value is the one at this position in the epoch.
-    Kept(usize),
-    /// Only kept steps need it.
-    Skipped,
-}
+use super::load::is_resident;
+use crate::executor::{Part, Parts};
+use crate::memory::share_bytes;
 
 /// The steps that send resident loads, or what their owner makes of those alone.
 #[derive(Default)]
-pub(super) struct Layout {
-    pub parts: HashMap<StepId, Part>,
+pub(crate) struct ResidentSteps {
+    pub parts: Parts,
     /// The loads that need not be read.
-    pub skipped_loads: Vec<NodeId>,
+    pub skipped_loads: HashSet<NodeId>,
     /// Two plans of a graph share this only if their kept steps have the same values, encodings and
     /// limits. It is `None` if nothing is kept.
     pub digest: Option<[u8; 32]>,
     /// The most that one holder keeps.
     pub bytes: u64,
-}
-
-/// Whether a `load` on a host is marked `resident`.
-pub(super) fn is_resident(graph: &Graph, node: NodeId) -> bool {
-    let node = &graph.nodes()[node];
-    matches!(node.op, Op::Load { resident: true, .. }) && node.on < graph.hosts().len()
 }
 
 /// How a value follows from resident loads and constants alone.
@@ -59,15 +47,19 @@ impl Recipe {
     }
 }
 
-impl Layout {
+impl ResidentSteps {
     /// Only a first stage keeps anything, and only in steps that `holders` run by themselves.
-    pub fn new(graph: &Graph, stage: &Stage, holders: &[HostId]) -> Layout {
+    pub fn new(graph: &Graph, stage: &Stage, holders: &[HostId]) -> ResidentSteps {
         use Kernel::*;
-        let mut layout = Layout::default();
-        if stage.first > 0 || !(0..graph.nodes().len()).any(|node| is_resident(graph, node)) {
-            return layout;
+        let mut resident = ResidentSteps::default();
+        if stage.first > 0
+            || holders.is_empty()
+            || !(0..graph.nodes().len()).any(|node| is_resident(graph, node))
+        {
+            return resident;
         }
-        let (mut recipes, mut digest) = (Vec::new(), blake3::Hasher::new());
+        let (mut parts, mut recipes, mut digest) =
+            (HashMap::new(), Vec::new(), blake3::Hasher::new());
         for (id, step) in stage.numbered() {
             let is_held = step.site.hosts.iter().all(|host| holders.contains(host));
             let recipe = || is_held.then(|| Recipe::of(step, &recipes)).flatten();
@@ -77,10 +69,10 @@ impl Layout {
                 Evaluate { .. } | Encode { .. } => recipe(),
                 Share { .. } | ShareFromClient | Scatter { .. } | Transfer(_) => {
                     if let Some(recipe) = recipe().filter(|recipe| recipe.has_load) {
-                        layout.parts.insert(id, Part::Kept(layout.parts.len()));
-                        layout.digest =
+                        parts.insert(id, Part::Kept(parts.len()));
+                        resident.digest =
                             Some(digest.update(recipe.hash.as_bytes()).finalize().into());
-                        layout.bytes += value_bytes(step);
+                        resident.bytes += share_bytes(step);
                     }
                     None
                 }
@@ -93,12 +85,12 @@ impl Layout {
         stage.keep.iter().chain(&announced).for_each(|&id| is_needed[id] = true);
         for (id, step) in stage.steps.iter().enumerate().rev() {
             if recipes[id].is_some() && !is_needed[id] {
-                layout.parts.insert(id, Part::Skipped);
-                layout.skipped_loads.extend(matches!(step.kernel, Load).then_some(step.node));
-            } else if !layout.parts.contains_key(&id) {
+                parts.insert(id, Part::Skipped);
+                resident.skipped_loads.extend(matches!(step.kernel, Load).then_some(step.node));
+            } else if !parts.contains_key(&id) {
                 step.inputs.iter().for_each(|&input| is_needed[input] = true);
             }
         }
-        layout
+        ResidentSteps { parts: Arc::new(parts), ..resident }
     }
 }

@@ -9,31 +9,35 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use moose_core::{Graph, lock};
 use prost::Message;
-use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
+use tonic_health::server::HealthReporter;
 
+use super::State;
 use super::admission::{Account, Sequences};
-use super::run::{Audit, Run};
-use super::setup::{Settings, check_graph};
-use super::{RunId, Served, State};
-use crate::net::listen::{self, Caller, Door, Frames, Reception, header};
+use super::audit::Audit;
+use super::run::{Held, Run};
+use super::setup::{Approved, Settings, check_graph};
+use crate::cache::Lease;
+use crate::ids::RunId;
+use crate::memory::RunMemory;
+use crate::net::listen::{self, Caller, Credentials, Frames, Handler, header};
 use crate::net::{JOIN_HEADER, START_HEADER};
 use crate::proto::frame::Body;
-use crate::proto::{self, Frame, Greeting, Part, Receipt, Seat, Start};
+use crate::proto::{self, ConnectionId, Frame, Greeting, Part, Receipt, Start};
 use crate::{Channel, Error, Failure};
 
-const MOST_SUBMITTED: usize = 64;
 const MOST_SUBMITTED_BYTES: usize = 256 << 20;
 
-impl Reception for State {
-    type Desk = Desk;
+impl Handler for State {
+    type Service = Connection;
 
-    fn door(&self) -> Door {
-        self.settings().door.clone()
+    fn credentials(&self) -> Credentials {
+        self.settings().credentials.clone()
     }
 
-    fn desk(self: Arc<Self>, caller: Caller) -> Result<Desk, String> {
+    fn connect(self: Arc<Self>, caller: Caller) -> Result<Connection, String> {
         let account = self.admission.account(&caller.certificate);
         let most = self.admission.limits.connections;
         let _place = account.connections.clone().try_acquire_owned().map_err(|_| {
@@ -41,28 +45,38 @@ impl Reception for State {
                 "this certificate has reached its limit of {most} connections (--max-connections)"
             )
         })?;
-        let seat = Seat {
+        let id = ConnectionId {
             instance: caller.instance.clone().unwrap_or_default(),
-            connection: self.connections.fetch_add(1, Ordering::Relaxed),
+            number: self.connections.fetch_add(1, Ordering::Relaxed),
         };
-        Ok(Desk { state: self, caller, account, seat, sequences: Mutex::default(), _place })
+        let lease = Arc::new(Lease::new(&self.caches.weights));
+        Ok(Connection {
+            state: self,
+            caller,
+            account,
+            id,
+            lease,
+            sequences: Mutex::default(),
+            _place,
+        })
     }
 
     fn refused(&self, reason: String) {
-        self.metrics.refused_callers.fetch_add(1, Ordering::Relaxed);
+        self.metrics.refused_callers.inc();
         tracing::warn!(reason, "refused");
     }
 
-    fn is_serving(&self) -> watch::Receiver<bool> {
-        self.is_serving.subscribe()
+    fn health(&self) -> HealthReporter {
+        self.health.clone()
     }
 }
 
-pub(super) struct Desk {
+pub(super) struct Connection {
     state: Arc<State>,
     caller: Caller,
     account: Arc<Account>,
-    seat: Seat,
+    id: ConnectionId,
+    lease: Arc<Lease>,
     sequences: Mutex<Sequences>,
     _place: OwnedSemaphorePermit,
 }
@@ -76,14 +90,14 @@ fn turn_away(channel: Channel, error: &Error) {
     channel.outgoing.unbounded_send(Frame { body: Some(Body::Abort(error.to_abort(true))) }).ok();
 }
 
-impl Desk {
-    fn served(&self, settings: &Settings, role: &str, digest: &[u8]) -> Result<Served, Error> {
+impl Connection {
+    fn approved(&self, settings: &Settings, role: &str, digest: &[u8]) -> Result<Approved, Error> {
         let digest: [u8; 32] =
             digest.try_into().map_err(|_| refusal("the start names no graph"))?;
         let submitted = || {
-            let graphs = lock(&self.state.submitted);
-            let graph = graphs.iter().find(|graph| graph.digest() == digest)?.clone();
-            settings.trusts(role).then(|| Served { graph, storage: settings.storage.clone() })
+            let graph = lock(&self.state.submitted).get(&digest)?.clone();
+            let (data, quotas) = (settings.data.clone(), Arc::default());
+            settings.trusts(role).then_some(Approved { graph, data, quotas })
         };
         settings.graphs.get(&digest).cloned().or_else(submitted).ok_or_else(|| {
             let digest = blake3::Hash::from(digest);
@@ -100,25 +114,27 @@ impl Desk {
         start: Start,
         id: RunId,
     ) -> Result<Run, Error> {
-        if !*self.state.is_serving.borrow() {
+        if !self.state.is_serving() {
             return Err(Error::new(Failure::Unavailable, "it is stopping"));
         }
-        if self.seat.instance != settings.instance {
+        if self.id.instance != settings.instance {
             return Err(Error::new(Failure::Unavailable, "it has changed its key"));
         }
-        let served = self.served(&settings, role, &start.graph_digest)?;
-        let host = served.graph.host(&settings.role).map_err(Error::setup)?;
-        let starter = (served.graph.host(role).ok().filter(|&starter| starter != host))
+        let approved = self.approved(&settings, role, &start.graph_digest)?;
+        let host = approved.graph.host(&settings.role).map_err(Error::setup)?;
+        let starter = (approved.graph.host(role).ok().filter(|&starter| starter != host))
             .ok_or_else(|| refusal(format_args!("{role} cannot start this graph here")))?;
-        if start.seats.len() != served.graph.hosts().len() {
+        if start.connections.len() != approved.graph.hosts().len() {
             return Err(refusal("the start does not name every host"));
         }
-        if start.seats[host] != self.seat || !lock(&self.sequences).take(start.sequence) {
+        if start.connections[host] != self.id || !lock(&self.sequences).take(start.sequence) {
             return Err(refusal("the run id has been used, or was made for another connection"));
         }
         let (state, account) = (self.state.clone(), self.account.clone());
-        let place = Arc::new(state.admission.place(&account)?);
-        Ok(Run { state, settings, served, account, place, id, start, host, starter })
+        let (memory, _place) =
+            (RunMemory::new(state.budget.clone()), state.admission.place(&account)?);
+        let (held, lease) = (Arc::new(Held { memory, _place }), self.lease.clone());
+        Ok(Run { state, settings, approved, account, lease, held, id, start, host, starter })
     }
 
     fn start(
@@ -140,9 +156,9 @@ impl Desk {
         };
         match self.admit(settings.clone(), role, start, audit.id) {
             Ok(run) => {
-                // What the starter has not read yet takes memory, so it keeps the run's place, for
-                // as long as a run may be idle.
-                let unread = Arc::new(Mutex::new(Some((frames, run.place.clone()))));
+                // What the starter has not read yet takes memory, so it keeps the run's place and its
+                // memory, for as long as a run may be idle.
+                let unread = Arc::new(Mutex::new(Some((frames, run.held.clone()))));
                 let (left, patience) = (Arc::downgrade(&unread), self.state.admission.limits.idle);
                 let (reading, all_read) = oneshot::channel::<()>();
                 tokio::spawn(async move {
@@ -161,7 +177,7 @@ impl Desk {
             }
             Err(error) => {
                 let error = error.by(&settings.role);
-                audit.write(&self.state, Err(&error));
+                audit.write(&self.state.metrics, Err(&error));
                 turn_away(channel, &error);
                 frames
             }
@@ -175,15 +191,15 @@ impl Desk {
 }
 
 #[tonic::async_trait]
-impl proto::party_server::Party for Desk {
+impl proto::party_server::Party for Connection {
     type RunStream = Frames;
 
     async fn greet(&self, _: Request<Streaming<Part>>) -> Result<Response<Greeting>, Status> {
         let settings = self.state.settings();
         let role = settings.cluster.owner(&self.caller.certificate);
         Ok(Response::new(Greeting {
-            seat: Some(self.seat.clone()),
-            draining: !*self.state.is_serving.borrow(),
+            connection: Some(self.id.clone()),
+            draining: !self.state.is_serving(),
             trusts_caller: role.is_some_and(|role| settings.trusts(role)),
             ..listen::greeting()
         }))
@@ -211,7 +227,7 @@ impl proto::party_server::Party for Desk {
             }
             (Ok(role), None, Some(id)) if settings.peers.contains_key(role) => {
                 let (state, role) = (self.state.clone(), role.to_owned());
-                tokio::spawn(async move { state.lobby.deliver(RunId(id), role, channel).await });
+                tokio::spawn(async move { state.joins.deliver(RunId(id), role, channel).await });
                 return Ok(Response::new(frames));
             }
             (Ok(role), ..) => format!("{role} neither started a run nor joined one as a server"),
@@ -234,7 +250,7 @@ impl proto::party_server::Party for Desk {
             }
             text.extend(bytes);
         }
-        let read = crate::party::blocking(move || {
+        let read = crate::run::blocking(move || {
             let graph: Graph = str::from_utf8(&text).map_err(Error::setup)?.parse()?;
             check_graph(&graph, &settings.role, &settings.cluster)?;
             Ok((graph.digest_hex(), Arc::new(graph)))
@@ -242,10 +258,7 @@ impl proto::party_server::Party for Desk {
         let (digest, graph) =
             read.await.map_err(|error| Status::invalid_argument(error.to_string()))?;
         tracing::info!(graph = digest, certificate = self.account.name, "submitted");
-        let mut graphs = lock(&self.state.submitted);
-        graphs.retain(|other| other.digest() != graph.digest());
-        graphs.truncate(MOST_SUBMITTED - 1);
-        graphs.insert(0, graph);
+        lock(&self.state.submitted).put(graph.digest(), graph);
         Ok(Response::new(Receipt {}))
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use moose_core::plan::{Inputs, Loaded, ROUND_BYTES, Stage};
-use moose_core::{HostId, NodeId, Op};
+use moose_core::{HostId, NodeId};
 use moose_mpc::{Key, Keys, Link, Message, Path};
 use rand::rngs::SysRng;
 use rand::{RngExt, SeedableRng};
@@ -13,9 +13,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
+use super::load::loads_of;
+use super::{Offer, Party, Plan};
 use crate::session::Links;
-use crate::standing::{Offer, Plan};
-use crate::{Error, Failure, Party};
+use crate::{Error, Failure};
 
 /// No plan has this many steps, so the path is free for the run's own messages.
 const CONTROL: Path = Path { step: u32::MAX, chunk: 0 };
@@ -36,7 +37,7 @@ struct Opening {
 }
 
 /// The messages that are about a run, rather than part of its plan.
-pub(crate) struct Agreement {
+pub(super) struct Agreement {
     links: Arc<Links>,
     /// For each host, those that it has no link to. Hosts that only dial have none to each other.
     unlinked: Vec<Vec<HostId>>,
@@ -83,8 +84,8 @@ impl Agreement {
         self.links.receive(from, CONTROL).await.payload
     }
 
-    /// Gives every host `own`, and returns what each host gave. It is also a barrier.
-    pub async fn gather(&self, own: Bytes) -> Vec<Bytes> {
+    /// Gives every host `own`, and returns what each host gave.
+    async fn gather(&self, own: Bytes) -> Vec<Bytes> {
         let (links, mut all) = (&self.links, vec![own.clone(); self.unlinked.len()]);
         links.linked().for_each(|host| self.send(host, own.clone()));
         for host in links.linked() {
@@ -99,6 +100,11 @@ impl Agreement {
             all[host] = self.receive(self.hub).await;
         }
         all
+    }
+
+    /// Waits until every host has come here.
+    pub async fn barrier(&self) {
+        self.gather(Bytes::new()).await;
     }
 
     /// As `gather`, for values that become part of the transcript.
@@ -202,12 +208,17 @@ impl Agreement {
         Ok(())
     }
 
-    /// Checks that everyone has the same transcript and plan.
-    pub async fn confirm(&mut self, plan: &Plan) -> Result<(), Error> {
+    /// Checks that everyone has the same transcript and plan. Each also says whether it must wait for
+    /// memory, and this gives the first that must.
+    pub async fn confirm(&mut self, plan: &Plan, must_wait: bool) -> Result<Option<HostId>, Error> {
         self.check_links(&plan.stage)?;
         let digest = self.transcript.update(&plan.digest).finalize();
-        let all = self.gather(Bytes::copy_from_slice(digest.as_bytes())).await;
-        let Some(host) = all.iter().position(|theirs| digest != **theirs) else { return Ok(()) };
+        let [ready, waiting] = [0, 1].map(|flag| [&digest.as_bytes()[..], &[flag]].concat());
+        let all = self.gather(if must_wait { &waiting } else { &ready }.clone().into()).await;
+        let Some(host) = all.iter().position(|theirs| *theirs != ready && *theirs != waiting)
+        else {
+            return Ok(all.iter().position(|theirs| *theirs == waiting));
+        };
         let (us, them) = (self.links.role(), self.links.graph.name(host));
         let detail = format!(
             "{us} and {them} have different plans or peers; check that all run the same release, and each role once"
@@ -269,15 +280,4 @@ impl Agreement {
         self.transcript.clone().update(&(node as u64).to_le_bytes()).finalize().to_hex()[..32]
             .into()
     }
-}
-
-/// The loads that `host` takes part in.
-pub(crate) fn loads_of(
-    graph: &moose_core::Graph,
-    host: HostId,
-) -> impl Iterator<Item = NodeId> + '_ {
-    let is_own = move |node: &moose_core::Node| {
-        matches!(node.op, Op::Load { .. }) && graph.members(node.on).contains(&host)
-    };
-    graph.nodes().iter().enumerate().filter(move |(_, node)| is_own(node)).map(|(index, _)| index)
 }

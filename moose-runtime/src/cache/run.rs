@@ -1,0 +1,170 @@
+//! One run's use of the caches.
+//!
+//! Each holder offers the epochs that it has, and an owner offers only those made from its files as
+//! they are now. The run uses an epoch that all offer, and otherwise shares everything afresh. So
+//! it never takes some weights from one version and some from another.
+
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use moose_core::{Graph, HostId, lock};
+
+use super::weights::{Epoch, Group};
+use super::{Caches, Lease};
+use crate::executor::Resident;
+use crate::memory::Budget;
+use crate::proto::Start;
+use crate::run::{Cache, Described, Offer, Plan, Versions};
+
+/// A plan with more tasks takes megabytes, and far longer to run than to make again.
+const MOST_CACHED_TASKS: usize = 1 << 16;
+
+pub(crate) struct RunCache {
+    caches: Arc<Caches>,
+    budget: Arc<Budget>,
+    graph: [u8; 32],
+    /// Every host but a starter that does not compute.
+    holders: Vec<HostId>,
+    /// `None` if this host is no holder, or if some holder keeps nothing.
+    group: Option<Group>,
+    /// The first holder decides which run makes an epoch.
+    is_first: bool,
+    lease: Option<Arc<Lease>>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// `None` if the storage cannot tell versions apart, so that nothing can be kept.
+    versions: Option<Versions>,
+    loads: Described,
+    offered: Vec<Arc<Epoch>>,
+    turn: Option<Instant>,
+}
+
+impl RunCache {
+    /// The caches as `host` uses them in the run that `starter`, which has `certificate`, asks for.
+    /// A server gives the lease of the starter's connection.
+    pub fn new(
+        (caches, budget): (Arc<Caches>, Arc<Budget>),
+        (graph, host): (&Graph, HostId),
+        start: &Start,
+        (starter, certificate): (HostId, &[u8]),
+        lease: Option<Arc<Lease>>,
+    ) -> Arc<RunCache> {
+        let computes = graph.computes(starter);
+        let holders: Vec<HostId> =
+            (0..graph.hosts().len()).filter(|&host| host != starter || computes).collect();
+        let instances = || holders.iter().map(|&host| &start.connections[host].instance);
+        let keeps = holders.contains(&host) && instances().all(|instance| !instance.is_empty());
+        let group = keeps.then(|| {
+            let mut group = blake3::Hasher::new();
+            group.update(&graph.digest()).update(&[starter as u8]);
+            group.update(if computes { certificate } else { &[] });
+            for instance in instances() {
+                group.update(instance);
+            }
+            group.finalize().into()
+        });
+        Arc::new(RunCache {
+            caches,
+            budget,
+            graph: graph.digest(),
+            is_first: holders.first() == Some(&host),
+            holders,
+            group,
+            lease: lease.filter(|_| computes),
+            state: Mutex::default(),
+        })
+    }
+}
+
+impl Cache for RunCache {
+    fn known_loads(&self, versions: Option<&Versions>) -> Option<Described> {
+        let mut state = lock(&self.state);
+        state.versions = versions.cloned();
+        state.offered = self.caches.weights.epochs(self.group.as_ref()?, versions?);
+        state.offered.first().map(|epoch| epoch.loads.clone())
+    }
+
+    fn set_loads(&self, loads: Described) {
+        lock(&self.state).loads = loads;
+    }
+
+    fn offer(&self) -> Offer {
+        let mut state = lock(&self.state);
+        let Some(group) = self.group.filter(|_| state.versions.is_some()) else {
+            return Offer::default();
+        };
+        state.turn = self.is_first.then(|| self.caches.weights.take_turn(group)).flatten();
+        Offer {
+            epochs: state.offered.iter().map(|epoch| epoch.id.clone()).collect(),
+            would_keep: !self.is_first || state.turn.is_some(),
+        }
+    }
+
+    fn holders(&self) -> &[HostId] {
+        &self.holders
+    }
+
+    fn plan(&self, key: &[u8; 32]) -> Option<Arc<Plan>> {
+        lock(&self.caches.plans).get(key).cloned()
+    }
+
+    fn keep_plan(&self, key: [u8; 32], plan: Arc<Plan>) {
+        if plan.tasks.len() <= MOST_CACHED_TASKS {
+            lock(&self.caches.plans).put(key, plan);
+        }
+    }
+
+    /// Every holder reuses the same epoch or none, since that follows from the offers and the plan.
+    fn choose(&self, plan: &Plan, offers: &[Offer]) -> Resident {
+        let offered = std::mem::take(&mut lock(&self.state).offered);
+        let Some(steps) = plan.resident.digest.filter(|_| self.group.is_some()) else {
+            return Resident::Unused;
+        };
+        let offers = self.holders.iter().map(|&host| &offers[host]);
+        let common = (offers.clone().take(1).flat_map(|first| &first.epochs))
+            .filter(|id| offers.clone().all(|offer| offer.epochs.contains(id)))
+            .find_map(|id| offered.iter().find(|epoch| epoch.id == *id && epoch.steps == steps));
+        let (parts, bytes) = (plan.resident.parts.clone(), plan.resident.bytes);
+        if let Some(epoch) = common {
+            self.caches.weights.touch(epoch);
+            return Resident::Reusing(parts, epoch.shares.clone());
+        }
+        let has_room = bytes <= self.caches.weights.capacity
+            && bytes.saturating_add(plan.peak.bytes) <= self.budget.total;
+        match has_room && offers.clone().all(|offer| offer.would_keep) {
+            true => Resident::Keeping(parts, Mutex::default()),
+            false => Resident::Unused,
+        }
+    }
+
+    fn keep_shares(&self, plan: &Plan, resident: &Resident, id: String) {
+        let mut state = lock(&self.state);
+        if let Resident::Keeping(_, shares) = resident
+            && let (Some(group), Some(versions), Some(steps)) =
+                (self.group, state.versions.take(), plan.resident.digest)
+        {
+            self.caches.weights.insert(Epoch {
+                id,
+                graph: self.graph,
+                group,
+                steps,
+                versions,
+                loads: std::mem::take(&mut state.loads),
+                shares: Arc::new(std::mem::take(&mut lock(shares))),
+                bytes: plan.resident.bytes,
+                lease: self.lease.as_ref().map(|lease| lease.id),
+            });
+        }
+    }
+}
+
+impl Drop for RunCache {
+    fn drop(&mut self) {
+        if let (Some(group), Some(since)) = (&self.group, lock(&self.state).turn) {
+            self.caches.weights.end_turn(group, since);
+        }
+    }
+}

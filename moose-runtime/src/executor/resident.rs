@@ -1,0 +1,56 @@
+//! The tasks whose results outlast a run: the shares of resident weights.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use moose_core::lock;
+use moose_core::plan::{StepId, Task};
+use moose_mpc::Piece;
+
+use super::values::Data;
+
+/// What happens to a step when its resident shares are at hand.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Part {
+    /// Its value is the resident one with this number.
+    Kept(usize),
+    /// Only kept steps need it.
+    Skipped,
+}
+
+/// The steps of a plan that resident shares stand in for.
+pub(crate) type Parts = Arc<HashMap<StepId, Part>>;
+/// Resident shares, by their number and chunk.
+pub(crate) type Shares = HashMap<(usize, usize), Data>;
+
+/// What one run does about resident shares.
+#[derive(Default)]
+pub(crate) enum Resident {
+    /// It neither uses nor keeps any.
+    #[default]
+    Unused,
+    /// It uses those of an earlier run.
+    Reusing(Parts, Arc<Shares>),
+    /// It collects its own, for later runs.
+    Keeping(Parts, Mutex<Shares>),
+}
+
+impl Resident {
+    /// The result of a task that need not run.
+    pub fn recall(&self, task: Task) -> Option<Data> {
+        let Resident::Reusing(parts, shares) = self else { return None };
+        match *parts.get(&task.step)? {
+            Part::Kept(number) => shares.get(&(number, task.chunk)).cloned(),
+            Part::Skipped => Some(Data::Chunk(Piece::default())),
+        }
+    }
+
+    /// Takes note of a task's result.
+    pub fn remember(&self, task: Task, data: &Data) {
+        if let Resident::Keeping(parts, shares) = self
+            && let Some(&Part::Kept(number)) = parts.get(&task.step)
+        {
+            lock(shares).insert((number, task.chunk), data.clone());
+        }
+    }
+}

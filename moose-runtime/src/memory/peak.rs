@@ -1,0 +1,354 @@
+//! The most memory that one host needs for a stage of a plan, without listing its tasks.
+//!
+//! The schedule is a list of groups: one step, or elementwise steps that go chunk by chunk. A host may
+//! start any group within a window of its earliest unfinished one, in any order that the inputs allow.
+//! So a group's memory counts from a window before it starts, until all that reads it has ended.
+//!
+//! That alone would add up a whole chain of local steps, which send nothing and so share one window.
+//! But memory that a group frees is certainly free before its readers start, so they reuse it, and
+//! take from the budget only what they need beyond that.
+
+use std::collections::HashMap;
+
+use moose_core::plan::{CHUNK, Group, Inputs, Kernel, Loaded, Stage, Step, StepId, WINDOW, groups};
+use moose_core::{Graph, HostId, NodeId, Type};
+
+use super::Budget;
+use super::sizes::{element_bytes, scratch, share_bytes, tensor_bytes};
+use crate::Error;
+
+/// A task in the schedule, whose list doubles as it grows.
+const TASK_BYTES: u64 = 64;
+/// What the executor tracks for a task of its own.
+const OWN_TASK_BYTES: u64 = 192;
+/// What each saved file takes on disk beyond its contents: a block, and one for its folder.
+const FILE_BYTES: u64 = 8 << 10;
+
+/// Sums of sizes, which absurd shapes would take past 64 bits.
+type Total = u128;
+
+/// A stage, with what sizing it needs to know.
+pub(crate) struct Workload<'a> {
+    pub graph: &'a Graph,
+    pub stage: &'a Stage,
+    pub inputs: &'a Inputs,
+    /// The type of each op's value, where it is known.
+    pub types: &'a dyn Fn(NodeId) -> Option<Type>,
+    /// Whether a step runs, which it does not if resident shares stand in for it.
+    pub runs: &'a dyn Fn(StepId) -> bool,
+}
+
+/// What a stage needs.
+#[derive(Clone, Default)]
+pub(crate) struct Peak {
+    /// Memory.
+    pub bytes: u64,
+    /// The size of what it saves, as binary files.
+    pub saved_bytes: u64,
+    /// Each op that needs more by itself than any before it, and how much.
+    records: Vec<(NodeId, u64)>,
+}
+
+/// One host's part of a group.
+#[derive(Default)]
+struct Unit {
+    /// Its positions in the schedule.
+    start: u64,
+    end: u64,
+    /// The values that it makes and that outlast it.
+    kept: Total,
+    /// What it needs only while it runs.
+    scratch: Total,
+    /// Whether that is only while it has a thread to itself.
+    is_local: bool,
+    /// The earlier units whose values it reads.
+    sources: Vec<usize>,
+    /// The values that are certainly freed when it ends, since it follows all their other readers.
+    frees: Total,
+    /// The other values that it is the last in the schedule to read.
+    outlasts: Total,
+}
+
+impl Peak {
+    /// What `hosts` need together.
+    pub fn of(workload: &Workload, hosts: impl Iterator<Item = HostId>) -> Peak {
+        let groups = groups(workload.stage.numbered());
+        let tasks: Total = workload.stage.steps.iter().map(|step| step.tasks() as Total).sum();
+        let (mut peak, mut total, mut alone) = (Peak::default(), 0, Vec::new());
+        for host in hosts {
+            let sizer = Sizer { workload, host };
+            total += tasks * Total::from(TASK_BYTES) + sizer.peak(&groups);
+            peak.saved_bytes = peak.saved_bytes.saturating_add(sizer.saved_bytes());
+            alone.extend(sizer.own_steps().map(|step| (step.node, sizer.alone(step))));
+        }
+        alone.sort_by_key(|op| op.0);
+        for (node, bytes) in alone {
+            if peak.records.last().is_none_or(|record| bytes > record.1) {
+                peak.records.push((node, bytes));
+            }
+        }
+        // An allocator rounds sizes up, and cannot reuse every gap.
+        peak.bytes = u64::try_from(total + total / 8).unwrap_or(u64::MAX);
+        peak
+    }
+
+    /// Refuses a run that could never have this much and `more`. It names the first op that is too
+    /// large by itself, or else the largest.
+    pub fn check(&self, more: u64, budget: &Budget, graph: &Graph) -> Result<(), Error> {
+        budget.check(self.bytes.saturating_add(more)).map_err(|error| {
+            let too_large = self.records.iter().find(|record| record.1 > budget.total);
+            match too_large.or(self.records.last()) {
+                Some(&(node, _)) => error.at(graph, node),
+                None => error,
+            }
+        })
+    }
+}
+
+struct Sizer<'a> {
+    workload: &'a Workload<'a>,
+    host: HostId,
+}
+
+impl Sizer<'_> {
+    fn is_own(&self, id: StepId, step: &Step) -> bool {
+        step.role(self.host).is_some() && (self.workload.runs)(id)
+    }
+
+    fn own_steps(&self) -> impl Iterator<Item = &Step> {
+        self.workload.stage.numbered().filter(|(id, step)| self.is_own(*id, step)).map(|it| it.1)
+    }
+
+    /// A step of this stage whose value this host makes.
+    fn own_step(&self, id: StepId) -> Option<&Step> {
+        let stage = self.workload.stage;
+        stage.steps.get(id.checked_sub(stage.first)?).filter(|step| self.is_own(id, step))
+    }
+
+    fn value_bytes(&self, step: &Step) -> u64 {
+        match (&step.kernel, self.workload.inputs.get(&step.node)) {
+            (Kernel::Load, Some(Loaded::Tensor(ty))) => tensor_bytes(ty),
+            (Kernel::Load, _) => share_bytes(step),
+            _ => step.len as u64 * element_bytes(step, self.host),
+        }
+    }
+
+    fn scratch(&self, step: &Step) -> u64 {
+        let Workload { graph, types, .. } = self.workload;
+        match &step.kernel {
+            _ if step.tasks() > 1 => 0,
+            Kernel::Evaluate { op, .. } => {
+                let inputs = &graph.nodes()[step.node].inputs;
+                let operands = inputs.iter().take(op.operand_count(inputs.len()));
+                let operands: Vec<Type> = operands.filter_map(|&input| types(input)).collect();
+                scratch(step, &operands, types(step.node).as_ref())
+            }
+            _ => scratch(step, &[], None),
+        }
+    }
+
+    fn alone(&self, step: &Step) -> u64 {
+        self.value_bytes(step) + self.scratch(step)
+    }
+
+    /// The size of each value that this host saves.
+    fn saves(&self) -> impl Iterator<Item = u64> {
+        let Workload { graph, types, .. } = self.workload;
+        self.own_steps().filter_map(move |step| match step.kernel {
+            Kernel::Save => {
+                Some(types(graph.nodes()[step.node].inputs[0]).map_or(0, |ty| tensor_bytes(&ty)))
+            }
+            Kernel::SaveShares(_) => Some(share_bytes(step)),
+            _ => None,
+        })
+    }
+
+    fn saved_bytes(&self) -> u64 {
+        self.saves().fold(0, |all, bytes| all.saturating_add(bytes + FILE_BYTES))
+    }
+
+    /// Every load is read before the first stage runs. Gives them all, and the most that reading one
+    /// takes besides: a decoder's buffer, and a copy in row-major order or in the declared dtype.
+    fn loads(&self) -> (Total, Total) {
+        let Workload { graph, stage, inputs, runs, .. } = self.workload;
+        let is_skipped =
+            |(id, step): &(StepId, &Step)| matches!(step.kernel, Kernel::Load) && !runs(*id);
+        let skipped: std::collections::HashSet<NodeId> =
+            stage.numbered().filter(is_skipped).map(|(_, step)| step.node).collect();
+        let (mut all, mut reading) = (0, 0);
+        for (&node, loaded) in inputs.iter().filter(|_| stage.first == 0) {
+            if graph.members(graph.nodes()[node].on).contains(&self.host)
+                && !skipped.contains(&node)
+            {
+                let len = moose_core::shape::size(&loaded.ty().shape) as Total;
+                let bytes = match loaded {
+                    Loaded::Tensor(ty) => tensor_bytes(ty).into(),
+                    Loaded::Shares(stored, _) => 2 * len * stored.ring.size() as Total,
+                };
+                (all, reading) = (all + bytes, reading.max(bytes));
+            }
+        }
+        (all, reading)
+    }
+
+    fn peak(&self, groups: &[Group]) -> Total {
+        let units = self.units(groups);
+        let (loads, reading) = self.loads();
+        // Local kernels need their scratch space only while they have a thread, so either sum holds.
+        let mut local: Vec<Total> =
+            units.iter().filter(|unit| unit.is_local).map(|unit| unit.scratch).collect();
+        local.sort_unstable();
+        let busiest: Total = local.iter().rev().take(rayon::current_num_threads()).sum();
+        let computing = sweep(&units, loads, |unit| unit.scratch).min(
+            busiest + sweep(&units, loads, |unit| if unit.is_local { 0 } else { unit.scratch }),
+        );
+        // Each output is encoded into a buffer that may double as it grows.
+        let (outputs, largest) =
+            self.saves().fold((0, 0), |(all, largest): (Total, Total), bytes| {
+                (all + Total::from(bytes), largest.max(bytes.into()))
+            });
+        let sent: Total = self.own_steps().map(|step| Total::from(step.bytes(step.len))).sum();
+        // A window of messages can wait to go out, and another to be read.
+        let messages = sent.min(2 * Total::from(WINDOW));
+        let tasks: Total = self.own_steps().map(|step| step.tasks() as Total).sum();
+        (computing + messages + tasks * Total::from(OWN_TASK_BYTES))
+            .max(loads + reading)
+            .max(outputs + 2 * largest)
+    }
+
+    /// This host's part of each group, with the lifetimes of the values.
+    fn units(&self, groups: &[Group]) -> Vec<Unit> {
+        let (mut own, mut units, mut position) = (Vec::new(), Vec::new(), 0u64);
+        for group in groups {
+            let weight: u64 = group.iter().map(|entry| entry.2).sum();
+            let chunks = group.first().map_or(0, |entry| entry.1.tasks()) as u64;
+            let (start, end) = (position, position.saturating_add(weight.saturating_mul(chunks)));
+            position = end;
+            let steps: Vec<(StepId, &Step)> = (group.iter().map(|entry| (entry.0, entry.1)))
+                .filter(|(id, step)| self.is_own(*id, step))
+                .collect();
+            if !steps.is_empty() {
+                // The chunks that can be under way at once.
+                own.push((steps, chunks.min(WINDOW / weight + 2)));
+                units.push(Unit { start, end, ..Unit::default() });
+            }
+        }
+        let (mut maker, mut readers) = (HashMap::new(), HashMap::<StepId, Vec<usize>>::new());
+        let mut lasting: std::collections::HashSet<StepId> =
+            self.workload.stage.keep.iter().copied().collect();
+        for (at, (steps, _)) in own.iter().enumerate() {
+            for &(id, step) in steps {
+                maker.insert(id, at);
+                if matches!(step.kernel, Kernel::Save | Kernel::SaveShares(_)) {
+                    lasting.extend(&step.inputs);
+                }
+                for input in &step.inputs {
+                    if let Some(&source) = maker.get(input).filter(|&&source| source != at) {
+                        units[at].sources.push(source);
+                        readers.entry(*input).or_default().push(at);
+                    }
+                }
+            }
+        }
+        let ancestors = Ancestors::of(&units);
+        for (at, (steps, at_once)) in own.iter().enumerate() {
+            let outlasts = |id: &StepId| lasting.contains(id) || readers.contains_key(id);
+            for &(id, step) in steps {
+                let bytes = Total::from(self.value_bytes(step));
+                // A load has its memory from the start.
+                if outlasts(&id) && !matches!(step.kernel, Kernel::Load) {
+                    units[at].kept += bytes;
+                }
+                if let Some(readers @ [.., last]) =
+                    readers.get(&id).map(Vec::as_slice).filter(|_| !lasting.contains(&id))
+                {
+                    match readers.iter().all(|&reader| ancestors.includes(*last, reader)) {
+                        true => units[*last].frees += bytes,
+                        false => units[*last].outlasts += bytes,
+                    }
+                }
+            }
+            let unit = &mut units[at];
+            match steps[..] {
+                [(id, step)] if step.tasks() == 1 => {
+                    let unread = if outlasts(&id) { 0 } else { self.value_bytes(step) };
+                    unit.scratch = (self.scratch(step) + unread).into();
+                    unit.is_local = step.bytes(step.len) == 0;
+                }
+                _ => unit.scratch = Total::from(at_once * self.chunk_peak(steps, outlasts)),
+            }
+        }
+        units
+    }
+
+    /// The most that one chunk takes on its way through a group, apart from the values that outlast it.
+    fn chunk_peak(&self, steps: &[(StepId, &Step)], outlasts: impl Fn(&StepId) -> bool) -> u64 {
+        let chunk = |step: &Step| CHUNK as u64 * element_bytes(step, self.host);
+        let mut last_reader = HashMap::new();
+        for &(id, step) in steps {
+            last_reader.insert(id, id);
+            for input in &step.inputs {
+                last_reader.entry(*input).and_modify(|last| *last = id);
+            }
+        }
+        let (mut freed, mut held, mut peak) = (HashMap::<StepId, u64>::new(), 0, 0);
+        for &(id, step) in steps {
+            let bytes = if outlasts(&id) { 0 } else { chunk(step) };
+            *freed.entry(last_reader[&id]).or_default() += bytes;
+            held += bytes;
+            // A protocol that waits for a peer holds masks or wires, about the size of its operand.
+            let operands = step.inputs.iter().filter_map(|&input| self.own_step(input));
+            let waiting = if step.bytes(CHUNK) > 0 { operands.map(chunk).max() } else { None };
+            peak = peak.max(held + waiting.unwrap_or(0));
+            held -= freed.remove(&id).unwrap_or(0);
+        }
+        peak
+    }
+}
+
+/// For each unit, which of the 128 that end with it certainly end before it does.
+struct Ancestors(Vec<u128>);
+
+impl Ancestors {
+    fn of(units: &[Unit]) -> Ancestors {
+        let mut masks: Vec<u128> = Vec::with_capacity(units.len());
+        for (at, unit) in units.iter().enumerate() {
+            let through = |&source: &usize| masks[source].unbounded_shl((at - source) as u32);
+            masks.push(unit.sources.iter().map(through).fold(1, |all, mask| all | mask));
+        }
+        Ancestors(masks)
+    }
+
+    fn includes(&self, unit: usize, earlier: usize) -> bool {
+        self.0[unit].unbounded_shr((unit - earlier) as u32) & 1 == 1
+    }
+}
+
+/// The most that is held at once, starting from `held`, as the earliest unfinished unit moves on.
+fn sweep(units: &[Unit], mut held: Total, scratch: impl Fn(&Unit) -> Total) -> Total {
+    // What each unit takes anew, and what it frees that no reader reuses.
+    let (mut taken, mut spare): (Vec<Total>, Vec<Total>) = (Vec::new(), Vec::new());
+    for unit in units {
+        let mut reused = 0;
+        // Memory from before the window has gone back to the budget by the time that this could start.
+        for &source in &unit.sources {
+            if unit.start <= units[source].end.saturating_add(WINDOW) {
+                reused += std::mem::take(&mut spare[source]);
+            }
+        }
+        let needed = unit.kept + scratch(unit);
+        taken.push(needed.saturating_sub(reused));
+        spare.push(reused.saturating_sub(needed) + scratch(unit) + unit.frees);
+    }
+    let (mut peak, mut admitted) = (held, 0);
+    for (at, unit) in units.iter().enumerate() {
+        while units.get(admitted).is_some_and(|next| next.start <= unit.end.saturating_add(WINDOW))
+        {
+            held += taken[admitted];
+            admitted += 1;
+        }
+        peak = peak.max(held);
+        held = held.saturating_sub(spare[at] + unit.outlasts);
+    }
+    peak
+}

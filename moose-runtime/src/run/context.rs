@@ -1,0 +1,81 @@
+//! What a process that outlasts a run gives the run: memory, limits and caches.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use moose_core::HostId;
+use moose_core::plan::Inputs;
+use serde::{Deserialize, Serialize};
+
+use super::{Described, Plan, Versions};
+use crate::Error;
+use crate::executor::Resident;
+use crate::memory::{Budget, RunMemory};
+
+/// By default a run takes its memory from its process's budget, and has no other limit and no cache.
+#[derive(Clone)]
+pub(crate) struct RunContext {
+    pub memory: Arc<RunMemory>,
+    pub payer: Payer,
+    /// How long it may wait for memory, here or at any one peer.
+    pub patience: Duration,
+    pub limits: Option<Arc<dyn RunLimits>>,
+    pub cache: Option<Arc<dyn Cache>>,
+}
+
+impl Default for RunContext {
+    fn default() -> RunContext {
+        RunContext {
+            memory: RunMemory::new(Budget::of_process()),
+            payer: Payer::EachHost,
+            patience: Duration::from_secs(3600),
+            limits: None,
+            cache: None,
+        }
+    }
+}
+
+/// Who reserves the memory of a run.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Payer {
+    /// Each host reserves its own.
+    EachHost,
+    /// All the hosts are in one process, and the first reserves for them all.
+    FirstHost,
+}
+
+/// What a server asks of a run before any of its data is shared.
+pub(crate) trait RunLimits: Send + Sync {
+    /// Takes or refuses the run's inputs, by their types.
+    fn admit_inputs(&self, inputs: &Inputs) -> Result<(), Error>;
+    /// Takes or refuses a stage that will save about this many bytes here. It may read the disk.
+    fn admit_saves(&self, bytes: u64) -> Result<(), Error>;
+}
+
+/// One run's view of the plans and the resident shares that its process keeps. A run calls these in
+/// order.
+pub(crate) trait Cache: Send + Sync {
+    /// What this host's resident loads were, if it has shares made from these versions of their files.
+    fn known_loads(&self, versions: Option<&Versions>) -> Option<Described>;
+    /// Takes note of what this host's resident loads are.
+    fn set_loads(&self, loads: Described);
+    fn offer(&self) -> Offer;
+    /// The hosts that hold resident shares.
+    fn holders(&self) -> &[HostId];
+    /// The plan that was kept under `key`.
+    fn plan(&self, key: &[u8; 32]) -> Option<Arc<Plan>>;
+    fn keep_plan(&self, key: [u8; 32], plan: Arc<Plan>);
+    /// What to do about resident shares, given every host's offer.
+    fn choose(&self, plan: &Plan, offers: &[Offer]) -> Resident;
+    /// Keeps under `id` what a finished computation collected, if anything.
+    fn keep_shares(&self, plan: &Plan, resident: &Resident, id: String);
+}
+
+/// What a host says of its resident shares when a run opens.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Offer {
+    /// The ids of the sharings that it has.
+    pub epochs: Vec<String>,
+    /// Whether it would keep what this run shares.
+    pub would_keep: bool,
+}

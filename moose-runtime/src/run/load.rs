@@ -1,0 +1,286 @@
+//! A party's inputs. It first finds their types, and reads large ones only once there is memory
+//! for them.
+
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use moose_core::plan::Loaded;
+use moose_core::{
+    DType, Graph, HostId, Node, NodeId, Op, Tensor, Type, dtypes_by_use, host, shape,
+};
+use moose_storage::{LoadOptions, Storage};
+
+use super::{RunContext, blocking};
+use crate::executor::{Data, out_of_range};
+use crate::memory::RunMemory;
+use crate::session::Links;
+use crate::shares::{self, Holder};
+use crate::{Error, Failure};
+
+/// Inputs with no more elements than this in all are read at once, which saves a small run a trip to
+/// another thread.
+const SMALL: usize = 1 << 17;
+
+/// What some loads are, in the order of the graph.
+pub(crate) type Described = Vec<(NodeId, Loaded)>;
+/// The versions of the files behind some loads.
+pub(crate) type Versions = Vec<String>;
+
+/// The loads that `host` takes part in.
+pub(super) fn loads_of(graph: &Graph, host: HostId) -> impl Iterator<Item = NodeId> + '_ {
+    let is_own = move |node: &Node| {
+        matches!(node.op, Op::Load { .. }) && graph.members(node.on).contains(&host)
+    };
+    graph.nodes().iter().enumerate().filter(move |(_, node)| is_own(node)).map(|(index, _)| index)
+}
+
+/// Whether a `load` on a host is marked `resident`.
+pub(super) fn is_resident(graph: &Graph, node: NodeId) -> bool {
+    let node = &graph.nodes()[node];
+    matches!(node.op, Op::Load { resident: true, .. }) && node.on < graph.hosts().len()
+}
+
+/// Checks that `storage` has the resident weights of `host`, as the graph declares them.
+pub fn check_resident(graph: &Graph, host: HostId, storage: &dyn Storage) -> Result<(), Error> {
+    let reader = Reader::new(graph, host, storage);
+    let mut resident = loads_of(graph, host).filter(|&node| is_resident(graph, node));
+    resident.try_for_each(|node| reader.describe(node).map(drop))
+}
+
+/// Reads one host's loads, and checks them against the graph.
+pub(crate) struct Reader<'a> {
+    graph: &'a Graph,
+    host: HostId,
+    storage: &'a dyn Storage,
+    /// Found when a load first declares no dtype.
+    dtypes_by_use: OnceCell<Vec<Option<DType>>>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(graph: &'a Graph, host: HostId, storage: &'a dyn Storage) -> Reader<'a> {
+        Reader { graph, host, storage, dtypes_by_use: OnceCell::new() }
+    }
+
+    /// Whatever went wrong could tell the others about this host's data, so they hear none of it.
+    fn failure(&self, node: NodeId, cause: impl std::fmt::Display) -> Error {
+        Error::new(Failure::Load, "it cannot load its input").privately(cause).at(self.graph, node)
+    }
+
+    fn failure_in(&self, node: NodeId, key: &str, cause: impl std::fmt::Display) -> Error {
+        self.failure(node, format_args!("{}: {cause}", self.storage.locate(key)))
+    }
+
+    /// The key of a load, how to read it, and the float dtype that it declares.
+    fn request(&self, node: NodeId) -> Result<(&'a str, LoadOptions, Option<DType>), Error> {
+        let Op::Load { key, dtype, columns, .. } = &self.graph.nodes()[node].op else {
+            return Err(Error::setup("it is not a `load`").at(self.graph, node));
+        };
+        let declared = dtype.map(|scalar| scalar.dtype);
+        let by_use = || self.dtypes_by_use.get_or_init(|| dtypes_by_use(self.graph))[node];
+        let options = LoadOptions { columns: columns.clone(), dtype: declared.or_else(by_use) };
+        Ok((key, options, declared.filter(|dtype| dtype.is_float())))
+    }
+
+    fn is_shares(&self, node: NodeId) -> bool {
+        self.graph.placements()[self.graph.nodes()[node].on].is_secret()
+    }
+
+    fn checked(&self, node: NodeId, key: &str, found: Loaded) -> Result<Loaded, Error> {
+        let checked = found.check(&self.graph.nodes()[node].op);
+        checked.map(|()| found).map_err(|error| self.failure_in(node, key, error.message))
+    }
+
+    /// What a load is, from headers alone where the format allows.
+    pub fn describe(&self, node: NodeId) -> Result<Loaded, Error> {
+        let (key, options, float) = self.request(node)?;
+        let found = if self.is_shares(node) {
+            let file = self.storage.load_bytes(key).map_err(|error| self.failure(node, error))?;
+            let (header, _) = shares::open(&file, &self.holder(node))
+                .map_err(|cause| self.failure_in(node, key, cause))?;
+            Loaded::Shares(header.secret, header.save)
+        } else {
+            let info =
+                self.storage.info(key, &options).map_err(|error| self.failure(node, error))?;
+            let dtype = float.filter(|_| is_number(info.dtype)).unwrap_or(info.dtype);
+            Loaded::Tensor(Type { scalar: dtype.into(), shape: info.shape })
+        };
+        self.checked(node, key, found)
+    }
+
+    fn holder(&self, node: NodeId) -> Holder {
+        Holder::new(self.graph, self.graph.nodes()[node].on, self.host)
+    }
+
+    fn read(&self, node: NodeId) -> Result<(Loaded, Data), Error> {
+        let (key, options, float) = self.request(node)?;
+        if self.is_shares(node) {
+            let file = self.storage.load_bytes(key).map_err(|error| self.failure(node, error))?;
+            let (header, piece) = shares::read(&file, &self.holder(node))
+                .map_err(|cause| self.failure_in(node, key, cause))?;
+            return Ok((Loaded::Shares(header.secret, header.save), Data::Chunk(piece)));
+        }
+        let tensor = self.storage.load(key, &options).map_err(|error| self.failure(node, error))?;
+        let tensor = match float.filter(|_| is_number(tensor.dtype())) {
+            Some(dtype) => {
+                round(&tensor, dtype).map_err(|cause| self.failure_in(node, key, cause))?
+            }
+            None => tensor,
+        };
+        let tensor = host::row_major_tensor(&tensor);
+        if let Op::Load { bound: Some(bound), .. } = self.graph.nodes()[node].op
+            && let Some(position) = host::first_past(&tensor, bound)
+        {
+            return Err(out_of_range(&tensor, position, bound).at(self.graph, node));
+        }
+        Ok((Loaded::Tensor(Type::of(&tensor)), Data::Tensor(tensor)))
+    }
+
+    /// `None` if the storage cannot tell, or a file is unreadable, which loading it will explain.
+    fn versions(&self, nodes: impl Iterator<Item = NodeId>) -> Option<Versions> {
+        let version = |node: NodeId| match &self.graph.nodes()[node].op {
+            Op::Load { key, .. } => self.storage.version(key).ok().flatten(),
+            _ => None,
+        };
+        nodes.map(version).collect()
+    }
+
+    fn resident_versions(&self) -> Option<Versions> {
+        self.versions(loads_of(self.graph, self.host).filter(|&node| is_resident(self.graph, node)))
+    }
+
+    /// Reads `loads`. Fails if they are no longer as described, if a file changes meanwhile, or if the
+    /// resident ones are no longer at `resident`, since tensors of two versions could then meet.
+    fn read_all(
+        &self,
+        loads: &[(NodeId, Loaded)],
+        resident: &Option<Versions>,
+    ) -> Result<HashMap<NodeId, Data>, Error> {
+        let changed = || Error::new(Failure::Unavailable, "its files changed while it read them");
+        let read = |(node, described): &(NodeId, Loaded)| {
+            let (found, data) = self.read(*node)?;
+            if found == *described { Ok((*node, data)) } else { Err(changed()) }
+        };
+        let versions = || (loads.len() > 1).then(|| self.versions(loads.iter().map(|load| load.0)));
+        let before = versions();
+        let values = loads.iter().map(read).collect();
+        if !loads.is_empty() && (self.resident_versions() != *resident || versions() != before) {
+            return Err(changed());
+        }
+        values
+    }
+}
+
+fn is_number(dtype: DType) -> bool {
+    dtype.is_float() || dtype.is_integer()
+}
+
+/// Numbers as the float dtype that their load declares. The file's own dtype then stays private.
+fn round(tensor: &Tensor, dtype: DType) -> Result<Tensor, String> {
+    let rounded = host::cast(tensor, dtype.into()).map_err(|error| error.message)?;
+    if tensor.dtype() != dtype && host::first_past(&rounded, f64::MAX).is_some() {
+        let (before, after) = (host::to::<f64>(tensor), host::to::<f64>(&rounded));
+        let mut pairs = before.iter().zip(after.iter());
+        if let Some((value, _)) =
+            pairs.find(|(before, after)| before.is_finite() && !after.is_finite())
+        {
+            return Err(format!("{value} does not fit {dtype}, which the graph declares"));
+        }
+    }
+    Ok(rounded)
+}
+
+/// One host's loads in one run.
+pub(super) struct Loads {
+    links: Arc<Links>,
+    storage: Arc<dyn Storage>,
+    memory: Arc<RunMemory>,
+    described: Described,
+    resident_versions: Option<Versions>,
+    /// What was read with the descriptions, and what was read later under a reservation.
+    early: HashMap<NodeId, Data>,
+    late: HashMap<NodeId, Data>,
+}
+
+impl Loads {
+    /// Describes this host's loads. Resident ones that the cache knows are not opened.
+    pub async fn describe(
+        links: &Arc<Links>,
+        storage: &Arc<dyn Storage>,
+        context: &RunContext,
+    ) -> Result<Loads, Error> {
+        let mut loads = Loads {
+            links: links.clone(),
+            storage: storage.clone(),
+            memory: context.memory.clone(),
+            described: Vec::new(),
+            resident_versions: None,
+            early: HashMap::new(),
+            late: HashMap::new(),
+        };
+        let cache = context.cache.clone();
+        let describe = move || {
+            let (graph, host) = (&*loads.links.graph, loads.links.host);
+            let reader = Reader::new(graph, host, &*loads.storage);
+            let versions = reader.resident_versions();
+            let known = cache.as_ref().and_then(|cache| cache.known_loads(versions.as_ref()));
+            let mut described: Described = loads_of(graph, host)
+                .filter(|&node| known.is_none() || !is_resident(graph, node))
+                .map(|node| Ok((node, reader.describe(node)?)))
+                .collect::<Result<_, Error>>()?;
+            let elements = described.iter().map(|load| shape::size(&load.1.ty().shape));
+            if elements.sum::<usize>() <= SMALL {
+                loads.early = reader.read_all(&described, &versions)?;
+            }
+            described.extend(known.into_iter().flatten());
+            described.sort_by_key(|load| load.0);
+            if let Some(cache) = cache {
+                let resident = described.iter().filter(|load| is_resident(graph, load.0));
+                cache.set_loads(resident.cloned().collect());
+            }
+            (loads.described, loads.resident_versions) = (described, versions);
+            Ok(loads)
+        };
+        let _busy = links.activity.busy();
+        let has_loads = loads_of(&links.graph, links.host).next().is_some();
+        if has_loads { blocking(describe).await } else { describe() }
+    }
+
+    pub fn described(&self) -> Described {
+        self.described.clone()
+    }
+
+    /// Reads every load that has not been read, except those `skipped`.
+    pub async fn read(&mut self, skipped: &HashSet<NodeId>) -> Result<(), Error> {
+        let is_needed = |(node, _): &&(NodeId, Loaded)| {
+            !self.early.contains_key(node)
+                && !self.late.contains_key(node)
+                && !skipped.contains(node)
+        };
+        let needed: Described = self.described.iter().filter(is_needed).cloned().collect();
+        if needed.is_empty() {
+            return Ok(());
+        }
+        let (links, storage, memory) =
+            (self.links.clone(), self.storage.clone(), self.memory.clone());
+        let versions = self.resident_versions.clone();
+        let read = move || {
+            // Reading cannot be cancelled, so it keeps the run's memory until it ends.
+            let _memory = memory;
+            Reader::new(&links.graph, links.host, &*storage).read_all(&needed, &versions)
+        };
+        let _busy = self.links.activity.busy();
+        self.late.extend(blocking(read).await?);
+        Ok(())
+    }
+
+    /// Frees what [`Loads::read`] has read.
+    pub fn unread(&mut self) {
+        self.late.clear();
+    }
+
+    pub fn into_values(mut self) -> HashMap<NodeId, Data> {
+        self.late.extend(self.early);
+        self.late
+    }
+}

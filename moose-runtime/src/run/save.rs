@@ -1,0 +1,88 @@
+//! Saving at every party or at none: each writes temporary files and says that it is ready, and puts
+//! them in place only when all are.
+
+use std::sync::Arc;
+
+use moose_core::{Node, NodeId, Op, Tensor, Type};
+use moose_mpc::Chunks;
+use moose_storage::{Content, Save, Storage};
+
+use super::agree::Agreement;
+use super::blocking;
+use crate::executor::Output;
+use crate::proto::frame::Body;
+use crate::session::Links;
+use crate::shares::{self, Header, Holder};
+use crate::{Error, Failure};
+
+/// Something that a run saved.
+#[derive(Clone, Debug)]
+pub struct Saved {
+    /// Where it is.
+    pub location: String,
+    /// Its type.
+    pub ty: Type,
+    /// Its value, unless it is a share.
+    pub tensor: Option<Tensor>,
+}
+
+/// Saves this party's outputs. A failure of the run never cuts staging or committing short, since a
+/// process that exits meanwhile would leave files behind.
+pub(super) async fn save(
+    links: &Links,
+    agreement: &Agreement,
+    storage: &Arc<dyn Storage>,
+    outputs: Vec<(NodeId, Output)>,
+) -> Result<Vec<Saved>, Error> {
+    let (saves, saved): (Vec<Save>, Vec<Saved>) =
+        outputs.into_iter().map(|output| to_save(links, agreement, &**storage, output)).unzip();
+    let mut staged = None;
+    if !saves.is_empty() {
+        let fail =
+            |error| Error::new(Failure::Save, "its outputs cannot be saved").privately(error);
+        let (storage, _busy) = (storage.clone(), links.activity.busy());
+        staged = Some(blocking(move || storage.stage(saves).map_err(fail)).await?);
+    }
+    let all_ready = async {
+        links.commit.set_ready();
+        agreement.barrier().await;
+        Ok(())
+    };
+    links.unless_failed(all_ready).await?;
+    if let Some(staged) = staged {
+        let fail = |error| {
+            Error::new(Failure::Commit, "its outputs cannot be put in place").privately(error)
+        };
+        blocking(move || staged.commit().map_err(fail)).await?;
+    }
+    links.tell_all(Body::Done(true));
+    let all_done = async {
+        links.commit.all_done(&links.linked().collect::<Vec<_>>()).await;
+        Ok(saved)
+    };
+    links.unless_failed(all_done).await
+}
+
+fn to_save(
+    links: &Links,
+    agreement: &Agreement,
+    storage: &dyn Storage,
+    (node, output): (NodeId, Output),
+) -> (Save, Saved) {
+    let Node { op: Op::Save { key, columns }, on, .. } = &links.graph.nodes()[node] else {
+        unreachable!("only a save has an output")
+    };
+    let (content, ty, tensor) = match output {
+        Output::Tensor(tensor) => (
+            Content::Tensor { tensor: tensor.clone(), columns: columns.clone() },
+            Type::of(&tensor),
+            Some(tensor),
+        ),
+        Output::Shares(secret, data) => {
+            let holder = Holder::new(&links.graph, *on, links.host);
+            let header = Header { holder, save: agreement.save_id(node), secret };
+            (Content::Bytes(shares::write(&header, Chunks(data.pieces()))), header.secret.ty, None)
+        }
+    };
+    (Save { key: key.clone(), content }, Saved { location: storage.locate(key), ty, tensor })
+}

@@ -1,0 +1,39 @@
+//! Flow control: how far each peer has got through the plan.
+
+use std::sync::Mutex;
+use std::task::{Context, Poll, Waker};
+
+use moose_core::{HostId, lock};
+
+/// The position of each linked peer's earliest unfinished task.
+pub(crate) struct Frontiers(Mutex<State>);
+
+struct State {
+    positions: Vec<u64>,
+    waiting: Option<Waker>,
+}
+
+impl Frontiers {
+    /// A host holds nobody back until it is linked.
+    pub(super) fn new(hosts: usize) -> Frontiers {
+        Frontiers(Mutex::new(State { positions: vec![u64::MAX; hosts], waiting: None }))
+    }
+
+    /// Takes a peer's position, and says whether it has moved forward.
+    pub(super) fn set(&self, host: HostId, position: u64) -> bool {
+        let mut state = lock(&self.0);
+        let before = std::mem::replace(&mut state.positions[host], position);
+        state.waiting.take().inspect(|waker| waker.wake_by_ref());
+        position > before
+    }
+
+    /// Ready once every peer is at `position` or later.
+    pub fn poll(&self, position: u64, cx: &mut Context) -> Poll<()> {
+        let mut state = lock(&self.0);
+        if state.positions.iter().all(|&frontier| frontier >= position) {
+            return Poll::Ready(());
+        }
+        state.waiting = Some(cx.waker().clone());
+        Poll::Pending
+    }
+}

@@ -1,0 +1,105 @@
+//! One party's links for one run.
+//!
+//! A [`Session`] owns the run's lifetime. `Links` is what its tasks share: the peers, the inbox, flow
+//! control, the first failure and the state of the commit, each of which has a file here.
+
+mod activity;
+mod channel;
+mod commit;
+mod failure;
+mod flow;
+mod inbox;
+mod links;
+mod reader;
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+pub use channel::Channel;
+pub(crate) use links::Links;
+use moose_core::{Graph, HostId, lock};
+use tokio::task::JoinSet;
+
+use crate::proto::Hello;
+use crate::proto::frame::Body;
+use crate::{Error, Failure};
+
+/// Changes whenever two releases could not run together.
+pub(crate) const PROTOCOL: u32 = 2;
+/// Longer messages are cut, so no transport has a limit on their size.
+pub(crate) const FRAME_BYTES: usize = 1 << 20;
+/// How long to wait for peers to acknowledge the end of a run.
+const FAREWELL: Duration = Duration::from_millis(700);
+
+/// One party's side of a run. Dropping it cancels the run.
+pub struct Session {
+    pub(crate) links: Arc<Links>,
+    readers: Mutex<JoinSet<()>>,
+}
+
+impl Session {
+    /// A session for `host` with no links yet.
+    pub fn new(graph: Arc<Graph>, host: HostId) -> Session {
+        Session { links: Arc::new(Links::new(graph, host)), readers: Mutex::default() }
+    }
+
+    /// Links to `host`, and says whether that was its first link. A run has one instance of each role.
+    pub fn attach(
+        &self,
+        host: HostId,
+        Channel { outgoing, incoming, certificate }: Channel,
+    ) -> bool {
+        let links = self.links.clone();
+        if !links.add_peer(host, outgoing, certificate) {
+            return false;
+        }
+        let hello = Hello {
+            protocol: PROTOCOL,
+            release: env!("CARGO_PKG_VERSION").into(),
+            graph_digest: Bytes::copy_from_slice(&links.graph.digest()),
+        };
+        links.tell(host, Body::Hello(hello));
+        lock(&self.readers).spawn(async move {
+            if let Err(error) = reader::read(&links, host, incoming).await {
+                links.failure.set(error);
+            }
+        });
+        true
+    }
+
+    /// Whether `host` is linked.
+    pub fn is_linked(&self, host: HostId) -> bool {
+        self.links.certificate(host).is_some()
+    }
+
+    /// The outcome of `work`, unless the run fails first.
+    pub async fn unless_failed<T>(
+        &self,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        self.links.unless_failed(work).await
+    }
+
+    /// Ends the run, telling the peers of a failure. Gives the first failure, and whether it is in doubt.
+    pub async fn finish<T>(self, outcome: Result<T, Error>) -> Result<T, Error> {
+        let links = &self.links;
+        let outcome = outcome.map_err(|error| links.abort(error));
+        links.close();
+        // A peer ends its stream once it has our last frame, so exiting after that loses nothing.
+        let readers = std::mem::take(&mut *lock(&self.readers));
+        tokio::time::timeout(FAREWELL, readers.join_all()).await.ok();
+        outcome.map_err(|mut error| {
+            error.in_doubt = links.commit.may_have_saved();
+            error
+        })
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        // This also stops work that is on other threads.
+        self.links.abort(Error::new(Failure::Cancelled, "the run was cancelled"));
+        self.links.close();
+    }
+}
