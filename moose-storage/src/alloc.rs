@@ -1,13 +1,57 @@
 //! Large buffers that fail with an error instead of an abort, and fill quickly.
 
+use std::cell::Cell;
+use std::hint::black_box;
+
 use bytemuck::Zeroable;
 
 use crate::error::{Error, Result};
 
+/// What must stay free for allocations that abort when they fail: small ones, and libraries' own.
+const MARGIN: usize = 32 << 20;
+
+/// How much a thread allocates between two looks at the margin.
+const CHECK_EVERY: usize = 1 << 20;
+
+/// Checks that `bytes` can be had. It comes before allocations that would abort if they failed.
+pub(crate) fn check_room(bytes: usize) -> Result<()> {
+    if is_due(bytes) { probe(bytes) } else { Ok(()) }
+}
+
+/// Checks that there is room to collect `count` strings, of `text_bytes` in all.
+pub(crate) fn check_room_for_strings(count: usize, text_bytes: u64) -> Result<()> {
+    // A list that grows by doubling holds up to three slots for each string.
+    let slots = count.saturating_mul(3 * size_of::<String>());
+    check_room(slots.saturating_add(text_bytes as usize))
+}
+
+/// Counts `bytes`, and says whether it is time to look at the margin.
+fn is_due(bytes: usize) -> bool {
+    thread_local!(static UNCHECKED: Cell<usize> = const { Cell::new(0) });
+    let unchecked = UNCHECKED.get().saturating_add(bytes);
+    UNCHECKED.set(if unchecked < CHECK_EVERY { unchecked } else { 0 });
+    unchecked >= CHECK_EVERY
+}
+
+/// Takes `bytes` and the margin and gives them back, which touches no page.
+fn probe(bytes: usize) -> Result<()> {
+    let mut room = Vec::<u8>::new();
+    room.try_reserve_exact(bytes.saturating_add(MARGIN)).map_err(|_| out_of_memory())?;
+    // An allocation that nothing uses may be optimised away.
+    black_box(&mut room);
+    Ok(())
+}
+
+/// Prepares a buffer that was just allocated, unless it has eaten into the margin.
+fn accept<T>(buffer: &Vec<T>) -> Result<()> {
+    ask_for_huge_pages(buffer);
+    if is_due(buffer.capacity() * size_of::<T>()) { probe(0) } else { Ok(()) }
+}
+
 /// `len` zeros, whose pages are not touched until they are written.
 pub(crate) fn zeroed<T: Zeroable>(len: usize) -> Result<Vec<T>> {
     let buffer = bytemuck::allocation::try_zeroed_vec(len).map_err(|()| out_of_memory())?;
-    ask_for_huge_pages(&buffer);
+    accept(&buffer)?;
     Ok(buffer)
 }
 
@@ -15,7 +59,7 @@ pub(crate) fn zeroed<T: Zeroable>(len: usize) -> Result<Vec<T>> {
 pub(crate) fn reserve<T>(buffer: &mut Vec<T>, more: usize) -> Result<()> {
     if more > buffer.capacity() - buffer.len() {
         buffer.try_reserve(more).map_err(|_| out_of_memory())?;
-        ask_for_huge_pages(buffer);
+        accept(buffer)?;
     }
     Ok(())
 }
@@ -23,12 +67,13 @@ pub(crate) fn reserve<T>(buffer: &mut Vec<T>, more: usize) -> Result<()> {
 /// Makes room for a guess at what is to come, if there is room. Some allocators grow a buffer by
 /// copying it, which takes twice its memory, while pages that are never written take none.
 pub(crate) fn expect<T>(buffer: &mut Vec<T>, more: usize) {
-    if buffer.try_reserve_exact(more).is_ok() {
+    let fits = check_room(buffer.len().saturating_add(more).saturating_mul(size_of::<T>())).is_ok();
+    if fits && buffer.try_reserve_exact(more).is_ok() {
         ask_for_huge_pages(buffer);
     }
 }
 
-fn out_of_memory() -> Error {
+pub(crate) fn out_of_memory() -> Error {
     Error::new("there is not enough memory to hold it")
 }
 

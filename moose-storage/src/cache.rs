@@ -11,7 +11,7 @@ use moose_core::{DType, Tensor, lock};
 
 use crate::error::{Result, bail};
 use crate::source::Region;
-use crate::{Decoders, Document, Pick, TensorInfo, paths};
+use crate::{Decoders, Document, Pick, TensorInfo, paths, table};
 
 const OPEN_FILES: usize = 32;
 
@@ -57,7 +57,7 @@ pub(crate) struct Opened {
     decoded: Mutex<Vec<(OwnedPick, Tensor)>>,
 }
 
-type OwnedPick = (Option<String>, Option<Vec<String>>, Option<DType>);
+type OwnedPick = (Option<String>, Option<Vec<String>>, Option<DType>, bool);
 
 impl Opened {
     /// The document as its own type, for those that span several files.
@@ -66,19 +66,18 @@ impl Opened {
     }
 
     pub fn load(&self, pick: Pick) -> Result<Tensor> {
-        self.check(pick)?;
         let (wanted, mut decoded) = (owned(pick), lock(&self.decoded));
         if let Some(at) = decoded.iter().position(|(other, _)| *other == wanted) {
             return Ok(decoded.swap_remove(at).1);
         }
         drop(decoded);
-        self.document.load(pick)
+        let tensor = self.document.load(pick)?;
+        self.check_columns(pick, tensor.shape()).map(|()| tensor)
     }
 
     pub fn info(&self, pick: Pick) -> Result<TensorInfo> {
-        self.check(pick)?;
         if let Some(info) = self.document.info(pick)? {
-            return Ok(info);
+            return self.check_columns(pick, &info.shape).map(|()| info);
         }
         let tensor = self.load(pick)?;
         let info = TensorInfo::of(&tensor);
@@ -86,16 +85,13 @@ impl Opened {
         Ok(info)
     }
 
-    pub fn check(&self, pick: Pick) -> Result<()> {
-        if pick.columns.is_some() && !self.document.is_table() {
-            bail!("`columns` picks from a table (CSV, TSV or Parquet), and this is not one");
-        }
-        Ok(())
+    fn check_columns(&self, pick: Pick, shape: &[usize]) -> Result<()> {
+        if self.document.is_table() { Ok(()) } else { table::check_unnamed(pick.columns, shape) }
     }
 }
 
 fn owned(pick: Pick) -> OwnedPick {
-    (pick.name.map(String::from), pick.columns.map(Vec::from), pick.dtype)
+    (pick.name.map(String::from), pick.columns.map(Vec::from), pick.dtype, pick.infer)
 }
 
 /// Opened files by name, the most recently used last.

@@ -8,6 +8,7 @@ use moose_core::{DType, Tensor};
 
 use crate::error::{Result, bail};
 use crate::names::{self, strip_extension};
+use crate::numbers::ReadAs;
 use crate::{Source, TensorInfo, formats, limits, opaque};
 
 /// What a file says about itself, beside its tensors.
@@ -41,12 +42,20 @@ pub struct Pick<'a> {
     pub columns: Option<&'a [String]>,
     /// See [`LoadOptions::dtype`](crate::LoadOptions::dtype).
     pub dtype: Option<DType>,
+    /// Whether, with no `dtype`, the values may decide it as they do in NumPy. That tells something
+    /// of them, so it is only for a file that its owner lists or converts.
+    pub infer: bool,
 }
 
 impl<'a> Pick<'a> {
     /// Picks by name alone.
     pub fn named(name: &'a str) -> Pick<'a> {
         Pick { name: Some(name), ..Pick::default() }
+    }
+
+    /// What to read values as that have no dtype of their own, or `None` if they decide.
+    pub(crate) fn read_as(self) -> Option<ReadAs> {
+        self.dtype.map(ReadAs::declared).or((!self.infer).then(ReadAs::undeclared))
     }
 
     /// The entry that the name picks. A file's only entry needs no name.

@@ -1,7 +1,7 @@
 //! Choosing a writer for a key, and what a writer is given.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Seek, Write};
+use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::Path;
 
 use flate2::Compression;
@@ -9,9 +9,9 @@ use flate2::write::GzEncoder;
 use indexmap::IndexMap;
 use moose_core::Tensor;
 
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::names::{split_key, strip_extension};
-use crate::staging::temporary_beside;
+use crate::scratch::Scratch;
 use crate::{Metadata, Source, formats, paths};
 
 /// What a container calls a tensor that is saved with no name.
@@ -68,6 +68,32 @@ impl Output<'_> {
         let mut out = BufWriter::with_capacity(1 << 16, self.file);
         write(&mut out)?;
         Ok(out.flush()?)
+    }
+
+    /// Takes UTF-8, and writes it in the encoding of `old`, with the same byte order mark.
+    pub fn text_like(
+        &self,
+        old: Option<&Source>,
+        write: impl FnOnce(&mut dyn Write) -> Result<()>,
+    ) -> Result<()> {
+        let mut start = Vec::new();
+        if let Some(old) = old {
+            old.reader()?.take(3).read_to_end(&mut start)?;
+        }
+        let (mark, unit) = match start[..] {
+            [0xef, 0xbb, 0xbf] => (&start[..], None::<fn(u16) -> [u8; 2]>),
+            [0xff, 0xfe, ..] => (&start[..2], Some(u16::to_le_bytes as _)),
+            [0xfe, 0xff, ..] => (&start[..2], Some(u16::to_be_bytes as _)),
+            _ => (&start[..0], None),
+        };
+        self.buffered(|out| {
+            out.write_all(mark)?;
+            let Some(unit) = unit else { return write(out) };
+            let mut text = Vec::new();
+            write(&mut text)?;
+            let mut units = str::from_utf8(&text).map_err(Error::new)?.encode_utf16();
+            Ok(units.try_for_each(|it| out.write_all(&unit(it)))?)
+        })
     }
 }
 
@@ -140,8 +166,8 @@ impl Format {
             return (self.encoder.write)(&job, output);
         }
         job.old = job.old.map(formats::gunzip);
-        let mut plain = temporary_beside(output.path, 0o600)?;
-        (self.encoder.write)(&job, Output { file: plain.as_file(), path: plain.path() })?;
+        let (mut plain, scratch) = Scratch::file(output.path, 0o600)?;
+        (self.encoder.write)(&job, Output { file: &plain, path: scratch.path() })?;
         plain.rewind()?;
         let mut packed = GzEncoder::new(output.file, Compression::default());
         io::copy(&mut plain, &mut packed)?;

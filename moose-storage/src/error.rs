@@ -46,6 +46,7 @@ impl From<io::Error> for Error {
         match error.kind() {
             io::ErrorKind::NotFound => Error::missing("no such file"),
             io::ErrorKind::UnexpectedEof => Error::new("the file is cut short"),
+            io::ErrorKind::OutOfMemory => crate::alloc::out_of_memory(),
             _ => Error::new(error),
         }
     }

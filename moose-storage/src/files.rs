@@ -32,7 +32,10 @@ pub fn convert(from: &str, to: &str, options: &LoadOptions) -> Result<()> {
         } else {
             vec![whole()?]
         }
-    } else if takes_many && options.columns.is_none() {
+    } else if options.columns.is_some() {
+        let cause = "`columns` picks from a table (CSV, TSV or Parquet), and this is not one";
+        return Err(Error::new(cause).at(from));
+    } else if takes_many {
         let Listing { entries, metadata } = files.list(from)?;
         let mut saves = if entries.len() == 1 {
             let tensor = files.load(from, options)?;

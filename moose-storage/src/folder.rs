@@ -15,13 +15,14 @@ use crate::panics::guarded;
 use crate::stack::Stack;
 use crate::{
     Decoders, Entry, Listing, LoadOptions, Pick, Save, Staged, Storage, TensorInfo, paths, ranges,
-    staging,
+    staging, table,
 };
 
 /// A data folder. Keys are paths under it, and cannot leave it by `..` or by a link.
 #[derive(Clone)]
 pub struct Folder {
-    /// `None` where keys are paths that the user typed, which may lead anywhere.
+    /// `None` where keys are paths that the user typed, which may lead anywhere. No graph reads
+    /// those, so their values may decide their dtype.
     root: Option<PathBuf>,
     decoders: Decoders,
     cache: Arc<Cache>,
@@ -46,6 +47,7 @@ impl Folder {
     /// What the file at `key` holds, or with `file#name`, that entry alone.
     pub fn list(&self, key: &str) -> Result<Listing> {
         self.read(key, &LoadOptions::default(), |file, pick| {
+            let pick = Pick { infer: true, ..pick };
             let shards = ranges::shards(file)?;
             let opened = self.open_one_of(file, shards.as_ref().map(|shards| &shards[0]))?;
             if let Some(name) = pick.name {
@@ -54,7 +56,7 @@ impl Folder {
             let mut listing = opened.document.list()?;
             if shards.is_some() || opened.downcast::<Index>().is_some() {
                 for Entry { name, info } in &mut listing.entries {
-                    *info = self.info_in(file, Pick { name: name.as_deref(), ..Pick::default() });
+                    *info = self.info_in(file, Pick { name: name.as_deref(), ..pick });
                 }
             }
             Ok(listing)
@@ -86,7 +88,8 @@ impl Folder {
         read: impl FnOnce(&str, Pick) -> Result<T>,
     ) -> Result<T> {
         let (file, name) = split_key(key, |file| self.decoders.knows(file));
-        let pick = Pick { name, columns: options.columns.as_deref(), dtype: options.dtype };
+        let (columns, dtype) = (options.columns.as_deref(), options.dtype);
+        let pick = Pick { name, columns, dtype, infer: self.root.is_none() };
         guarded(|| read(file, pick)).map_err(|error| error.at(self.locate(key)))
     }
 
@@ -115,12 +118,10 @@ impl Folder {
     fn each_shard(
         &self,
         shards: &[String],
-        pick: Pick,
         mut visit: impl FnMut(&Shard) -> Result<()>,
     ) -> Result<()> {
         shards.iter().try_for_each(|file| {
             let visited = self.open(file).and_then(|opened| {
-                opened.check(pick)?;
                 visit(opened.downcast().ok_or_else(|| Error::new("it is not a shard"))?)
             });
             visited.map_err(|error| error.at(file))
@@ -132,11 +133,12 @@ impl Folder {
             return self.follow(file, pick, Opened::load);
         };
         let (mut stack, mut later) = (Stack::default(), shards.len());
-        self.each_shard(&shards, pick, |shard| {
+        self.each_shard(&shards, |shard| {
             later -= 1;
             shard.stack(pick, &mut stack, later)
         })?;
-        stack.finish()
+        let tensor = stack.finish()?;
+        table::check_unnamed(pick.columns, tensor.shape()).map(|()| tensor)
     }
 
     fn info_in(&self, file: &str, pick: Pick) -> Result<TensorInfo> {
@@ -144,7 +146,7 @@ impl Folder {
             return self.follow(file, pick, Opened::info);
         };
         let mut infos = Vec::new();
-        self.each_shard(&shards, pick, |shard| {
+        self.each_shard(&shards, |shard| {
             if !shard.is_empty() {
                 infos.push(crate::Document::info(shard, pick)?);
             }
@@ -155,7 +157,7 @@ impl Folder {
         };
         let Some(mut all) = infos.first().cloned() else { bail!("it holds no samples") };
         all.shape[0] = infos.iter().map(|info| info.shape[0]).sum();
-        Ok(all)
+        table::check_unnamed(pick.columns, &all.shape).map(|()| all)
     }
 }
 

@@ -31,6 +31,7 @@ mod panics;
 mod paths;
 mod ranges;
 mod raw;
+mod scratch;
 mod source;
 mod stack;
 mod staging;
@@ -45,6 +46,7 @@ pub use files::{convert, list};
 pub use folder::Folder;
 pub use memory::Memory;
 pub use panics::silence_caught_panics;
+pub use scratch::stop_saving;
 pub use source::Source;
 
 /// Where a party's tensors are loaded from and saved to.
@@ -74,17 +76,20 @@ pub trait Storage: Send + Sync {
 
 /// Saves that are written but not yet in place.
 pub trait Staged: Send {
-    /// Puts the saves in place. Each file is replaced whole or not at all.
+    /// Puts the saves in place. If one cannot be, those before it are undone.
     fn commit(self: Box<Self>) -> Result<(), Error>;
 }
 
 /// How to read a key.
 #[derive(Clone, Debug, Default)]
 pub struct LoadOptions {
-    /// The columns of a table to read, in this order.
+    /// The columns of a table to read, in this order. A matrix with no names must have this many.
     pub columns: Option<Vec<String>>,
-    /// What to read numbers as where the file gives them no dtype, as in CSV and nested lists.
+    /// What to read values as where the file gives them no dtype, as in CSV and nested lists.
     /// Floats round, and any other value that does not fit is refused. Other files ignore it.
+    ///
+    /// A dtype is public, so it never follows from the values: the default is float64, which
+    /// then refuses text, and integers that it would round.
     pub dtype: Option<DType>,
 }
 

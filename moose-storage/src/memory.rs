@@ -7,7 +7,7 @@ use moose_core::ndarray::Axis;
 use moose_core::{Tensor, lock, with_array};
 
 use crate::error::{Error, Result, bail};
-use crate::{Content, LoadOptions, Save, Staged, Storage, TensorInfo, names, opaque};
+use crate::{Content, LoadOptions, Save, Staged, Storage, TensorInfo, names, opaque, table};
 
 /// Tensors under arbitrary keys. Clones share the contents.
 #[derive(Clone, Debug, Default)]
@@ -49,6 +49,9 @@ impl Storage for Memory {
                 };
                 let picked = wanted.iter().map(find).collect::<Result<Vec<_>>>()?;
                 Ok(with_array!(tensor, array => array.select(Axis(1), &picked).into()))
+            }
+            (Content::Tensor { tensor, columns: None }, Some(wanted)) => {
+                table::check_unnamed(Some(wanted), tensor.shape()).map(|()| tensor.clone())
             }
             (Content::Tensor { .. }, Some(_)) => bail!("it has no named columns to pick from"),
             (other, _) => {

@@ -1,5 +1,7 @@
 //! Finding things by name, and quoting names in messages.
 
+use std::path::Path;
+
 use crate::Error;
 
 /// The error for a `name` that is not among `known`, which it lists, the closest first.
@@ -47,6 +49,10 @@ pub(crate) fn strip_extension<'a>(name: &'a str, extension: &str) -> Option<&'a 
 
 /// Splits `file#name` at the first `#` that follows a file's name, so that both may hold a `#`.
 pub(crate) fn split_key(key: &str, is_file: impl Fn(&str) -> bool) -> (&str, Option<&str>) {
-    let mut splits = key.match_indices('#').map(|(at, _)| (&key[..at], Some(&key[at + 1..])));
-    splits.find(|(file, _)| is_file(file)).unwrap_or((key, None))
+    let splits = key.match_indices('#').map(|(at, _)| (&key[..at], Some(&key[at + 1..])));
+    // In `t.nc#x` the fault is an unknown format, and not that no file has that whole name.
+    let has_extension = |file: &str| !is_file(key) && Path::new(file).extension().is_some();
+    (splits.clone().find(|(file, _)| is_file(file)))
+        .or_else(|| splits.clone().find(|(file, _)| has_extension(file)))
+        .unwrap_or((key, None))
 }

@@ -91,23 +91,57 @@ macro_rules! with_numeric_type {
 }
 pub(crate) use with_numeric_type;
 
-/// The dtype that was asked for, for numbers that have none of their own.
+/// The dtype that values with none of their own are read as.
 #[derive(Clone, Copy)]
 pub(crate) struct ReadAs {
     pub dtype: DType,
-    /// A number as the dtype holds it, if it can.
-    pub fit: fn(Number) -> Option<Number>,
+    /// Whether the load asked for it. If not, nobody has agreed to its rounding an integer.
+    is_declared: bool,
+    convert: fn(Number) -> Option<Number>,
 }
 
 impl ReadAs {
-    /// `None` for strings, which numbers are never read as.
-    pub fn new(dtype: DType) -> Option<ReadAs> {
-        fn fit<T: Numeric>(number: Number) -> Option<Number> {
+    pub fn undeclared() -> ReadAs {
+        ReadAs { is_declared: false, ..ReadAs::declared(DType::Float64) }
+    }
+
+    pub fn declared(dtype: DType) -> ReadAs {
+        fn convert<T: Numeric>(number: Number) -> Option<Number> {
             T::from_number(number).map(T::number)
         }
-        with_numeric_type!(dtype, T => Some(ReadAs { dtype, fit: fit::<T> }), else None)
+        let convert: fn(Number) -> Option<Number> =
+            with_numeric_type!(dtype, T => convert::<T>, else |_| None);
+        ReadAs { dtype, is_declared: true, convert }
+    }
+
+    /// A number as the dtype holds it, if it can.
+    #[inline(always)]
+    pub fn fit(self, number: Number) -> Option<Number> {
+        if self.dtype != DType::Float64 {
+            return (self.convert)(number);
+        }
+        let float = number.float();
+        let is_exact = || match number {
+            Number::Int(value) => value.unsigned_abs() <= 1 << 53 || float as i128 == value.into(),
+            Number::Uint(value) => float as u128 == value.into(),
+            Number::Bool(_) | Number::Float(_) => true,
+        };
+        (self.is_declared || is_exact()).then_some(Number::Float(float))
+    }
+
+    /// What is wrong with a number that does not [`fit`](Self::fit).
+    pub fn misfit(self) -> String {
+        if self.is_declared {
+            return format!("is not a value of {}", self.dtype);
+        }
+        "is an integer that float64 cannot hold exactly: give the load a `dtype`, which is int64 \
+         or uint64 to keep it, or float64 to round it"
+            .into()
     }
 }
+
+/// What to do about text that is being read as numbers.
+pub(crate) const TEXT_NEEDS_A_DTYPE: &str = "to load text, give the load the `dtype` string";
 
 /// The kinds of number that were met, from which their dtype follows as it does in NumPy.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -181,6 +215,11 @@ impl Numbers {
         });
     }
 
+    /// Makes room for `more` numbers.
+    pub fn reserve(&mut self, more: usize) -> Result<()> {
+        alloc::reserve(&mut self.bits, more)
+    }
+
     /// Makes room for `times` as many again.
     pub fn expect(&mut self, times: usize) {
         let more = self.bits.len().saturating_mul(times);
@@ -232,12 +271,20 @@ impl Numbers {
         let Some(ReadAs { dtype, .. }) = read_as.filter(|it| it.dtype != self.kinds.dtype()) else {
             return self.into_tensor(shape);
         };
+        // Collecting may take three times the final size while its buffer grows.
+        alloc::check_room(3 * self.bits.len() * dtype.size())?;
         let tensor = with_numeric_type!(dtype, T => convert::<T>(&self, shape), else None);
         tensor.ok_or_else(|| Error::new(format_args!("it holds what is not a value of {dtype}")))
     }
 
     pub fn into_tensor(mut self, shape: &[usize]) -> Result<Tensor> {
-        self.bits.shrink_to_fit();
+        if self.kinds.dtype() == DType::Bool {
+            alloc::check_room(self.bits.len())?;
+        }
+        // Shrinking may copy, and the spare room is untouched pages, so it is not worth an abort.
+        if alloc::check_room(size_of_val(&self.bits[..])).is_ok() {
+            self.bits.shrink_to_fit();
+        }
         match self.kinds.dtype() {
             DType::Bool => Tensor::new(shape, self.bits.iter().map(|&bits| bits == 1).collect()),
             DType::Int64 => Tensor::new::<i64>(shape, bytemuck::cast_vec(self.bits)),

@@ -43,6 +43,11 @@ pub(crate) fn confine(root: &Path, file: &str) -> Result<PathBuf> {
     Ok(path)
 }
 
+/// The folder that holds `path`.
+pub(crate) fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
 /// What is at `path`, if it is an ordinary file: opening a pipe would wait for ever.
 pub(crate) fn ordinary_file(path: &Path) -> Result<fs::Metadata> {
     match fs::metadata(path)? {

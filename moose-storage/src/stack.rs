@@ -32,6 +32,7 @@ impl Stack {
             return with_array!(sample, array => self.extend(array, coming)).ok_or_else(differs)?;
         }
         let numbers = self.buffer::<Numbers>().ok_or_else(differs)?;
+        numbers.reserve(sample.len())?;
         with_array!(sample, array => array.iter().for_each(|value| numbers.push(value.number())),
             bool array => array.iter().for_each(|value| numbers.push(value.number())),
             string _ => {});

@@ -2,18 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::{self, File, Permissions};
-use std::io::{ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
-
-use tempfile::{NamedTempFile, TempPath};
 
 use crate::cache::Stamp;
 use crate::encode::{Format, Holds, Item, Job, Output, Target};
 use crate::error::{Error, Result, bail};
 use crate::panics::guarded;
+use crate::paths::parent;
+use crate::scratch::{self, Scratch};
 use crate::source::Region;
-use crate::{Content, Folder, Save, Staged, Storage, opaque, paths, table};
+use crate::{Content, Folder, Save, Staged, Storage, names, opaque, paths, table};
 
 /// What one file is to hold.
 enum Plan {
@@ -25,11 +25,11 @@ enum Plan {
 #[derive(Default)]
 pub(crate) struct StagedFiles {
     files: Vec<StagedFile>,
-    new_folders: Vec<PathBuf>,
+    new_folders: Vec<Scratch>,
 }
 
 struct StagedFile {
-    temporary: TempPath,
+    temporary: Scratch,
     target: PathBuf,
     /// For a container: the version, if there was one, whose tensors were carried over.
     merged_with: Option<Option<Stamp>>,
@@ -112,7 +112,12 @@ fn write(target: &Path, plan: Plan) -> Result<StagedFile> {
     };
     // A new file gets what the umask allows. Any other stays private until it has its own mode.
     let mode = if permissions.is_some() { 0o600 } else { 0o666 };
-    let (mut file, temporary) = temporary_beside(target, mode)?.into_parts();
+    let (mut file, temporary) = Scratch::file(target, mode)?;
+    if let (Plan::Tensors { .. }, Some(old)) = (&plan, &old) {
+        // Only root may give a file away, and only a member of a group may give it to that.
+        let _ = fchown(&file, None, Some(old.gid()));
+        let _ = fchown(&file, Some(old.uid()), None);
+    }
     let (mut merged_with, mut signature) = (None, None);
     match plan {
         Plan::Bytes(bytes) => {
@@ -127,7 +132,7 @@ fn write(target: &Path, plan: Plan) -> Result<StagedFile> {
                     job.old = Some(Region::of_file(File::open(target)?, old.len())?.into());
                 }
             }
-            format.write(job, Output { file: &file, path: &temporary })?;
+            format.write(job, Output { file: &file, path: temporary.path() })?;
         }
     }
     if let Some(permissions) = permissions {
@@ -142,13 +147,6 @@ fn check_replaceable(target: &Path, bytes: &[u8]) -> Result<()> {
     existing(target)?.map_or(Ok(()), |_| opaque::check_replaces(bytes, File::open(target)?))
 }
 
-pub(crate) fn temporary_beside(target: &Path, mode: u32) -> Result<NamedTempFile> {
-    (tempfile::Builder::new().prefix(".moose-").suffix(".tmp"))
-        .permissions(Permissions::from_mode(mode))
-        .tempfile_in(parent(target))
-        .map_err(|error| Error::new(format_args!("cannot write there: {}", error.kind())))
-}
-
 fn existing(path: &Path) -> Result<Option<fs::Metadata>> {
     match paths::ordinary_file(path) {
         Err(error) if error.is_missing() => Ok(None),
@@ -156,44 +154,75 @@ fn existing(path: &Path) -> Result<Option<fs::Metadata>> {
     }
 }
 
-fn parent(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
 impl StagedFiles {
     fn make_folder(&mut self, folder: &Path) -> Result<()> {
         let is_absent = |path: &&Path| !path.as_os_str().is_empty() && !path.is_dir();
         for path in folder.ancestors().take_while(is_absent).collect::<Vec<_>>().iter().rev() {
-            match fs::create_dir(path) {
-                Ok(()) => self.new_folders.push(path.into()),
+            match Scratch::folder(path) {
+                Ok(folder) => self.new_folders.push(folder),
                 Err(error) if error.kind() == ErrorKind::AlreadyExists && path.is_dir() => {}
                 Err(error) => bail!("cannot make the folder {}: {error}", path.display()),
             }
         }
         Ok(())
     }
+
+    /// Renames every file or, if one cannot be, puts back what the others replaced.
+    fn rename_all(&self) -> Result<()> {
+        let mut replaced = Vec::new();
+        for StagedFile { temporary, target, .. } in &self.files {
+            let old = Scratch::link(target);
+            let Err(error) = fs::rename(temporary.path(), target) else {
+                replaced.push((target, old));
+                continue;
+            };
+            let undo = |(target, old): &(&PathBuf, io::Result<Scratch>)| match old {
+                Ok(old) => fs::rename(old.path(), target).is_ok(),
+                Err(error) if error.kind() == ErrorKind::NotFound => {
+                    fs::remove_file(target).is_ok()
+                }
+                // Some file systems have no links.
+                Err(_) => false,
+            };
+            let stuck = replaced.iter().filter(|file| !undo(file));
+            let outcome = match stuck.map(|(path, _)| path.to_string_lossy()).collect::<Vec<_>>() {
+                stuck if stuck.is_empty() => "nothing was replaced".into(),
+                stuck => format!("these were saved all the same: {}", names::list(stuck)),
+            };
+            return Err(Error::new(format_args!("{error}; {outcome}")).at(target.display()));
+        }
+        Ok(())
+    }
+}
+
+impl StagedFile {
+    /// Checks that the target is still what the save took it for.
+    fn check_target(&self) -> Result<()> {
+        if let Some(signature) = &self.signature {
+            check_replaceable(&self.target, signature)?;
+        }
+        let now = existing(&self.target)?;
+        if self.merged_with.is_some_and(|then| then != now.as_ref().map(Stamp::of)) {
+            bail!("something else changed it during the save, so nothing was replaced");
+        }
+        Ok(())
+    }
 }
 
 impl Staged for StagedFiles {
-    fn commit(mut self: Box<Self>) -> Result<()> {
-        for StagedFile { target, merged_with, signature, .. } in &self.files {
-            if let Some(signature) = signature {
-                check_replaceable(target, signature).map_err(|error| error.at(target.display()))?;
-            }
-            let now = existing(target).map_err(|error| error.at(target.display()))?;
-            if merged_with.is_some_and(|then| then != now.as_ref().map(Stamp::of)) {
-                let cause = "something else changed it during the save, so nothing was replaced";
-                return Err(Error::new(cause).at(target.display()));
-            }
+    fn commit(self: Box<Self>) -> Result<()> {
+        if self.files.is_empty() {
+            return Ok(());
         }
-        let mut changed: BTreeSet<PathBuf> =
-            self.new_folders.iter().map(|folder| parent(folder).into()).collect();
-        for StagedFile { temporary, target, .. } in self.files.drain(..) {
-            temporary.persist(&target).map_err(|it| Error::new(it.error).at(target.display()))?;
-            changed.insert(parent(&target).into());
-        }
-        self.new_folders.clear();
-        for folder in changed {
+        scratch::uninterrupted(|| {
+            for file in &self.files {
+                file.check_target().map_err(|error| error.at(file.target.display()))?;
+            }
+            self.rename_all()
+        })?;
+        let targets = self.files.iter().map(|file| &*file.target);
+        let made = targets.chain(self.new_folders.iter().map(Scratch::path));
+        for folder in made.map(parent).collect::<BTreeSet<_>>() {
             // The files are in place either way, and some file systems cannot sync a folder.
             let _ = File::open(folder).and_then(|folder| folder.sync_all());
         }
@@ -202,11 +231,9 @@ impl Staged for StagedFiles {
 }
 
 impl Drop for StagedFiles {
+    /// A folder can only be removed after what it holds. After a commit, none is empty.
     fn drop(&mut self) {
         self.files.clear();
-        for folder in self.new_folders.iter().rev() {
-            // A folder that something else has since filled stays.
-            let _ = fs::remove_dir(folder);
-        }
+        self.new_folders.drain(..).rev().for_each(drop);
     }
 }

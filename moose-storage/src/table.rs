@@ -1,6 +1,6 @@
 //! What CSV and Parquet share: finding columns by name, and cutting tensors into columns.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 use moose_core::ndarray::Axis;
@@ -45,6 +45,23 @@ pub(crate) fn find(held: &[String], wanted: &[&str]) -> Result<Vec<usize>> {
     wanted.iter().map(find).collect()
 }
 
+/// Checks `columns` against a tensor that has no names. They then say what its columns are, as a
+/// model's features do, and pick nothing.
+pub(crate) fn check_unnamed(columns: Option<&[String]>, shape: &[usize]) -> Result<()> {
+    let Some(columns) = columns else { return Ok(()) };
+    let is_misplaced = |(at, name): (usize, &String)| {
+        name.strip_prefix("col_").and_then(|it| it.parse().ok()).is_some_and(|it: usize| it != at)
+    };
+    if shape.get(1..) != Some(&[columns.len()]) || columns.iter().enumerate().any(is_misplaced) {
+        bail!(
+            "it has no names for `columns` to pick by, so it must be a matrix of exactly those {} \
+             columns, in their order; its shape is {shape:?}",
+            columns.len()
+        );
+    }
+    Ok(())
+}
+
 /// What a column with no name of its own is called.
 pub(crate) fn default_name(index: usize) -> String {
     format!("col_{index}")
@@ -72,9 +89,12 @@ fn column(matrix: &Tensor, index: usize) -> Tensor {
 }
 
 /// The columns that `job` writes, each a vector, and their common length.
-pub(crate) fn columns_of(job: &Job) -> Result<(IndexMap<String, Tensor>, usize)> {
+pub(crate) fn columns_of(
+    job: &Job,
+    spell: fn(&str) -> &str,
+) -> Result<(IndexMap<String, Tensor>, usize)> {
     let mut columns = IndexMap::new();
-    for (name, tensor) in job.named(|name| name.trim().into())? {
+    for (name, tensor) in job.named(|name| spell(name).into())? {
         let vector = match *tensor.shape() {
             [] => with_array!(tensor, array => Element::wrap(array.clone().insert_axis(Axis(0)))),
             [_] => tensor.clone(),
@@ -95,10 +115,29 @@ pub(crate) fn columns_of(job: &Job) -> Result<(IndexMap<String, Tensor>, usize)>
     Ok((columns, rows))
 }
 
-/// Checks that `rows` new values fit beside the old file's other columns.
-pub(crate) fn check_rows(rows: usize, old_rows: usize) -> Result<()> {
-    if rows != old_rows {
-        bail!("the new column has {rows} rows, and the file's other columns have {old_rows}");
+/// Checks that the `new` columns can join a table with the columns `held`, of `old_rows` each. The
+/// number of rows may change only if they replace all of those.
+pub(crate) fn check_fit(
+    new: &IndexMap<String, Tensor>,
+    held: &[String],
+    old_rows: usize,
+) -> Result<()> {
+    let mut replaced = HashSet::new();
+    if let Some(name) = held.iter().find(|&it| new.contains_key(it) && !replaced.insert(it)) {
+        bail!("two of its columns are called {name:?}, so there is no telling which to replace");
     }
-    Ok(())
+    match new.values().map(Tensor::len).find(|&rows| rows != old_rows) {
+        Some(rows) if replaced.len() < held.len() => {
+            bail!("the new column has {rows} rows, and the file's other columns have {old_rows}")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Puts `column` in the `place` of the one that it replaces, or else last.
+pub(crate) fn put<T>(columns: &mut Vec<T>, place: Option<usize>, column: T) {
+    match place {
+        Some(at) => columns[at] = column,
+        None => columns.push(column),
+    }
 }

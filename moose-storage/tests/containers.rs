@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 use std::{fs, thread};
 
-use moose_core::Tensor;
+use moose_core::{DType, Tensor};
 use moose_storage::{Content, Decoders, Folder, LoadOptions, Memory, Save, Storage, TensorInfo};
 
 const CONTAINERS: [&str; 7] =
@@ -13,6 +13,10 @@ const CONTAINERS: [&str; 7] =
 
 fn vector(first: i64) -> Tensor {
     Tensor::new(&[2], vec![first, first + 1]).unwrap()
+}
+
+fn integers() -> LoadOptions {
+    LoadOptions { columns: None, dtype: Some(DType::Int64) }
 }
 
 fn saves(file: &str, tensors: &[(&str, i64)]) -> Vec<Save> {
@@ -23,7 +27,7 @@ fn saves(file: &str, tensors: &[(&str, i64)]) -> Vec<Save> {
 #[test]
 fn saves_to_one_container_make_one_file_and_keep_the_rest() {
     let root = tempfile::tempdir().unwrap();
-    let (folder, options) = (Folder::new(root.path()), LoadOptions::default());
+    let (folder, options) = (Folder::new(root.path()), integers());
     for file in CONTAINERS {
         folder.stage(saves(file, &[("g/x", 1), ("g/y", 2)])).unwrap().commit().unwrap();
         folder.stage(saves(file, &[("g/y", 3), ("z#1", 4)])).unwrap().commit().unwrap();
@@ -60,7 +64,7 @@ fn a_file_is_opened_once_until_it_changes() {
         context.open("inner.json", source)
     });
     let folder = Folder::new(root.path()).with_decoders(decoders);
-    let load = |name| folder.load(&format!("a.Counted.npy#{name}"), &LoadOptions::default());
+    let load = |name| folder.load(&format!("a.Counted.npy#{name}"), &integers());
     let path = root.path().join("a.Counted.npy");
     fs::write(&path, r#"{"x": [1, 2], "y": [2, 3]}"#).unwrap();
     // A file is only remembered once the coarsest file clock has moved on.
@@ -79,7 +83,7 @@ fn named_columns_come_back_in_the_order_asked() {
     let names = |names: [&str; 2]| Some(names.map(String::from).to_vec());
     let tensor = Tensor::new(&[2, 2], vec![1i64, 2, 3, 4]).unwrap();
     let content = Content::Tensor { tensor, columns: names(["a", "2024"]) };
-    let options = LoadOptions { columns: names(["2024", "a"]), dtype: None };
+    let options = LoadOptions { columns: names(["2024", "a"]), ..integers() };
     for storage in [&Folder::new(root.path()) as &dyn Storage, &Memory::default()] {
         for key in ["t.csv", "t.tsv", "t.parquet"] {
             let save = Save { key: key.into(), content: content.clone() };
@@ -91,5 +95,14 @@ fn named_columns_come_back_in_the_order_asked() {
         }
         storage.stage(vec![Save::tensor("x.npy", vector(1))]).unwrap().commit().unwrap();
         assert!(storage.load("x.npy", &options).is_err());
+        // A matrix with no names only has to be as wide as they are many.
+        for (shape, fits) in [([3, 2], true), ([2, 3], false)] {
+            let matrix = Tensor::new(&shape, vec![1.5; 6]).unwrap();
+            storage.stage(vec![Save::tensor("x.npy", matrix.clone())]).unwrap().commit().unwrap();
+            assert_eq!(storage.info("x.npy", &options).is_ok(), fits);
+            assert_eq!(storage.load("x.npy", &options).ok(), fits.then_some(matrix));
+            let swapped = LoadOptions { columns: names(["col_1", "col_0"]), dtype: None };
+            assert!(storage.load("x.npy", &swapped).is_err());
+        }
     }
 }

@@ -5,7 +5,8 @@ use moose_storage::{Decoders, Error, Pick};
 
 fn load(text: impl AsRef<[u8]>, columns: &[&str]) -> Result<Tensor, Error> {
     let columns: Vec<String> = columns.iter().map(|&name| name.into()).collect();
-    let pick = Pick { columns: Some(&columns[..]).filter(|it| !it.is_empty()), ..Pick::default() };
+    let columns = Some(&columns[..]).filter(|it| !it.is_empty());
+    let pick = Pick { columns, infer: true, ..Pick::default() };
     Decoders::default().open("t.csv", text.as_ref().to_vec().into())?.load(pick)
 }
 
@@ -30,7 +31,7 @@ fn whole_tables() {
         "\"a\",\"b\"\n\"1.5\", \"1,234\"\n\"-0.25\",\"4\"\n",
         "a,b\n\"1,5\",1234\n\"-0,25\",4\n",
         " a , b \n 1.5 , 1234\u{a0}\n-0.25,\t4\n",
-        "\n\na,b\n\n1.5,1234\n,\n-0.25,4\n,\n\n",
+        "\n\na,b\n\n1.5,1234\n \n-0.25,4\n\n\n",
         "Sales report\na,b\n1.5,1234\n-0.25,4\n",
         "Sales report,\n,\na,b\n1.5,1234\n-0.25,4\n",
         "Sales, 2024\n\na,b\n1.5,1234\n-0.25,4\n",
@@ -80,12 +81,19 @@ fn integers_stay_exact_and_every_row_is_kept() {
 
 #[test]
 fn numbers_that_look_like_no_header_are_a_row() {
-    for text in ["1,2\n3,4", "1\n0", "3\n1.5", "5,5\n1.5,2.5", "1,2\n3,4.5", "1990,2001\n1985,1999"]
-    {
+    for text in ["1,2\n3,4", "1\n0", "5,5\n1.5,2.5", "1,2\n3,4.5", "1990,2001\n1985,1999"] {
         assert_eq!(load(text, &[]).unwrap().shape()[0], 2, "{text:?}");
     }
-    for text in ["0,1,2\n3,4,5\n6,7,8", "0\n1\n0"] {
-        assert_eq!(load(text, &[]).unwrap().shape()[0], 3, "{text:?}");
+}
+
+#[test]
+fn spaces_between_thousands_are_told_by_the_rows_widths() {
+    for text in ["a\n1 234\n2 345\n", "1 234\n2345\n"] {
+        assert_eq!(
+            load(text, &[]).ok(),
+            Tensor::new(&[2, 1], vec![1234i64, 2345]).ok(),
+            "{text:?}"
+        );
     }
 }
 
@@ -100,7 +108,6 @@ fn blank_lines_in_one_column() {
         ("a\n\n1\n3\n", 2),
         ("a\nx\n \ny\n", 3),
         ("a\n\n1\n\n\n\n3\n\n", 5),
-        (",a\n,1\n,\n,3\n", 3),
     ]
     .map(|(text, line)| (text.to_owned(), line))
     .to_vec();
@@ -126,7 +133,17 @@ fn a_late_cell_settles_the_dtype_and_the_mark() {
 #[test]
 fn refusals_name_the_line_and_the_cause() {
     for (text, columns, cause) in [
-        ("a,b\n1,2\n3,\n", &[][..], "line 3: the cell in column \"b\" is empty"),
+        ("a,b\n1,2\n,\n3,4\n", &[][..], "line 3 has only empty cells"),
+        ("a,b\n1,2\n,\n", &["a"], "line 3 has only empty cells"),
+        (",\n1,2\n", &[], "line 1 has only empty cells"),
+        ("\"\"\n1.5\n", &[], "line 1 has only empty cells"),
+        (",a\n,1\n,\n,3\n", &[], "line 3 has only empty cells"),
+        ("1.5,\n2.5,\n", &[], "a margin or a column of missing values"),
+        ("34 120\n51 135\n", &[], "between cells or between thousands"),
+        ("1.5 2.5\n1.5  2.5\n3.5 4.5\n", &[], "line 2 has 3 cells"),
+        ("0,1,2\n3,4,5\n6,7,8", &[], "line 1 could be a header or a row"),
+        ("0\n1\n0", &[], "line 1 could be a header or a row"),
+        (",5,7\n0,1,2", &[], "line 1 could be a header or a row"),
         ("a,b\n\n1,2\r\nNA,4\n", &[], "line 4: the cell in column \"a\" marks a missing"),
         ("a,b\n1,2\n3,x\n", &[], "line 3: the cell in column \"b\" is text"),
         ("a,b\n#DIV/0!,2\n3,4\n", &[], "line 2: the cell in column \"a\" is text"),
@@ -135,7 +152,6 @@ fn refusals_name_the_line_and_the_cause() {
             &[],
             "line 202: the cell in column \"a\" is a number",
         ),
-        ("1,,3\n4,,6\n", &[], "line 1: the cell in column \"col_1\" is empty"),
         ("a,b\n1,5%\n", &[], "line 2: the cell in column \"b\" is not a plain number"),
         ("a,b\n1,2\n3\n4,5\n", &["a"], "line 3 has 1 cells"),
         ("a,b\n1,2\n3,4,5\n6,7\n", &["a"], "line 3 has 3 cells"),

@@ -52,6 +52,19 @@ fn dropped_and_failed_stages_leave_no_trace() {
 }
 
 #[test]
+fn a_rename_that_fails_undoes_those_before_it() {
+    let root = tempfile::tempdir().unwrap();
+    let folder = Folder::new(root.path());
+    save(&folder, "a.npy", &[1.0]).unwrap();
+    let saves = ["a.npy", "b.npy", "c/d.npy"].map(|key| Save::tensor(key, vector(&[2.0])));
+    let staged = folder.stage(saves.into()).unwrap();
+    fs::remove_dir_all(root.path().join("c")).unwrap();
+    assert!(staged.commit().unwrap_err().to_string().contains("nothing was replaced"));
+    assert_eq!(files(root.path()), ["a.npy"]);
+    assert_eq!(load(&folder, "a.npy").unwrap(), vector(&[1.0]));
+}
+
+#[test]
 fn keys_cannot_leave_the_folder() {
     let root = tempfile::tempdir().unwrap();
     let (data, outside) = (root.path().join("data"), root.path().join("outside"));

@@ -80,7 +80,7 @@ fn seeds() -> Vec<(&'static str, Vec<u8>)> {
         ("x.json", br#"{"x": [[NaN, 1], [2, 3]], "s": ["a\"", "b"]}"#.into()),
         ("x.msgpack", rmp_serde::to_vec(&tree).unwrap()),
         ("x.cbor", cbor),
-        ("x.csv", "Title;\r\n\r\n a;\"b\";c\r\n1,5;1.234;\"x\r\n\"\"y\"\r\n;;\r\n-2;3e4;z".into()),
+        ("x.csv", "Title;\r\n\r\n a;\"b\";c\r\n1,5;1.234;\"x\r\n\"\"y\"\r\n\r\n-2;3e4;z".into()),
         ("x.csv", "1,2.5\n3,\"1,234.5\"\n".into()),
         ("x.ten", ten()),
         ("x.tar", shard()),
@@ -119,7 +119,7 @@ fn load_all(name: &str, bytes: Vec<u8>) -> usize {
     let _ = document.load(Pick::default());
     let entries = document.list().unwrap_or_default().entries;
     let loads = |name: Option<&str>| {
-        let pick = Pick { name, ..Pick::default() };
+        let pick = Pick { name, infer: true, ..Pick::default() };
         let (stated, tensor) = (document.info(pick), document.load(pick).ok()?);
         assert!(stated.unwrap().is_none_or(|info| info == TensorInfo::of(&tensor)));
         Some(())

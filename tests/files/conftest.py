@@ -41,6 +41,21 @@ class Files:
         assert before == {p: p.read_bytes() for p in self.folder.iterdir() if p.is_file()}
         return result.stderr
 
+    def run(self, ops, check=True):
+        """Runs a graph whose ops are all on the owner of the folder."""
+        graph = {"moose": 1, "placements": {"me": {"kind": "host"}}}
+        graph["ops"] = [{"on": "me", **op} for op in ops]
+        path = self.folder.parent / "graph.json"
+        path.write_text(json.dumps(graph))
+        return self.moose("run", path.name, cwd=path.parent, check=check)
+
+    def graph_load(self, key, **attributes):
+        """What a graph's `load` gives: an array, or the message of its refusal."""
+        load = {"name": "x", "op": "load", "key": key, **attributes}
+        done = self.run([load, {"op": "save", "inputs": ["x"], "key": "loaded.npy"}], check=False)
+        assert done.returncode in (0, 1), done.stderr
+        return done.stderr if done.returncode else np.load(self / "loaded.npy")
+
     def inspect(self, name):
         return json.loads(self.moose("inspect", name, "--json", cwd=self.folder).stdout)
 
@@ -51,7 +66,8 @@ class Files:
 
 @pytest.fixture
 def files(moose, tmp_path):
-    return Files(moose, tmp_path)
+    (tmp_path / "me").mkdir()
+    return Files(moose, tmp_path / "me")
 
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]

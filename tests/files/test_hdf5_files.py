@@ -96,6 +96,69 @@ def test_saves_keep_what_the_file_held(files, libver):
     files.refusal("saved.npy", target="a.h5#g/kept/under")
 
 
+SECRET = np.frombuffer(b"old secret value" * 4, np.int64)
+OLD = {
+    "contiguous": {"data": SECRET},
+    "big-endian": {"data": SECRET.view(">i8")},
+    "chunked": {"data": SECRET, "chunks": (2,), "maxshape": (None,)},
+    "deflated": {"data": SECRET, "compression": "gzip", "compression_opts": 0},
+    "strings": {"data": ["old secret value"] * 8},
+}
+
+
+@pytest.mark.parametrize("libver", ["earliest", "v114"])
+@pytest.mark.parametrize("new", [np.arange(8), X[0], np.array(["a"] * 8)], ids=["alike", "X", "a"])
+@pytest.mark.parametrize("old", OLD)
+def test_replacing_leaves_no_old_values(files, old, new, libver):
+    with h5py.File(files / "a.h5", "w", libver=(libver, "v114")) as file:
+        file.create_dataset("g/x", **OLD[old]).attrs.update(unit="m", range=[0.5, 2])
+        file.create_dataset("kept", data=X, compression="lzf").attrs["flags"] = np.eye(2) > 0
+        file["link"], file.attrs["by"] = h5py.SoftLink("/kept"), "lab"
+    assert b"old secret" in (files / "a.h5").read_bytes()
+    files.save("a.h5#g/x", new)
+    assert b"old secret" not in (files / "a.h5").read_bytes()
+    with h5py.File(files / "a.h5") as file:
+        x = file["g/x"]
+        assert_array_equal(x.asstr()[()] if new.dtype.kind == "U" else x, new)
+        assert (x.attrs["unit"], list(x.attrs["range"]), file.attrs["by"]) == ("m", [0.5, 2], "lab")
+        assert_array_equal(file["link"], X)
+        assert file["kept"].compression == "lzf"
+        assert_array_equal(file["kept"].attrs["flags"], np.eye(2) > 0, strict=True)
+        if old == "chunked" and new.dtype == np.int64:
+            assert (x.chunks, x.maxshape) == ((2,), (None,))
+
+
+@pytest.mark.parametrize("feature", ["scale", "alias", "user block"])
+def test_replacing_in_a_file_that_cannot_be_repacked(files, feature):
+    with h5py.File(files / "a.h5", "w", userblock_size=512 * (feature == "user block")) as file:
+        file["x"], file["y"], file["axis"], file["words"] = SECRET, X[0, :, 0], X[1, :, 0], ["a"]
+        if feature == "scale":
+            file["axis"].make_scale()
+            file["y"].dims[0].attach_scale(file["axis"])
+        elif feature == "alias":
+            file["again"] = file["y"]
+    files.save("a.h5#x", [1.5])
+    assert b"old secret" not in (files / "a.h5").read_bytes()
+    with h5py.File(files / "a.h5") as file:
+        assert file["x"][()] == [1.5]
+        assert_array_equal(file["y"], X[0, :, 0])
+        assert feature != "scale" or file["y"].dims[0][0] == file["axis"]
+    assert "another name" in files.refusal("saved.npy", target="a.h5#words")
+
+
+def test_replacing_loses_no_attribute_and_no_other_name(files):
+    with h5py.File(files / "a.h5", "w") as file:
+        file["x"], file["y"] = SECRET, SECRET
+        file["x"].attrs["checked"], file["again"] = True, file["y"]
+    files.save("a.h5#x", np.arange(8))
+    files.save("a.h5#y", [1.5])
+    assert '"checked" would be lost' in files.refusal("saved.npy", target="a.h5#x")
+    with h5py.File(files / "a.h5") as file:
+        assert file["x"].attrs["checked"] is np.True_
+        assert_array_equal(file["x"], np.arange(8))
+        assert_array_equal(file["again"], SECRET)
+
+
 def test_values_in_other_files_are_refused(files):
     with h5py.File(files / "other.h5", "w") as file:
         file["x"] = X
@@ -119,5 +182,5 @@ def test_odd_files_are_refused(files):
     assert "limit" in files.refusal("a.h5#vast")
     assert "loop" in files.refusal("a.h5")
     files.refusal("a.h5#records")
-    files.refusal("a.h5#null")
+    assert "is empty" in files.refusal("a.h5#null")
     files.assert_loads("a.h5#x", X)

@@ -63,7 +63,7 @@ def test_saving_to_npz_keeps_its_other_arrays(files):
     files.save("a.npz#replaced.npy", np.arange(2))
     files.save("a.npz#new", np.array(True))
     with np.load(files / "a.npz") as saved:
-        assert sorted(saved.files) == ["kept", "new", "odd", "replaced"]
+        assert saved.files == ["kept", "replaced", "odd", "new"]
         assert_array_equal(saved["kept"], X)
         assert_array_equal(saved["replaced"], [0, 1])
         assert saved["odd"] == [1j] and saved["new"]
@@ -86,6 +86,20 @@ def test_pickles_are_refused_with_advice(files, extension):
     data = npy_bytes(np.array([{}])) if extension == "npy" else pickle.dumps(X)
     (files / f"x.{extension}").write_bytes(data)
     assert "numpy.save" in files.refusal(f"x.{extension}")
+
+
+def test_a_header_from_python_2(files):
+    data = npy_bytes(X).replace(b"(2, 3, 4), }   ", b"(2L, 3L, 4L), }")
+    assert b"2L" in data
+    (files / "x.npy").write_bytes(data)
+    files.assert_loads("x.npy", X)
+    (files / "x.npy").write_bytes(npy_bytes(X[0, 0, :2]).replace(b"(2,), } ", b"(2L,), }"))
+    files.assert_loads("x.npy", [0.0, 1.0])
+
+
+def test_an_unknown_format_is_not_called_missing(files):
+    (files / "t.nc").write_bytes(b"CDF\x01")
+    assert "names no format" in files.refusal("t.nc#x")
 
 
 def test_corruption_is_noticed(files):

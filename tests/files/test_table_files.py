@@ -2,6 +2,7 @@
 
 import csv
 import decimal
+import json
 
 import numpy as np
 import pandas as pd
@@ -72,19 +73,95 @@ def test_saving_a_column_keeps_the_others(files, kind):
 
 
 @formats
-def test_empty_cells_are_refused(files, kind):
-    WRITE[kind](pd.DataFrame({"a": [1.5, None, 2]}), files / f"t.{kind}")
-    message = files.refusal(f"t.{kind}")
+def test_pandas_missing_values_are_nan_in_floats_only(files, kind):
+    frame = pd.DataFrame({"a": [1.5, None, 2], "b": [1, 2, 3], "c": pd.array([1, None, 3])})
+    WRITE[kind](frame, files / f"t.{kind}")
+    files.assert_loads(f"t.{kind}", frame.to_numpy(float, na_value=np.nan))
+    message = files.graph_load(f"t.{kind}#c", dtype="int64")
     assert "is empty" in message and ("row 2" if kind == "parquet" else "line 3") in message
+    WRITE[kind](frame[["a"]], files / f"t.{kind}")
+    files.assert_loads(f"t.{kind}#a", frame["a"])
 
 
-def test_pandas_index_is_neither_read_nor_dropped(files):
-    frame = pd.DataFrame({"a": [1.5, 2.5, 0]}, index=[7, 3, 4])
-    frame.to_csv(files / "t.csv")
+def test_pandas_row_of_nan_is_not_dropped(files):
+    frame = pd.DataFrame({"a": [1.5, None, 2], "b": [1.5, None, 2]})
+    frame.to_csv(files / "t.csv", index=False)
+    assert "line 3 has only empty cells" in files.refusal("t.csv")
+    frame.to_csv(files / "t.csv", index=False, na_rep="nan")
+    files.assert_loads("t.csv", frame)
+
+
+def test_pandas_header_of_truth_values(files):
+    counts = pd.crosstab(np.array([1, 1, 2]), np.array([False, True, True]))
+    counts.to_csv(files / "t.csv", index=False)
+    files.assert_loads("t.csv", counts)
+    (counts > 0).to_csv(files / "t.csv", index=False)
+    assert "could be a header" in files.refusal("t.csv")
+
+
+@pytest.mark.parametrize("name", [None, "id"])
+def test_pandas_index_is_no_column(files, name):
+    frame = pd.DataFrame({"a": [1.5, 2.5, 0]}, index=pd.Index([7, 3, 4], name=name))
     frame.to_parquet(files / "t.parquet")
-    for name in ["t.csv", "t.parquet"]:
-        assert "index=False" in files.refusal(name)
-        files.assert_loads(name, frame.to_numpy(), ["a"])
+    files.assert_loads("t.parquet", frame.to_numpy())
+    files.assert_loads(f"t.parquet#{name or '__index_level_0__'}", frame.index)
+    frame.rename_axis(None).to_csv(files / "t.csv")
+    assert "index=False" in files.refusal("t.csv")
+    files.assert_loads("t.csv", frame.to_numpy(), ["a"])
+
+
+def test_parquet_integers_that_are_not_numbers(files):
+    columns = {
+        "wait": pd.to_timedelta([1], unit="D"),
+        "month": pd.period_range("2024-01", "2024-01"),
+    }
+    pd.DataFrame(columns).to_parquet(files / "t.parquet")
+    assert "durations" in files.refusal("t.parquet#wait")
+    assert "pandas.period" in files.refusal("t.parquet#month")
+
+
+def test_saving_into_parquet_keeps_pandas_labels(files):
+    frame = pd.DataFrame(np.eye(2), index=pd.RangeIndex(5, 9, 2, name="id"))
+    frame.attrs = {"limit": float("inf"), "big": 10**30}
+    frame.to_parquet(files / "t.parquet")
+    for label in [1, 2, "risk", "more"]:
+        frame[label] = [3, 4]
+        files.save(f"t.parquet#{label}", [3, 4])
+        saved = pd.read_parquet(files / "t.parquet")
+        pd.testing.assert_frame_equal(saved, frame)
+        assert saved.attrs == pq.read_table(files / "t.parquet").to_pandas().attrs == frame.attrs
+    for labels in [[0.5], pd.MultiIndex.from_tuples([("a", "b")])]:
+        pd.DataFrame([1, 2], columns=labels).to_parquet(files / "t.parquet")
+        assert "labels" in files.refusal("saved.npy", target="t.parquet#risk")
+
+
+@formats
+def test_replacing_every_column_may_change_the_rows(files, kind):
+    WRITE[kind](pd.DataFrame({"a": [1, 2, 3]}), files / f"t.{kind}")
+    files.save(f"t.{kind}#a", [0.5, 1.5])
+    pd.testing.assert_frame_equal(READ[kind](files / f"t.{kind}"), pd.DataFrame({"a": [0.5, 1.5]}))
+
+
+def test_saving_into_parquet_updates_sparks_schema(files):
+    key = b"org.apache.spark.sql.parquet.row.metadata"
+    field = {"name": "a", "type": "long", "nullable": True, "metadata": {"comment": "kept"}}
+    schema = json.dumps({"type": "struct", "fields": [field]})
+    pq.write_table(pa.table({"a": [1]}, metadata={key: schema}), files / "t.parquet")
+    files.save("t.parquet#b", [0.5])
+    kept, added = json.loads(pq.read_metadata(files / "t.parquet").metadata[key])["fields"]
+    assert (kept, added["name"], added["type"]) == (field, "b", "double")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_saving_into_csv_changes_only_those_cells(files, encoding):
+    old = 'Sales\r\n\r\n;né; "a" ;b;\r\n;x;1,50;7;\r\n\r\n;"y\nz";02;8;'
+    new = 'Sales\r\n\r\n;né; "a" ;b;c;\r\n;x;1,50;0,5;0,5;\r\n\r\n;"y\nz";02;2,0;2,0;'
+    (files / "t.csv").write_bytes(old.encode(encoding))
+    for name in "bc":
+        files.save(f"t.csv#{name}", [0.5, 2])
+    assert (files / "t.csv").read_bytes() == new.encode(encoding)
+    (files / "t.csv").write_text("a,a\n1,2\n3,4\n")
+    assert "two of its columns" in files.refusal("saved.npy", target="t.csv#a")
 
 
 @pytest.mark.parametrize("compression", ["none", "snappy", "gzip", "zstd", "lz4"])
@@ -121,15 +198,22 @@ def test_csv_of_many_blocks(files, options, note):
     frame.to_csv(files / "t.csv", index=False, **options)
     files.assert_loads("t.csv", values, list("abcd"))
     frame.loc[39_000, "b"] = None
-    frame.to_csv(files / "t.csv", index=False, **options)
+    frame.to_csv(files / "t.csv", index=False, na_rep="?", **options)
     assert f"line {2 + 39_000 * len(note.splitlines())}:" in files.refusal("t.csv#b")
 
 
 @pytest.mark.parametrize("options", [{}, {"delimiter": ","}, {"delimiter": ",", "header": "a,b"}])
 def test_numpy_savetxt(files, options):
-    values = np.array([[0, 1], [np.nan, -np.inf], [0.1, 2]])
+    values = np.array([[0, 1], [0.1, 2], [np.nan, -np.inf]])
     np.savetxt(files / "t.csv", values, **options)
     files.assert_loads("t.csv", values)
+
+
+def test_numpy_savetxt_of_integers(files):
+    np.savetxt(files / "t.csv", [[34, 120], [51, 135]], fmt="%d")
+    assert "between cells or between thousands" in files.refusal("t.csv")
+    np.savetxt(files / "t.csv", [[34, 120], [51, 98]], fmt="%d")
+    files.assert_loads("t.csv", [[34, 120], [51, 98]])
 
 
 @pytest.mark.parametrize("fmt", ["%.18e", "%d"])
@@ -138,6 +222,8 @@ def test_numpy_savetxt_with_names(files, fmt):
     np.savetxt(files / "t.csv", values, fmt=fmt, header="age pay")
     files.assert_loads("t.csv", values)
     files.save("t.csv#more", values[:, 0] + 1)
+    files.save("t.csv#age", values[:, 0])
+    assert_array_equal(np.loadtxt(files / "t.csv")[:, :2], values)
     files.assert_loads("t.csv#age", values[:, 0])
     files.assert_loads("t.csv#pay", values[:, 1])
 
@@ -150,6 +236,7 @@ def test_numpy_savetxt_with_names(files, fmt):
         pd.DataFrame({7: [1.5, 2.5], 3: [3.5, 4.5]}),
         pd.DataFrame([[5, 6, 7], [8, 9, 10]]),
         pd.Series([5, 6, 7]).to_frame(),
+        pd.Series([1, 0, 1]).to_frame(),
     ],
 )
 def test_a_header_of_numbers_needs_an_answer(files, frame):

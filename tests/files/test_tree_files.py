@@ -5,6 +5,7 @@ import json
 import cbor2
 import msgpack
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -54,7 +55,7 @@ def test_described_tensors_and_fields(files, write):
         ([[1, 2], [3]], "ragged"),
         ([[1], 2], "ragged"),
         ([1, [2]], "ragged"),
-        ([[1, None]], "[0, 1] is null"),
+        ({"metadata": {"shape": [1, 2], "dtype": "int8"}, "data": [[1, None]]}, "[0, 1] is null"),
         ([1, "2"], "a string"),
         ({"metadata": {"shape": [2**40]}, "data": [1]}, "takes"),
         ({"metadata": {"shape": [1], "dtype": "uint8"}, "data": [256]}, "uint8"),
@@ -65,6 +66,12 @@ def test_described_tensors_and_fields(files, write):
 )
 def test_refusals(files, write, value, cause):
     assert cause in files.refusal(write(value))
+
+
+def test_null_is_nan_among_floats(files):
+    frame = pd.DataFrame([[1.5, np.nan]])
+    frame.to_json(files / "x.json", orient="values")
+    files.assert_loads("x.json", frame)
 
 
 def test_cbor_tags_do_not_pass_for_numbers(files):
@@ -87,6 +94,21 @@ def test_json_round_trips_exactly(files, matrix):
     again = np.array(saved["data"], saved["metadata"]["dtype"]).reshape(saved["metadata"]["shape"])
     assert_array_equal(again, matrix, strict=True)
     assert files.load("x.json").tobytes() == matrix.tobytes()
+
+
+def test_saves_change_only_their_field(files):
+    new = '{"metadata":{"shape":[1],"dtype":"int64"},"data":[5]}'
+    text = """{
+      "gap": NaN,
+      "g": {"a": %s, "b": 1.50%s},
+      "w": {"metadata": {"shape": %s, "by": "me"%s}, "data": %s, "note": [-Infinity]}
+    }"""
+    (files / "x.json").write_text(text % ("[777]", "", "[2]", "", "[8, 9]"))
+    for name in ["g/a", "g/c", "w"]:
+        files.save(f"x.json#{name}", [5])
+        files.assert_loads(f"x.json#{name}", [5])
+    expected = text % (new, f',"c":{new}', "[1]", ',"dtype":"int64"', "[5]")
+    assert (files / "x.json").read_text() == expected
 
 
 def test_saves_keep_other_fields(files):

@@ -73,7 +73,7 @@ fn string(source: &Source) -> Result<String> {
     String::from_utf8(source.text()?).map_err(|_| Error::new("it is not text in UTF-8"))
 }
 
-/// An integer that was written as text, and so has no dtype of its own.
+/// An integer that was written as text. The format makes it int64, unless the load says otherwise.
 struct Integer(i64);
 
 impl Document for Integer {
@@ -89,7 +89,7 @@ impl Document for Integer {
         pick.expect_whole()?;
         let mut numbers = Numbers::default();
         numbers.push(Number::Int(self.0));
-        numbers.into_tensor_of(pick.dtype.and_then(ReadAs::new), &[])
+        numbers.into_tensor_of(pick.dtype.map(ReadAs::declared), &[])
     }
 }
 

@@ -10,13 +10,14 @@ use crate::encode::{Job, Output};
 use crate::error::{Error, Result, bail};
 use crate::raw::{self, Input, Layout};
 use crate::source::unpacks_too_far;
-use crate::{Context, Document, Listing, Pick, Source, TensorInfo, limits};
+use crate::{Context, Document, Listing, Pick, Source, TensorInfo, alloc, limits};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 
 pub(super) struct Npy {
     source: Source,
     header_len: u64,
+    data_len: u64,
     layout: Layout,
     element: Element,
 }
@@ -54,7 +55,7 @@ impl Npy {
             None if data_len > source.unpacked_limit() => bail!("{}", unpacks_too_far()),
             None => {}
         }
-        Ok(Npy { source, header_len, layout, element })
+        Ok(Npy { source, header_len, data_len, layout, element })
     }
 
     pub fn into_info(self) -> TensorInfo {
@@ -63,6 +64,10 @@ impl Npy {
 
     fn read(&self, input: Input) -> Result<Tensor> {
         let count = raw::count(&self.layout.info.shape)?;
+        if self.layout.info.dtype == DType::String {
+            // The padded text is held beside the strings.
+            alloc::check_room_for_strings(count, 2 * self.data_len)?;
+        }
         let strings: Option<Vec<String>> = match self.element {
             Element::Number => return self.layout.read(input),
             Element::Utf32(width) => (self.layout.elements::<u32>(input, count * width)?)
@@ -130,6 +135,13 @@ fn parse_header(bytes: &[u8]) -> Result<(Layout, Element)> {
     // A plain array has one dict and one tuple. The parser recurses, and backtracks, on more.
     if bytes[10..].iter().skip(2).filter(|byte| b"([{".contains(byte)).count() > 2 {
         bail!("it holds a structured array: save each field as an array of its own");
+    }
+    // Python 2 wrote a long integer as `2L`. No dtype has an L after a digit.
+    let mut bytes = bytes.to_vec();
+    for at in 13..bytes.len() {
+        if bytes[at] == b'L' && bytes[at - 1].is_ascii_digit() {
+            bytes[at] = b' ';
+        }
     }
     let header =
         Header::from_reader(&mut &*bytes).map_err(|_| Error::new("its header is corrupt"))?;

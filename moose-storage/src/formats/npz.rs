@@ -1,6 +1,6 @@
 //! NumPy's `.npz`: a zip archive of `.npy` files.
 
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Seek, Write};
 
 use flate2::CrcReader;
 use flate2::read::DeflateDecoder;
@@ -109,24 +109,29 @@ impl Document for Npz {
 }
 
 pub(super) fn save(job: &Job, output: Output) -> Result<()> {
-    let new = job.named(|name| bare(name).into())?;
+    let mut new = job.named(|name| bare(name).into())?;
+    let mut old = job.open_old(|old| open_archive(&old.region()?))?;
     output.buffered(|out| {
         let mut writer = ZipWriter::new(out);
-        job.open_old(|old| {
-            let mut old = open_archive(&old.region()?)?;
-            (0..old.len()).try_for_each(|index| {
+        if let Some(old) = &mut old {
+            writer.set_raw_comment(old.comment().into()).map_err(Error::new)?;
+            for index in 0..old.len() {
                 let file = old.by_index_raw(index).map_err(corrupt)?;
-                let is_replaced = new.contains_key(bare(&file.name().map_err(corrupt)?));
-                if is_replaced { Ok(()) } else { writer.raw_copy_file(file).map_err(Error::new) }
-            })
-        })?;
-        let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
-        for (name, tensor) in &new {
-            writer
-                .start_file(format!("{name}.npy"), options.large_file(true))
-                .map_err(Error::new)?;
-            npy::write(tensor, &mut writer)?;
+                // A replaced array keeps its place, since `numpy.load` lists them in order.
+                let replaced = new.shift_remove_entry(bare(&file.name().map_err(corrupt)?));
+                match replaced {
+                    Some((name, tensor)) => add(&mut writer, &name, tensor)?,
+                    None => writer.raw_copy_file(file).map_err(Error::new)?,
+                }
+            }
         }
+        new.iter().try_for_each(|(name, tensor)| add(&mut writer, name, tensor))?;
         writer.finish().map(drop).map_err(Error::new)
     })
+}
+
+fn add(writer: &mut ZipWriter<impl Write + Seek>, name: &str, tensor: &Tensor) -> Result<()> {
+    let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
+    writer.start_file(format!("{name}.npy"), options.large_file(true)).map_err(Error::new)?;
+    npy::write(tensor, writer)
 }

@@ -15,7 +15,7 @@ use crate::encode::{Job, Output};
 use crate::error::{Error, Result, bail};
 use crate::raw::{self, Input, Layout};
 use crate::source::Region;
-use crate::{Context, Document, Listing, Metadata, Pick, Source, TensorInfo, limits};
+use crate::{Context, Document, Listing, Metadata, Pick, Source, TensorInfo, alloc, limits};
 
 pub(crate) const INDEX: &str = "safetensors.index.json";
 
@@ -55,6 +55,8 @@ impl Safetensors {
             let limit = limits::SAFETENSORS_HEADER_BYTES;
             bail!("it is not a safetensors file, or its header passes the limit of {limit} bytes");
         }
+        // The shortest axis, `1,`, becomes eight bytes, in a list that grows by doubling.
+        alloc::check_room(12 * region.slice(8, len)?.len() as usize)?;
         // Deserialising checks that the tensors' offsets tile the data and match their shapes.
         let header: Header = serde_json::from_slice(&region.slice(8, len)?.bytes()?)
             .map_err(|error| Error::new(error).at("its header is corrupt"))?;

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use crate::error::{Error, Result, bail};
 use crate::source::{Region, unpacks_too_far};
 use crate::stack::Stack;
-use crate::{Context, Document, Entry, Listing, Pick, Source, TensorInfo};
+use crate::{Context, Document, Entry, Listing, Pick, Source, TensorInfo, alloc};
 
 /// The field that holds each sample's key, under WebDataset's name for it.
 const KEY: &str = "__key__";
@@ -45,6 +45,8 @@ pub(super) fn open(source: Source, context: &Context) -> Result<Box<dyn Document
         let len = kind.is_file().then(|| entry.size());
         end = offset + region.slice(offset, len.unwrap_or(0))?.len().next_multiple_of(BLOCK);
         let path = entry.path_bytes();
+        // The key is kept, and the tables of keys and members grow by doubling.
+        alloc::check_room(2 * path.len() + 256)?;
         let path = String::from_utf8_lossy(&path);
         let is_member = !kind.is_dir() && !kind.is_pax_global_extensions();
         if let Some((key, field)) = split_path(&path).filter(|_| is_member) {
@@ -87,7 +89,7 @@ impl Shard {
             Some((name, inner)) => (Some(name), Pick::named(inner)),
             None => (pick.name, Pick::default()),
         };
-        let inner = Pick { dtype: pick.dtype, ..inner };
+        let inner = Pick { dtype: pick.dtype, infer: pick.infer, ..inner };
         let name = name.map(|name| name.trim_start_matches('.').to_lowercase());
         let (name, members) =
             Pick { name: name.as_deref(), ..Pick::default() }.among(&self.fields)?;
@@ -128,7 +130,7 @@ impl Shard {
                 }
                 batch_len =
                     (BATCH_BYTES / bytes.max(member.len.unwrap_or(0) as usize).max(1024)).max(1);
-                let has_dtype = stated.is_some() || pick.dtype == Some(tensor.dtype());
+                let has_dtype = stated.is_some() || pick.read_as().is_some();
                 (stack.push(&tensor, has_dtype, rest.len() - done - 1 + later_samples))
                     .map_err(|error| error.at(field.path(member)))?;
             }

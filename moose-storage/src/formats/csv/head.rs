@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::cell::{self, Look};
 use super::records::Records;
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::table;
 
 /// The rows, blank ones aside, from which the layout is judged.
@@ -89,6 +89,19 @@ impl Row<'_> {
     }
 }
 
+/// Whether a line is only a gap. In a table of one column, `""` is pandas' empty value.
+pub(super) fn is_blank(cells: &[&[u8]]) -> bool {
+    matches!(cells, [only] if cell::content(only).is_empty() && !only.contains(&b'"'))
+}
+
+/// pandas writes a row of NaN as delimiters alone, and so does a spreadsheet a gap.
+pub(super) fn only_empty_cells(line: usize) -> Error {
+    Error::new(format_args!(
+        "line {line} has only empty cells, so it may be a gap or a row of missing values: remove \
+         it, or write nan in it as to_csv(na_rep=\"nan\") does"
+    ))
+}
+
 /// The first rows of `text`, and the error that cut them short, if one did.
 fn sample(text: &[u8], complete: bool, delimiter: u8) -> (Vec<Row<'_>>, Result<()>) {
     let mut records = Records { rest: text, line: 1, delimiter, complete };
@@ -106,7 +119,7 @@ fn sample(text: &[u8], complete: bool, delimiter: u8) -> (Vec<Row<'_>>, Result<(
         };
         let next = (text.len() - records.rest.len(), records.line);
         let row = Row { cells, offset, line, next, follows_blank: blanks > 0, blanks_below: None };
-        if row.used() == 0 {
+        if is_blank(&row.cells) {
             blanks += 1;
             continue;
         }
@@ -142,24 +155,27 @@ fn choose_delimiter(text: &[u8], complete: bool) -> u8 {
     scores.max_by_key(|&(count, _)| count).map_or(b',', |(_, delimiter)| delimiter)
 }
 
-/// Spaces also set thousands apart, so they are a delimiter only as `numpy.savetxt` writes them:
-/// between decimals, or between numbers below a comment with a name for each.
+/// Whether the rows are numbers between spaces, as `numpy.savetxt` writes them. Those of a single
+/// column with spaces between its thousands give themselves away by differing in width.
 fn is_spaced_by_numpy(rows: &[Row]) -> bool {
-    let Some(Row { cells, .. }) = rows.last() else { return false };
-    let is_named = rows.iter().any(|row| row.is_comment() && row.cells.len() == cells.len());
-    cells.iter().all(|it| cell::look(it) == Look::Number && (is_named || it.contains(&b'.')))
+    let mut plain = rows.iter().filter(|row| !row.is_comment());
+    let Some(Row { cells, .. }) = plain.next_back() else { return false };
+    cells.iter().all(|it| cell::look(it) == Look::Number)
+        && (!may_be_thousands(rows) || plain.all(|row| row.cells.len() == cells.len()))
+}
+
+/// Whether each row of values, split at spaces, could as well be one number such as `34 120`.
+fn may_be_thousands(rows: &[Row]) -> bool {
+    let width = rows.last().map_or(0, |row| row.cells.len());
+    let is_named = rows.iter().any(|row| row.is_comment() && row.cells.len() == width);
+    let mut values = rows.iter().filter(|row| !row.is_comment() && !row.has(Look::Text));
+    !is_named && values.all(|row| cell::look(&row.cells.join(&b' ')) == Look::Number)
 }
 
 impl Head {
     /// Semicolons are the delimiter where the comma is the decimal mark.
     pub fn usual_mark(&self) -> u8 {
         if self.delimiter == b';' { b',' } else { b'.' }
-    }
-
-    /// Whether a row is only a gap. In a table of one column, `""` is pandas' empty value.
-    pub fn is_blank(&self, cells: &[&[u8]]) -> bool {
-        cells.iter().all(|it| cell::content(it).is_empty())
-            && (self.columns.len() > 1 || !cells[0].contains(&b'"'))
     }
 
     /// The layout of the table that starts with `text`. The names that are `wanted` settle what
@@ -182,13 +198,23 @@ impl Head {
         delimiter: u8,
     ) -> Result<Head> {
         let (rows, ending) = sample(text, complete, delimiter);
+        if delimiter == b' ' && may_be_thousands(&rows) {
+            bail!(
+                "its spaces may lie between cells or between thousands: save it with \
+                 delimiter=\",\", or without thousands separators"
+            );
+        }
         // A comment with more cells than the table is prose, and no header.
         let last_width = rows.iter().rfind(|row| !row.is_comment()).map(|row| row.cells.len());
         let is_prose = |row: &Row| row.is_comment() && last_width.is_some_and(|it| row.used() > it);
         let used = rows.iter().filter(|row| !is_prose(row)).map(Row::used);
         let width = usual_width(used).map_or(1, |(width, _)| width);
-        let Some(first_wide) = rows.iter().position(|row| row.used() >= width && !is_prose(row))
-        else {
+        // A row of values may end in empty cells.
+        let is_wide = |row: &Row| {
+            row.used() >= width
+                || (row.cells.len() >= width && row.has(Look::Number) && !row.has(Look::Text))
+        };
+        let Some(first_wide) = rows.iter().position(|row| is_wide(row) && !is_prose(row)) else {
             ending?;
             bail!("it is empty");
         };
@@ -201,6 +227,9 @@ impl Head {
             row.is_comment()
                 || ((is_header || is_set_apart) && (row.has(Look::Text) || !row.has(Look::Number)))
         };
+        if let Some(gap) = titles.iter().find(|row| row.used() == 0 && !is_header) {
+            return Err(only_empty_cells(gap.line));
+        }
         if let Some(title) = titles.iter().find(|row| !is_title(row)) {
             bail!(
                 "line {} has {} cells and line {} has {}. A title must be text, above a header; if \
@@ -214,12 +243,14 @@ impl Head {
 
         let (header, values) = (is_header.then(|| &table[0]), &table[usize::from(is_header)..]);
         let widths = [table[0].cells.len(), values.first().unwrap_or(&table[0]).cells.len()];
-        // With no header, only a delimiter that ends each line is told from an empty column.
-        let is_margin = |&at: &usize| {
-            let is_empty =
-                |row: &Row| row.cells.get(at).is_none_or(|it| cell::content(it).is_empty());
-            at >= widths[0] || ((is_header || at >= width) && table.iter().all(is_empty))
-        };
+        let is_empty = |at: usize| table.iter().all(|row| row.look(at) == Look::Empty);
+        if !is_header && wanted.is_none() && is_empty(widths[0] - 1) {
+            bail!(
+                "its lines end with an empty cell, which may be a margin or a column of missing \
+                 values: name the columns that you need, as col_0, col_1 and so on"
+            );
+        }
+        let is_margin = |&at: &usize| at >= widths[0] || (is_header && is_empty(at));
         let (margins, positions): (Vec<_>, Vec<_>) =
             (0..widths[0].max(widths[1])).partition(is_margin);
         let names = match header.map(Row::names) {
@@ -270,7 +301,12 @@ fn find_top(rows: &[Row], first_wide: usize, wanted: Option<&[&str]>) -> Result<
     let top = candidates.rfind(|&at| is_set_apart(at) && rows[at].is_names()).unwrap_or(first_wide);
 
     let (row, line) = (&rows[top], rows[top].line);
-    if row.is_names() {
+    let below = &rows[top + 1..];
+    // pandas labels the columns of a cross-tabulation with truth values.
+    let is_boolean = |text: &[u8]| cell::boolean(text).is_some();
+    let is_labels = row.contents().all(is_boolean)
+        && below.iter().flat_map(Row::contents).any(|it| !is_boolean(it));
+    if row.is_names() || is_labels {
         return Ok((top, true));
     }
     let positions: Vec<_> = (0..row.cells.len()).map(table::default_name).collect();
@@ -278,7 +314,7 @@ fn find_top(rows: &[Row], first_wide: usize, wanted: Option<&[&str]>) -> Result<
     match wanted {
         Some(wanted) if is_mixed => Ok((top, table::find(&positions, wanted).is_err())),
         Some(_) => Ok((top, false)),
-        None if is_mixed || may_be_numbered_header(row, &rows[top + 1..]) => bail!(
+        None if is_mixed || may_be_header(row, below) => bail!(
             "line {line} could be a header or a row of values. Say which with `columns` or #name: \
              use the names on that line if it is a header, and col_0, col_1 and so on if it is not"
         ),
@@ -286,27 +322,24 @@ fn find_top(rows: &[Row], first_wide: usize, wanted: Option<&[&str]>) -> Result<
     }
 }
 
-/// Whether a first row of whole numbers is what a header of numbers looks like above these rows.
-fn may_be_numbered_header(row: &Row, below: &[Row]) -> bool {
+/// Whether a first row with no text in it is what pandas writes as a header above these rows.
+fn may_be_header(row: &Row, below: &[Row]) -> bool {
+    let is_beside_an_index = row.look(0) == Look::Empty && row.has(Look::Number);
+    if is_beside_an_index || row.contents().eq([&b"False"[..], b"True"]) {
+        return true;
+    }
     let whole = |text: &[u8]| str::from_utf8(text).ok()?.parse::<i128>().ok();
     let is_year = |number: &i128| (1900..=2100).contains(number);
-    let labels: Option<Vec<_>> = row.contents().map(whole).collect();
-    let values: Vec<_> = below.iter().flat_map(Row::contents).map(whole).collect();
-    let Some(labels) = labels.filter(|_| !values.is_empty()) else { return false };
-    // pandas calls unnamed columns 0, 1, 2, and an unnamed series 0.
+    let Some(labels) = row.contents().map(whole).collect::<Option<Vec<_>>>() else { return false };
+    // Unnamed columns are called 0, 1, 2, and an unnamed series 0.
     if labels.iter().copied().eq(0..labels.len() as i128) {
-        // A table that counts on from there, or a column of labels, starts the same way.
-        let counts_on = values.iter().zip(labels.len() as i128..).all(|(it, n)| *it == Some(n));
-        let is_label = labels.len() == 1 && values.contains(&Some(0));
-        return !counts_on && !is_label;
+        return true;
     }
-    let (are_years, are_several) = (labels.iter().all(is_year), labels.len() > 1);
+    let values: Vec<_> = below.iter().flat_map(Row::contents).map(whole).collect();
     let are_distinct = labels.iter().collect::<HashSet<_>>().len() == labels.len();
-    let stand_out = if values.iter().all(Option::is_none) {
-        are_years || are_several
-    } else {
-        let years_below = values.iter().flatten().filter(|it| is_year(it)).count();
-        are_years && are_several && years_below * 2 < values.len()
-    };
-    are_distinct && stand_out
+    let are_above_decimals = !values.is_empty() && values.iter().all(Option::is_none);
+    let years_below = values.iter().flatten().filter(|it| is_year(it)).count();
+    let are_years =
+        labels.len() > 1 && labels.iter().all(is_year) && years_below * 2 < values.len();
+    are_distinct && (are_above_decimals || are_years)
 }

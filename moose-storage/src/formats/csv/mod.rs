@@ -15,8 +15,8 @@ use self::row::{NOT_UTF8, Row};
 use self::scan::{Scanned, Sink, Stop, Text, scan};
 pub(super) use self::write::save;
 use crate::error::{Error, Result, bail};
-use crate::numbers::{Kinds, Numbers, ReadAs};
-use crate::{Context, Document, Listing, Pick, Source, TensorInfo, table};
+use crate::numbers::{Kinds, Numbers, ReadAs, TEXT_NEEDS_A_DTYPE};
+use crate::{Context, Document, Listing, Pick, Source, TensorInfo, alloc, table};
 
 struct Csv(Source);
 
@@ -82,17 +82,16 @@ impl Document for Csv {
                 .map(|at| check_named(&head, at).map(|()| at))
                 .collect::<Result<_>>()?,
         };
+        let read_as = pick.read_as();
         let mut text_columns = picked.iter().filter(|&&at| head.columns[at].is_text);
-        let is_text = text_columns.clone().count() == picked.len();
+        let is_all_text = text_columns.clone().count() == picked.len();
+        let is_text = read_as.map_or(is_all_text, |it| it.dtype == DType::String);
         if let Some(&at) = text_columns.next().filter(|_| !is_text) {
-            bail!(
-                "line {}: column {:?} is text and others are numbers: name those you need in `columns`",
-                head.first_line,
-                head.names[at],
-            );
+            let advice =
+                if is_all_text { TEXT_NEEDS_A_DTYPE } else { "name the numbers in `columns`" };
+            bail!("line {}: column {:?} is text: {advice}", head.first_line, head.names[at]);
         }
         let picked: Vec<_> = picked.iter().map(|&at| (at, head.columns[at].position)).collect();
-        let read_as = pick.dtype.and_then(ReadAs::new);
         let new_sink = || Values { picked: &picked, is_text, read_as, ..Values::default() };
         let Scanned { sink, rows, total_line, .. } = scan(&self.0, text, &head, new_sink)?;
         if let Some(doubt) = sink.doubt {
@@ -130,24 +129,17 @@ impl Sink for Values<'_> {
     fn row(&mut self, row: &Row) -> Result<(), Stop> {
         if self.is_text {
             for &(column, _) in self.picked {
-                self.strings.push(row.text(column)?);
-            }
-            return Ok(());
-        }
-        if let Some(read_as) = self.read_as {
-            for &(column, position) in self.picked {
-                let common = row.common_number(position);
-                let number = common.map_or_else(|| row.number(column, &mut self.doubt), Ok)?;
-                let misfit = || row.fault(column, &format!("is not a value of {}", read_as.dtype));
-                self.numbers.push((read_as.fit)(number).ok_or_else(misfit)?);
+                self.strings.push(row.text(column, self.read_as.is_some())?);
             }
             return Ok(());
         }
         for &(column, position) in self.picked {
-            match row.common_number(position) {
-                Some(number) => self.numbers.push(number),
-                None => self.numbers.push(row.number(column, &mut self.doubt)?),
-            }
+            let common = row.common_number(position);
+            let number = common.map_or_else(|| row.number(column, &mut self.doubt), Ok)?;
+            self.numbers.push(match self.read_as {
+                Some(read_as) => read_as.fit(number).ok_or_else(|| row.misfit(column, read_as))?,
+                None => number,
+            });
         }
         Ok(())
     }
@@ -158,6 +150,7 @@ impl Sink for Values<'_> {
 
     fn append(&mut self, later: Self) -> Result<()> {
         self.doubt = self.doubt.take().or(later.doubt);
+        alloc::reserve(&mut self.strings, later.strings.len())?;
         self.strings.extend(later.strings);
         self.numbers.append(later.numbers)
     }
@@ -178,7 +171,7 @@ impl Sink for Survey {
     fn row(&mut self, row: &Row) -> Result<(), Stop> {
         for (column, found) in self.0.iter_mut().enumerate().filter(|(_, it)| it.fault.is_none()) {
             if found.is_text {
-                found.fault = row.text(column).err();
+                found.fault = row.text(column, false).err();
                 continue;
             }
             let common = row.common_number(row.head.columns[column].position);

@@ -5,7 +5,7 @@ use super::decimal;
 use super::head::Head;
 use super::scan::Stop;
 use crate::error::{Error, Result};
-use crate::numbers::Number;
+use crate::numbers::{Number, ReadAs};
 
 pub(super) const NOT_UTF8: &str = "is not UTF-8: save the file as \"CSV UTF-8\"";
 
@@ -59,7 +59,10 @@ impl Row<'_> {
                 let cell = self.cells[self.head.columns[column].position];
                 match cell::look(cell) {
                     _ if str::from_utf8(cell).is_err() => NOT_UTF8,
-                    Look::Empty => "is empty",
+                    // Between spaces, an empty cell is more likely padding.
+                    Look::Empty if self.head.delimiter == b' ' => "is empty",
+                    // pandas writes NaN as an empty cell.
+                    Look::Empty => return Ok(Number::Float(f64::NAN)),
                     Look::Missing => "marks a missing value: fill it in, or write nan",
                     Look::Text => "is text, among numbers",
                     _ => {
@@ -71,11 +74,12 @@ impl Row<'_> {
         Err(self.fault(column, cause).into())
     }
 
-    pub fn text(&self, column: usize) -> Result<String> {
+    /// The text in a column. A number is text only if the load `is_declared` to be.
+    pub fn text(&self, column: usize, is_declared: bool) -> Result<String> {
         let cell = self.cells[self.head.columns[column].position];
         match cell::look(cell) {
             Look::Empty => Err(self.fault(column, "is empty")),
-            Look::Number => {
+            Look::Number if !is_declared => {
                 let first = self.head.first_line;
                 Err(self.fault(column, &format!("is a number, but on line {first} it is text")))
             }
@@ -83,7 +87,17 @@ impl Row<'_> {
         }
     }
 
-    pub fn fault(&self, column: usize, cause: &str) -> Error {
+    #[cold]
+    pub fn misfit(&self, column: usize, read_as: ReadAs) -> Error {
+        match cell::look(self.cells[self.head.columns[column].position]) {
+            Look::Empty => {
+                self.fault(column, "is empty, and only floats have a NaN to stand for that")
+            }
+            _ => self.fault(column, &read_as.misfit()),
+        }
+    }
+
+    fn fault(&self, column: usize, cause: &str) -> Error {
         Error::new(format_args!(
             "line {}: the cell in column {:?} {cause}",
             self.line, self.head.names[column]

@@ -9,11 +9,11 @@ use moose_core::lock;
 use rayon::prelude::*;
 
 use super::cell::{self, Notation};
-use super::head::Head;
+use super::head::{Head, is_blank, only_empty_cells};
 use super::records::{Records, count_lines};
 use super::row::Row;
 use crate::error::{Error, Result, bail};
-use crate::{Source, limits};
+use crate::{Source, alloc, limits};
 
 const BLOCK_BYTES: usize = 256 << 10;
 
@@ -49,7 +49,8 @@ impl Text {
         let wanted = BLOCK_BYTES.max(self.pending.len());
         self.ended =
             self.reader.by_ref().take(wanted as u64).read_to_end(&mut self.pending)? < wanted;
-        Ok(())
+        // Each byte may be a cell, which takes 16 bytes in a list that grows by doubling.
+        alloc::check_room(48 * self.pending.len())
     }
 
     /// The next whole rows, which start on `line`.
@@ -202,8 +203,11 @@ impl<S: Sink> Scanned<S> {
         let is_empty = |it: &&[u8]| cell::content(it).is_empty();
         let needed = head.columns.last().map_or(0, |column| column.position + 1);
         while let Some(line) = records.next(&mut cells)? {
-            if head.is_blank(&cells) {
+            if is_blank(&cells) {
                 continue;
+            }
+            if (cells.len() > 1 || needed > 1) && cells.iter().all(is_empty) {
+                return Err(only_empty_cells(line).into());
             }
             self.cover(line, records.line)?;
             let fits = cells.len() >= needed

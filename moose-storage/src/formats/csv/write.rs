@@ -5,9 +5,8 @@ use std::io::{self, Write};
 use indexmap::IndexMap;
 use moose_core::{Tensor, with_array};
 
-use super::head::Head;
+use super::head::{Head, is_blank};
 use super::records::Records;
-use super::scan::Text;
 use super::{Csv, cell};
 use crate::encode::{Job, Output};
 use crate::error::{Result, bail};
@@ -21,7 +20,7 @@ struct Style {
     mark: u8,
 }
 
-/// A file with columns to keep.
+/// A table to add columns to, or to replace some in.
 struct Old {
     text: Vec<u8>,
     head: Head,
@@ -30,95 +29,109 @@ struct Old {
     style: Style,
 }
 
-enum Column<'a> {
-    /// The old file's cells at this position.
-    Kept(usize),
-    New(&'a str, &'a Tensor),
-}
+/// A new column's name and values.
+type Column<'a> = (&'a String, &'a Tensor);
 
 pub(in crate::formats) fn save<const DELIMITER: u8>(job: &Job, output: Output) -> Result<()> {
-    let (new, rows) = table::columns_of(job)?;
-    let mut columns: Vec<_> = new.iter().map(|(name, tensor)| Column::New(name, tensor)).collect();
-    let Some(old) = job.open_old(|source| Old::open(source, &new))?.flatten() else {
-        let style = Style { delimiter: DELIMITER, mark: b'.' };
-        let mut lines = [None].into_iter().chain((0..rows).map(Some));
-        return output
-            .buffered(|out| Ok(lines.try_for_each(|row| style.row(&columns, &[], row, out))?));
-    };
-
-    table::check_rows(rows, old.rows)?;
-    columns.retain(|column| !matches!(column, Column::New(name, _) if old.head.names.iter().any(|it| it == name)));
-    let held =
-        old.head.names.iter().zip(&old.head.columns).map(|(name, column)| match new.get(name) {
-            Some(tensor) => Column::New(name, tensor),
-            None => Column::Kept(column.position),
-        });
-    columns.splice(..0, held);
-    output.buffered(|out| {
-        let (titles, rest) = old.text.split_at(old.header_offset);
-        out.write_all(titles)?;
-        let mut records = Records { rest, line: 1, delimiter: old.style.delimiter, complete: true };
-        let (mut cells, mut lines) = (Vec::new(), [None].into_iter().chain((0..rows).map(Some)));
-        while records.next(&mut cells)?.is_some() {
-            if !old.head.is_blank(&cells)
-                && let Some(row) = lines.next()
-            {
-                old.style.row(&columns, &cells, row, out)?;
+    // Reading trims names, so a padded one could never be replaced.
+    let (new, rows) = table::columns_of(job, str::trim)?;
+    let old = job.open_old(Old::open)?;
+    if let Some(old) = &old {
+        table::check_fit(&new, &old.head.names, old.rows)?;
+    }
+    output.text_like(job.old.as_ref(), |out| match &old {
+        Some(old) if old.rows == rows => old.rewrite(&new, out),
+        _ => {
+            let fresh = Style { delimiter: DELIMITER, mark: b'.' };
+            let style = old.as_ref().map_or(fresh, |old| old.style);
+            let titles = old.as_ref().map_or(&[][..], |old| &old.text[..old.header_offset]);
+            out.write_all(titles)?;
+            for row in lines(rows) {
+                for (at, column) in new.iter().enumerate() {
+                    if at > 0 {
+                        out.write_all(&[style.delimiter])?;
+                    }
+                    style.cell(column, row, out)?;
+                }
+                out.write_all(b"\n")?;
             }
+            Ok(())
         }
-        Ok(())
     })
 }
 
+/// `None` for the header, then each row of values.
+fn lines(rows: usize) -> impl Iterator<Item = Option<usize>> {
+    [None].into_iter().chain((0..rows).map(Some))
+}
+
 impl Old {
-    /// `None` if the new columns replace all that it has.
-    fn open(source: &Source, new: &IndexMap<String, Tensor>) -> Result<Option<Old>> {
-        let start = Text::open(source)?;
-        if Head::find(&start.pending, start.ended, None)?
-            .names
-            .iter()
-            .all(|it| new.contains_key(it))
-        {
-            return Ok(None);
-        }
+    fn open(source: &Source) -> Result<Old> {
         let (head, scanned) = Csv(source.clone()).survey()?;
         let Some(header_offset) = head.header_offset else {
             bail!("it has no header to add a name to")
         };
         let style =
             Style { delimiter: head.delimiter, mark: scanned.mark.unwrap_or(head.usual_mark()) };
-        Ok(Some(Old { text: source.text()?, head, header_offset, rows: scanned.rows, style }))
+        Ok(Old { text: source.text()?, head, header_offset, rows: scanned.rows, style })
+    }
+
+    /// Copies the text, with its titles, gaps and line endings, but for the cells of `new`.
+    fn rewrite(&self, new: &IndexMap<String, Tensor>, out: &mut dyn Write) -> Result<()> {
+        let (Old { head, style, .. }, mut cells) = (self, Vec::new());
+        let replaced: Vec<(usize, Column)> = (head.names.iter().zip(&head.columns))
+            .filter_map(|(name, column)| Some((column.position, new.get_key_value(name)?)))
+            .collect();
+        let added: Vec<Column> =
+            new.iter().filter(|(name, _)| !head.names.contains(name)).collect();
+        let last = head.columns.last().map_or(0, |column| column.position);
+
+        let rest = &self.text[self.header_offset..];
+        let mut records = Records { rest, line: 1, delimiter: style.delimiter, complete: true };
+        let (mut lines, mut copied) = (lines(self.rows), 0);
+        while records.next(&mut cells)?.is_some() {
+            if is_blank(&cells) {
+                continue;
+            }
+            let Some(row) = lines.next().filter(|_| last < cells.len()) else {
+                bail!("it changed during the save");
+            };
+            let span = |position: usize| {
+                let start = cells[position].as_ptr().addr() - self.text.as_ptr().addr();
+                start..start + cells[position].len()
+            };
+            for &(position, column) in replaced.iter().filter(|_| row.is_some()) {
+                out.write_all(&self.text[copied..span(position).start])?;
+                style.cell(column, row, out)?;
+                copied = span(position).end;
+            }
+            out.write_all(&self.text[copied..span(last).end])?;
+            copied = span(last).end;
+            for &column in &added {
+                out.write_all(&[style.delimiter])?;
+                style.cell(column, row, out)?;
+            }
+        }
+        Ok(out.write_all(&self.text[copied..])?)
     }
 }
 
 impl Style {
-    /// Writes a row of values, or with `None` the header.
-    fn row(
+    /// Writes a column's value in `row`, or with `None` its name.
+    fn cell(
         self,
-        columns: &[Column],
-        old: &[&[u8]],
+        (name, tensor): Column,
         row: Option<usize>,
-        out: &mut impl Write,
+        out: &mut dyn Write,
     ) -> io::Result<()> {
-        for (at, column) in columns.iter().enumerate() {
-            if at > 0 {
-                out.write_all(&[self.delimiter])?;
-            }
-            match (column, row) {
-                (Column::Kept(position), _) => out.write_all(old[*position]),
-                (Column::New(name, _), None) => write_text(name, out),
-                (Column::New(_, tensor), Some(row)) => {
-                    with_array!(tensor, array => self.number(array[row].number(), out),
-                        bool array => self.number(array[row].number(), out),
-                        string array => write_text(&array[row], out))
-                }
-            }?;
-        }
-        out.write_all(b"\n")
+        let Some(row) = row else { return self.text(name, out) };
+        with_array!(tensor, array => self.number(array[row].number(), out),
+            bool array => self.number(array[row].number(), out),
+            string array => self.text(&array[row], out))
     }
 
     /// Narrow floats are written as the float64 that equals them, which every reader takes exactly.
-    fn number(self, number: Number, out: &mut impl Write) -> io::Result<()> {
+    fn number(self, number: Number, out: &mut dyn Write) -> io::Result<()> {
         let (mut integer, mut float) = (itoa::Buffer::new(), zmij::Buffer::new());
         let text = match number {
             Number::Bool(true) => "True",
@@ -133,14 +146,15 @@ impl Style {
             _ => out.write_all(text.replace('.', ",").as_bytes()),
         }
     }
-}
 
-/// Quotes around any delimiter keep a spreadsheet from starting a cell, or a formula, mid-text.
-fn write_text(text: &str, out: &mut impl Write) -> io::Result<()> {
-    let apostrophe = if cell::needs_apostrophe(text) { "'" } else { "" };
-    if text.contains([',', ';', '\t', '|', '"', '\n', '\r']) || text.trim() != text {
-        write!(out, "\"{apostrophe}{}\"", text.replace('"', "\"\""))
-    } else {
-        write!(out, "{apostrophe}{text}")
+    /// Quotes around any delimiter keep a spreadsheet from starting a cell, or a formula, mid-text.
+    fn text(self, text: &str, out: &mut dyn Write) -> io::Result<()> {
+        let apostrophe = if cell::needs_apostrophe(text) { "'" } else { "" };
+        let special = [self.delimiter.into(), ',', ';', '\t', '|', '"', '\n', '\r'];
+        if text.contains(special) || text.trim() != text {
+            write!(out, "\"{apostrophe}{}\"", text.replace('"', "\"\""))
+        } else {
+            write!(out, "{apostrophe}{text}")
+        }
     }
 }

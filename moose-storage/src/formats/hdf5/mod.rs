@@ -1,5 +1,6 @@
 //! HDF5: datasets in a tree of groups.
 
+mod erase;
 mod types;
 mod write;
 
@@ -16,7 +17,7 @@ use crate::error::{Error, Result, bail};
 use crate::panics::guarded;
 use crate::raw::{self, Input, Layout};
 use crate::source::{Region, unpacks_too_far};
-use crate::{Context, Document, Listing, Pick, Source, TensorInfo, limits};
+use crate::{Context, Document, Listing, Pick, Source, TensorInfo, alloc, limits};
 
 /// About how much of a chunked dataset is decoded at a time.
 const SLAB_BYTES: u64 = 1 << 20;
@@ -53,10 +54,7 @@ fn failed(error: hdf5_pure::Error) -> Error {
 }
 
 pub(super) fn open(source: Source, _: &Context) -> Result<Box<dyn Document>> {
-    let region = source.region()?;
-    let file = File::from_source(region.clone())
-        .map_err(|error| Error::new(error).at("it is cut short, corrupt or not an HDF5 file"))?;
-    Ok(Box::new(Hdf5 { file, region, datasets: OnceLock::new() }))
+    Ok(Box::new(Hdf5::open(source.region()?)?))
 }
 
 /// A path with no empty parts, as `group/dataset`.
@@ -65,6 +63,13 @@ fn tidy(path: &str) -> String {
 }
 
 impl Hdf5 {
+    fn open(region: Region) -> Result<Hdf5> {
+        let file = File::from_source(region.clone()).map_err(|error| {
+            Error::new(error).at("it is cut short, corrupt or not an HDF5 file")
+        })?;
+        Ok(Hdf5 { file, region, datasets: OnceLock::new() })
+    }
+
     fn datasets(&self) -> Result<&IndexMap<String, Dataset>> {
         let walk = || {
             let (mut datasets, mut groups_seen) = (IndexMap::new(), 0);
@@ -114,6 +119,11 @@ fn layout(dataset: &Dataset) -> Result<Layout> {
     let shape: Vec<usize> =
         dataset.shape().map_err(failed)?.iter().map(|&len| len as usize).collect();
     raw::count(&shape)?;
+    // The library gives a null dataspace the shape of a scalar, and no bytes.
+    let is_small = dataset.element_size().is_ok_and(|size| size <= SLAB_BYTES);
+    if shape.is_empty() && is_small && dataset.read_raw().is_ok_and(|it| it.is_empty()) {
+        bail!("it is empty, as h5py.Empty writes: it has a type, and no shape or values");
+    }
     Ok(Layout { big_endian, ..Layout::plain(dtype, shape) })
 }
 
@@ -135,7 +145,7 @@ impl Document for Hdf5 {
         let dataset = self.dataset(pick)?;
         let layout = layout(&dataset)?;
         let size = dataset.element_size().map_err(failed)?;
-        let mut chunk_rows = 1;
+        let (mut chunk_rows, mut chunk_bytes) = (1, 0);
         match dataset.layout().map_err(failed)? {
             hdf5_pure::Layout::Contiguous { address: Some(address), size }
                 if layout.info.dtype != DType::String =>
@@ -144,6 +154,8 @@ impl Document for Hdf5 {
             }
             hdf5_pure::Layout::Chunked { chunk_shape, .. } => {
                 self.check_size(&chunk_shape, size)?;
+                chunk_bytes =
+                    chunk_shape.iter().fold(size, |bytes, &len| bytes.saturating_mul(len));
                 chunk_rows = chunk_shape.first().map_or(1, |&rows| rows.max(1));
             }
             hdf5_pure::Layout::Virtual => {
@@ -155,13 +167,21 @@ impl Document for Hdf5 {
         self.check_size(&shape, size)?;
         if layout.info.dtype == DType::String {
             // Any number of strings may point at the same bytes.
-            self.check_size(&[dataset.vlen_string_payload_size().unwrap_or(0)], 1)?;
+            let count = raw::count(&layout.info.shape)?;
+            alloc::check_room_for_strings(count, 2 * count as u64 * size)?;
+            let text_bytes = dataset.vlen_string_payload_size().unwrap_or(0);
+            self.check_size(&[text_bytes], 1)?;
+            alloc::check_room_for_strings(count, 2 * (count as u64 * size + text_bytes))?;
             return layout.shaped(dataset.read_string().map_err(failed)?);
         }
         let rows = shape.first().map_or(1, |&rows| rows.max(1));
         let row_bytes = (layout.byte_len()? / rows).max(1);
         let step = (SLAB_BYTES / row_bytes).max(1).next_multiple_of(chunk_rows).min(rows);
+        let slabs = rows.div_ceil(step);
         let read_slab = |(index, slab): (usize, &mut [u8])| {
+            // The library holds the slab, and a chunk before and after a filter, on each thread.
+            let threads = if slabs > 16 { rayon::current_num_threads() } else { 1 };
+            alloc::check_room((slab.len() + 2 * chunk_bytes as usize) * threads)?;
             let bytes = dataset.read_raw_rows(index as u64 * step, step).map_err(failed)?;
             if bytes.len() != slab.len() {
                 bail!("it is corrupt: its values do not fill its shape");

@@ -8,7 +8,7 @@ use parquet::data_type::DataType;
 use parquet::schema::types::ColumnDescriptor;
 
 use super::failed;
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::numbers::Number;
 
 /// What a column's stored values mean.
@@ -120,18 +120,21 @@ impl Batch {
         let (mut values, mut present) = (Vec::with_capacity(self.count), Vec::new());
         let levels = self.optional.then_some(&mut present);
         reader.read_records(self.count, levels, None, &mut values).map_err(failed)?;
-        if let Some(at) = present.iter().position(|&level| level == 0) {
-            bail!("row {} is empty (null)", self.first_row + at + 1);
+        let corrupt = || Error::new("it is corrupt: it has fewer rows than the file says");
+        let mut values = values.iter();
+        for at in 0..self.count {
+            let row = self.first_row + at + 1;
+            if present.get(at) == Some(&0) {
+                // pandas writes NaN as a null.
+                if take(at, Value::Number(Number::Float(f64::NAN))).is_none() {
+                    bail!(
+                        "row {row} is empty (null), and only floats have a NaN to stand for that"
+                    );
+                }
+            } else if take(at, convert(values.next().ok_or_else(corrupt)?)).is_none() {
+                bail!("the value in row {row} does not fit the tensor's dtype");
+            }
         }
-        if values.len() != self.count {
-            bail!("it is corrupt: it has fewer rows than the file says");
-        }
-        match (0..).zip(&values).find(|(at, value)| take(*at, convert(value)).is_none()) {
-            Some((at, _)) => bail!(
-                "the value in row {} does not fit the tensor's dtype",
-                self.first_row + at + 1
-            ),
-            None => Ok(()),
-        }
+        Ok(())
     }
 }

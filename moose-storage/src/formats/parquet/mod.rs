@@ -1,17 +1,24 @@
 //! Parquet: typed columns, in groups of rows.
 
+mod arrow;
 mod column;
+mod pages;
+mod pandas;
+mod spark;
 mod write;
 
 use std::io::BufReader;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use moose_core::{DType, Tensor};
 use parquet::errors::ParquetError;
-use parquet::file::reader::{ChunkReader, FileReader, Length, SerializedFileReader};
+use parquet::file::metadata::{KeyValue, ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::reader::{ChunkReader, Length};
 use rayon::prelude::*;
 
+use self::arrow::ArrowSchema;
 use self::column::{Meaning, Value};
 pub(super) use self::write::save;
 use crate::error::{Error, Result, bail};
@@ -24,7 +31,8 @@ use crate::{Context, Document, Listing, Pick, Source, TensorInfo, alloc, limits,
 const TILE: (usize, usize) = (2048, 8);
 
 struct Parquet {
-    reader: SerializedFileReader<Region>,
+    footer: ParquetMetaData,
+    arrow: Option<ArrowSchema>,
     region: Region,
     names: Vec<String>,
     /// For each name: its first leaf in the file's schema, and what that holds.
@@ -57,7 +65,28 @@ fn external(error: Error) -> ParquetError {
 }
 
 fn failed(error: ParquetError) -> Error {
-    Error::new(error)
+    match error {
+        ParquetError::External(cause) => Error::new(cause),
+        other => Error::new(other),
+    }
+}
+
+/// The file's metadata, as pairs of text.
+fn pairs(footer: &ParquetMetaData) -> impl Iterator<Item = &KeyValue> {
+    footer.file_metadata().key_value_metadata().into_iter().flatten()
+}
+
+fn value_of<'a>(footer: &'a ParquetMetaData, key: &str) -> Option<&'a str> {
+    pairs(footer).find(|pair| pair.key == key)?.value.as_deref()
+}
+
+fn read_footer(region: &Region) -> Result<ParquetMetaData> {
+    // The file ends with the footer's length and a magic word. Parsed, it is many times as large.
+    let mut len = [0; 4];
+    region.read_at(region.len().saturating_sub(8), &mut len)?;
+    alloc::check_room(16 * region.len().min(u32::from_le_bytes(len).into()) as usize)?;
+    (ParquetMetaDataReader::new().parse_and_finish(region))
+        .map_err(|error| failed(error).at("it is cut short, corrupt or not a Parquet file"))
 }
 
 pub(super) fn open(source: Source, _: &Context) -> Result<Box<dyn Document>> {
@@ -67,10 +96,8 @@ pub(super) fn open(source: Source, _: &Context) -> Result<Box<dyn Document>> {
 impl Parquet {
     fn open(source: &Source) -> Result<Parquet> {
         let region = source.region()?;
-        let reader = SerializedFileReader::new(region.clone()).map_err(|error| {
-            Error::new(error).at("it is cut short, corrupt or not a Parquet file")
-        })?;
-        let schema = reader.metadata().file_metadata().schema_descr();
+        let footer = read_footer(&region)?;
+        let schema = footer.file_metadata().schema_descr();
         let (mut names, mut columns) = (Vec::new(), Vec::new());
         for (leaf, column) in schema.columns().iter().enumerate() {
             if leaf == 0 || schema.get_column_root_idx(leaf) != schema.get_column_root_idx(leaf - 1)
@@ -79,24 +106,42 @@ impl Parquet {
                 columns.push((leaf, Meaning::of(column)));
             }
         }
-        let groups = reader.metadata().row_groups().iter();
+        let arrow = value_of(&footer, arrow::KEY).map(|it| ArrowSchema::decode(it, names.len()));
+        let arrow = arrow.transpose()?.flatten();
+        for (at, (_, meaning)) in columns.iter_mut().enumerate() {
+            if let Some(Err(error)) = arrow.as_ref().map(|arrow| arrow.check_plain(at)) {
+                *meaning = Err(error);
+            }
+        }
+        let groups = footer.row_groups().iter();
         let group_rows: Vec<usize> = groups.map(|group| group.num_rows() as usize).collect();
         let rows = group_rows.iter().fold(0usize, |sum, &rows| sum.saturating_add(rows));
-        if i64::try_from(rows) != Ok(reader.metadata().file_metadata().num_rows()) {
+        if i64::try_from(rows) != Ok(footer.file_metadata().num_rows()) {
             bail!("it is corrupt: its counts of rows disagree");
         }
-        Ok(Parquet { reader, region, names, columns, group_rows, rows })
+        Ok(Parquet { footer, arrow, region, names, columns, group_rows, rows })
+    }
+
+    /// The columns of the table as pandas reads it, which leaves out those of its index.
+    fn all_but_the_index(&self) -> Result<Vec<usize>> {
+        let index = value_of(&self.footer, pandas::KEY).map(pandas::index_columns).transpose()?;
+        let index = index.unwrap_or_default();
+        let places: Vec<_> =
+            (0..self.names.len()).filter(|&at| !index.contains(&self.names[at])).collect();
+        if places.iter().any(|&at| self.names[at].starts_with("__index_level_")) {
+            bail!(
+                "one of its columns was pandas' row index: name the others in `columns`, or save \
+                 it with index=False"
+            );
+        }
+        Ok(places)
     }
 
     /// The picked columns, and the type that holds them all.
     fn select(&self, pick: Pick) -> Result<(Vec<Picked<'_>>, TensorInfo)> {
         let places = match table::wanted(pick)? {
             Some(wanted) => table::find(&self.names, &wanted)?,
-            None if self.names.iter().any(|name| name.starts_with("__index_level_")) => bail!(
-                "one of its columns is pandas' row index: name the others in `columns`, or save it \
-                 with index=False"
-            ),
-            None => (0..self.names.len()).collect(),
+            None => self.all_but_the_index()?,
         };
         let pick_one = |at: usize| {
             let (name, (leaf, meaning)) = (&self.names[at], &self.columns[at]);
@@ -126,10 +171,13 @@ impl Parquet {
     fn strings(&self, picked: &[Picked], count: usize) -> Result<Vec<String>> {
         // A dictionary lets any number of rows repeat one long string.
         let (total, limit) = (AtomicU64::new(0), self.region.unpacked_limit());
+        let lacks_room = OnceLock::new();
         let convert = |value: Value| match value {
             Value::Text(bytes)
                 if total.fetch_add(bytes.len() as u64, Ordering::Relaxed) <= limit =>
             {
+                let room = alloc::check_room(bytes.len() + size_of::<String>());
+                room.map_err(|error| lacks_room.set(error)).ok()?;
                 str::from_utf8(bytes).ok().map(|text| Some(Box::<str>::from(text)))
             }
             _ => None,
@@ -138,7 +186,11 @@ impl Parquet {
         if total.into_inner() > limit {
             bail!("{}", unpacks_too_far());
         }
-        Ok(strings?.into_iter().flatten().map(String::from).collect())
+        lacks_room.into_inner().map_or(Ok(()), Err)?;
+        let mut all = Vec::new();
+        alloc::reserve(&mut all, count)?;
+        all.extend(strings?.into_iter().flatten().map(String::from));
+        Ok(all)
     }
 
     /// Fills `elements`, row-major, with the groups of rows side by side.
@@ -168,10 +220,10 @@ impl Parquet {
         elements: &mut [T],
         convert: impl Fn(Value) -> Option<T>,
     ) -> Result<()> {
-        let (group, width) = (self.reader.get_row_group(group).map_err(failed)?, picked.len());
+        let (group, width) = (self.footer.row_group(group), picked.len());
         for (band, columns) in picked.chunks(TILE.1).enumerate() {
-            let readers = columns.iter().map(|it| group.get_column_reader(it.leaf).map_err(failed));
-            let mut readers = readers.collect::<Result<Vec<_>>>()?;
+            let readers = columns.iter().map(|it| pages::reader(&self.region, group, it.leaf));
+            let mut readers = readers.collect::<Result<Vec<_>, _>>().map_err(failed)?;
             for (tile, cells) in elements.chunks_mut(TILE.0 * width).enumerate() {
                 let rows = (first_row + tile * TILE.0, cells.len() / width);
                 for (at, (column, reader)) in columns.iter().zip(&mut readers).enumerate() {
@@ -196,9 +248,8 @@ impl Document for Parquet {
     fn list(&self) -> Result<Listing> {
         let info = |meaning: Meaning| TensorInfo { dtype: meaning.dtype, shape: vec![self.rows] };
         let infos = self.columns.iter().map(|(_, meaning)| meaning.clone().map(info));
-        let pairs =
-            self.reader.metadata().file_metadata().key_value_metadata().into_iter().flatten();
-        let metadata = (pairs.filter(|pair| !write::describes_columns(pair)))
+        let is_schema = |key: &str| [arrow::KEY, pandas::KEY, spark::KEY].contains(&key);
+        let metadata = (pairs(&self.footer).filter(|pair| !is_schema(&pair.key)))
             .map(|pair| (pair.key.clone(), pair.value.clone().into()));
         Ok(Listing { metadata: metadata.collect(), ..Listing::named(self.names.iter().zip(infos)) })
     }

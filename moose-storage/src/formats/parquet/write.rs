@@ -9,33 +9,25 @@ use moose_core::{Array, DType, Tensor};
 use parquet::basic::{Compression, LogicalType, Repetition, Type as Physical};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::data_type::{
-    BoolType, ByteArrayType, DataType, DoubleType, FixedLenByteArrayType, FloatType, Int32Type,
-    Int64Type,
+    BoolType, ByteArray, ByteArrayType, DataType, DoubleType, FixedLenByteArrayType, FloatType,
+    Int32Type, Int64Type,
 };
 use parquet::errors::{ParquetError, Result as Written};
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
-use parquet::file::reader::FileReader;
 use parquet::file::writer::{
     SerializedColumnWriter, SerializedFileWriter, SerializedRowGroupWriter,
 };
 use parquet::schema::types::{Type, TypePtr};
 
-use super::{Parquet, failed};
+use super::pandas::Change;
+use super::{Parquet, arrow, failed, pairs, pandas, spark};
 use crate::encode::{Job, Output};
 use crate::error::Result;
-use crate::table;
+use crate::{alloc, table};
 
 /// pyarrow's default.
 const GROUP_ROWS: usize = 1 << 20;
-
-/// Whether this is a tool's own record of the columns, which goes stale when they change.
-pub(super) fn describes_columns(pair: &KeyValue) -> bool {
-    matches!(
-        pair.key.as_str(),
-        "pandas" | "ARROW:schema" | "org.apache.spark.sql.parquet.row.metadata"
-    )
-}
 
 enum Column<'a> {
     /// The old file's field at this position.
@@ -44,28 +36,44 @@ enum Column<'a> {
 }
 
 pub(in crate::formats) fn save(job: &Job, output: Output) -> Result<()> {
-    let (new, rows) = table::columns_of(job)?;
+    let (new, rows) = table::columns_of(job, |name| name)?;
     let old = job.open_old(Parquet::open)?;
-    let old = old.as_ref().filter(|old| !old.names.iter().all(|name| new.contains_key(name)));
     let mut columns = Vec::new();
     let mut group_rows: Vec<_> =
         (0..rows).step_by(GROUP_ROWS).map(|at| GROUP_ROWS.min(rows - at)).collect();
     let mut properties = WriterProperties::builder().set_compression(Compression::SNAPPY);
-    if let Some(old) = old {
-        table::check_rows(rows, old.rows)?;
-        columns.extend(old.names.iter().enumerate().map(|(at, name)| match new.get(name) {
-            Some(tensor) => Column::New(name, tensor),
-            None => Column::Kept(old, at),
-        }));
-        group_rows.clone_from(&old.group_rows);
-        let pairs =
-            old.reader.metadata().file_metadata().key_value_metadata().into_iter().flatten();
-        let pairs = pairs.filter(|pair| !describes_columns(pair)).cloned().collect();
-        properties = properties.set_key_value_metadata(Some(pairs));
+    if let Some(old) = &old {
+        table::check_fit(&new, &old.names, old.rows)?;
+        columns.extend((0..old.names.len()).map(|at| Column::Kept(old, at)));
+        let change = Change { columns: &new, resizes: rows != old.rows };
+        if !change.resizes {
+            group_rows.clone_from(&old.group_rows);
+        }
+        properties = properties.set_key_value_metadata(Some(updated_metadata(old, change)?));
     }
-    let added = new.iter().filter(|(name, _)| old.is_none_or(|old| !old.names.contains(name)));
-    columns.extend(added.map(|(name, tensor)| Column::New(name, tensor)));
+    for (name, tensor) in &new {
+        let place = old.as_ref().and_then(|old| old.names.iter().position(|held| held == name));
+        table::put(&mut columns, place, Column::New(name, tensor));
+    }
+    // The library holds one column of a group at a time: its values, a dictionary and its pages.
+    alloc::check_room(2 * size_of::<ByteArray>() * group_rows.iter().max().unwrap_or(&0))?;
     output.buffered(|out| write(&columns, &group_rows, properties.build(), out).map_err(failed))
+}
+
+/// The old file's metadata, with each tool's own record of the columns brought up to date.
+fn updated_metadata(old: &Parquet, change: Change) -> Result<Vec<KeyValue>> {
+    let update = |KeyValue { key, value }: &KeyValue| {
+        let value = match (key.as_str(), value, &old.arrow) {
+            (arrow::KEY, _, Some(schema)) => Some(schema.updated(change)?),
+            (pandas::KEY, Some(text), _) => Some(pandas::updated(text, change)?),
+            (spark::KEY, Some(text), _) => Some(spark::updated(text, change.columns)?),
+            _ => value.clone(),
+        };
+        Ok(KeyValue { key: key.clone(), value })
+    };
+    // A schema that is left over from another file could fit this one again, by chance.
+    let is_stale = |pair: &KeyValue| pair.key == arrow::KEY && old.arrow.is_none();
+    pairs(&old.footer).filter(|pair| !is_stale(pair)).map(update).collect()
 }
 
 fn write(
@@ -94,7 +102,7 @@ impl Column<'_> {
         let (name, dtype) = match *self {
             Column::New(name, tensor) => (name, tensor.dtype()),
             Column::Kept(old, at) => {
-                let schema = old.reader.metadata().file_metadata().schema_descr();
+                let schema = old.footer.file_metadata().schema_descr();
                 return Ok(schema.get_column_root_ptr(old.columns[at].0));
             }
         };
@@ -128,13 +136,18 @@ impl Column<'_> {
                 return write_values(group.next_column()?.ok_or_else(missing)?, tensor, rows);
             }
         };
-        let chunks = old.reader.metadata().row_group(index).columns();
+        let chunks = old.footer.row_group(index).columns();
         let end = old.columns.get(at + 1).map_or(chunks.len(), |(leaf, _)| *leaf);
         chunks[old.columns[at].0..end].iter().try_for_each(|chunk| {
+            // pyarrow gives a chunk with no rows a dictionary, and 0 as the offset of its values,
+            // which would turn negative if the chunk moved towards the start of the file.
+            let values_at =
+                chunk.data_page_offset().max(chunk.dictionary_page_offset().unwrap_or(0));
+            let metadata = chunk.clone().into_builder().set_data_page_offset(values_at).build()?;
             let copied = ColumnCloseResult {
                 bytes_written: chunk.compressed_size() as u64,
                 rows_written: rows.len() as u64,
-                metadata: chunk.clone(),
+                metadata,
                 bloom_filter: None,
                 column_index: None,
                 offset_index: None,

@@ -1,8 +1,11 @@
 //! JSON, MessagePack and CBOR. A tensor is nested lists, or an object with `metadata` and `data`.
 
 mod node;
+pub(super) mod splice;
 mod tensor;
 mod write;
+
+use std::ops::Range;
 
 use indexmap::IndexMap;
 use moose_core::Tensor;
@@ -10,7 +13,7 @@ use moose_core::Tensor;
 use self::node::{BARE_FLOAT, Node};
 pub(super) use self::write::save_json;
 use crate::error::{Error, Result, bail};
-use crate::{Context, Document, Entry, Listing, Pick, Source, TensorInfo};
+use crate::{Context, Document, Entry, Listing, Pick, Source, TensorInfo, alloc};
 
 struct Tree(Node);
 
@@ -48,31 +51,59 @@ fn open_binary(
 }
 
 fn parse_json(text: &[u8]) -> Result<Node> {
-    serde_json::from_slice(text)
-        .or_else(|error| {
-            quote_bare_floats(text).map_or(Err(error), |it| serde_json::from_slice(&it))
-        })
-        .map_err(|error| Error::new(error).at("it is not valid JSON"))
+    let invalid = |error: serde_json::Error| {
+        if error.is_data() {
+            Error::new(error)
+        } else {
+            Error::new(error).at("it is not valid JSON")
+        }
+    };
+    match serde_json::from_slice(text) {
+        Err(error) if error.is_syntax() && bare_floats(text).next().is_some() => {
+            serde_json::from_slice(&quote_bare_floats(text)?).map_err(invalid)
+        }
+        parsed => parsed.map_err(invalid),
+    }
 }
 
-/// Python's `json` writes `NaN` and `Infinity` as bare words. `None` if there are none.
-fn quote_bare_floats(text: &[u8]) -> Option<Vec<u8>> {
-    let (mut quoted, mut rest, mut in_string) = (Vec::new(), text, false);
-    while let Some(&byte) = rest.first() {
-        let mut words = ["NaN", "Infinity", "-Infinity"].into_iter();
-        let word = words.find(|word| !in_string && rest.starts_with(word.as_bytes()));
-        let len = word.map_or(if in_string && byte == b'\\' { 2 } else { 1 }, str::len);
-        let (token, after) = rest.split_at_checked(len)?;
-        match word {
-            Some(word) => {
-                serde_json::to_writer(&mut quoted, &format!("{BARE_FLOAT}{word}")).ok()?
+/// Where `NaN` and `Infinity` stand as bare words, as Python's `json` writes them.
+fn bare_floats(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let (mut at, mut in_string) = (0, false);
+    std::iter::from_fn(move || {
+        loop {
+            let (start, byte) = (at, *text.get(at)?);
+            let mut words = [&b"NaN"[..], b"Infinity", b"-Infinity"].into_iter();
+            if let Some(word) = words.find(|word| !in_string && text[at..].starts_with(word)) {
+                at += word.len();
+                return Some(start..at);
             }
-            None => quoted.extend(token),
+            at += if in_string && byte == b'\\' { 2 } else { 1 };
+            in_string ^= byte == b'"';
         }
-        in_string ^= byte == b'"';
-        rest = after;
+    })
+}
+
+/// `text` with each bare float as the string that [`Node`] reads back as that float.
+fn quote_bare_floats(text: &[u8]) -> Result<Vec<u8>> {
+    let (mut quoted, mut done) = (Vec::new(), 0);
+    let mut append = |bytes: &[u8]| {
+        alloc::reserve(&mut quoted, bytes.len()).map(|()| quoted.extend_from_slice(bytes))
+    };
+    for word in bare_floats(text) {
+        append(&text[done..word.start])?;
+        done = word.end;
+        let string = format!("{BARE_FLOAT}{}", String::from_utf8_lossy(&text[word]));
+        append(serde_json::Value::from(string).to_string().as_bytes())?;
     }
-    (quoted.len() > text.len()).then_some(quoted)
+    append(&text[done..])?;
+    Ok(quoted)
+}
+
+/// `text` with each bare float as a number of the same length, so that every value keeps its place.
+pub(super) fn without_bare_floats(text: &[u8]) -> Vec<u8> {
+    let mut plain = text.to_vec();
+    bare_floats(text).for_each(|word| plain[word].fill(b'1'));
+    plain
 }
 
 /// The fields of a node that is a group of values rather than one tensor.
@@ -83,11 +114,15 @@ fn group(node: &Node) -> Option<&IndexMap<String, Node>> {
     }
 }
 
-/// Follows `a/b` through objects, unless a field has that very name.
-fn find<'a>(node: &'a Node, path: &str) -> Option<&'a Node> {
-    node.field(path).or_else(|| {
-        let mut slashes = path.match_indices('/');
-        slashes.find_map(|(at, _)| find(node.field(&path[..at])?, &path[at + 1..]))
+/// Follows `a/b` through objects, unless a field has that very name. Gives the names of the fields
+/// on the way, and the node at their end.
+fn route<'a, 'p>(node: &'a Node, path: &'p str) -> Option<(Vec<&'p str>, &'a Node)> {
+    node.field(path).map(|field| (vec![path], field)).or_else(|| {
+        path.match_indices('/').find_map(|(at, _)| {
+            let (mut names, end) = route(node.field(&path[..at])?, &path[at + 1..])?;
+            names.insert(0, &path[..at]);
+            Some((names, end))
+        })
     })
 }
 
@@ -114,8 +149,8 @@ impl Tree {
     }
 
     fn node(&self, pick: Pick) -> Result<&Node> {
-        match pick.name.map(|path| find(&self.0, path)) {
-            Some(Some(node)) => Ok(node),
+        match pick.name.map(|path| route(&self.0, path)) {
+            Some(Some((_, node))) => Ok(node),
             None if group(&self.0).is_none() => Ok(&self.0),
             _ => {
                 let leaves = self.leaves();
@@ -151,6 +186,6 @@ impl Document for Tree {
     }
 
     fn load(&self, pick: Pick) -> Result<Tensor> {
-        tensor::decode(self.node(pick)?, pick.dtype)
+        tensor::decode(self.node(pick)?, pick.read_as())
     }
 }

@@ -9,8 +9,8 @@ use serde::de::{
 };
 use serde_json::Value;
 
-use crate::limits;
 use crate::numbers::Number;
+use crate::{alloc, limits};
 
 /// Starts the string that stands in for a bare `NaN` or `Infinity`, which JSON's parser refuses.
 pub(super) const BARE_FLOAT: &str = "\u{0}\u{1}";
@@ -20,6 +20,7 @@ pub(super) enum Node {
     Text(Box<str>),
     List(Box<[Node]>),
     Object(Box<IndexMap<String, Node>>),
+    Null,
     /// Something that no tensor holds, described.
     Other(&'static str),
 }
@@ -35,6 +36,7 @@ impl Node {
             Node::Text(_) => "a string",
             Node::List(_) => "a list",
             Node::Object(_) => "an object",
+            Node::Null => "null",
             Node::Other(what) => what,
         }
     }
@@ -50,7 +52,7 @@ impl Node {
             Node::Object(fields) => {
                 fields.iter().map(|(key, it)| (key.clone(), it.to_json())).collect()
             }
-            Node::Other(_) => Value::Null,
+            Node::Null | Node::Other(_) => Value::Null,
         }
     }
 }
@@ -105,12 +107,16 @@ impl<'de> de::Visitor<'de> for AtDepth {
         visit_i128(_: i128) => Node::Other("an integer of more than 64 bits");
         visit_u128(_: u128) => Node::Other("an integer of more than 64 bits");
         visit_bytes(_: &[u8]) => Node::Other("binary data");
-        visit_unit() => Node::Other("null");
-        visit_none() => Node::Other("null");
-        visit_str(text: &str) => match text.strip_prefix(BARE_FLOAT).map(str::parse) {
+        visit_unit() => Node::Null;
+        visit_none() => Node::Null;
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Node, E> {
+        alloc::check_room(text.len() + size_of::<Node>()).map_err(E::custom)?;
+        Ok(match text.strip_prefix(BARE_FLOAT).map(str::parse) {
             Some(Ok(value)) => Node::Number(Number::Float(value)),
             _ => Node::Text(text.into()),
-        };
+        })
     }
 
     fn visit_newtype_struct<D: Deserializer<'de>>(self, input: D) -> Result<Node, D::Error> {
@@ -125,9 +131,11 @@ impl<'de> de::Visitor<'de> for AtDepth {
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Node, A::Error> {
         let (inner, mut items) = (self.deeper()?, Vec::new());
         while let Some(item) = list.next_element_seed(inner)? {
-            crate::alloc::reserve(&mut items, 1).map_err(de::Error::custom)?;
+            alloc::reserve(&mut items, 1).map_err(de::Error::custom)?;
             items.push(item);
         }
+        // Giving back the spare room may copy the items.
+        alloc::check_room(size_of_val(&items[..])).map_err(de::Error::custom)?;
         Ok(Node::List(items.into()))
     }
 
@@ -146,6 +154,9 @@ impl<'de> de::Visitor<'de> for AtDepth {
             if fields.contains_key(&key) {
                 return Err(de::Error::custom(format_args!("the field {key:?} appears twice")));
             }
+            fields.try_reserve(1).map_err(|_| de::Error::custom(alloc::out_of_memory()))?;
+            alloc::check_room(size_of::<IndexMap<String, Node>>() + size_of::<(String, Node)>())
+                .map_err(de::Error::custom)?;
             fields.insert(key, value);
         }
         Ok(if has_plain_keys {

@@ -1,11 +1,11 @@
 //! Turning a node into a tensor.
 
-use moose_core::{DType, Element, Tensor};
+use moose_core::{DType, Tensor};
 
 use super::node::Node;
 use crate::error::{Error, Result, bail};
-use crate::numbers::{Number, Numbers, Numeric, with_numeric_type};
-use crate::raw;
+use crate::numbers::{Number, Numbers, Numeric, ReadAs, TEXT_NEEDS_A_DTYPE};
+use crate::{alloc, raw};
 
 /// The `metadata` and `data` of an object that describes a tensor.
 pub(super) fn described(node: &Node) -> Option<(&Node, &Node)> {
@@ -33,8 +33,8 @@ pub(super) fn stated(metadata: &Node) -> Result<(Option<DType>, Vec<usize>)> {
     }
 }
 
-/// Numbers are read as `wanted`, unless the node states its own dtype.
-pub(super) fn decode(node: &Node, wanted: Option<DType>) -> Result<Tensor> {
+/// Values are read as `read_as`, unless the node states its own dtype. With neither, they decide.
+pub(super) fn decode(node: &Node, read_as: Option<ReadAs>) -> Result<Tensor> {
     let (data, stated) = match described(node) {
         Some((metadata, data)) => (data, Some(stated(metadata)?)),
         None => (node, None),
@@ -51,38 +51,28 @@ pub(super) fn decode(node: &Node, wanted: Option<DType>) -> Result<Tensor> {
         bail!("metadata.shape is {shape:?}, which takes {count} values, and data is {nesting:?}");
     }
     let lists = Lists { root: data, nesting: &nesting };
-    let strings = || {
-        lists.collect(&shape, "a string", |it| match it {
-            Node::Text(text) => Some(text.to_string()),
-            _ => None,
-        })
-    };
-    match dtype.or(wanted.filter(|&it| it != DType::String)) {
-        Some(dtype) => {
-            let expected = format!("a value of {dtype}");
-            with_numeric_type!(dtype, T => lists.collect(&shape, &expected, element::<T>), else strings())
-        }
-        None if matches!(first, Some(Node::Text(_))) => strings(),
-        None => {
-            let mut numbers = Numbers::default();
-            lists.visit("a number", &mut |it| match it {
-                Node::Number(number) => Some(*number).map(|number| numbers.push(number)),
-                _ => None,
-            })?;
-            numbers.into_tensor(&shape)
-        }
+    let (read_as, is_text) = (dtype.map(ReadAs::declared).or(read_as), is_text(first));
+    match read_as {
+        Some(ReadAs { dtype: DType::String, .. }) => lists.strings(&shape),
+        None if matches!(first, Some(Node::Text(_))) => lists.strings(&shape),
+        Some(_) if is_text && dtype.is_none() => bail!("it holds text: {TEXT_NEEDS_A_DTYPE}"),
+        _ => lists.numbers(&shape, read_as),
     }
 }
 
-fn element<T: Numeric>(node: &Node) -> Option<T> {
-    T::from_number(match node {
-        Node::Number(number) => *number,
+fn is_text(node: Option<&Node>) -> bool {
+    matches!(node, Some(text @ Node::Text(_)) if number(text).is_none())
+}
+
+fn number(node: &Node) -> Option<Number> {
+    match node {
+        Node::Number(number) => Some(*number),
         // JSON has no numbers for these.
         Node::Text(text) if matches!(&**text, "NaN" | "Infinity" | "-Infinity") => {
-            Number::Float(text.parse().ok()?)
+            text.parse().ok().map(Number::Float)
         }
-        _ => return None,
-    })
+        _ => None,
+    }
 }
 
 /// Nested lists, and the length that each should have at each depth.
@@ -91,48 +81,68 @@ struct Lists<'a> {
     nesting: &'a [usize],
 }
 
-type Visit<'a> = dyn FnMut(&Node) -> Option<()> + 'a;
+/// Takes a leaf, or says what is wrong with it.
+type Visit<'a> = dyn FnMut(&Node) -> Result<(), String> + 'a;
+
+fn unlike(leaf: &Node, expected: &str) -> String {
+    format!("is {}, where {expected} is needed", leaf.describe())
+}
 
 impl Lists<'_> {
-    fn collect<T: Element>(
-        &self,
-        shape: &[usize],
-        expected: &str,
-        convert: impl Fn(&Node) -> Option<T>,
-    ) -> Result<Tensor> {
-        let mut elements = Vec::new();
-        self.visit(expected, &mut |leaf| convert(leaf).map(|element| elements.push(element)))?;
-        Tensor::new(shape, elements).map_err(Error::new)
+    fn strings(&self, shape: &[usize]) -> Result<Tensor> {
+        let (mut count, mut bytes) = (0, 0);
+        self.visit(&mut |leaf| {
+            let Node::Text(text) = leaf else { return Err(unlike(leaf, "a string")) };
+            (count, bytes) = (count + 1, bytes + text.len() as u64);
+            Ok(())
+        })?;
+        alloc::check_room_for_strings(count, bytes)?;
+        let mut strings = Vec::new();
+        self.visit(&mut |leaf| {
+            if let Node::Text(text) = leaf {
+                strings.push(text.to_string());
+            }
+            Ok(())
+        })?;
+        Tensor::new(shape, strings).map_err(Error::new)
+    }
+
+    fn numbers(&self, shape: &[usize], read_as: Option<ReadAs>) -> Result<Tensor> {
+        let holds_nan = read_as.is_none_or(|it| it.dtype.is_float());
+        let mut numbers = Numbers::default();
+        self.visit(&mut |leaf| {
+            let number = match leaf {
+                // pandas writes NaN as null.
+                Node::Null if holds_nan && !shape.is_empty() => Number::Float(f64::NAN),
+                _ => number(leaf).ok_or_else(|| unlike(leaf, "a number"))?,
+            };
+            let number =
+                read_as.map_or(Ok(number), |it| it.fit(number).ok_or_else(|| it.misfit()))?;
+            numbers.reserve(1).map_err(|error| format!("cannot be read: {error}"))?;
+            numbers.push(number);
+            Ok(())
+        })?;
+        numbers.into_tensor_of(read_as, shape)
     }
 
     /// Visits the leaves in order, until one is refused.
-    fn visit(&self, expected: &str, visit: &mut Visit) -> Result<()> {
+    fn visit(&self, visit: &mut Visit) -> Result<()> {
         let mut index = Vec::new();
-        let Err((node, nesting)) = walk(self.root, self.nesting, &mut index, visit) else {
-            return Ok(());
-        };
-        let place = if index.is_empty() { "it".into() } else { format!("the item at {index:?}") };
-        match (node, nesting.first()) {
-            (Node::List(items), Some(len)) => {
-                bail!("the lists are ragged: {place} has length {}, not {len}", items.len())
-            }
-            (Node::List(_), None) | (_, Some(_)) => {
-                bail!("the lists are ragged: {place} is {}, unlike the first", node.describe())
-            }
-            _ => bail!("{place} is {}, where {expected} is needed", node.describe()),
-        }
+        walk(self.root, self.nesting, &mut index, visit).map_err(|fault| match &index[..] {
+            [] => Error::new(format_args!("it {fault}")),
+            index => Error::new(format_args!("the item at {index:?} {fault}")),
+        })
     }
 }
 
-/// On failure, gives the node at fault and the nesting it should have, with `index` leading to it.
-fn walk<'a>(
-    node: &'a Node,
-    nesting: &'a [usize],
+/// On failure, says what is wrong with the node that `index` then leads to.
+fn walk(
+    node: &Node,
+    nesting: &[usize],
     index: &mut Vec<usize>,
     visit: &mut Visit,
-) -> Result<(), (&'a Node, &'a [usize])> {
+) -> Result<(), String> {
     match (node, nesting) {
-        (_, []) => visit(node).ok_or((node, nesting)),
         (Node::List(items), [len, inner @ ..]) if items.len() == *len => {
             for (at, item) in items.iter().enumerate() {
                 index.push(at);
@@ -141,6 +151,12 @@ fn walk<'a>(
             }
             Ok(())
         }
-        _ => Err((node, nesting)),
+        (Node::List(items), [len, ..]) => {
+            Err(format!("has length {}, not {len}: the lists are ragged", items.len()))
+        }
+        (Node::List(_), []) | (_, [_, ..]) => {
+            Err(format!("is {}, unlike the first: the lists are ragged", node.describe()))
+        }
+        (leaf, []) => visit(leaf),
     }
 }

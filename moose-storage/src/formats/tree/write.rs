@@ -1,14 +1,13 @@
 //! Writing JSON: one described tensor, or an object with one in each field.
 
-use std::io::Write;
-
-use indexmap::IndexMap;
 use moose_core::{Tensor, with_array};
 use serde::ser::{Serialize, SerializeMap, Serializer};
-use serde_json::json;
-use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
-use super::{Tree, group, parse_json};
+use super::node::Node;
+use super::splice::Edits;
+use super::tensor::described;
+use super::{Tree, group, parse_json, route};
 use crate::encode::{Item, Job, Output};
 use crate::error::{Error, Result, bail};
 use crate::numbers::{Number, Numeric};
@@ -19,49 +18,50 @@ pub(in crate::formats) fn save_json(job: &Job, output: Output) -> Result<()> {
         let text = old.text()?;
         Ok((Tree(parse_json(&text)?), text))
     })?;
+    let (metadata, mut edits) = (&job.metadata, Edits::new());
     if let [Item { name: None, tensor }] = &job.items[..] {
-        if let Some(fields) =
-            old.as_ref().map(|(tree, _)| tree.leaves()).filter(|it| !it.is_empty())
-        {
-            let fields = names::list(fields.keys());
-            bail!("add #name to the key: without it, the save would drop the fields {fields}");
+        let new = Described { tensor, metadata };
+        match old.as_ref().map(|(tree, _)| tree) {
+            Some(tree) if described(&tree.0).is_some() => new.replace(&[], &mut edits)?,
+            Some(tree) if !tree.leaves().is_empty() => {
+                let fields = names::list(tree.leaves().keys());
+                bail!("add #name to the key: without it, the save would drop the fields {fields}");
+            }
+            _ => {
+                return output.text_like(job.old.as_ref(), |out| {
+                    serde_json::to_writer(&mut *out, &new).map_err(Error::new)?;
+                    Ok(out.write_all(b"\n")?)
+                });
+            }
         }
-        return write(&Described { tensor, metadata: &job.metadata }, output);
-    }
-
-    let new = job.named(str::to_owned)?;
-    // The other fields keep their exact text.
-    let mut kept = IndexMap::<String, &RawValue>::new();
-    if let Some((tree, text)) = &old {
-        let Some(fields) = group(&tree.0) else {
+    } else {
+        let root = old.as_ref().map(|(tree, _)| &tree.0);
+        if root.is_some_and(|root| group(root).is_none()) {
             bail!("the file is one tensor with no name, which saving a field would drop");
-        };
-        if let Some(name) = new.keys().find(|name| fields.get(*name).and_then(group).is_some()) {
-            bail!("{name:?} is an object in the file, whose fields the save would drop");
         }
-        kept = serde_json::from_slice(text)
-            .map_err(|error| Error::new(error).at("its other fields could not be carried over"))?;
+        for (name, tensor) in job.named(str::to_owned)? {
+            Described { tensor, metadata }.put(root, &name, &mut edits)?;
+        }
     }
-    let mut fields: IndexMap<_, _> =
-        kept.into_iter().map(|(key, it)| (key, Field::Kept(it))).collect();
-    for (name, tensor) in new {
-        fields.insert(name, Field::New(Described { tensor, metadata: &job.metadata }));
-    }
-    write(&fields, output)
-}
-
-fn write(value: &impl Serialize, output: Output) -> Result<()> {
-    output.buffered(|out| {
-        serde_json::to_writer(&mut *out, value).map_err(Error::new)?;
-        Ok(out.write_all(b"\n")?)
-    })
+    let text = old.as_ref().map_or(&b"{}\n"[..], |(_, text)| text);
+    output.text_like(job.old.as_ref(), |out| edits.apply(text, out))
 }
 
 #[derive(serde::Serialize)]
 #[serde(untagged)]
 enum Field<'a> {
-    Kept(&'a RawValue),
-    New(Described<'a>),
+    Tensor(Described<'a>),
+    Data(Flat<'a>),
+    Metadata(Value),
+}
+
+/// The groups of `root` that a new field's `path` starts with, and the rest of the path.
+fn deepest_group<'a>(root: Option<&Node>, path: &'a str) -> (Vec<&'a str>, &'a str) {
+    let split = |(slash, _): (usize, &str)| {
+        let (parents, node) = route(root?, &path[..slash])?;
+        group(node).map(|_| (parents, &path[slash + 1..]))
+    };
+    path.rmatch_indices('/').find_map(split).unwrap_or((Vec::new(), path))
 }
 
 struct Described<'a> {
@@ -69,13 +69,46 @@ struct Described<'a> {
     metadata: &'a Metadata,
 }
 
-impl Serialize for Described<'_> {
-    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+impl<'a> Described<'a> {
+    /// Goes where a load of `path` will look for it.
+    fn put(self, root: Option<&Node>, path: &str, edits: &mut Edits<Field<'a>>) -> Result<()> {
+        match root.and_then(|root| route(root, path)) {
+            Some((_, node)) if group(node).is_some() => {
+                bail!("{path:?} is an object in the file, whose fields the save would drop")
+            }
+            Some((names, node)) if described(node).is_some() => self.replace(&names, edits),
+            Some((names, _)) => {
+                let (parents, name) = names.split_at(names.len() - 1);
+                edits.set(parents, name[0], Field::Tensor(self))
+            }
+            None => {
+                let (parents, name) = deepest_group(root, path);
+                edits.set(&parents, name, Field::Tensor(self))
+            }
+        }
+    }
+
+    /// Replaces the described tensor at `path`, which keeps its other metadata and fields.
+    fn replace(self, path: &[&str], edits: &mut Edits<Field<'a>>) -> Result<()> {
+        let metadata = [path, &["metadata"]].concat();
+        for (key, value) in self.all_metadata() {
+            edits.set(&metadata, &key, Field::Metadata(value))?;
+        }
+        edits.set(path, "data", Field::Data(Flat(self.tensor)))
+    }
+
+    fn all_metadata(&self) -> Metadata {
         let mut metadata = self.metadata.clone();
         metadata.insert("shape".into(), json!(self.tensor.shape()));
         metadata.insert("dtype".into(), json!(self.tensor.dtype()));
+        metadata
+    }
+}
+
+impl Serialize for Described<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         let mut object = out.serialize_map(None)?;
-        object.serialize_entry("metadata", &metadata)?;
+        object.serialize_entry("metadata", &self.all_metadata())?;
         object.serialize_entry("data", &Flat(self.tensor))?;
         object.end()
     }
