@@ -5,13 +5,15 @@
 //! bound for every tensor. Where a result could wrap around the ring it has an operand checked
 //! first, by its owner if it has one and otherwise in secret.
 
+mod backend;
 mod circuit;
+mod compose;
 mod cost;
 mod inputs;
 mod moves;
+mod numeric;
 mod planner;
 mod schedule;
-mod secret;
 mod simplify;
 mod stage;
 mod step;
@@ -21,6 +23,7 @@ pub use circuit::{
 };
 pub use cost::{Cost, packed_len};
 pub use inputs::{Inputs, Loaded, StoredSecret, check_declared};
+pub use numeric::simulate::{Rounding, Stop, simulate};
 pub use planner::{Planner, ROUND_BYTES};
 pub use schedule::{Group, Task, WINDOW, groups, schedule};
 pub use stage::{Announcement, Stage};

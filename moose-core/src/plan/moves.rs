@@ -1,7 +1,8 @@
 //! Where values are, and how they get to where an op needs them.
 
-use super::secret::{Input, Secret};
-use super::{Kernel, Planner, StepId};
+use super::Planner;
+use super::compose::Input;
+use super::numeric::{Clear, Operation, Secret};
 use crate::shape::size;
 use crate::{DType, HostId, NodeId, PlacementId, Result, Scalar, Tensor, Type};
 
@@ -14,7 +15,7 @@ pub(super) enum Place {
     /// One host has it. If it is `public` on a placement, the members get it when they need it.
     Host {
         host: HostId,
-        step: StepId,
+        tensor: Clear,
         public: Option<PlacementId>,
     },
     Secret {
@@ -65,40 +66,34 @@ impl Planner {
         }
     }
 
-    /// The step that gives `host` the value in the clear.
-    pub(super) fn on_host(&mut self, id: ValueId, host: HostId) -> Result<StepId> {
-        if let Some(&Place::Host { step, .. }) = self.moved.get(&(id, Destination::Host(host))) {
-            return Ok(step);
+    /// The value in the clear on `host`.
+    pub(super) fn on_host(&mut self, id: ValueId, host: HostId) -> Result<Clear> {
+        if let Some(&Place::Host { tensor, .. }) = self.moved.get(&(id, Destination::Host(host))) {
+            return Ok(tensor);
         }
         let value = &self.values[id];
-        let ty = || Type { scalar: value.scalar, shape: value.shape.clone().unwrap_or_default() };
-        let step = match value.place {
-            Place::Host { host: owner, step, .. } if owner == host => return Ok(step),
-            Place::Known(ref tensor) => self.lowering.emit_clear(
-                &[host],
-                Kernel::Constant(tensor.clone()),
-                vec![],
-                value.len(),
-            ),
-            Place::Host { host: owner, step, .. } => {
+        let shape = value.shape.as_deref().unwrap_or_default();
+        let ty = Type { scalar: value.scalar, shape: shape.to_vec() };
+        let tensor = match value.place {
+            Place::Host { host: owner, tensor, .. } if owner == host => return Ok(tensor),
+            Place::Known(ref tensor) => {
+                self.composer.clear(host, Operation::Constant(tensor.clone()), shape)
+            }
+            Place::Host { host: from, tensor: x, .. } => {
                 ensure!(value.scalar.dtype != DType::String, "strings cannot leave their host");
-                self.lowering.emit_clear(
-                    &[owner, host],
-                    Kernel::Transfer(ty()),
-                    vec![step],
-                    value.len(),
-                )
+                self.composer.clear(host, Operation::Transfer { x, from, ty }, shape)
             }
             Place::Secret { placement, secret } => {
-                self.lowering.enter(placement, value.scalar);
-                self.lowering.reveal(secret, host, ty())
+                self.composer.enter(placement, value.scalar);
+                self.composer.reveal(secret, host, ty)
             }
         };
-        self.moved.insert((id, Destination::Host(host)), Place::Host { host, step, public: None });
-        Ok(step)
+        self.moved
+            .insert((id, Destination::Host(host)), Place::Host { host, tensor, public: None });
+        Ok(tensor)
     }
 
-    /// The value on a secret placement, for an op that wants it as `wanted`. Leaves the lowering
+    /// The value on a secret placement, for an op that wants it as `wanted`. Leaves the composer
     /// on that placement.
     pub(super) fn in_secret(
         &mut self,
@@ -126,21 +121,23 @@ impl Planner {
         let shape = self.values[id].shape.clone().unwrap_or_default();
         let input =
             Input { node, dtype: own.dtype, shape, declared, headroom: self.graph.input_integer() };
-        self.lowering.enter(on, scalar);
+        self.composer.enter(on, scalar);
         let secret =
             match self.moved.get(&(id, destination)).unwrap_or(&self.values[id].place).clone() {
                 Place::Secret { placement, secret } if placement == on => return Ok(secret),
                 Place::Secret { placement, secret } => {
-                    self.lowering.reshare(secret, placement, on, scalar)
+                    self.composer.reshare(secret, placement, on, scalar)
                 }
-                Place::Known(tensor) => self.lowering.constant(&tensor, scalar)?,
+                Place::Known(tensor) => self.composer.constant(&tensor, scalar)?,
                 Place::Host { .. } if self.is_public_on(id, on) => {
                     let copies =
                         self.graph.members(on).into_iter().map(|member| self.on_host(id, member));
                     let copies = copies.collect::<Result<Vec<_>>>()?;
-                    self.lowering.public(copies, input, scalar)
+                    self.composer.encode(copies, None, &input, scalar)
                 }
-                Place::Host { host, step, .. } => self.lowering.share(host, step, input, scalar),
+                Place::Host { host, tensor, .. } => {
+                    self.composer.share(host, tensor, input, scalar)
+                }
             };
         self.moved.insert((id, destination), Place::Secret { placement: on, secret });
         Ok(secret)

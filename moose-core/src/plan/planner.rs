@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::backend::Backend;
+use super::compose::{Composer, Operand};
 use super::moves::{Destination, Place, Value, ValueId};
-use super::secret::{Lowering, Operand};
+use super::numeric::{Clear, Operation};
 use super::simplify::simplify;
-use super::{Announcement, Inputs, Kernel, Loaded, Stage, StepId};
+use super::{Announcement, Inputs, Loaded, Stage, StepId};
 use crate::shape;
 use crate::{Error, Graph, HostId, NodeId, Op, PlacementId, Result, Scalar, Tensor, Type, host};
 
@@ -21,7 +23,8 @@ pub const ROUND_BYTES: u64 = 256 << 10;
 pub struct Planner {
     pub(crate) graph: Arc<Graph>,
     inputs: Inputs,
-    pub(super) lowering: Lowering,
+    pub(super) composer: Composer,
+    backend: Backend,
     pub(super) values: Vec<Value>,
     pub(super) moved: HashMap<(ValueId, Destination), Place>,
     /// The value of each op planned so far.
@@ -39,11 +42,12 @@ impl Planner {
                 readers[input] = (readers[input].0 + usize::from(node.op != Op::Shape), index);
             }
         }
-        let lowering = Lowering::new(&graph);
+        let composer = Composer::new(&graph);
         Planner {
+            backend: Backend::new(&graph),
             graph,
             inputs,
-            lowering,
+            composer,
             values: vec![],
             moved: HashMap::new(),
             results: vec![],
@@ -53,40 +57,59 @@ impl Planner {
 
     /// Plans for a link that carries `bytes` in the time of one round, rather than [`ROUND_BYTES`].
     pub fn with_round_bytes(mut self, bytes: u64) -> Planner {
-        self.lowering.round_bytes = bytes;
+        self.backend.round_bytes = bytes;
         self
     }
 
     /// Plans up to the end of the graph, or up to a shape that must be announced.
     pub fn next_stage(&mut self) -> Result<Stage> {
-        let mut announcement = None;
+        let hidden = self.compose_stage()?;
+        let (first, steps) = self.backend.lower(self.composer.finish_stage());
+        let Some((node, host, tensor)) = hidden else {
+            return Ok(Stage {
+                first,
+                steps: simplify(first, steps),
+                keep: vec![],
+                announcement: None,
+            });
+        };
+        let announcement = Some(Announcement { node, host, step: self.backend.step(tensor.0) });
+        let mut keep: Vec<StepId> =
+            self.still_needed().into_iter().flat_map(|id| self.backend.steps_of(id)).collect();
+        keep.sort_unstable();
+        keep.dedup();
+        Ok(Stage { first, steps, keep, announcement })
+    }
+
+    /// Writes the numeric program up to the end of the graph, or up to a value whose shape depends on
+    /// data and that is about to leave its host.
+    pub(super) fn compose_stage(&mut self) -> Result<Option<(NodeId, HostId, Clear)>> {
         let graph = self.graph.clone();
         while let Some(node) = graph.nodes().get(self.results.len()) {
             let leaving = |&input: &NodeId| match self.values[self.results[input]] {
-                Value { shape: None, place: Place::Host { host, step, .. }, .. }
+                Value { shape: None, place: Place::Host { host, tensor, .. }, .. }
                     if host != node.on =>
                 {
-                    Some(Announcement { node: input, host, step })
+                    Some((input, host, tensor))
                 }
                 _ => None,
             };
-            announcement = node.inputs.iter().find_map(leaving);
-            if announcement.is_some() {
-                break;
+            if let Some(hidden) = node.inputs.iter().find_map(leaving) {
+                return Ok(Some(hidden));
             }
             let index = self.results.len();
             let result = self.plan_node(index).map_err(|error| self.explain(error, index))?;
             self.results.push(result);
         }
-        let keep = announcement.map_or_else(Vec::new, |_| self.still_needed());
-        let (first, steps) = self.lowering.finish_stage();
-        let steps = if announcement.is_none() { simplify(first, steps) } else { steps };
-        Ok(Stage { first, steps, keep, announcement })
+        Ok(None)
     }
 
     /// Takes the shape that the last stage's announcement asked for.
     pub fn learn(&mut self, announcement: Announcement, shape: Vec<usize>) -> Result<()> {
-        let node = announcement.node;
+        self.learn_shape(announcement.node, shape)
+    }
+
+    pub(super) fn learn_shape(&mut self, node: NodeId, shape: Vec<usize>) -> Result<()> {
         shape::check(&shape).map_err(|error| error.at(node, self.graph.label(node)))?;
         self.values[self.results[node]].shape = Some(shape);
         Ok(())
@@ -98,7 +121,8 @@ impl Planner {
         Some(Type { scalar: value.scalar, shape: value.shape.clone()? })
     }
 
-    fn still_needed(&self) -> Vec<StepId> {
+    /// The instructions whose values later stages may read.
+    pub(super) fn still_needed(&self) -> Vec<usize> {
         let is_live =
             |value: ValueId| self.readers[self.values[value].node].1 >= self.results.len();
         let own = (0..self.values.len())
@@ -106,17 +130,17 @@ impl Planner {
             .map(|value| &self.values[value].place);
         let copies =
             self.moved.iter().filter(|((value, _), _)| is_live(*value)).map(|(_, place)| place);
-        let mut steps = Vec::new();
+        let mut needed = Vec::new();
         for place in own.chain(copies) {
             match place {
                 Place::Known(_) => {}
-                Place::Host { step, .. } => steps.push(*step),
-                Place::Secret { secret, .. } => self.lowering.steps_holding(*secret, &mut steps),
+                Place::Host { tensor, .. } => needed.push(tensor.0),
+                Place::Secret { secret, .. } => {
+                    needed.extend(self.composer.versions(*secret).map(|x| x.0))
+                }
             }
         }
-        steps.sort_unstable();
-        steps.dedup();
-        steps
+        needed
     }
 
     /// Names the op, and the files that its operands came from.
@@ -146,7 +170,7 @@ impl Planner {
     fn plan_node(&mut self, index: NodeId) -> Result<ValueId> {
         let graph = self.graph.clone();
         let node = &graph.nodes()[index];
-        self.lowering.node = index;
+        self.composer.node = index;
         let inputs: Vec<ValueId> = node.inputs.iter().map(|&input| self.results[input]).collect();
         let result = match &node.op {
             Op::Load { bound, .. } => self.load(node.on, *bound)?,
@@ -165,12 +189,12 @@ impl Planner {
         if let Place::Secret { secret, .. } = &mut self.values[result].place
             && self.readers[index].0 > 1
         {
-            *secret = self.lowering.settle(*secret);
+            *secret = self.composer.truncate_to_type(*secret);
         }
         if graph.locates_faults {
-            self.lowering.test_faults();
+            self.composer.test_faults();
         }
-        self.lowering.take_error().map(|()| result)
+        self.composer.take_error().map(|()| result)
     }
 
     /// A maximum and then a minimum, unless a secret is clipped between two numbers.
@@ -198,7 +222,7 @@ impl Planner {
         if let (&Place::Secret { secret, .. }, [Some(low), Some(high)]) =
             (place, limits.map(number))
             && scalar.dtype.is_float()
-            && let Some(secret) = self.lowering.clip(secret, low, high)
+            && let Some(secret) = self.composer.clip(secret, low, high)
         {
             return Ok(self.push(
                 scalar,
@@ -215,16 +239,15 @@ impl Planner {
 
     fn load(&mut self, on: PlacementId, declared: Option<f64>) -> Result<ValueId> {
         let is_secret = self.graph.placements()[on].is_secret();
-        let (ty, place) = match self.inputs.get(&self.lowering.node) {
+        let (ty, place) = match self.inputs.get(&self.composer.node) {
             Some(Loaded::Tensor(ty)) if !is_secret && ty.scalar == ty.scalar.dtype.into() => {
                 shape::check(&ty.shape)?;
-                let step =
-                    self.lowering.emit_clear(&[on], Kernel::Load, vec![], shape::size(&ty.shape));
-                (ty, Place::Host { host: on, step, public: None })
+                let tensor = self.composer.clear(on, Operation::Load, &ty.shape);
+                (ty, Place::Host { host: on, tensor, public: None })
             }
             Some(Loaded::Shares(stored, _)) if is_secret => {
-                self.lowering.enter(on, stored.ty.scalar);
-                (&stored.ty, Place::Secret { placement: on, secret: self.lowering.load(stored)? })
+                self.composer.enter(on, stored.ty.scalar);
+                (&stored.ty, Place::Secret { placement: on, secret: self.composer.load(stored)? })
             }
             _ => bail!("the input's type is not known"),
         };
@@ -237,10 +260,10 @@ impl Planner {
             let scalar =
                 Scalar { weak: false, ..self.values[input].scalar }.in_secret(self.graph.fixed());
             let secret = self.in_secret(input, on, scalar)?;
-            self.lowering.save(secret, scalar);
+            self.composer.save(secret, scalar);
         } else {
-            let step = self.on_host(input, on)?;
-            self.lowering.emit_clear(&[on], Kernel::Save, vec![step], 0);
+            let tensor = self.on_host(input, on)?;
+            self.composer.clear(on, Operation::Save(tensor), &[]);
         }
         Ok(self.known(Tensor::scalar(false), crate::DType::Bool.into()))
     }
@@ -256,7 +279,7 @@ impl Planner {
         place: Place,
         declared: Option<f64>,
     ) -> ValueId {
-        self.values.push(Value { node: self.lowering.node, scalar, shape, place, declared });
+        self.values.push(Value { node: self.composer.node, scalar, shape, place, declared });
         self.values.len() - 1
     }
 
@@ -333,22 +356,18 @@ impl Planner {
         };
         let place = match evaluator {
             Some((host, public)) => {
-                let steps =
+                let inputs =
                     inputs.iter().map(|&x| self.on_host(x, host)).collect::<Result<Vec<_>>>()?;
-                let kernel = Kernel::Evaluate { op: Arc::new(op.clone()), result };
-                let len = shape.as_deref().map_or(0, shape::size);
-                Place::Host {
-                    host,
-                    step: self.lowering.emit_clear(&[host], kernel, steps, len),
-                    public,
-                }
+                let operation = Operation::Evaluate { op: Arc::new(op.clone()), result, inputs };
+                let tensor = self.composer.clear(host, operation, shape.as_deref().unwrap_or(&[0]));
+                Place::Host { host, tensor, public }
             }
             None => {
                 let common = common.unwrap_or(result);
                 let mut operands = Vec::new();
                 for (index, &input) in inputs.iter().enumerate() {
                     let wanted =
-                        self.lowering.operand_type(on, op, index, scalars[index], common, result);
+                        self.composer.operand_type(on, op, index, scalars[index], common, result);
                     let secret = self.in_secret(input, on, wanted)?;
                     let constant = self.values[input].tensor().cloned();
                     operands.push(Operand { secret, scalar: scalars[index], constant });
@@ -356,7 +375,7 @@ impl Planner {
                 let shape = shape.as_deref().unwrap_or_default();
                 Place::Secret {
                     placement: on,
-                    secret: self.lowering.lower(op, on, &operands, common, result, shape)?,
+                    secret: self.composer.lower(op, on, &operands, common, result, shape)?,
                 }
             }
         };

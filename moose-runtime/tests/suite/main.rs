@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod checks;
+mod costs;
 mod failures;
 mod harness;
 mod known_faults;

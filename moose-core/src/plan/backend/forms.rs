@@ -2,10 +2,11 @@
 
 use std::cmp::Reverse;
 
-use super::{Bound, Held, Lowering, Secret, scaled};
+use super::{Backend, Held};
+use crate::plan::numeric::{Bound, Reuse, Secret};
 use crate::plan::{Form, Kernel, Ring, Term};
 
-impl Lowering {
+impl Backend {
     /// Emits a step that holds `x` in a new way.
     fn rehold(
         &mut self,
@@ -17,7 +18,7 @@ impl Lowering {
         width: u32,
     ) -> Held {
         let inputs: Vec<_> = from.iter().map(|held| held.step).collect();
-        let step = self.emit(kernel, &inputs, ring, self.len(x));
+        let step = self.emit(kernel, &inputs, ring, self[x].len);
         self.step_mut(step).node = self[x].node;
         let held = Held { step, form, ring, width };
         self[x].held.push(held);
@@ -62,7 +63,7 @@ impl Lowering {
     }
 
     /// The most useful holding that there already is, if it has `width` bits.
-    fn widest(&mut self, x: Secret, width: u32) -> Option<Held> {
+    pub(super) fn widest(&mut self, x: Secret, width: u32) -> Option<Held> {
         if let (Some(value), true) = (self[x].uniform, self[x].held.is_empty()) {
             let ring = self[x].bound.ring();
             self.rehold(x, Kernel::Fill(value), &[], Form::Public, ring, ring.bits());
@@ -78,7 +79,7 @@ impl Lowering {
     }
 
     /// A holding of at least `width` bits, in any form.
-    pub(super) fn any(&mut self, x: Secret, width: u32) -> Held {
+    pub(super) fn held_in(&mut self, x: Secret, width: u32) -> Held {
         match self.widest(x, width) {
             Some(held) if held.width >= width => held,
             Some(public) => self.resize(x, public, self.ring_for(x, width)),
@@ -104,9 +105,10 @@ impl Lowering {
                 self.exchange(x, held, full)
             }
             _ => {
-                // After a failure a number may lack the width that it needs, and must still end.
                 let most = self.widest(x, 0).map_or(0, |held| held.width);
-                let split = self.split_up_to(x, self.bound(x).width().min(full).min(most), full);
+                let needed = self[x].bound.width().min(full);
+                debug_assert!(most >= needed, "a number is held in the bits that its bound needs");
+                let split = self.split_up_to(x, needed.min(most), full);
                 let split = self.resize(x, split, ring);
                 self.rehold(
                     x,
@@ -120,27 +122,22 @@ impl Lowering {
         }
     }
 
-    /// Holds `x` in a way that is cheap to copy: one that no later use has to send.
-    pub(super) fn copyable(&mut self, x: Secret) {
-        if !self.is_public(x) && !self.lacks_dealer() {
-            self.replicated(x, self.storage_ring(self.bound(x)));
+    /// Converts `x` once, before several readers each would.
+    pub(super) fn expect(&mut self, x: Secret, reuse: Reuse) {
+        match reuse {
+            Reuse::Narrow(bits) => _ = self.held_in(x, bits),
+            Reuse::Any if self.is_public(x) || self.lacks_dealer() => {}
+            Reuse::Any => _ = self.replicated(x, self.storage_ring(self[x].bound)),
         }
     }
 
-    /// `x` as a `Split` alone, if that is free and has fewer planes to move than it has now.
-    pub(super) fn lightest(&mut self, x: Secret) -> Secret {
-        match self.widest(x, 0) {
-            Some(held) if held.form == Form::Replicated => {
-                let split = self.convert(x, held, Form::Split);
-                self.numbers.push(super::Number {
-                    held: vec![split],
-                    derived: None,
-                    ..self[x].clone()
-                });
-                Secret(self.numbers.len() - 1)
-            }
-            _ => x,
-        }
+    pub(super) fn is_public(&self, x: Secret) -> bool {
+        self[x].uniform.is_some() || self[x].held.iter().any(|held| held.form == Form::Public)
+    }
+
+    /// The ring that a number is kept in for whatever may read it.
+    pub(super) fn storage_ring(&self, bound: Bound) -> Ring {
+        if matches!(bound, Bound::Max(_)) { bound.ring().max(self.home) } else { bound.ring() }
     }
 
     fn exchange(&mut self, x: Secret, held: Held, width: u32) -> Held {
@@ -152,7 +149,7 @@ impl Lowering {
     /// A `Split` of at least `width` bits.
     pub(super) fn split(&mut self, x: Secret, width: u32) -> Held {
         // One more bit lets the difference of two such numbers use it too.
-        self.split_up_to(x, width, self.bound(x).width() + 1)
+        self.split_up_to(x, width, self[x].bound.width() + 1)
     }
 
     /// A `Split` of at least `width` bits. If one must be sent, it gets up to `wanted`.
@@ -164,59 +161,11 @@ impl Lowering {
             .filter(|held| held.form <= Form::Split && held.width >= width);
         let mut held = match free.max_by_key(|held| (held.width, held.form)) {
             Some(held) => held,
-            None => self.any(x, width),
+            None => self.held_in(x, width),
         };
         if held.form > Form::Split {
             held = self.exchange(x, held, wanted.max(width).min(held.width));
         }
         self.convert(x, held, Form::Split)
-    }
-
-    /// `x` with at most `fraction` fraction bits, rounded at random without bias.
-    pub(super) fn truncate(&mut self, x: Secret, fraction: i32) -> Secret {
-        self.truncate_up_to(x, fraction, u32::MAX)
-    }
-
-    /// As `truncate`, for a result that will not be extended, so that fewer bits are sent.
-    pub(super) fn truncate_narrow(&mut self, x: Secret, fraction: i32) -> Secret {
-        self.truncate_up_to(x, fraction, self.bound(x).width() + 2)
-    }
-
-    pub(super) fn truncate_up_to(&mut self, x: Secret, fraction: i32, wanted: u32) -> Secret {
-        let dropped = self[x].fraction - fraction;
-        if dropped <= 0 || self.lacks_dealer() {
-            return x;
-        }
-        if let Some(known) = self[x].derived.filter(|&known| self[known].fraction == fraction) {
-            return known;
-        }
-        let shape = self.shape(x);
-        if let Some(value) = self[x].uniform {
-            return self.uniform(&shape, ((value >> (dropped - 1).min(127)) + 1) >> 1, fraction);
-        }
-        let bound = Bound::Max(scaled(self.max(x), -dropped));
-        let bits = dropped as u32;
-        if bits + bound.width() > 128 && bits > 1 {
-            let halfway = self.truncate(x, fraction + dropped / 2);
-            return self.truncate(halfway, fraction);
-        }
-        let split = self.split_up_to(x, bits + bound.width(), wanted);
-        let step = self.emit(Kernel::Shift { bits }, &[split.step], split.ring, self.len(x));
-        let y = self.holding(
-            Held { step, width: split.width.saturating_sub(bits), ..split },
-            &shape,
-            fraction,
-            bound,
-        );
-        (self[y].node, self[y].promise, self[y].settled) =
-            (self[x].node, self[x].promise, self[x].settled);
-        self.step_mut(step).node = self[x].node;
-        self[x].derived = Some(y);
-        y
-    }
-
-    /// `x` with no more fraction bits than its type has.
-    pub fn settle(&mut self, x: Secret) -> Secret {
-        self.truncate(x, self[x].settled)
     }
 }

@@ -1,53 +1,34 @@
 //! Booleans: comparisons, logic, and choosing by a secret bit.
 
-use std::sync::Arc;
+use super::{Bound, Composer, Operation, Secret, bits, scaled};
+use crate::plan::numeric::{Predicate, Reuse};
 
-use super::{Bound, Held, Lowering, Secret, bits, scaled};
-use crate::plan::{Circuit, Form, Kernel, LEANEST_DIGIT, Question, Ring, WIDEST_DIGIT};
+/// Which end of an order is wanted.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum End {
+    Largest,
+    Smallest,
+}
 
-impl Lowering {
-    /// Whether saving a round is worth `extra` more bits for each element of `x`.
-    fn saves_time(&self, x: Secret, extra: usize) -> bool {
-        (self.len(x) as u64).saturating_mul(extra as u64) / 8 <= self.round_bytes
-    }
-
-    pub(super) fn circuit(&mut self, question: Question) -> Arc<Circuit> {
-        self.circuits.entry(question).or_insert_with(|| Arc::new(Circuit::new(question))).clone()
-    }
-
+impl Composer {
     pub(super) fn uniform_bit(&mut self, like: Secret, value: bool) -> Secret {
-        let bit = self.number(&self.shape(like), 0, Bound::Bit);
-        self[bit].uniform = Some(value.into());
-        bit
+        self.push_like(Operation::Uniform(value.into()), like, 0, Bound::Bit)
     }
 
-    pub(super) fn test(
+    fn test(
         &mut self,
         x: Secret,
         offset: i128,
         skip: u32,
         width: u32,
-        zero: bool,
+        predicate: Predicate,
     ) -> Secret {
-        let split = self.split(x, skip + width);
-        let [lean, quick] = [LEANEST_DIGIT, WIDEST_DIGIT].map(|digit| {
-            self.circuit(if zero {
-                Question::AllOnes { width, digit }
-            } else {
-                Question::Carry { width, digit }
-            })
-        });
-        let is_quicker = quick.levels.len() < lean.levels.len()
-            && self.saves_time(x, quick.bits_sent().saturating_sub(lean.bits_sent()));
-        let circuit = if is_quicker { quick } else { lean };
-        let kernel = Kernel::Test { ring: split.ring, offset, skip, circuit };
-        let step = self.emit(kernel, &[split.step], Ring::Bit, self.len(x));
-        self.holding(
-            Held { step, form: Form::Sum, ring: Ring::Bit, width: 1 },
-            &self.shape(x),
-            0,
-            Bound::Bit,
-        )
+        self.push_like(Operation::Test { x, offset, skip, width, predicate }, x, 0, Bound::Bit)
+    }
+
+    /// Whether the low `count` bits of the encoding are all zero.
+    pub(super) fn is_multiple(&mut self, x: Secret, count: u32) -> Secret {
+        self.test(x, 0, 0, count, Predicate::IsZero)
     }
 
     /// Whether the encoding of `x` is below `threshold`. The low `skip` bits are not compared, so
@@ -58,7 +39,7 @@ impl Lowering {
             return self.uniform_bit(x, threshold > 0);
         }
         let width = bits(scaled(max + threshold.unsigned_abs(), -(skip as i32))) + 1;
-        self.test(x, -threshold, skip, width, false)
+        self.test(x, -threshold, skip, width, Predicate::IsNegative)
     }
 
     pub(super) fn is_negative(&mut self, x: Secret) -> Secret {
@@ -67,12 +48,12 @@ impl Lowering {
 
     pub(super) fn is_zero(&mut self, x: Secret) -> Secret {
         let width = if self.bound(x) == Bound::Wraps { 64 } else { bits(self.max(x)).max(1) };
-        self.test(x, 0, 0, width, true)
+        self.is_multiple(x, width)
     }
 
     /// Bit `position` of the encoding, in two's complement.
     pub(super) fn bit(&mut self, x: Secret, position: u32) -> Secret {
-        self.test(x, 0, 0, (position + 1).min(self.bound(x).width()), false)
+        self.test(x, 0, 0, (position + 1).min(self.bound(x).width()), Predicate::IsNegative)
     }
 
     pub(super) fn not(&mut self, bit: Secret) -> Secret {
@@ -93,68 +74,52 @@ impl Lowering {
         self.xor(one, both)
     }
 
-    /// A bit as the number 0 or 1, held in `width` bits.
-    pub(super) fn inject(&mut self, bit: Secret, width: u32) -> Secret {
-        let (shape, width) = (self.shape(bit), width.clamp(3, 128));
+    /// A bit as the number 0 or 1, for sums of up to `bits` bits.
+    pub(super) fn count(&mut self, bit: Secret, bits: u32) -> Secret {
+        let (shape, bits) = (self.shape(bit), bits.clamp(3, 128));
         if let Some(value) = self[bit].uniform {
             return self.uniform(&shape, value, 0);
         }
-        if let Some(known) = self[bit].derived.filter(|&known| self[known].held[0].width >= width) {
+        let serves = |known: &Secret| matches!(self.program[known.0].operation, Operation::Count { bits: had, .. } if had >= bits);
+        if let Some(known) = self[bit].derived.filter(serves) {
             return known;
         }
-        let (split, ring) = (self.split(bit, 1), Ring::of_width(width));
-        let step = self.emit(Kernel::Inject { width }, &[split.step], ring, self.len(bit));
-        let number =
-            self.holding(Held { step, form: Form::Pair, ring, width }, &shape, 0, Bound::Max(1));
+        let number = self.push(Operation::Count { bit, bits }, &shape, 0, Bound::Max(1));
         self[bit].derived = Some(number);
         number
     }
 
-    /// `x` where `bit` is set and 0 elsewhere, in as few bits as a sum within `room` needs. This is the
-    /// cheaper way when more comparisons follow, or when `x` is not replicated yet.
+    /// `x` where `bit` is set and 0 elsewhere.
+    pub(super) fn mask(&mut self, bit: Secret, x: Secret) -> Secret {
+        self.mask_for(bit, x, Reuse::Any)
+    }
+
+    /// As `mask`, for a result that is only compared, or added into a sum within `room`.
     pub(super) fn mask_narrow(&mut self, bit: Secret, x: Secret, room: u128) -> Secret {
+        let bits = match self.bound(x) {
+            Bound::Max(max) => Bound::Max(room.max(max)).width(),
+            bound => bound.width(),
+        };
+        self.mask_for(bit, x, Reuse::Narrow(bits))
+    }
+
+    fn mask_for(&mut self, bit: Secret, x: Secret, reuse: Reuse) -> Secret {
         let [bit, x] = self.broadcast_all([bit, x]);
-        let (bound, fraction) = (self.bound(x), self[x].fraction);
-        let least =
-            if bound == Bound::Wraps { 64 } else { Bound::Max(room.max(bound.max())).width() };
+        self.mask_within(bit, x, reuse, self.bound(x))
+    }
+
+    /// As `mask`, for operands of one shape. The caller vouches for `bound`.
+    fn mask_within(&mut self, bit: Secret, x: Secret, reuse: Reuse, bound: Bound) -> Secret {
+        let fraction = self[x].fraction;
         if let Some(value) = self[bit].uniform {
             return self.combine(&[(x, value)], 0, fraction, bound);
         }
         if let Some(value) = self[x].uniform {
-            let one = self.inject(bit, least + 1);
+            let bits = if let Reuse::Narrow(bits) = reuse { bits } else { bound.width() };
+            let one = self.count(bit, bits + 1);
             return self.combine(&[(one, value)], 0, fraction, bound);
         }
-        let split = self.split(x, least);
-        self.select(bit, x, Held { width: split.width.min(least + 1), ..split })
-    }
-
-    /// `x` where `bit` is set and 0 elsewhere.
-    pub(super) fn mask(&mut self, bit: Secret, x: Secret) -> Secret {
-        let [bit, x] = self.broadcast_all([bit, x]);
-        let ring = self.storage_ring(self.bound(x));
-        let is_replicated =
-            |held: &Held| held.form == Form::Replicated && held.width >= ring.bits();
-        // Replicating `x` while the bit is being found saves the round of extending the result.
-        let replicates = self[x].held.iter().any(is_replicated)
-            || (self.saves_time(x, 2 * ring.bits() as usize) && !self.is_public(x));
-        if self[bit].uniform.is_some() || !replicates {
-            return self.mask_narrow(bit, x, 0);
-        }
-        let held = self.replicated(x, ring);
-        self.select(bit, x, held)
-    }
-
-    fn select(&mut self, bit: Secret, x: Secret, held: Held) -> Secret {
-        let (choice, replicated) = (self.split(bit, 1), held.form == Form::Replicated);
-        let kernel = Kernel::Select { width: held.width, replicated };
-        let step = self.emit(kernel, &[choice.step, held.step], held.ring, self.len(x));
-        let form = if replicated { Form::Pair } else { Form::Sum };
-        let y = self.holding(
-            Held { step, form, ..held },
-            &self.shape(x),
-            self[x].fraction,
-            self.bound(x),
-        );
+        let y = self.push_like(Operation::Select { bit, x, reuse }, x, fraction, bound);
         self[y].promise = self[x].promise;
         y
     }
@@ -170,7 +135,7 @@ impl Lowering {
     }
 
     /// `y + step`, where `step` is either 0 or `x - y`.
-    pub(super) fn either(&mut self, x: Secret, y: Secret, step: Secret) -> Secret {
+    pub(super) fn step_towards(&mut self, x: Secret, y: Secret, step: Secret) -> Secret {
         let fraction = self[step].fraction;
         let max = [x, y].map(|z| scaled(self.max(z), fraction - self[z].fraction));
         let bound = if self.bound(step) == Bound::Wraps {
@@ -193,27 +158,34 @@ impl Lowering {
         }
         let difference = self.difference(x, y);
         let step = self.mask(bit, difference);
-        self.either(x, y, step)
+        self.step_towards(x, y, step)
     }
 
-    /// The larger of two numbers if `largest` or else the smaller, and whether `y` strictly is.
-    pub(super) fn extreme(
-        &mut self,
-        x: Secret,
-        y: Secret,
-        largest: bool,
-        narrow: bool,
-    ) -> (Secret, Secret) {
-        let (loser, winner) = if largest { (x, y) } else { (y, x) };
-        let difference = self.difference(loser, winner);
-        let y_wins = self.is_negative(difference);
-        let masked = if narrow {
-            self.mask_narrow(y_wins, difference, 0)
-        } else {
-            self.mask(y_wins, difference)
-        };
-        let step = if largest { self.weighted(&[(masked, -1)]) } else { masked };
-        (self.either(y, x, step), y_wins)
+    /// The larger or the smaller of two numbers.
+    pub(super) fn extreme(&mut self, x: Secret, y: Secret, end: End) -> Secret {
+        let (difference, y_wins) = self.contest(x, y, end);
+        let masked = self.mask(y_wins, difference);
+        self.winner(x, y, end, masked)
+    }
+
+    /// As `extreme`, for a result that is compared again. Also says whether `y` strictly wins.
+    pub(super) fn extreme_narrow(&mut self, x: Secret, y: Secret, end: End) -> (Secret, Secret) {
+        let (difference, y_wins) = self.contest(x, y, end);
+        let masked = self.mask_narrow(y_wins, difference, 0);
+        (self.winner(x, y, end, masked), y_wins)
+    }
+
+    /// A difference of the two that is negative where `y` strictly wins, and whether it is.
+    fn contest(&mut self, x: Secret, y: Secret, end: End) -> (Secret, Secret) {
+        let difference =
+            if end == End::Largest { self.difference(x, y) } else { self.difference(y, x) };
+        (difference, self.is_negative(difference))
+    }
+
+    /// The winner of a `contest`, given its difference where `y` wins and 0 elsewhere.
+    fn winner(&mut self, x: Secret, y: Secret, end: End, masked: Secret) -> Secret {
+        let step = if end == End::Largest { self.weighted(&[(masked, -1)]) } else { masked };
+        self.step_towards(y, x, step)
     }
 
     /// `-x` where `bit` is set, and `x` elsewhere.
@@ -231,7 +203,7 @@ impl Lowering {
         if !(low <= high && low.abs().max(high.abs()) <= self.magnitude(x)) {
             return None;
         }
-        let x = self.refine(x, self.fraction());
+        let x = self.with_fraction(x, self.fraction());
         let fraction = self[x].fraction;
         let [low, high] =
             [low, high].map(|limit| libm::ldexp(limit, fraction).round_ties_even() as i128);
@@ -239,12 +211,12 @@ impl Lowering {
         let [is_low, is_not_high] = [low, high].map(|limit| self.below(x, limit, 0));
         let (is_inside, is_high) = (self.xor(is_low, is_not_high), self.not(is_not_high));
         // Where `x` is kept it is within the bound, and elsewhere its low bits do not matter.
-        let split = self.split(x, bound.width());
-        let inside = self.holding(split, &self.shape(x), fraction, bound);
-        let mut terms = vec![(self.mask_narrow(is_inside, inside, 0), 1)];
+        let inside = self.combine(&[(x, 1)], 0, fraction, Bound::Low(bound.width()));
+        let inside = self.mask_within(is_inside, inside, Reuse::Narrow(bound.width()), bound);
+        let mut terms = vec![(inside, 1)];
         for (bit, limit) in [(is_low, low), (is_high, high)].into_iter().filter(|edge| edge.1 != 0)
         {
-            terms.push((self.inject(bit, bound.width() + 1), limit));
+            terms.push((self.count(bit, bound.width() + 1), limit));
         }
         let clipped = self.combine(&terms, 0, fraction, bound);
         self[clipped].promise = self[x].promise.min(self.magnitude(clipped));

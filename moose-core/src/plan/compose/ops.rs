@@ -1,15 +1,16 @@
 //! From a graph op to the composition that computes it.
 
-use super::fit::Curve;
+use super::compare::End;
 use super::operands::{Call, Operand};
-use super::{Bound, Lowering, Secret};
+use super::tables::Curve;
+use super::{Bound, Composer, Secret};
 use crate::layout::Layout;
 use crate::op::PadMode;
 use crate::plan::Bilinear;
 use crate::shape::{Lanes, Matmul, size};
 use crate::{DType, Op, Result, Tensor, host};
 
-impl Lowering {
+impl Composer {
     pub(super) fn rearrangement(
         &mut self,
         call: &Call,
@@ -35,7 +36,7 @@ impl Lowering {
                     Bound::Wraps => {
                         self.weighted_within(&[(padded, 1), (border, 1)], |_| Bound::Wraps)
                     }
-                    Bound::Max(_) => self.weighted(&[(padded, 1), (border, 1)]),
+                    _ => self.weighted(&[(padded, 1), (border, 1)]),
                 }
             }
             _ if size(&layout.shape) == 0 => self.rearrange(x, layout),
@@ -72,7 +73,7 @@ impl Lowering {
             Maximum | Minimum => {
                 let (x, y) =
                     (self.exact(x, call.is_unsigned(0)), self.exact(y, call.is_unsigned(1)));
-                self.extreme(x, y, *op == Maximum, false).0
+                self.extreme(x, y, if *op == Maximum { End::Largest } else { End::Smallest })
             }
             Abs | Relu if call.is_unsigned(0) => x,
             Abs => {
@@ -80,14 +81,15 @@ impl Lowering {
                 self.negate_if(is_negative, x)
             }
             Relu => {
-                let x = if call.is_float() { self.tighten(x) } else { self.exact(x, false) };
+                let x =
+                    if call.is_float() { self.check_against_type(x) } else { self.exact(x, false) };
                 self.relu(x)
             }
             Sign => {
                 let x = self.exact(x, call.is_unsigned(0));
                 let below = [0, 1].map(|threshold| {
                     let bit = self.below(x, threshold, 0);
-                    (self.inject(bit, self.home.bits()), -1)
+                    (self.count(bit, self.home.bits()), -1)
                 });
                 self.combine(&below, 1, 0, Bound::Max(1))
             }
@@ -106,7 +108,7 @@ impl Lowering {
             Op::Matmul | Conv { .. } => self.bilinear(call, inputs)?,
             MaxPool { .. } => {
                 let x = if call.is_float() {
-                    self.tighten(x)
+                    self.check_against_type(x)
                 } else {
                     self.exact(x, call.is_unsigned(0))
                 };
@@ -251,7 +253,7 @@ impl Lowering {
             (Exp, ..) => self.exp(x, 2 * self.fixed.integer),
             (Expm1, ..) => {
                 let power = self.exp(x, 2 * self.fixed.integer);
-                let power = self.settle(power);
+                let power = self.truncate_to_type(power);
                 self.offset(power, -1 << self[power].fraction)
             }
             (Sin, ..) => self.periodic(x, Curve::Sine),
@@ -271,7 +273,7 @@ impl Lowering {
                 self.saturating(x, if *approximate { Curve::GeluTanh } else { Curve::Gelu })
             }
             (LeakyRelu { negative_slope }, ..) => {
-                let x = self.tighten(x);
+                let x = self.check_against_type(x);
                 let positive = self.relu(x);
                 let negative = self.weighted(&[(x, 1), (positive, -1)]);
                 let leak = self.scale(negative, &Tensor::scalar(*negative_slope));
@@ -317,10 +319,14 @@ impl Lowering {
             }
             _ => {
                 let x = self.exact(x, call.is_unsigned(0));
-                let largest = matches!(call.op, Max { .. } | Argmax { .. });
+                let end = if let Max { .. } | Argmax { .. } = call.op {
+                    End::Largest
+                } else {
+                    End::Smallest
+                };
                 match call.op {
-                    Max { .. } | Min { .. } => self.extreme_of(x, largest),
-                    _ => self.position_of_extreme(x, largest),
+                    Max { .. } | Min { .. } => self.extreme_of(x, end),
+                    _ => self.position_of_extreme(x, end),
                 }
             }
         })
@@ -337,7 +343,7 @@ impl Lowering {
                 let positions = (0..lanes.len + before).map(|at| at.checked_sub(before)).collect();
                 let shifted =
                     Layout::pick(&lanes.shape(), [(1, crate::layout::Pick::Listed(positions))]);
-                if include_initial { self.rearrange_held(sums, shifted) } else { sums }
+                if include_initial { self.rearrange_as_is(sums, shifted) } else { sums }
             }
             Op::Take { .. } => {
                 let indices = self.exact(inputs[1], call.is_unsigned(1));
@@ -360,7 +366,7 @@ impl Lowering {
                 let standard = self.standardise(x, epsilon);
                 let mut y = self.reshape(standard, &shape);
                 if let Some(&scale) = inputs.get(1) {
-                    y = self.settle(y);
+                    y = self.truncate_to_type(y);
                     y = self.multiply(y, scale);
                 }
                 inputs.get(2).map_or(y, |&bias| self.add(y, bias, 1))

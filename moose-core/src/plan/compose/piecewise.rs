@@ -1,19 +1,20 @@
 //! Functions as a secret table lookup followed by a short polynomial.
 //!
-//! The high bits of the two parts of x sum to a segment, and the low bits to a position t in it.
-//! Segments overlap, so no carry is needed. A lookup gives each coefficient times a sign that only
-//! P0 knows, so the polynomial is evaluated with that sign and it is taken out once, at the end.
+//! x is cut into a segment and a position t in it. Segments overlap, so no carry is needed. A lookup
+//! gives each coefficient times the sign of its [`Index`], so the polynomial is evaluated with that
+//! sign, and it is taken out once, at the end.
 
 use std::sync::Arc;
 
-use super::fit::{self, Curve, INDEX_BITS, REACH, Table};
-use super::{Bound, Held, Lowering, Secret, bits, scaled};
-use crate::plan::{Form, Kernel, Ring, StepId};
+use super::tables::{self, Curve, INDEX_BITS, REACH, Table};
+use super::{Bound, Composer, Operation, Secret, bits, scaled};
+use crate::plan::Ring;
+use crate::plan::numeric::{Index, Reuse};
 
 /// The finest precision that tables fitted in float64 reach.
 pub(super) const MOST_PRECISION: i32 = 48;
 
-impl Lowering {
+impl Composer {
     pub(super) fn check_precision(&mut self) {
         if self.fraction() > MOST_PRECISION {
             self.fail(error!(
@@ -23,35 +24,36 @@ impl Lowering {
         }
     }
 
-    /// The position in a table of 2^`bits` entries that `split` gives without its low `skip` bits.
-    pub(super) fn index(&mut self, split: Held, skip: u32, bits: u32, len: usize) -> StepId {
-        self.emit(Kernel::Index { ring: split.ring, skip, bits }, &[split.step], Ring::Z128, len)
+    /// Which run of 2^`skip` encodings each element is in, or the one before.
+    pub(super) fn segment(&mut self, x: Secret, skip: u32, index_bits: u32) -> Index {
+        Index(self.state(Operation::Segment { x, skip, index_bits }, x))
     }
 
-    /// The entries that `index` points to, times its sign.
+    /// How far each element of `x` is past the start of its segment, for sums of up to `bits` bits.
+    pub(super) fn rest(&mut self, x: Secret, segment: Index, skip: u32, bits: u32) -> Secret {
+        let bound = Bound::Max(scaled(2, skip as i32));
+        self.push_like(Operation::Rest { segment, bits }, x, self[x].fraction, bound)
+    }
+
+    /// The entries that `index` points to, times its sign, for readers of up to `bits` bits.
     pub(super) fn column(
         &mut self,
-        index: StepId,
+        index: Index,
         entries: Arc<[i128]>,
-        ring: Ring,
-        like: Secret,
+        bits: u32,
         fraction: i32,
     ) -> Secret {
-        let max = entries.iter().map(|entry| entry.unsigned_abs()).max().unwrap_or(0);
-        let step = self.emit(Kernel::Column(entries), &[index], ring, self.len(like));
-        let held = Held { step, form: Form::Pair, ring, width: ring.bits() };
-        self.holding(held, &self.shape(like), fraction, Bound::Max(max))
+        let bound = Bound::Max(entries.iter().map(|entry| entry.unsigned_abs()).max().unwrap_or(0));
+        let lookup = Operation::Lookup { index, entries, bits: bits.max(bound.width()) };
+        self.push_like(lookup, Secret(index.0), fraction, bound)
     }
 
-    /// `x`, held as `split`, times the sign of each of `indices`.
-    pub(super) fn unflip(&mut self, x: Secret, split: Held, indices: &[StepId]) -> Secret {
-        let (kernel, inputs) = (Kernel::Unflip { width: split.width }, [&[split.step], indices]);
-        let step = self.emit(kernel, &inputs.concat(), split.ring, self.len(x));
-        let held = Held { step, form: Form::Sum, ..split };
-        self.holding(held, &self.shape(x), self[x].fraction, self.bound(x))
+    /// `x` times the sign of each of `indices`. Readers need the first of `bits`, and could use the second.
+    pub(super) fn flip(&mut self, x: Secret, indices: Vec<Index>, bits: [u32; 2]) -> Secret {
+        self.push_like(Operation::Flip { x, indices, bits }, x, self[x].fraction, self.bound(x))
     }
 
-    /// Evaluates `table` to `fraction` bits, held widely enough for a sum within `room`, and times the
+    /// Evaluates `table` to `fraction` bits, for a sum within `room`, and times the
     /// sign of the index `flip`. Outside the table the result is bounded and meaningless.
     pub(super) fn look_up(
         &mut self,
@@ -59,22 +61,22 @@ impl Lowering {
         table: &Table,
         fraction: i32,
         room: u128,
-        flip: Option<StepId>,
+        flip: Option<Index>,
     ) -> Secret {
-        let x = self.refine(x, 1 - table.step);
+        let x = self.with_fraction(x, 1 - table.step);
         let skip = (self[x].fraction + table.step) as u32;
-        let split = self.split(x, skip + INDEX_BITS);
-        let index = self.index(split, skip, INDEX_BITS, self.len(x));
+        let index = self.segment(x, skip, INDEX_BITS);
         let ring = Ring::of_width(bits(table.max) + skip + 3);
-        let low = self.field(x, split, skip, ring);
+        let low = self.rest(x, index, skip, ring.bits());
         let t = self.combine(&[(low, 1)], -1 << skip, skip as i32, Bound::Max(1 << skip));
 
         let degree = table.columns.len() - 1;
         let least = Bound::Max(scaled(table.max, fraction - table.fraction).max(room)).width();
-        let wanted = |finest: i32| (finest - fraction).max(0) as u32 + least + 1;
-        // If no step is truncated, all are held in just the bits that the last needs.
-        let width = wanted(table.fraction + (degree as u32 * skip) as i32).min(ring.bits());
-        let mut value = self.column(index, table.columns[degree].clone(), ring, x, table.fraction);
+        let finest = table.fraction + (degree as u32 * skip) as i32;
+        // If no step is truncated, all are read in just the bits that the last needs.
+        let width = ((finest - fraction).max(0) as u32 + least + 1).min(ring.bits());
+        let mut value =
+            self.column(index, table.columns[degree].clone(), ring.bits(), table.fraction);
         for entries in table.columns[..degree].iter().rev() {
             let next = |this: &Self, value: Secret| {
                 scaled(table.max, this[value].fraction - table.fraction + skip as i32)
@@ -84,15 +86,12 @@ impl Lowering {
             }
             let bound = Bound::Max(next(self, value));
             let product = self.multiply_narrow(value, t, bound, width);
-            let coefficient = self.column(index, entries.clone(), ring, x, table.fraction);
+            let coefficient = self.column(index, entries.clone(), ring.bits(), table.fraction);
             value = self.weighted_within(&[(product, 1), (coefficient, 1)], |_| bound);
         }
 
-        let wanted = wanted(self[value].fraction);
-        let value = self.truncate_up_to(value, fraction, wanted);
-        let split = self.split(value, least);
-        let indices: Vec<StepId> = [index].into_iter().chain(flip).collect();
-        self.unflip(value, Held { width: split.width.min(least + 1), ..split }, &indices)
+        let value = self.truncate_for(value, fraction, Reuse::Narrow(least + 1));
+        self.flip(value, [index].into_iter().chain(flip).collect(), [least, least + 1])
     }
 
     /// A sine or cosine. The angle is turned into turns, whose whole part the table ignores.
@@ -102,7 +101,7 @@ impl Lowering {
         self.check_precision();
         // A curve's slope is up to 2π, so turns need three more bits than the result.
         let fraction = self.fraction() + 3;
-        let x = self.tighten(x);
+        let x = self.check_against_type(x);
         let factor_bits = bits(self.max(x)) as i32 - self[x].fraction + fraction;
         let factor_bits = factor_bits.max(INDEX_BITS as i32 + 1);
         let scale = self[x].fraction + factor_bits;
@@ -112,9 +111,9 @@ impl Lowering {
         }
         let factor = (TURNS_IN_A_RADIAN >> (128 - factor_bits)) as i128;
         // Whole turns may wrap.
-        let turns = self.combine(&[(x, factor)], 0, scale, Bound::Max((1 << scale) - 1));
-        let turns = self.truncate_narrow(turns, fraction.max(INDEX_BITS as i32 + 1));
-        let table = fit::table(curve, self.fraction().min(MOST_PRECISION));
+        let turns = self.combine(&[(x, factor)], 0, scale, Bound::Low(scale as u32));
+        let turns = self.truncate(turns, fraction.max(INDEX_BITS as i32 + 1));
+        let table = tables::table(curve, self.fraction().min(MOST_PRECISION));
         self.look_up(turns, &table, self.fraction(), 0, None)
     }
 
@@ -122,10 +121,10 @@ impl Lowering {
     pub(super) fn saturating(&mut self, x: Secret, curve: Curve) -> Secret {
         self.check_precision();
         let fraction = self.fraction();
-        let table = fit::table(curve, fraction.min(MOST_PRECISION));
+        let table = tables::table(curve, fraction.min(MOST_PRECISION));
         let (left, grows) = curve.asymptotes().unwrap_or_default();
-        let x = self.tighten(x);
-        let x = self.refine(x, fraction.max(1 - table.step));
+        let x = self.check_against_type(x);
+        let x = self.with_fraction(x, fraction.max(1 - table.step));
         let skip = (self[x].fraction + table.step) as u32;
         let edge = i128::from(REACH) << skip;
         // A table may stop just short of the asymptote.

@@ -1,17 +1,9 @@
 //! Exact integer arithmetic: digits, rounding, division and powers.
 
-use super::{Bound, Held, Lowering, Secret, bits, scaled};
-use crate::plan::{Kernel, Ring};
+use super::{Bound, Composer, Secret, bits};
+use crate::plan::Ring;
 
-impl Lowering {
-    /// The sum of the low `count` bits of the two parts of `x`, held in `ring`.
-    pub(super) fn field(&mut self, x: Secret, split: Held, count: u32, ring: Ring) -> Secret {
-        let split = self.resize(x, split, ring);
-        let step = self.emit(Kernel::Field { bits: count }, &[split.step], ring, self.len(x));
-        let held = Held { step, width: ring.bits(), ..split };
-        self.holding(held, &self.shape(x), self[x].fraction, Bound::Max(scaled(2, count as i32)))
-    }
-
+impl Composer {
     /// The encoding of `x` modulo 2^`count`, as an unsigned number or else a signed one.
     pub(super) fn low_bits(&mut self, x: Secret, count: u32, unsigned: bool) -> Secret {
         let half = if unsigned { 0 } else { 1 << (count - 1) };
@@ -21,11 +13,11 @@ impl Lowering {
             Bound::Max(self.max(x) + half as u128)
         };
         let shifted = self.combine(&[(x, 1)], half, self[x].fraction, bound);
-        let split = self.split(shifted, count);
+        let segment = self.segment(shifted, count, 0);
         let ring = Ring::of_width(count + 4).max(self.home);
-        let sum = self.field(shifted, split, count, ring);
+        let sum = self.rest(shifted, segment, count, ring.bits());
         let carry = self.bit(sum, count);
-        let carry = self.inject(carry, ring.bits() - count);
+        let carry = self.count(carry, ring.bits() - count);
         let max = Bound::Max((1 << count) - 1 - (half as u128).saturating_sub(1));
         self.combine(&[(sum, 1), (carry, -1 << count)], -half, self[x].fraction, max)
     }
@@ -66,7 +58,7 @@ impl Lowering {
     /// Rounds down after adding `base` units, and `extra` more where `bit` is set.
     fn floor_after(&mut self, x: Secret, base: i128, bit: Secret, extra: i128) -> Secret {
         let bound = Bound::Max(self.max(x) + (base + extra) as u128);
-        let one = self.inject(bit, bound.width() + 2);
+        let one = self.count(bit, bound.width() + 2);
         let nudged = self.combine(&[(x, 1), (one, extra)], base, self[x].fraction, bound);
         self.floor(nudged)
     }
@@ -110,7 +102,7 @@ impl Lowering {
     pub(super) fn divmod(&mut self, x: Secret, y: Secret) -> (Secret, Secret) {
         let fraction = self[x].fraction.max(self[y].fraction);
         let [x, y] = [x, y].map(|z| {
-            let z = self.refine(z, fraction);
+            let z = self.with_fraction(z, fraction);
             self.combine(&[(z, 1)], 0, 0, self.bound(z))
         });
         let (quotient, rest) = match self[y].uniform {
@@ -126,7 +118,7 @@ impl Lowering {
         let width = bounds[0].width().max(bounds[1].width()) + 1;
         let shortfalls = [-1, 0, 1, 2].map(|multiple| {
             let is_below = self.below(rest, multiple * divisor, 0);
-            (self.inject(is_below, width), -1)
+            (self.count(is_below, width), -1)
         });
         let correction = self.combine(&shortfalls, 2, 0, Bound::Max(2));
         let quotient = self.combine(&[(rough, 1), (correction, 1)], 0, 0, bounds[0]);
@@ -149,7 +141,7 @@ impl Lowering {
         for position in (0..bits(self.max(x))).rev() {
             let bit = self.bit(x, position);
             let bit = self.xor(bit, x_is_negative);
-            let bit = self.inject(bit, width);
+            let bit = self.count(bit, width);
             let doubled = self.combine(&[(rest, 2), (bit, 1)], 0, 0, rest_bound);
             let excess = self.difference(doubled, y);
             let is_short = self.is_negative(excess);
@@ -157,9 +149,9 @@ impl Lowering {
             let taken = self.mask_narrow(fits, y, 4 * rest_bound.max());
             rest = self.combine(&[(doubled, 1), (taken, -1)], 0, 0, rest_bound);
             let digit = self.xor(fits, x_is_negative);
-            digits.push((self.inject(digit, width), 1 << position));
+            digits.push((self.count(digit, width), 1 << position));
         }
-        let sign = self.inject(x_is_negative, width);
+        let sign = self.count(x_is_negative, width);
         digits.push((sign, -1 << bits(self.max(x))));
         let quotient = self.combine(&digits, 0, 0, quotient_bound);
         let complement = self.combine(&[(y, 1), (rest, -1)], -1, 0, rest_bound);

@@ -1,16 +1,16 @@
 //! Ops whose positions are secret: sorts, and lookups by secret indices.
 
-use super::{Bound, Held, Lowering, Secret, bits};
+use super::{Bound, Composer, Operation, Secret};
 use crate::layout::{Layout, Pick};
 use crate::op::Sorting;
-use crate::plan::{Bilinear, Form, Kernel, Ring};
+use crate::plan::{Bilinear, Ring};
 use crate::shape::{Lanes, Matmul};
 use crate::{DType, Result, host};
 
 /// Copying this many elements costs about as much as one secret comparison with a position.
 const COPY_PER_INDEX: usize = 4;
 
-impl Lowering {
+impl Composer {
     /// The integers from 0 up to `len`.
     fn positions(&mut self, len: usize) -> Result<Secret> {
         self.constant(&host::shaped(&[len], (0..len as i64).collect()), DType::Int64.into())
@@ -28,27 +28,11 @@ impl Lowering {
         let bound = Bound::Max((self.max(rows) + 1).saturating_mul(len as u128));
         let keys = self.combine(&[(rows, weight), (positions, 1)], 0, 0, bound);
         let payload = if sorting.indices { positions } else { rows };
-        let key_width = bits(self.max(keys)) + 2;
-        let ring = Ring::of_width(key_width).max(self.bound(payload).ring());
-        let inputs = [keys, payload].map(|z| {
-            let held = self.replicated(z, ring);
-            self.convert(z, held, Form::Pair).step
-        });
-        // A key that had wrapped could tie, and the comparisons are opened.
-        let after = self.verdict();
-        let width = ring.bits();
-        let step = self.emit(
-            Kernel::Sort { lane: len, keep: sorting.keep, key_width, width },
-            &inputs,
-            ring,
-            self.len(rows),
-        );
-        self.step_mut(step).after = after;
-        let held = Held { step, form: Form::Replicated, ring, width };
-        let sorted = self.holding(held, &shape, self[payload].fraction, self.bound(payload));
+        let sort = Operation::Sort { keys, payload, lane: len, keep: sorting.keep };
+        let sorted = self.push(sort, &shape, self[payload].fraction, self.bound(payload));
         self[sorted].promise = self[payload].promise;
         let sorted = self.rearrange(sorted, Layout::permute(&shape, &[0, 2, 1]));
-        Ok(self.every(sorted, 0, 1, sorting.keep))
+        Ok(self.strided(sorted, 0, 1, sorting.keep))
     }
 
     /// Indices as positions among `len`, or the run fails. If `from_end`, negative ones count from the end.
@@ -62,7 +46,7 @@ impl Lowering {
         let (mut terms, bound) = (vec![(indices, 1)], Bound::Max(len as u128));
         if from_end {
             let is_negative = self.is_negative(indices);
-            terms.push((self.inject(is_negative, bound.width() + 3), count));
+            terms.push((self.count(is_negative, bound.width() + 3), count));
         }
         self.combine(&terms, 0, 0, bound)
     }
@@ -73,7 +57,7 @@ impl Lowering {
         let column = self.reshape(positions, &[&self[positions].shape[..], &[1]].concat());
         let all = self.positions(len)?;
         let distances = self.difference(column, all);
-        Ok(self.test(distances, 0, 0, len.next_power_of_two().ilog2().max(1), true))
+        Ok(self.is_multiple(distances, len.next_power_of_two().ilog2().max(1)))
     }
 
     /// Of three axes, replaces the middle one by the elements at `indices`.
@@ -112,11 +96,11 @@ impl Lowering {
         let len = shape[shape.len() - 2];
         let hot = self.one_hot(positions, len)?;
         let hot = self.reshape(hot, &[rows, &[len]].concat());
-        let hot = if bound == Bound::Bit { hot } else { self.inject(hot, bound.ring().bits()) };
+        let hot = if bound == Bound::Bit { hot } else { self.count(hot, bound.ring().bits()) };
         let map = Bilinear::Matmul(Matmul::new(&self[hot].shape, &shape)?);
         // Exactly one term of each sum is not zero, so the bound does not grow.
         let doubles = matches!(bound, Bound::Max(max) if max < Ring::Z64.room() / 2);
-        let doubled = doubles && !self.is_public(table) && !self.is_public(hot);
+        let doubled = doubles && !self[table].is_public && !self[hot].is_public;
         let taken = self.product(
             hot,
             table,

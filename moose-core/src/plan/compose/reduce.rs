@@ -1,7 +1,8 @@
 //! Reductions along the middle one of three axes.
 
-use super::fit::Curve;
-use super::{Bound, Lowering, Secret};
+use super::compare::End;
+use super::tables::Curve;
+use super::{Bound, Composer, Secret};
 use crate::Tensor;
 use crate::layout::{Layout, Pick};
 use crate::plan::Ring;
@@ -10,7 +11,7 @@ use crate::shape::Lanes;
 /// In the narrow ring, squares are summed this many at a time before moving to the wide one.
 const SQUARES_AT_ONCE: usize = 16;
 
-impl Lowering {
+impl Composer {
     pub(super) fn lanes(&self, x: Secret) -> Lanes {
         Lanes::along(&self[x].shape, 1)
     }
@@ -25,10 +26,10 @@ impl Lowering {
         let mut span = 1;
         while let len @ 2.. = self.lanes(tracks[0]).len {
             let [left, right] =
-                [0, 1].map(|start| tracks.map(|x| self.every(x, start, 2, len / 2)));
+                [0, 1].map(|start| tracks.map(|x| self.strided(x, start, 2, len / 2)));
             let mut merged = merge(self, left, right, span);
             for (merged, x) in merged.iter_mut().zip(tracks).filter(|_| len % 2 == 1) {
-                let last = self.every(x, len - 1, 1, 1);
+                let last = self.strided(x, len - 1, 1, 1);
                 let layout = Layout::concat(&[&self[*merged].shape, &self[last].shape], 1);
                 *merged = self.join(&[*merged, last], layout);
             }
@@ -37,20 +38,19 @@ impl Lowering {
         tracks
     }
 
-    pub(super) fn extreme_of(&mut self, x: Secret, largest: bool) -> Secret {
-        let x = self.lightest(x);
-        self.tournament([x], |this, [left], [right], _| {
-            [this.extreme(left, right, largest, true).0]
-        })[0]
+    pub(super) fn extreme_of(&mut self, x: Secret, end: End) -> Secret {
+        let x = self.for_comparing(x);
+        self.tournament([x], |this, [left], [right], _| [this.extreme_narrow(left, right, end).0])
+            [0]
     }
 
     /// The position of the first extreme element.
-    pub(super) fn position_of_extreme(&mut self, x: Secret, largest: bool) -> Secret {
+    pub(super) fn position_of_extreme(&mut self, x: Secret, end: End) -> Secret {
         let len = self.lanes(x).len as u128;
-        let (x, start) = (self.lightest(x), self.uniform(&self.shape(x), 0, 0));
+        let (x, start) = (self.for_comparing(x), self.uniform(&self.shape(x), 0, 0));
         // Each winner carries its position within the elements that it stands for.
         self.tournament([x, start], |this, [left, left_at], [right, right_at], span| {
-            let (winner, right_wins) = this.extreme(left, right, largest, true);
+            let (winner, right_wins) = this.extreme_narrow(left, right, end);
             let bound = Bound::Max((2 * span as u128).min(len));
             let distance = this.combine(
                 &[(right_at, 1), (left_at, -1)],
@@ -86,7 +86,7 @@ impl Lowering {
     /// Each element less its lane's rounded mean, and each lane's exact sums of those and of their squares.
     pub(super) fn deviations(&mut self, x: Secret) -> [Secret; 3] {
         let lanes = self.lanes(x);
-        let x = self.refine(x, self.fraction());
+        let x = self.with_fraction(x, self.fraction());
         let least = self.accepted_in(lanes.len);
         let is_wide = self.home == Ring::Z128;
         if is_wide {
@@ -113,7 +113,7 @@ impl Lowering {
             let padded = (0..groups * group).map(|at| (at < lanes.len).then_some(at)).collect();
             let layout = Layout::pick(&lanes.shape(), [(1, Pick::Listed(padded))]);
             squares = if groups * group > lanes.len {
-                self.rearrange_held(squares, layout)
+                self.rearrange_as_is(squares, layout)
             } else {
                 squares
             };
@@ -139,7 +139,7 @@ impl Lowering {
             let magnitude = self.classify(squares, 1);
             return self.power_of(&magnitude, Curve::Sqrt, 1.0 / count.sqrt(), self.fraction());
         }
-        let squares = self.refine(squares, self.fraction() + 2);
+        let squares = self.with_fraction(squares, self.fraction() + 2);
         let squares = self.truncate(squares, self.fraction() + 2);
         let whole = count.ceil().max(1.0);
         let (variance, _) = self.rough_divmod(squares, whole as u128);

@@ -1,6 +1,6 @@
 //! The types of an op's operands and result: booleans, wrapping integers and fixed-point numbers.
 
-use super::{Bound, Lowering, Secret, raw};
+use super::{Bound, Composer, Secret, raw};
 use crate::shape::size;
 use crate::{DType, Op, PlacementId, Result, Scalar, Tensor};
 
@@ -34,7 +34,7 @@ impl Call<'_> {
     }
 }
 
-impl Lowering {
+impl Composer {
     /// The type that `op` reads input `index` as. The operands promote to `common`.
     pub fn operand_type(
         &self,
@@ -71,7 +71,7 @@ impl Lowering {
 
     /// Without a dealer a bit can never become a number, so booleans move as numbers, to be counted.
     fn moves_counts(&self, on: PlacementId, op: &Op) -> bool {
-        self.placements[on].lacks_dealer
+        self.placements[on].1.lacks_dealer()
             && (*op == Op::Identity || op.definition().family == "Layout")
     }
 
@@ -80,9 +80,9 @@ impl Lowering {
         let x = operand.secret;
         match (self.bound(x), wanted.dtype) {
             (Bound::Bit, DType::Bool) => x,
-            (Bound::Bit, _) => self.inject(x, self.home.bits()),
+            (Bound::Bit, _) => self.count(x, self.home.bits()),
             (_, DType::Bool) => {
-                let x = self.settle(x);
+                let x = self.truncate_to_type(x);
                 let is_zero = self.is_zero(x);
                 self.not(is_zero)
             }
@@ -91,7 +91,7 @@ impl Lowering {
                     self.limit(x, raw(self.accepted(), 0));
                 }
                 let x = self.exact(x, operand.scalar.dtype.is_unsigned());
-                self.tighten(x)
+                self.check_against_type(x)
             }
             _ => x,
         }
@@ -132,7 +132,7 @@ impl Lowering {
             };
             let is_retyped =
                 operand.scalar.fixed.is_some() && operand.scalar.fixed != Some(self.fixed);
-            inputs.push(if stays_lazy && !is_retyped { x } else { self.settle(x) });
+            inputs.push(if stays_lazy && !is_retyped { x } else { self.truncate_to_type(x) });
         }
         let call = Call { op, operands, result };
         let y = match self.rearrangement(&call, &inputs)? {

@@ -5,15 +5,15 @@
 
 use std::f64::consts::{LN_2, LOG2_E};
 
-use super::fit::{self, Curve, INDEX_BITS};
+use super::compare::End;
 use super::piecewise::MOST_PRECISION;
-use super::{Bound, Held, Lowering, Secret, raw};
-use crate::plan::{Form, Kernel, Ring};
+use super::tables::{self, Curve, INDEX_BITS};
+use super::{Bound, Composer, Operation, Secret, raw};
 
 /// Whole exponents up to this are worked out by multiplying.
 const MOST_MULTIPLIED: f64 = 64.0;
 
-impl Lowering {
+impl Composer {
     /// `exp(x)` for `x` up to `highest`, and 0 wherever `keep` is clear. It is not truncated, and is
     /// good to `fraction` bits or to the type's relative precision, whichever is coarser.
     pub(super) fn exp_within(
@@ -24,8 +24,7 @@ impl Lowering {
         keep: Option<Secret>,
     ) -> Secret {
         self.check_precision();
-        let (shape, len) = (self.shape(x), self.len(x));
-        let x = self.refine(x, 1);
+        let x = self.with_fraction(x, 1);
         let lowest = -(f64::from(fraction + 1) * LN_2).ceil() as i128;
         let underflows = self.below(x, lowest << self[x].fraction, self[x].fraction as u32);
         let mut live = self.not(underflows);
@@ -47,30 +46,15 @@ impl Lowering {
         let precision = self.fraction().min(MOST_PRECISION) + 1;
         let constant_bits = precision + index_bits as i32;
         let y_fraction = self[x].fraction + constant_bits;
-        let modulus = Bound::Max((1 << (y_fraction + index_bits as i32 - 2).min(125)) - 1);
-        let source = self.split(x, modulus.width());
-        let source = self.holding(source, &shape, self[x].fraction, self.bound(x));
-        let y = self.combine(
-            &[(source, libm::ldexp(LOG2_E, constant_bits).round() as i128)],
-            0,
-            y_fraction,
-            modulus,
-        );
-        let split = self.split(y, modulus.width());
-        let index = self.index(split, y_fraction as u32, index_bits, len);
+        let factor = libm::ldexp(LOG2_E, constant_bits).round() as i128;
+        let y =
+            self.combine(&[(x, factor)], 0, y_fraction, Bound::Low(y_fraction as u32 + index_bits));
+        let index = self.segment(y, y_fraction as u32, index_bits);
 
-        let mantissa_bound = Bound::Max(4 << (2 * precision));
-        let width = mantissa_bound.width() + 1;
-        let split = self.resize(y, split, split.ring.max(Ring::of_width(width)));
-        let kernel =
-            Kernel::Exp2 { fraction: y_fraction as u32, precision: precision as u32, width };
-        let step = self.emit(kernel, &[index, split.step], split.ring, len);
-        let mantissa = self.holding(
-            Held { step, form: Form::Pair, width, ..split },
-            &shape,
-            2 * precision,
-            mantissa_bound,
-        );
+        // The rest is under 2, so its power is under 4.
+        let operation = Operation::Exp2 { segment: index, precision: precision as u32 };
+        let mantissa =
+            self.push_like(operation, x, 2 * precision, Bound::Max(4 << (2 * precision)));
         let mantissa = self.truncate(mantissa, precision);
         let mantissa = self.mask_narrow(live, mantissa, 0);
 
@@ -85,8 +69,7 @@ impl Lowering {
         let power = self.column(
             index,
             (0..1 << index_bits).map(entry).collect(),
-            bound.ring(),
-            x,
+            bound.width(),
             fraction + 1,
         );
         self.multiply_within(mantissa, power, bound)
@@ -95,7 +78,7 @@ impl Lowering {
     /// `exp(x)`, which fails the run if it is much past 2^`result_bits`.
     pub(super) fn exp(&mut self, x: Secret, result_bits: u32) -> Secret {
         const SLACK_BITS: i32 = 2;
-        let x = self.refine(x, SLACK_BITS);
+        let x = self.with_fraction(x, SLACK_BITS);
         let most = f64::from(result_bits.min(118 - self.fixed.fraction)) * LN_2;
         let steps = raw(most, SLACK_BITS) + 1;
         let skip = (self[x].fraction - SLACK_BITS) as u32;
@@ -156,12 +139,12 @@ impl Lowering {
     fn times_logarithm(&mut self, y: Secret, x: Secret) -> Secret {
         const CLAMP_BITS: i32 = 7;
         let precision = (self.fraction() + CLAMP_BITS + 1).min(MOST_PRECISION);
-        let x = self.refine(x, 2);
+        let x = self.with_fraction(x, 2);
         let (quarter, one) = (1 << (self[x].fraction - 2), self.uniform(&self.shape(x), 1, 0));
         let edges = [2, 15].map(|quarters| self.below(x, quarters * quarter, 0));
         let is_near = self.xor(edges[0], edges[1]);
         let doubled = self.combine(&[(x, 1)], 0, self[x].fraction - 1, self.bound(x));
-        let table = fit::table(Curve::LogRatio, precision);
+        let table = tables::table(Curve::LogRatio, precision);
         let ratio = self.look_up(doubled, &table, table.fraction, 0, None);
         let magnitude = self.classify(x, 1);
         let logarithm = self.logarithm(&magnitude, Curve::Log, precision);
@@ -174,9 +157,9 @@ impl Lowering {
         let first = self.multiply(y, weight);
         let mut first = self.truncate(first, self.fraction() + 2);
         let most = 1 << (CLAMP_BITS + self[first].fraction);
-        for (edge, is_lower) in [(-most, true), (most, false)] {
+        for (edge, end) in [(-most, End::Largest), (most, End::Smallest)] {
             let edge = self.uniform(&[], edge, self[first].fraction);
-            first = self.extreme(first, edge, is_lower, false).0;
+            first = self.extreme(first, edge, end);
         }
         let first = self.combine(&[(first, 1)], 0, self[first].fraction, Bound::Max(most as u128));
         let product = self.multiply_within(
@@ -195,14 +178,14 @@ impl Lowering {
         let base = self.choose(x_is_zero, one, magnitude);
         let exponent = self.times_logarithm(y, base);
         let value = self.exp(exponent, self.fixed.integer);
-        let value = self.settle(value);
+        let value = self.truncate_to_type(value);
 
         let (y_is_negative, y_is_zero) = (self.is_negative(y), self.is_zero(y));
         let is_pole = self.and(x_is_zero, y_is_negative);
         self.forbid(is_pole, "zero is not raised to a negative power");
         let whole_bits = self[y].fraction.max(0) as u32;
         if whole_bits > 0 {
-            let is_whole = self.test(y, 0, 0, whole_bits, true);
+            let is_whole = self.is_multiple(y, whole_bits);
             let has_fraction = self.not(is_whole);
             let is_complex = self.and(x_is_negative, has_fraction);
             self.forbid(is_complex, "a negative number is raised only to whole powers");

@@ -1,28 +1,19 @@
-//! What the parties do without talking: sums, public multiples and moves.
+//! Sums, public multiples and moves, with no checks.
 
 use std::sync::Arc;
 
-use super::{Bound, Held, Lowering, Secret, scaled};
+use super::{Bound, Composer, Number, Operation, Secret, scaled};
 use crate::layout::{Layout, Pick};
-use crate::plan::{Form, Kernel, Ring, Term};
+use crate::plan::numeric::Reuse;
 use crate::shape::{Lanes, size};
 
 /// Past this many owners, a joined tensor is checked in secret, so that planning stays linear.
 const MOST_ORIGINS: usize = 256;
 
-impl Lowering {
+impl Composer {
     /// A public number with the same encoding everywhere.
     pub(super) fn uniform(&mut self, shape: &[usize], value: i128, fraction: i32) -> Secret {
-        let x = self.number(shape, fraction, Bound::Max(value.unsigned_abs()));
-        self[x].uniform = Some(value);
-        x
-    }
-
-    /// The ring that operands meet in: the wide one if they need it or are all there already.
-    pub(super) fn meeting_ring(&self, held: &[Held], bound: Bound) -> Ring {
-        let is_wide = |held: &Held| held.ring == Ring::Z128 || held.form == Form::Public;
-        let stays_wide = bound != Bound::Bit && self.home == Ring::Z128 && held.iter().all(is_wide);
-        if stays_wide { Ring::Z128 } else { bound.ring() }
+        self.push(Operation::Uniform(value), shape, fraction, Bound::Max(value.unsigned_abs()))
     }
 
     /// `offset` plus multiples of encodings, read with `fraction` bits. The caller vouches for `bound`.
@@ -33,8 +24,6 @@ impl Lowering {
         fraction: i32,
         bound: Bound,
     ) -> Secret {
-        let result = self.number(&self.shape(terms[0].0), fraction, bound);
-        let bound = self[result].bound;
         let mut varying = Vec::new();
         for &(x, coefficient) in terms.iter().filter(|term| term.1 != 0) {
             match self[x].uniform {
@@ -42,29 +31,11 @@ impl Lowering {
                 None => varying.push((x, coefficient)),
             }
         }
-        if varying.is_empty() {
-            self[result].uniform = Some(if bound == Bound::Bit { offset & 1 } else { offset });
-            return result;
-        }
-        // Multiplying by 2^n makes n more low bits right.
-        let need = |coefficient: i128| bound.width().saturating_sub(coefficient.trailing_zeros());
-        let mut held: Vec<Held> =
-            varying.iter().map(|&(x, coefficient)| self.any(x, need(coefficient))).collect();
-        let ring = self.meeting_ring(&held, bound);
-        let (mut form, mut width, mut terms) = (Form::Public, ring.bits(), Vec::new());
-        for (held, &(x, coefficient)) in held.iter_mut().zip(&varying) {
-            *held = self.resize(x, *held, ring);
-            (form, width) =
-                (form.join(held.form), width.min(held.width + coefficient.trailing_zeros()));
-            terms.push(Term { coefficient, form: held.form });
-        }
-        let inputs: Vec<_> = held.iter().map(|held| held.step).collect();
-        let step = match (&terms[..], offset) {
-            ([Term { coefficient: 1, .. }], 0) => inputs[0],
-            _ => self.emit(Kernel::Linear { terms, offset, form }, &inputs, ring, self.len(result)),
+        let operation = match varying.is_empty() {
+            true => Operation::Uniform(if bound == Bound::Bit { offset & 1 } else { offset }),
+            false => Operation::Linear { terms: varying, offset },
         };
-        self[result].held.push(Held { step, form, ring, width });
-        result
+        self.push_like(operation, terms[0].0, fraction, bound)
     }
 
     /// The finest scale among `terms`, and a bound on their weighted sum at that scale.
@@ -106,7 +77,7 @@ impl Lowering {
     }
 
     /// `x` with at least `fraction` fraction bits.
-    pub(super) fn refine(&mut self, x: Secret, fraction: i32) -> Secret {
+    pub(super) fn with_fraction(&mut self, x: Secret, fraction: i32) -> Secret {
         if self[x].fraction >= fraction {
             return x;
         }
@@ -119,36 +90,49 @@ impl Lowering {
         if self[x].shape == shape {
             return x;
         }
-        self.numbers.push(super::Number {
-            shape: shape.to_vec(),
-            derived: None,
-            ..self[x].clone()
-        });
-        Secret(self.numbers.len() - 1)
+        self.copy(x, shape, false)
+    }
+
+    /// The same number, for readers that only compare it and choose among its elements.
+    pub(super) fn for_comparing(&mut self, x: Secret) -> Secret {
+        self.copy(x, &self.shape(x), true)
+    }
+
+    fn copy(&mut self, x: Secret, shape: &[usize], is_compared: bool) -> Secret {
+        let operation =
+            self[x].uniform.map_or(Operation::Reshape { x, is_compared }, Operation::Uniform);
+        let y = self.push(operation, shape, self[x].fraction, self[x].bound);
+        self[y] = Number { shape: shape.to_vec(), derived: None, ..self[x].clone() };
+        self.charge(y, self[x].node);
+        y
+    }
+
+    /// Says that several instructions are about to read `x` in this way.
+    pub(super) fn expect(&mut self, x: Secret, reuse: Reuse) {
+        self.state(Operation::Expect { x, reuse }, x);
     }
 
     /// Moves the elements of `x`. The layout may bring in zeros.
     pub(super) fn rearrange(&mut self, x: Secret, layout: Layout) -> Secret {
+        // Whatever its readers need of it is cheaper before it is copied.
         if size(&layout.shape) > self.len(x) {
-            self.copyable(x);
+            self.expect(x, Reuse::Any);
         }
-        self.rearrange_held(x, layout)
+        self.rearrange_as_is(x, layout)
     }
 
-    /// As `rearrange`, with `x` held as it is even if the result is larger.
-    pub(super) fn rearrange_held(&mut self, x: Secret, layout: Layout) -> Secret {
+    /// As `rearrange`, for a result that is hardly larger than `x`, or that is only summed.
+    pub(super) fn rearrange_as_is(&mut self, x: Secret, layout: Layout) -> Secret {
         if layout.keeps_order(self.len(x)) {
             return self.reshape(x, &layout.shape);
         }
-        let (bound, len) = (self.bound(x), size(&layout.shape));
-        let y = self.number(&layout.shape, self[x].fraction, bound);
-        if self.len(x) == 0 {
-            return self.zeroed(y);
-        }
-        let held = self.any(x, bound.width());
+        let shape = layout.shape.clone();
+        let operation = match self.len(x) {
+            0 => Operation::Uniform(0),
+            _ => Operation::Rearrange { parts: vec![x], layout: Arc::new(layout) },
+        };
+        let y = self.push(operation, &shape, self[x].fraction, self.bound(x));
         (self[y].promise, self[y].settled) = (self[x].promise, self[x].settled);
-        let step = self.emit(Kernel::Rearrange(Arc::new(layout)), &[held.step], held.ring, len);
-        self[y].held.push(Held { step, ..held });
         y
     }
 
@@ -160,16 +144,14 @@ impl Lowering {
     }
 
     pub(super) fn broadcast(&mut self, x: Secret, shape: &[usize]) -> Secret {
-        if self[x].uniform.is_some() && self[x].shape != shape {
-            let y = self.reshape(x, shape);
-            self[y].held.clear();
-            return y;
+        if self[x].uniform.is_some() {
+            return self.reshape(x, shape);
         }
         self.rearrange_all(x, Layout::broadcast(&self[x].shape, shape))
     }
 
     /// Of a number of three axes, `len` positions of the middle one.
-    pub(super) fn every(&mut self, x: Secret, start: usize, step: isize, len: usize) -> Secret {
+    pub(super) fn strided(&mut self, x: Secret, start: usize, step: isize, len: usize) -> Secret {
         let shape = self.shape(x);
         if self[x].uniform.is_some() {
             return self.broadcast(x, &[shape[0], len, shape[2]]);
@@ -180,29 +162,19 @@ impl Lowering {
     /// Applies a layout of several sources.
     pub(super) fn join(&mut self, parts: &[Secret], layout: Layout) -> Secret {
         let fraction = parts.iter().map(|&x| self[x].fraction).max().unwrap_or(0);
-        let parts: Vec<Secret> = parts.iter().map(|&x| self.refine(x, fraction)).collect();
+        let parts: Vec<Secret> = parts.iter().map(|&x| self.with_fraction(x, fraction)).collect();
         let bound = parts
             .iter()
             .map(|&x| self.bound(x))
             .max_by_key(|bound| (*bound == Bound::Wraps, bound.max()));
-        let y = self.number(&layout.shape, fraction, bound.unwrap_or(Bound::Max(0)));
-        let bound = self[y].bound;
-        let held: Vec<Held> = parts.iter().map(|&x| self.any(x, bound.width())).collect();
-        let ring = self.meeting_ring(&held, bound);
-        let form = held.iter().fold(Form::Public, |form, held| form.join(held.form));
-        let (mut inputs, mut width) = (Vec::new(), ring.bits());
-        for (&x, held) in parts.iter().zip(held) {
-            let held = self.resize(x, held, ring);
-            width = width.min(held.width);
-            inputs.push(self.convert(x, held, form).step);
-            self[y].promise = self[y].promise.max(self[x].promise);
-        }
+        let shape = layout.shape.clone();
+        let operation = Operation::Rearrange { parts: parts.clone(), layout: Arc::new(layout) };
+        let y = self.push(operation, &shape, fraction, bound.unwrap_or(Bound::Max(0)));
+        self[y].promise = parts.iter().map(|&x| self[x].promise).fold(0.0, f64::max);
         let origins: Vec<_> = parts.iter().flat_map(|&x| self[x].origins.clone()).collect();
         if origins.len() <= MOST_ORIGINS && parts.iter().all(|&x| !self[x].origins.is_empty()) {
             self[y].origins = origins;
         }
-        let step = self.emit(Kernel::Rearrange(Arc::new(layout)), &inputs, ring, self.len(y));
-        self[y].held.push(Held { step, form, ring, width });
         y
     }
 
@@ -215,13 +187,12 @@ impl Lowering {
         bound: Bound,
     ) -> Secret {
         let shape = Lanes { len: if running { lanes.len } else { 1 }, ..lanes }.shape();
-        let y = self.number(&shape, self[x].fraction, bound);
-        if self.len(x) == 0 {
-            return self.zeroed(y);
-        }
-        let held = self.any(x, self[y].bound.width());
-        let step = self.emit(Kernel::Sum { lanes, running }, &[held.step], held.ring, size(&shape));
-        self[y].held.push(Held { step, ..held });
+        let sum = if self.len(x) == 0 {
+            Operation::Uniform(0)
+        } else {
+            Operation::Sum { x, lanes, running }
+        };
+        let y = self.push(sum, &shape, self[x].fraction, bound);
         self[y].promise = self[x].promise * lanes.len as f64;
         y
     }

@@ -1,10 +1,11 @@
 //! Sums and products of fixed-point numbers, with the checks that they need.
 
-use super::{Bound, Held, Lowering, Secret};
-use crate::plan::{Bilinear, Form, Kernel, ProductRule, Ring};
-use crate::shape::{Lanes, broadcast, size};
+use super::{Bound, Composer, Operation, Secret};
+use crate::plan::numeric::Reuse;
+use crate::plan::{Bilinear, Ring};
+use crate::shape::{Lanes, broadcast};
 
-impl Lowering {
+impl Composer {
     /// Broadcasts numbers whose shapes are known to agree to one shape.
     pub(super) fn broadcast_all<const N: usize>(&mut self, all: [Secret; N]) -> [Secret; N] {
         let shape = broadcast(&all.map(|x| &self[x].shape[..])).unwrap_or_default();
@@ -16,13 +17,13 @@ impl Lowering {
         let fits = |this: &Self, x, y| this.sum_bound(&[(x, 1), (y, 1)]).1 <= this.home.room();
         let mut operands = [x, y];
         if !fits(self, x, y) {
-            operands = operands.map(|z| self.settle(z));
+            operands = operands.map(|z| self.truncate_to_type(z));
         }
         if !fits(self, operands[0], operands[1]) {
             // Going well below the limit leaves room for the sums that follow.
             let fraction = self.sum_bound(&operands.map(|z| (z, 1))).0;
             for z in operands {
-                self.shrink(
+                self.limit_to_fit(
                     z,
                     super::scaled(self.home.room() >> 6, self[z].fraction - fraction),
                     self.accepted(),
@@ -66,23 +67,19 @@ impl Lowering {
         self.product(x, y, Bilinear::Elementwise, false, bound)
     }
 
-    /// As `multiply_within`, for secret operands of one shape. They are replicated in only `width`
-    /// bits, or as many as the product needs.
+    /// As `multiply_within`, for secret operands of one shape and a result that is only read in
+    /// `bits` bits, or as many as its bound needs.
     pub(super) fn multiply_narrow(
         &mut self,
         x: Secret,
         y: Secret,
         bound: Bound,
-        width: u32,
+        bits: u32,
     ) -> Secret {
-        let width = width.max(bound.width());
-        let ring = Ring::of_width(width);
-        let held = [x, y].map(|z| self.replicated_in(z, ring, width));
-        let kernel =
-            Kernel::Product { map: Box::new(Bilinear::Elementwise), rule: ProductRule::Exact };
-        let step = self.emit(kernel, &held.map(|held| held.step), ring, self.len(x));
-        let held = Held { step, form: Form::Sum, ring, width: held[0].width.min(held[1].width) };
-        self.holding(held, &self.shape(x), self[x].fraction + self[y].fraction, bound)
+        let (map, reuse) =
+            (Box::new(Bilinear::Elementwise), Reuse::Narrow(bits.max(bound.width())));
+        let product = Operation::Product { x, y, map, doubled: false, reuse, is_truncated: true };
+        self.push_like(product, x, self[x].fraction + self[y].fraction, bound)
     }
 
     /// The magnitude that the contract promises to accept in a sum of `terms` products.
@@ -102,7 +99,7 @@ impl Lowering {
         let lacks_bit = [self.home, Ring::Z128]
             .iter()
             .any(|ring| (ring.room() / 2..=ring.room()).contains(&needed));
-        let doubled = !lacks_bit && !self.is_public(x) && !self.is_public(y);
+        let doubled = !lacks_bit && !self[x].is_public && !self[y].is_public;
         let terms = terms << u32::from(doubled);
         self.fit_product(x, y, terms, least);
         self.product(
@@ -128,37 +125,19 @@ impl Lowering {
             Bilinear::Matmul(matmul) => matmul.shape.clone(),
             Bilinear::Conv(conv) => conv.shape.clone(),
         };
-        let z =
-            self.number(&shape, self[x].fraction + self[y].fraction + i32::from(doubled), bound);
-        if self.len(x) == 0 || self.len(y) == 0 {
-            return self.zeroed(z);
-        }
-        let bound = self[z].bound;
-        let mut ring = bound.ring();
-        let (rule, [left, right]) = if self.is_public(x) || self.is_public(y) {
-            let mut held = [x, y].map(|each| self.any(each, bound.width()));
-            ring = self.meeting_ring(&held, bound);
-            for (held, each) in held.iter_mut().zip([x, y]) {
-                *held = self.resize(each, *held, ring);
-                // One plane is half the work, and truncation starts from a `Split` anyway.
-                if held.form == Form::Replicated && self[z].fraction > self[z].settled {
-                    *held = self.convert(each, *held, Form::Split);
-                }
-            }
-            (ProductRule::Planewise, held)
-        } else {
-            let rule = if doubled { ProductRule::Doubled } else { ProductRule::Exact };
-            (rule, [x, y].map(|each| self.replicated(each, ring)))
+        let fraction = self[x].fraction + self[y].fraction + i32::from(doubled);
+        let is_truncated = fraction > self.fraction();
+        let product = match self.len(x) == 0 || self.len(y) == 0 {
+            true => Operation::Uniform(0),
+            false => Operation::Product {
+                x,
+                y,
+                map: Box::new(map),
+                doubled,
+                reuse: Reuse::Any,
+                is_truncated,
+            },
         };
-        let form =
-            if rule == ProductRule::Planewise { left.form.max(right.form) } else { Form::Sum };
-        let step = self.emit(
-            Kernel::Product { map: Box::new(map), rule },
-            &[left.step, right.step],
-            ring,
-            size(&shape),
-        );
-        self[z].held.push(Held { step, form, ring, width: left.width.min(right.width) });
-        z
+        self.push(product, &shape, fraction, bound)
     }
 }

@@ -1,18 +1,20 @@
 //! The layers of neural networks that are more than one primitive.
 
-use super::fit::Curve;
-use super::{Bound, Lowering, Secret, bits, raw};
+use super::compare::End;
+use super::tables::Curve;
+use super::{Bound, Composer, Secret, bits, raw};
 use crate::conv::Window;
 use crate::layout::Layout;
+use crate::plan::numeric::Reuse;
 use crate::{Result, host};
 
 /// The bits to which a layer norm corrects the rounding of its mean.
 const SHIFT_BITS: i32 = 6;
 
-impl Lowering {
+impl Composer {
     /// Each score less about the largest in its lane, the exponential of that, and each lane's sum.
     fn exponentials(&mut self, x: Secret, mask: Option<Secret>) -> [Secret; 3] {
-        let x = self.tighten(x);
+        let x = self.check_against_type(x);
         let lanes = self.lanes(x);
         // The maximum only keeps exp in range, so comparing whole numbers is enough.
         let mut rough = self.truncate_narrow(x, 0);
@@ -22,7 +24,7 @@ impl Lowering {
             let raised = self.mask_narrow(mask, raised, 0);
             rough = self.combine(&[(raised, 1)], -lowest, 0, bound);
         }
-        let top = self.extreme_of(rough, true);
+        let top = self.extreme_of(rough, End::Largest);
         let shifted = self.difference(x, top);
         // Many small terms add up, so they keep a bit more for each doubling of their number.
         let fraction = self.fraction() + bits(lanes.len as u128) as i32;
@@ -54,7 +56,7 @@ impl Lowering {
         let [shifted, _, total] = self.exponentials(x, None);
         let magnitude = self.classify(total, self.units(total, 0.3));
         let logarithm = self.logarithm(&magnitude, Curve::Log, self.fraction());
-        let logarithm = self.settle(logarithm);
+        let logarithm = self.truncate_to_type(logarithm);
         self.difference(shifted, logarithm)
     }
 
@@ -95,12 +97,12 @@ impl Lowering {
             let mut taps = Vec::new();
             for tap in 0..window.taps {
                 let layout = Layout::pick(&self[x].shape, [(axis, window.tap_or_repeat(tap)?)]);
-                taps.push(self.rearrange_held(x, layout));
+                taps.push(self.rearrange_as_is(x, layout));
             }
             while taps.len() > 1 {
                 let larger = |pair: &[Secret]| match *pair {
                     [a, b] if self[a].bound == Bound::Bit => self.or(a, b),
-                    [a, b] => self.extreme(a, b, true, true).0,
+                    [a, b] => self.extreme_narrow(a, b, End::Largest).0,
                     _ => pair[0],
                 };
                 taps = taps.chunks(2).map(larger).collect();
@@ -118,12 +120,13 @@ impl Lowering {
     ) -> Result<Secret> {
         let count: usize = windows.iter().map(|window| window.taps).product();
         let mut sum = self.make_room(x, count as u128);
-        self.any(sum, Bound::Max(self.max(sum).saturating_mul(count as u128)).width().min(128));
+        let total = Bound::Max(self.max(sum).saturating_mul(count as u128));
+        self.expect(sum, Reuse::Narrow(total.width().min(128)));
         for (axis, window) in (2..).zip(windows) {
             let shape = self.shape(sum);
             let tap = |tap| {
                 (
-                    self.rearrange_held(
+                    self.rearrange_as_is(
                         sum,
                         Layout::pick(&shape, [(axis, window.tap_or_zero(tap))]),
                     ),

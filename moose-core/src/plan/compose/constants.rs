@@ -1,7 +1,6 @@
 //! Constants as operands, and products with them that keep their precision.
 
-use super::{Bound, Held, Lowering, Secret, bits, raw};
-use crate::plan::{Form, Kernel, Ring};
+use super::{Bound, Composer, Operation, Secret, bits, raw};
 use crate::{DType, Result, Scalar, Tensor, host};
 
 /// The bits of a constant factor beyond those that the error bound needs, where they fit.
@@ -16,7 +15,7 @@ fn largest(values: &[f64]) -> f64 {
     values.iter().fold(0.0, |largest, value| value.abs().max(largest))
 }
 
-impl Lowering {
+impl Composer {
     /// A constant as a number of type `scalar`.
     pub fn constant(&mut self, tensor: &Tensor, scalar: Scalar) -> Result<Secret> {
         let x = match scalar.dtype {
@@ -46,21 +45,16 @@ impl Lowering {
     }
 
     fn encoded(&mut self, tensor: &Tensor, fraction: i32, bound: Bound) -> Secret {
-        let x = self.number(tensor.shape(), fraction, bound);
-        self[x].uniform = match tensor.dtype().is_float() {
+        let only_value = match tensor.dtype().is_float() {
             true => uniform(&host::to::<f64>(tensor))
                 .map(|value| libm::ldexp(value, fraction).round_ties_even() as i128),
             false => uniform(&host::to::<i128>(tensor)),
         };
-        if self[x].uniform.is_none() {
-            let ring = self[x].bound.ring();
-            let clear = self.emit(Kernel::Constant(tensor.clone()), &[], Ring::Bit, tensor.len());
-            self.step_mut(clear).ring = None;
-            let step =
-                self.emit(Kernel::Encode { fraction, limit: None }, &[clear], ring, tensor.len());
-            self[x].held.push(Held { step, form: Form::Public, ring, width: ring.bits() });
-        }
-        x
+        let operation = only_value.map(Operation::Uniform).unwrap_or_else(|| {
+            let source = self.clear(self.on, Operation::Constant(tensor.clone()), tensor.shape());
+            Operation::Input { sources: vec![source], owner: None, limit: None, ring: bound.ring() }
+        });
+        self.push(operation, tensor.shape(), fraction, bound)
     }
 
     /// `x` times a float constant, each element of which keeps its relative precision.
@@ -77,7 +71,7 @@ impl Lowering {
         let mut coarse = self.real(factor, needed);
         let fits = |this: &Self, x, c| this.max(x).saturating_mul(this.max(c)) <= this.home.room();
         let is_deep = self[x].fraction + self[coarse].fraction > self.home.bits() as i32 - 8;
-        let x = if fits(self, x, coarse) && !is_deep { x } else { self.settle(x) };
+        let x = if fits(self, x, coarse) && !is_deep { x } else { self.truncate_to_type(x) };
         let used = bits(self.max(x)) + bits(raw(largest(&values), needed));
         let spare = (self.home.bits() as i32 - 4 - used as i32).min(SPARE_PRECISION);
         if spare > 0 {

@@ -1,13 +1,14 @@
 //! Division, roots and logarithms: x = m 2^s with m between 1 and 8, a table for the mantissa m,
 //! and a factor for s.
 //!
-//! Factors are looked up, so each comes times a sign σ that only P0 knows. They are multiplied by
+//! Factors are looked up, so each comes times the sign σ of its [`Index`]. They are multiplied by
 //! operands that have been given the same sign, which cancels it.
 
-use super::fit::{self, Curve};
 use super::piecewise::MOST_PRECISION;
-use super::{Bound, Held, Lowering, Secret, bits, raw};
-use crate::plan::{Form, Kernel, Question, Ring, StepId, WIDEST_DIGIT, WINDOW_STEP};
+use super::tables::{self, Curve};
+use super::{Bound, Composer, Operation, Secret, bits, raw};
+use crate::plan::WINDOW_STEP;
+use crate::plan::numeric::{Index, Reuse, Windows};
 
 /// A mantissa is under 2 to this.
 const MANTISSA_BITS: u32 = 3;
@@ -17,7 +18,7 @@ const HIGHEST_EXPONENT: u32 = 122;
 /// The sign of a number, and the power of two that it is a mantissa times.
 pub(super) struct Magnitude {
     x: Secret,
-    index: StepId,
+    index: Index,
     /// The signed power of two of each class, in units of the encoding. It is 0 for zero.
     powers: Vec<f64>,
     /// The exponent of the largest.
@@ -26,7 +27,7 @@ pub(super) struct Magnitude {
     lowest: u128,
 }
 
-impl Lowering {
+impl Composer {
     /// Classifies `x`, whose encoding is zero or at least `lowest` in magnitude.
     pub(super) fn classify(&mut self, x: Secret, lowest: u128) -> Magnitude {
         self.check_precision();
@@ -38,25 +39,18 @@ impl Lowering {
         }
         let highest = bits(self.max(x).div_ceil(7).saturating_sub(1)).min(HIGHEST_EXPONENT);
         let span = (highest + 1).saturating_sub(lowest.max(1).ilog2());
-        let windows = 1 + span.div_ceil(WINDOW_STEP);
-        let first = highest as i32 - (WINDOW_STEP * (windows - 1)) as i32;
-        let split =
-            self.split_up_to(x, highest + WIDEST_DIGIT, Self::mantissa_width(highest as i32));
-        // The windows span more bits than the value has, if the lowest starts below its last.
-        let spanned = (highest + WIDEST_DIGIT).saturating_add_signed(-first.min(0));
-        let split = self.resize(x, split, split.ring.max(Ring::of_width(spanned)));
-        let circuit = self.circuit(Question::Magnitude { windows });
-        let half = 1 << (circuit.outputs.len() - 1);
-        let power = |class: u32| match class % half {
-            window if window == 0 || window > windows => 0.0,
-            window => libm::ldexp(
-                if class < half { 1.0 } else { -1.0 },
-                first + (WINDOW_STEP * (window - 1)) as i32,
-            ),
+        let count = 1 + span.div_ceil(WINDOW_STEP);
+        let windows = Windows { first: highest as i32 - (WINDOW_STEP * (count - 1)) as i32, count };
+        let negative = windows.negative();
+        let power = |class: u32| match class % negative {
+            window if window == 0 || window > count => 0.0,
+            window => {
+                libm::ldexp(if class < negative { 1.0 } else { -1.0 }, windows.exponent(window))
+            }
         };
-        let powers = (0..2 * half).map(power).collect();
-        let kernel = Kernel::Magnitude { ring: split.ring, first, circuit };
-        let index = self.emit(kernel, &[split.step], Ring::Z128, self.len(x));
+        let powers = (0..2 * negative).map(power).collect();
+        let bits = Self::mantissa_width(highest as i32);
+        let index = Index(self.state(Operation::Magnitude { x, windows, bits }, x));
         Magnitude { x, index, powers, highest: highest as i32, lowest: lowest.max(1) }
     }
 
@@ -74,14 +68,17 @@ impl Lowering {
     ) {
         let entries = of.powers.iter().map(|&power| i128::from(!allows(power))).collect();
         // Modulo 2 the lookup's sign is 1.
-        let step = self.emit(Kernel::Column(entries), &[of.index], Ring::Bit, self.len(of.x));
-        let held = Held { step, form: Form::Pair, ring: Ring::Bit, width: 1 };
-        let fault = self.holding(held, &self.shape(of.x), 0, Bound::Bit);
+        let fault = self.push_like(
+            Operation::Lookup { index: of.index, entries, bits: 1 },
+            of.x,
+            0,
+            Bound::Bit,
+        );
         self.forbid(fault, reason);
     }
 
-    /// σ times `value` of each element's power of two, or 0 where that is not finite. It is held in
-    /// `width` bits or more.
+    /// σ times `value` of each element's power of two, or 0 where that is not finite. It is read in
+    /// `width` bits.
     fn by_magnitude(
         &mut self,
         of: &Magnitude,
@@ -94,9 +91,7 @@ impl Lowering {
             _ => 0,
         };
         let entries: Vec<i128> = of.powers.iter().map(encode).collect();
-        let bound = Bound::Max(entries.iter().map(|entry| entry.unsigned_abs()).max().unwrap_or(0));
-        let ring = Ring::of_width(width.max(bound.width()));
-        self.column(of.index, entries.into(), ring, of.x, fraction)
+        self.column(of.index, entries.into(), width, fraction)
     }
 
     /// σ over each element's power of two, exactly.
@@ -116,12 +111,11 @@ impl Lowering {
         room: u128,
     ) -> Secret {
         let width = Self::mantissa_width(of.highest);
-        let split = self.split(of.x, width);
-        let x = self.unflip(of.x, Held { width, ..split }, &[of.index]);
+        let x = self.flip(of.x, vec![of.index], [width; 2]);
         let bound = Bound::Max(1 << (of.highest as u32 + MANTISSA_BITS));
         let mantissa = self.multiply_narrow(x, inverse, bound, width);
         let mantissa = self.truncate_narrow(mantissa, precision + 2);
-        let table = fit::table(curve, precision.min(MOST_PRECISION));
+        let table = tables::table(curve, precision.min(MOST_PRECISION));
         self.look_up(mantissa, &table, table.fraction, room, flipped.then_some(of.index))
     }
 
@@ -173,12 +167,10 @@ impl Lowering {
 
     /// The logarithm of a positive number, to about `precision` bits.
     pub(super) fn logarithm(&mut self, of: &Magnitude, curve: Curve, precision: i32) -> Secret {
-        let fraction = fit::table(curve, precision.min(MOST_PRECISION)).fraction;
+        let fraction = tables::table(curve, precision.min(MOST_PRECISION)).fraction;
         let whole = self.by_magnitude(of, fraction, 0, |power| curve.at(power));
         let room = self.max(whole) + raw(4.0, fraction);
-        let split = self.split_up_to(whole, Bound::Max(room).width() + 1, 0);
-        let whole =
-            self.unflip(whole, Held { width: Bound::Max(room).width() + 1, ..split }, &[of.index]);
+        let whole = self.flip(whole, vec![of.index], [Bound::Max(room).width() + 1; 2]);
         let inverse = self.inverse_power(of, 0);
         let mantissa = self.of_mantissa(of, inverse, curve, precision, false, room);
         self.weighted(&[(mantissa, 1), (whole, 1)])
@@ -187,11 +179,11 @@ impl Lowering {
     /// `x / y`. The work on `y` is done before broadcasting it.
     pub(super) fn divide(&mut self, x: Secret, y: Secret) -> Secret {
         // The bound of a matrix product would make the inverse too long for any ring.
-        let y = self.tighten(y);
+        let y = self.check_against_type(y);
         let magnitude = self.classify(y, 1);
         self.require_sign(&magnitude, |sign| sign != 0.0, "the divisor is not zero");
         let inverse = self.inverse_power(&magnitude, self.home.bits());
-        self.copyable(inverse);
+        self.expect(inverse, Reuse::Any);
         let reciprocal =
             self.of_mantissa(&magnitude, inverse, Curve::Reciprocal, self.fraction(), true, 0);
         // Scaling x first, which is exact, keeps the precision of a tiny x over a tiny y.

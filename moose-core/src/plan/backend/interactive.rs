@@ -1,0 +1,170 @@
+//! The primitives that need a dealer. Each reads a `Split`, of only as many bits as it must.
+
+use std::sync::Arc;
+
+use super::{Backend, Held};
+use crate::plan::numeric::{Bound, GUARD_SLACK, Index, Predicate, Reuse, Secret, Windows, bits};
+use crate::plan::{Circuit, Form, Kernel, LEANEST_DIGIT, Question, Ring, StepId, WIDEST_DIGIT};
+
+impl Backend {
+    /// Whether saving a round is worth `extra` more bits for each element of `x`.
+    fn saves_time(&self, x: Secret, extra: usize) -> bool {
+        (self[x].len as u64).saturating_mul(extra as u64) / 8 <= self.round_bytes
+    }
+
+    fn circuit(&mut self, question: Question) -> Arc<Circuit> {
+        self.circuits.entry(question).or_insert_with(|| Arc::new(Circuit::new(question))).clone()
+    }
+
+    /// Shifting a `Split` is local, and leaves fewer valid bits. Each bit sent now saves three if
+    /// the result is extended later, so all are sent unless `reuse` says that it will not be.
+    pub(super) fn truncate(&mut self, x: Secret, dropped: u32, bound: Bound, reuse: Reuse) -> Held {
+        let wanted = if let Reuse::Narrow(bits) = reuse { dropped + bits } else { u32::MAX };
+        let split = self.split_up_to(x, dropped + bound.width(), wanted);
+        let step =
+            self.emit(Kernel::Shift { bits: dropped }, &[split.step], split.ring, self[x].len);
+        Held { step, width: split.width.saturating_sub(dropped), ..split }
+    }
+
+    pub(super) fn test(
+        &mut self,
+        x: Secret,
+        offset: i128,
+        skip: u32,
+        width: u32,
+        predicate: Predicate,
+    ) -> Held {
+        let split = self.split(x, skip + width);
+        let [lean, quick] = [LEANEST_DIGIT, WIDEST_DIGIT].map(|digit| {
+            self.circuit(match predicate {
+                Predicate::IsZero => Question::AllOnes { width, digit },
+                Predicate::IsNegative => Question::Carry { width, digit },
+            })
+        });
+        let is_quicker = quick.levels.len() < lean.levels.len()
+            && self.saves_time(x, quick.bits_sent().saturating_sub(lean.bits_sent()));
+        let circuit = if is_quicker { quick } else { lean };
+        let kernel = Kernel::Test { ring: split.ring, offset, skip, circuit };
+        let step = self.emit(kernel, &[split.step], Ring::Bit, self[x].len);
+        Held { step, form: Form::Sum, ring: Ring::Bit, width: 1 }
+    }
+
+    pub(super) fn count(&mut self, bit: Secret, width: u32) -> Held {
+        let (split, ring) = (self.split(bit, 1), Ring::of_width(width));
+        let step = self.emit(Kernel::Inject { width }, &[split.step], ring, self[bit].len);
+        Held { step, form: Form::Pair, ring, width }
+    }
+
+    pub(super) fn select(&mut self, bit: Secret, x: Secret, reuse: Reuse) -> Held {
+        let ring = self.storage_ring(self[x].bound);
+        let is_replicated =
+            |held: &Held| held.form == Form::Replicated && held.width >= ring.bits();
+        // Replicating `x` while the bit is being found saves the round of extending the result.
+        let replicates = self[x].held.iter().any(is_replicated)
+            || (self.saves_time(x, 2 * ring.bits() as usize) && !self.is_public(x));
+        let held = match reuse {
+            Reuse::Any if replicates => self.replicated(x, ring),
+            _ => {
+                let least =
+                    if let Reuse::Narrow(bits) = reuse { bits } else { self[x].bound.width() };
+                let split = self.split(x, least);
+                // One more bit lets the difference of two such results use them as they are.
+                Held { width: split.width.min(least + 1), ..split }
+            }
+        };
+        let (choice, replicated) = (self.split(bit, 1), held.form == Form::Replicated);
+        let kernel = Kernel::Select { width: held.width, replicated };
+        let step = self.emit(kernel, &[choice.step, held.step], held.ring, self[x].len);
+        Held { step, form: if replicated { Form::Pair } else { Form::Sum }, ..held }
+    }
+
+    /// The high bits of the two parts of a `Split` sum to the segment, and their low bits to the
+    /// rest. So both must come from one `Split`.
+    pub(super) fn segment(&mut self, own: Index, x: Secret, skip: u32, index_bits: u32) {
+        let split = self.split(x, skip + index_bits);
+        let kernel = Kernel::Index { ring: split.ring, skip, bits: index_bits };
+        let step =
+            (index_bits > 0).then(|| self.emit(kernel, &[split.step], Ring::Z128, self[x].len));
+        let value = &mut self.values[own.0];
+        (value.held, value.step, value.skip) = (vec![split], step, skip);
+    }
+
+    /// The `Split` that a segment was cut from, in `ring`.
+    fn source_of(&mut self, segment: Index, ring: Ring) -> Held {
+        self.resize(Secret(segment.0), self.values[segment.0].held[0], ring)
+    }
+
+    pub(super) fn rest(&mut self, segment: Index, bits: u32) -> Held {
+        let split = self.source_of(segment, Ring::of_width(bits));
+        let (skip, len) = (self.values[segment.0].skip, self.values[segment.0].len);
+        let step = self.emit(Kernel::Field { bits: skip }, &[split.step], split.ring, len);
+        Held { step, width: split.ring.bits(), ..split }
+    }
+
+    pub(super) fn exp2(&mut self, segment: Index, precision: u32, bound: Bound) -> Held {
+        let (value, width) = (&self.values[segment.0], bound.width() + 1);
+        let (fraction, len) = (value.skip, value.len);
+        let split = self.source_of(segment, value.held[0].ring.max(Ring::of_width(width)));
+        let kernel = Kernel::Exp2 { fraction, precision, width };
+        let step = self.emit(kernel, &[self.step(segment.0), split.step], split.ring, len);
+        Held { step, form: Form::Pair, width, ..split }
+    }
+
+    pub(super) fn magnitude(&mut self, x: Secret, windows: Windows, wanted: u32) -> StepId {
+        let width = windows.exponent(windows.count) as u32 + WIDEST_DIGIT;
+        let split = self.split_up_to(x, width, wanted);
+        // The windows span more bits than the value has, if the lowest starts below its last.
+        let spanned = width.saturating_add_signed(-windows.first.min(0));
+        let split = self.resize(x, split, split.ring.max(Ring::of_width(spanned)));
+        let circuit = self.circuit(Question::Magnitude { windows: windows.count });
+        let kernel = Kernel::Magnitude { ring: split.ring, first: windows.first, circuit };
+        self.emit(kernel, &[split.step], Ring::Z128, self[x].len)
+    }
+
+    pub(super) fn flip(&mut self, x: Secret, indices: &[Index], [least, most]: [u32; 2]) -> Held {
+        let split = self.split_up_to(x, least, most);
+        let width = split.width.min(most);
+        let signs = indices.iter().map(|index| self.step(index.0));
+        let inputs: Vec<StepId> = [split.step].into_iter().chain(signs).collect();
+        let step = self.emit(Kernel::Unflip { width }, &inputs, split.ring, self[x].len);
+        Held { step, form: Form::Sum, width, ..split }
+    }
+
+    pub(super) fn sort(&mut self, keys: Secret, payload: Secret, lane: usize, keep: usize) -> Held {
+        let key_width = self[keys].bound.width();
+        let ring = Ring::of_width(key_width).max(self[payload].bound.ring());
+        let inputs = [keys, payload].map(|x| {
+            let held = self.replicated(x, ring);
+            self.convert(x, held, Form::Pair).step
+        });
+        // A key that had wrapped could tie, and the comparisons are opened.
+        let after = self.verdict();
+        let width = ring.bits();
+        let step =
+            self.emit(Kernel::Sort { lane, keep, key_width, width }, &inputs, ring, self[keys].len);
+        self.step_mut(step).after = after;
+        Held { step, form: Form::Replicated, ring, width }
+    }
+
+    pub(super) fn guard(&mut self, x: Secret, limit: u32, is_claimed: bool) {
+        let (max, guarded) = (self[x].bound.max(), GUARD_SLACK << limit);
+        let width = match is_claimed {
+            // What was given may be any element of its ring.
+            true => self[x].held[0].width,
+            // Modulo 2^width, no value within the old bound may look like one that passes.
+            false => bits(max + guarded - 1),
+        };
+        let split = self.split(x, width);
+        let kernel = Kernel::Guard { limit, width, fraction: self[x].fraction };
+        let step = self.emit(kernel, &[split.step], split.ring, self[x].len);
+        self.placements[self.on].faults.push(step);
+        self[x].bound = Bound::Max(guarded);
+    }
+
+    pub(super) fn forbid(&mut self, fault: Secret, reason: &'static str) {
+        let held = self.held_in(fault, 1);
+        let held = self.convert(fault, held, Form::Sum);
+        let step = self.emit(Kernel::Require { reason }, &[held.step], Ring::Bit, self[fault].len);
+        self.placements[self.on].faults.push(step);
+    }
+}

@@ -1,0 +1,274 @@
+//! From the numeric program to steps: the choice of forms, rings and widths, which decides the cost
+//! of a run and nothing else.
+//!
+//! The parties may hold one number in several ways (see [`Held`]). Conversions are made on demand and
+//! remembered, so a product is not reshared until something needs that, and a bias or a second
+//! product is added to it for free. Placements with a dealer use every primitive. Those without one
+//! use only [`local`] and [`boundary`], and hold each secret as a `Sum`.
+
+mod boundary;
+mod forms;
+mod interactive;
+mod local;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::numeric::{Bound, Index, Instruction, Operation, Reuse, Secret};
+use super::{Circuit, FAULT_WORDS, Form, Kernel, Question, ROUND_BYTES, Ring, Site, Step, StepId};
+use crate::shape::size;
+use crate::{Graph, HostId, NodeId, PlacementId};
+
+/// One way in which the parties hold a number: modulo 2^`width`, in the value of `step`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Held {
+    step: StepId,
+    form: Form,
+    ring: Ring,
+    width: u32,
+}
+
+/// What an instruction became.
+pub(super) struct Value {
+    /// The op that is charged for converting it.
+    node: NodeId,
+    on: PlacementId,
+    len: usize,
+    fraction: i32,
+    bound: Bound,
+    uniform: Option<i128>,
+    /// Of a number, at least one is as wide as its bound needs, unless it is uniform. Of a segment,
+    /// the one holding that it was cut from.
+    held: Vec<Held>,
+    /// The step of a tensor in the clear, or of an index.
+    step: Option<StepId>,
+    /// The bits below a segment.
+    skip: u32,
+}
+
+struct Placement {
+    site: Arc<Site>,
+    lacks_dealer: bool,
+    /// Accumulators that no `Verdict` has tested yet.
+    faults: Vec<StepId>,
+    verdict: Option<StepId>,
+}
+
+/// Emits the steps of a plan.
+pub(super) struct Backend {
+    /// The bytes that are worth sending to save a round.
+    pub round_bytes: u64,
+    circuits: HashMap<Question, Arc<Circuit>>,
+    /// The id of the first step of this stage.
+    first: StepId,
+    steps: Vec<Step>,
+    /// One for each instruction so far.
+    values: Vec<Value>,
+    placements: Vec<Placement>,
+    /// The op, the placement and the home ring of the instruction being lowered.
+    node: NodeId,
+    on: PlacementId,
+    home: Ring,
+}
+
+impl Backend {
+    pub fn new(graph: &Graph) -> Backend {
+        let placement = |(placement, kind): (PlacementId, &crate::Placement)| {
+            let hosts = graph.members(placement);
+            let site = Arc::new(Site { placement, members: hosts.len(), hosts });
+            Placement { site, lacks_dealer: kind.lacks_dealer(), faults: vec![], verdict: None }
+        };
+        Backend {
+            round_bytes: ROUND_BYTES,
+            circuits: HashMap::new(),
+            first: 0,
+            steps: vec![],
+            values: vec![],
+            placements: graph.placements().iter().enumerate().map(placement).collect(),
+            node: 0,
+            on: 0,
+            home: Ring::Z64,
+        }
+    }
+
+    /// Lowers the next stage of the program, and gives its first id and its steps.
+    pub fn lower(&mut self, instructions: &[Instruction]) -> (StepId, Vec<Step>) {
+        for instruction in instructions {
+            let &Instruction { node, on, home, fraction, bound, .. } = instruction;
+            (self.node, self.on, self.home) = (node, on, home);
+            let (len, held) = (size(&instruction.shape), vec![]);
+            self.values.push(Value {
+                node,
+                on,
+                len,
+                fraction,
+                bound,
+                uniform: None,
+                held,
+                step: None,
+                skip: 0,
+            });
+            self.lower_last(instruction);
+        }
+        self.placements.iter_mut().for_each(|placement| placement.verdict = None);
+        let first = self.first;
+        self.first += self.steps.len();
+        (first, std::mem::take(&mut self.steps))
+    }
+
+    /// Every step that a later reader of an instruction's value may read.
+    pub fn steps_of(&self, instruction: usize) -> impl Iterator<Item = StepId> + '_ {
+        let value = &self.values[instruction];
+        value.held.iter().map(|held| held.step).chain(value.step)
+    }
+
+    fn lower_last(&mut self, instruction: &Instruction) {
+        use Operation::*;
+        let (own, len) = (Secret(self.values.len() - 1), size(&instruction.shape));
+        let held = match instruction.operation {
+            Load => return self.clear(Kernel::Load, vec![], len),
+            Constant(ref tensor) => {
+                return self.clear(Kernel::Constant(tensor.clone()), vec![], len);
+            }
+            Evaluate { ref op, result, ref inputs } => {
+                let inputs = inputs.iter().map(|x| self.step(x.0)).collect();
+                return self.clear(Kernel::Evaluate { op: op.clone(), result }, inputs, len);
+            }
+            Transfer { x, from, ref ty } => return self.transfer(self.step(x.0), from, ty),
+            Save(x) => return self.clear(Kernel::Save, vec![self.step(x.0)], 0),
+
+            Input { ref sources, owner, limit, ring } => {
+                self.input(own, sources, owner, limit, ring)
+            }
+            Open { x, to, ref ty } => return self.open(x, to, ty),
+            Move(x) => self.reshare(x),
+            LoadShares(ref stored) => self.load(stored),
+            SaveShares { x, scalar } => return self.save(x, scalar, &instruction.shape),
+
+            Uniform(value) => return self[own].uniform = Some(value),
+            Reshape { x, is_compared } => return self[own].held = self.same(x, is_compared),
+            Rearrange { ref parts, ref layout } => self.rearrange(parts, layout, instruction.bound),
+            Linear { ref terms, offset } => self.linear(terms, offset, instruction.bound),
+            Sum { x, lanes, running } => {
+                let held = self.held_in(x, instruction.bound.width());
+                Held {
+                    step: self.emit(Kernel::Sum { lanes, running }, &[held.step], held.ring, len),
+                    ..held
+                }
+            }
+            Product { x, y, reuse: Reuse::Narrow(bits), .. } => self.narrow_product([x, y], bits),
+            Product { x, y, ref map, doubled, is_truncated, .. } => {
+                self.product(own, [x, y], map, doubled, is_truncated)
+            }
+            Truncate { x, dropped, reuse } => self.truncate(x, dropped, instruction.bound, reuse),
+
+            Test { x, offset, skip, width, predicate } => {
+                self.test(x, offset, skip, width, predicate)
+            }
+            Count { bit, bits } => self.count(bit, bits),
+            Select { bit, x, reuse } => self.select(bit, x, reuse),
+
+            Segment { x, skip, index_bits } => {
+                return self.segment(Index(own.0), x, skip, index_bits);
+            }
+            Rest { segment, bits } => self.rest(segment, bits),
+            Exp2 { segment, precision } => self.exp2(segment, precision, instruction.bound),
+            Magnitude { x, windows, bits } => {
+                return self[own].step = Some(self.magnitude(x, windows, bits));
+            }
+            Lookup { index, ref entries, bits } => {
+                let ring =
+                    if instruction.bound == Bound::Bit { Ring::Bit } else { Ring::of_width(bits) };
+                let step =
+                    self.emit(Kernel::Column(entries.clone()), &[self.step(index.0)], ring, len);
+                Held { step, form: Form::Pair, ring, width: ring.bits() }
+            }
+            Flip { x, ref indices, bits } => self.flip(x, indices, bits),
+            Sort { keys, payload, lane, keep } => self.sort(keys, payload, lane, keep),
+
+            Guard { x, limit, is_claimed } => return self.guard(x, limit, is_claimed),
+            Forbid { fault, reason } => return self.forbid(fault, reason),
+            Expect { x, reuse } => return self.expect(x, reuse),
+            Verdict => {
+                for placement in 0..self.placements.len() {
+                    self.on = placement;
+                    self.verdict();
+                }
+                return;
+            }
+        };
+        self[own].held.push(held);
+    }
+
+    /// A step that passes only if every check so far on this placement has.
+    fn verdict(&mut self) -> Option<StepId> {
+        let faults = std::mem::take(&mut self.placements[self.on].faults);
+        if !faults.is_empty() {
+            let step = self.emit(Kernel::Verdict, &faults, Ring::Z128, FAULT_WORDS);
+            self.step_mut(step).after = self.placements[self.on].verdict.replace(step);
+        }
+        self.placements[self.on].verdict
+    }
+
+    fn lacks_dealer(&self) -> bool {
+        self.placements[self.on].lacks_dealer
+    }
+
+    /// The step of a tensor in the clear, or of an index.
+    pub fn step(&self, instruction: usize) -> StepId {
+        self.values[instruction].step.expect("a tensor or an index has a step")
+    }
+
+    fn step_mut(&mut self, id: StepId) -> &mut Step {
+        &mut self.steps[id - self.first]
+    }
+
+    fn push(
+        &mut self,
+        site: Arc<Site>,
+        kernel: Kernel,
+        inputs: Vec<StepId>,
+        ring: Option<Ring>,
+        len: usize,
+    ) -> StepId {
+        self.steps.push(Step { node: self.node, site, kernel, inputs, after: None, ring, len });
+        self.first + self.steps.len() - 1
+    }
+
+    /// Emits a step on shares, on the current placement.
+    fn emit(&mut self, kernel: Kernel, inputs: &[StepId], ring: Ring, len: usize) -> StepId {
+        self.push(self.placements[self.on].site.clone(), kernel, inputs.to_vec(), Some(ring), len)
+    }
+
+    /// Makes `step` the value of the instruction being lowered.
+    fn made_by(&mut self, step: StepId) {
+        self.values.last_mut().into_iter().for_each(|value| value.step = Some(step));
+    }
+
+    /// Emits the instruction being lowered as one step on tensors in the clear.
+    fn clear(&mut self, kernel: Kernel, inputs: Vec<StepId>, len: usize) {
+        let step = self.push(self.placements[self.on].site.clone(), kernel, inputs, None, len);
+        self.made_by(step);
+    }
+
+    fn transfer(&mut self, source: StepId, from: HostId, ty: &crate::Type) {
+        let site = Arc::new(Site { placement: from, hosts: vec![from, self.on], members: 1 });
+        let step =
+            self.push(site, Kernel::Transfer(ty.clone()), vec![source], None, size(&ty.shape));
+        self.made_by(step);
+    }
+}
+
+impl std::ops::Index<Secret> for Backend {
+    type Output = Value;
+
+    fn index(&self, x: Secret) -> &Value {
+        &self.values[x.0]
+    }
+}
+
+impl std::ops::IndexMut<Secret> for Backend {
+    fn index_mut(&mut self, x: Secret) -> &mut Value {
+        &mut self.values[x.0]
+    }
+}

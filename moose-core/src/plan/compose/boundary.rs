@@ -1,0 +1,161 @@
+//! How values enter and leave a secret placement.
+
+use super::{Bound, Clear, Composer, Operation, Secret, raw};
+use crate::plan::{Ring, StoredSecret};
+use crate::shape;
+use crate::{DType, HostId, NodeId, PlacementId, Result, Scalar, Type};
+
+/// A tensor in the clear that is about to be encoded.
+pub(in crate::plan) struct Input {
+    /// The op that made it.
+    pub node: NodeId,
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    /// Its `bound` in the graph.
+    pub declared: Option<f64>,
+    /// The graph's `input_integer`.
+    pub headroom: Option<u32>,
+}
+
+impl Composer {
+    /// Encodes a tensor that `owner` has, or else one that each member has in one of `sources`.
+    pub fn encode(
+        &mut self,
+        sources: Vec<Clear>,
+        owner: Option<HostId>,
+        input: &Input,
+        scalar: Scalar,
+    ) -> Secret {
+        let fraction = if scalar.dtype.is_float() { self.fraction() } else { 0 };
+        let natural = match input.dtype {
+            DType::Bool if scalar.dtype == DType::Bool => Bound::Bit,
+            DType::Bool => Bound::Max(1),
+            DType::Int64 | DType::Uint64 => Bound::Wraps,
+            dtype if dtype.is_float() => Bound::Max(
+                1 << (input.headroom.unwrap_or(0).max(self.fixed.integer) as i32 + fraction),
+            ),
+            dtype => Bound::Max(1 << (8 * dtype.size() - usize::from(!dtype.is_unsigned()))),
+        };
+        let bound = match (input.declared.map(|bound| raw(bound, fraction)), natural) {
+            (None, _) | (_, Bound::Bit) => natural,
+            (Some(declared), _) if input.dtype.is_float() => Bound::Max(declared),
+            (Some(declared), _) => Bound::integer(declared.min(natural.max())),
+        };
+        let (ring, limit) = match bound {
+            Bound::Max(max) => (Self::checked_in_secret(max).ring().max(self.home), Some(max)),
+            Bound::Bit => (Ring::Bit, None),
+            _ => (self.home, None),
+        };
+        let x = self.push(
+            Operation::Input { sources, owner, limit, ring },
+            &input.shape,
+            fraction,
+            bound,
+        );
+        self.charge(x, input.node);
+        match input.declared {
+            Some(declared) => self[x].promise = declared,
+            None if ring != Ring::Bit => self[x].origins.push(x),
+            None => {}
+        }
+        x
+    }
+
+    /// What a ring must hold for a guard to check the bound `max`: that is rounded up to a power of
+    /// two, and passes up to three times as much.
+    fn checked_in_secret(max: u128) -> Bound {
+        Bound::Max(max.saturating_mul(8))
+    }
+
+    /// Shares the tensor that `owner` has in `source`.
+    pub fn share(&mut self, owner: HostId, source: Clear, input: Input, scalar: Scalar) -> Secret {
+        let x = self.encode(vec![source], Some(owner), &input, scalar);
+        if self.placements[self.on].1.members().contains(&owner) {
+            self[x].owner = Some((owner, source));
+        } else if !self.is_linear_only() {
+            self.distrust(x);
+            if input.dtype.is_unsigned() && self[x].bound != Bound::Wraps {
+                self.require_at_least(x, 0, "a client's unsigned input is not negative");
+            }
+        }
+        x
+    }
+
+    /// Has the owner of a 64-bit integer share it again in the wide ring, where it cannot wrap.
+    pub(super) fn share_exactly(&mut self, x: Secret) -> Option<Secret> {
+        let (owner, source) = self[x].owner?;
+        let input = Operation::Input {
+            sources: vec![source],
+            owner: Some(owner),
+            limit: None,
+            ring: Ring::Z128,
+        };
+        Some(self.push_like(input, x, 0, Bound::Max(u64::MAX.into())))
+    }
+
+    /// Checks in secret that `x` is within the bound that somebody claims for it.
+    fn distrust(&mut self, x: Secret) {
+        self[x].origins.clear();
+        let Bound::Max(max) = self[x].bound else { return };
+        if Self::checked_in_secret(max).max() > Ring::Z128.room() {
+            return self
+                .fail(error!("a client's input this large cannot be checked; lower its `bound`"));
+        }
+        let reader = std::mem::replace(&mut self.node, self.numbers[x.0].node);
+        self.guard(x, max, true);
+        self.node = reader;
+    }
+
+    /// Opens `x` to `host`.
+    pub fn reveal(&mut self, x: Secret, host: HostId, ty: Type) -> Clear {
+        let x = self.truncate_to_type(x);
+        Clear(self.state(Operation::Open { x, to: host, ty }, x))
+    }
+
+    /// Moves `x` between secret placements.
+    pub fn reshare(
+        &mut self,
+        x: Secret,
+        from: PlacementId,
+        to: PlacementId,
+        scalar: Scalar,
+    ) -> Secret {
+        self.enter(from, scalar);
+        let (x, is_unchecked) = (self.truncate_to_type(x), self.is_linear_only());
+        self.enter(to, scalar);
+        let y = self.push_like(Operation::Move(x), x, self[x].fraction, self.bound(x));
+        self[y].promise = self[x].promise;
+        // Without a dealer nobody could check what clients gave.
+        if is_unchecked && !self.is_linear_only() {
+            self.distrust(y);
+        }
+        y
+    }
+
+    pub fn save(&mut self, x: Secret, scalar: Scalar) {
+        self.enter(self.on, scalar);
+        let x = self.truncate_to_type(x);
+        self.state(Operation::SaveShares { x, scalar }, x);
+    }
+
+    pub fn load(&mut self, stored: &StoredSecret) -> Result<Secret> {
+        let StoredSecret { ty: Type { scalar, shape }, ring, fraction, .. } = stored;
+        shape::check(shape)?;
+        let bound = match (scalar.dtype, stored.bound) {
+            (DType::Bool, None) if *ring == Ring::Bit && *fraction == 0 => Bound::Bit,
+            (DType::Bool, Some(1)) if *fraction == 0 => Bound::Max(1),
+            (DType::Int64 | DType::Uint64, max) if *fraction == 0 => {
+                max.map_or(Bound::Wraps, Bound::Max)
+            }
+            (DType::Float64, Some(max))
+                if (0..=256).contains(fraction) && scalar.fixed.is_some() =>
+            {
+                Bound::Max(max)
+            }
+            _ => bail!("the stored shares have no valid type"),
+        };
+        scalar.fixed.map(|fixed| crate::Fixed::new(fixed.integer, fixed.fraction)).transpose()?;
+        ensure!(bound.width() <= ring.bits(), "the stored shares do not fit their ring");
+        Ok(self.push(Operation::LoadShares(stored.clone()), shape, *fraction, bound))
+    }
+}
