@@ -177,7 +177,7 @@ def test_check_names_the_op_behind_a_range_fault_and_recommends_a_type(moose, tm
         op("out", "save", "bob", "root", key="out.npy"),
     ]
     write(tmp_path, graph(ops), alice_x=np.array([0.5, 300.0]))
-    assert "op `" not in moose("run", "graph.json", cwd=tmp_path, check=False).stderr
+    assert "op `fourth`" in moose("run", "graph.json", cwd=tmp_path, check=False).stderr
     done = moose("check", "graph.json", cwd=tmp_path, check=False)
     assert done.returncode == 1 and "op `fourth`" in done.stderr and "reaches 90000" in done.stderr
     write(tmp_path, graph(ops, json.loads("{" + done.stdout.splitlines()[-1] + "}")["fixed"]))

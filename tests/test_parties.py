@@ -124,7 +124,14 @@ def test_a_bad_input_stops_everyone_and_only_its_owner_hears_where(
     if w is None:
         (parties.folder / "bob/w.npy").unlink()
     for role, (status, errors) in parties.run().items():
-        assert status == 1 and "bob failed at op `w`" in errors and public in errors, errors
+        assert status == 1, errors
+        if role == "bob":
+            assert "bob failed at op `w`" in errors and public in errors, errors
+        elif public == "cannot load":
+            assert "bob failed" in errors and "`w`" not in errors, errors
+        else:
+            assert "a check failed" in errors and "bob" not in errors, errors
+            assert "`w`" not in errors, errors
         assert (private in errors) == (role == "bob"), errors
     assert sorted(path.name for path in (parties.folder / "alice").iterdir()) == ["x.npy", "z.npy"]
     assert np.load(parties.folder / "alice/z.npy") == earlier

@@ -41,7 +41,7 @@ pub trait Link: Send + Sync {
 /// Why a protocol stopped.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fault {
-    /// Some secret value was past a limit or outside a domain.
+    /// Some check of a stop failed.
     Range,
     /// This host sent a message of the wrong size, or shares that do not agree.
     Malformed(HostId),
@@ -51,7 +51,7 @@ pub enum Fault {
 pub struct Context<'a> {
     link: &'a dyn Link,
     keys: &'a Keys,
-    step: &'a Step,
+    pub(crate) step: &'a Step,
     path: Path,
     /// How often each role's key has been drawn from, and last the placement's.
     draws: Vec<u32>,

@@ -7,7 +7,7 @@ use moose_core::layout::Source;
 use moose_core::plan::{Bilinear, Kernel, Ring, Step};
 
 use crate::gemm::Multiply;
-use crate::protocol::{compare, guard, input, lookup, output, reshare, select, sort};
+use crate::protocol::{compare, guard, input, lookup, output, reshare, select, sort, stop};
 use crate::word::{Bit, with_word};
 use crate::{Chunks, Context, Fault, Piece, local, product};
 
@@ -26,7 +26,8 @@ pub fn is_heavy(step: &Step) -> bool {
 }
 
 /// Runs one task of a step that works on shares, for the elements in `range`. `inputs` are those
-/// that this party holds: each one chunk or whole, as the step's access says.
+/// that this party holds: each one chunk or whole, as the step's access says. For a stop, the
+/// first is this host's objection: one word, which is zero unless the host has failed.
 ///
 /// The future is boxed so that the protocols are compiled here, with this crate's settings.
 pub fn run<'a>(
@@ -103,7 +104,9 @@ async fn typed<W: Multiply>(
         Kernel::Guard { limit, width, .. } => {
             guard::guard::<W>(ctx, x.first(), limit, width).await?
         }
-        Kernel::Verdict => guard::verdict(ctx, inputs).await?,
+        Kernel::Verdict { .. } => stop::verdict(ctx, x.first(), &inputs[1..]).await?,
+        Kernel::Veto => stop::veto(ctx, x.first()).await?,
+        Kernel::Proceed => stop::proceed(ctx, x.first()).await?,
         Kernel::Sort { lane, keep, key_width, width } => {
             let [keys, payload] = [0, 1].map(|index| {
                 let mut words = Vec::<W>::with_capacity(len);

@@ -1,9 +1,13 @@
-//! A party's part of a product. No messages: the parts form a `Sum`, which is masked before any of
-//! it is sent.
+//! A party's part of a product. No messages: the parts form a `Sum`, which is masked before any of it is
+//! sent.
 //!
-//! With x = x0 + x1 + b, the usual parts are (x0 + x1)(y0 + y1) at P0, b(b' + y1) + x1 b' at P1 and
-//! b y0 + x0 b' at P2. The parts (2 x0 + x1)(2 y0 + y1), (2b + x1)(2b' + y1) and -2(b - x0)(b' - y0)
-//! sum to 2xy instead, and take one product each.
+//! **Algebra.** With x = x0 + x1 + b and y = y0 + y1 + b', the product has nine terms, and some party holds
+//! both factors of each. The usual parts (Araki et al., 2016) are (x0 + x1)(y0 + y1) at P0,
+//! b(b' + y1) + x1 b' at P1 and b y0 + x0 b' at P2, which takes two products at P1 and P2.
+//!
+//! The parts (2 x0 + x1)(2 y0 + y1), (2b + x1)(2b' + y1) and -2(b - x0)(b' - y0) take one product each. In
+//! their sum x0 y0 and b b' come 4 - 2 times, x1 y1 comes 1 + 1 times, and each mixed term twice, so it is
+//! 2xy. The planner counts the factor as one more fraction bit, which the next truncation drops.
 
 use std::ops::Range;
 
@@ -144,4 +148,28 @@ fn add_conv<W: Multiply>(
             by_row(move |row, column, out: &mut [W]| conv.patches(&image, row, column, out)),
         )
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use moose_core::plan::{Form, Kernel, Ring};
+
+    use super::*;
+    use crate::protocol::harness::*;
+    use crate::word::W64;
+
+    #[test]
+    fn the_parts_add_up_to_the_product_or_to_twice_it() {
+        let world = World::default();
+        let inputs = [[3, -4, 5, 0], [7, 2, -6, 9]]
+            .map(|it| world.share::<W64>(Form::Replicated, &encoded(&it)));
+        let product = |map, rule| {
+            let kernel = Kernel::Product { map: Box::new(map), rule };
+            Parties::new(kernel, Ring::Z64, 4).opened::<W64>(&inputs, Form::Sum, 64)
+        };
+        let matmul = || Bilinear::Matmul(Matmul::new(&[2, 2], &[2, 2]).unwrap());
+        assert_eq!(product(Bilinear::Elementwise, ProductRule::Exact), [21, -8, -30, 0]);
+        assert_eq!(product(matmul(), ProductRule::Exact), [45, -30, 35, 10]);
+        assert_eq!(product(matmul(), ProductRule::Doubled), [90, -60, 70, 20]);
+    }
 }

@@ -52,6 +52,11 @@ impl Piece {
         if self.0[1].is_empty() { Piece::one(f(0)) } else { Piece::two(f(0), f(1)) }
     }
 
+    /// One plane of `len` zeros.
+    pub fn zeros(ring: Ring, len: usize) -> Piece {
+        with_word!(ring, W => Piece::one(vec![W::ZERO; len]))
+    }
+
     /// Cuts a whole tensor into chunks, without copying.
     pub fn into_chunks(self, ring: Ring) -> Vec<Piece> {
         let len = self.0[0].len() / ring.size();

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
-use moose_core::Op;
 use moose_runtime::{Error, Failure, Interrupt, Options, Outcome, Report};
 use moose_storage::Storage;
 use pyo3::exceptions::PyRuntimeError;
@@ -92,7 +91,7 @@ pub fn run_local<'py>(
     }
     let options = Options::default();
     let interrupt = options.interrupt.clone();
-    let outcomes = wait(py, interrupt, run_and_explain(graph.0.clone(), hosts.clone(), options))?;
+    let outcomes = wait(py, interrupt, run_once(graph.0.clone(), hosts.clone(), options))?;
     let results = hosts.into_iter().map(|(host, data)| Ok((host, data.results(py)?)));
     let reports = outcomes.into_iter().map(|outcome| outcome.report).collect();
     Ok((results.collect::<PyResult<_>>()?, Reports(reports)))
@@ -105,26 +104,4 @@ async fn run_once(
 ) -> Result<Vec<Outcome>, Error> {
     let storage = move |host: &str| Arc::new(hosts[host].clone()) as Arc<dyn Storage>;
     moose_runtime::run_local(graph, storage, options).await
-}
-
-/// A range fault names no op, to tell the parties no more than it must. Here the caller holds
-/// everyone's data, so a second run may find the op.
-async fn run_and_explain(
-    graph: Arc<moose_core::Graph>,
-    mut hosts: Hosts,
-    options: Options,
-) -> Result<Vec<Outcome>, Error> {
-    let mut fault = match run_once(graph.clone(), hosts.clone(), options.clone()).await {
-        Err(error) if error.kind == Failure::Range => error,
-        outcome => return outcome,
-    };
-    hosts.values_mut().for_each(|data| data.is_rehearsal = true);
-    let located = run_once(Arc::new((*graph).clone().locating_faults()), hosts, options).await;
-    fault.op = located.err().and_then(|error| error.op);
-    if let Some(&(node, _)) = fault.op.as_ref()
-        && let Op::Check { message, .. } = &graph.nodes()[node].op
-    {
-        fault = Error::new(Failure::Range, message.escape_debug()).at(&graph, node);
-    }
-    Err(fault)
 }

@@ -69,8 +69,6 @@ pub struct Overlay {
     arguments: HashMap<String, Tensor>,
     result_keys: HashSet<String>,
     results: Memory,
-    /// Whether everything that is saved counts as a result, and so leaves no trace.
-    pub is_rehearsal: bool,
 }
 
 impl Overlay {
@@ -84,7 +82,6 @@ impl Overlay {
             arguments: arguments.collect::<PyResult<_>>()?,
             result_keys,
             results: Memory::default(),
-            is_rehearsal: false,
         })
     }
 
@@ -109,7 +106,7 @@ impl Storage for Overlay {
     }
 
     fn stage(&self, saves: Vec<Save>) -> Result<Box<dyn Staged>, Error> {
-        let is_result = |save: &Save| self.is_rehearsal || self.result_keys.contains(&save.key);
+        let is_result = |save: &Save| self.result_keys.contains(&save.key);
         let (results, lasting) = saves.into_iter().partition(is_result);
         // Nobody reads the results of a run that fails.
         self.results.stage(results)?.commit()?;

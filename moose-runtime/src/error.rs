@@ -16,12 +16,12 @@ pub struct Error {
     pub kind: Failure,
     /// The role that failed, if the run had begun.
     pub role: Option<String>,
-    /// The op that failed, and its label. A range fault has the op whose value was about to be
-    /// opened, which is not its cause and is neither shown nor sent.
+    /// The op that failed, and its label. If the failure [depends on data](Error::depends_on_data),
+    /// only the host whose own op it was has this, or the caller of a run in one process.
     pub op: Option<(NodeId, String)>,
     /// Whether some parties may have saved their outputs and others not.
     pub in_doubt: bool,
-    /// What everyone may know.
+    /// What holds no values. The others are told it, unless the failure depends on data.
     detail: String,
     /// Values, positions and paths, which never leave this party.
     private: Option<String>,
@@ -64,22 +64,23 @@ impl Error {
         Error { detail: format!("{} (says {witness})", self.detail), ..self }
     }
 
+    /// All that a stop shows.
     pub(crate) fn range() -> Error {
-        let advice =
-            "`moose check` finds the op on sample data, and `moose inspect` lists the limits";
         Error::new(
             Failure::Range,
-            format_args!("a secret value is past a limit or outside a function's domain; {advice}"),
+            "a check failed: a value is past a limit or outside a function's domain, or a condition is \
+             false. If it was a host's own value, that host was told the op. Otherwise `moose check` \
+             finds the op on sample data, and `moose inspect` lists the limits",
         )
     }
 
     /// Whether the values of the inputs caused it, so that the failure itself says something about
-    /// them.
+    /// them. The other parties hear of every such failure as the same [`Failure::Range`].
     pub fn depends_on_data(&self) -> bool {
         matches!(self.kind, Failure::Range | Failure::Input | Failure::Evaluate)
     }
 
-    /// What the other parties and the logs may be told.
+    /// What this party's logs may be told.
     pub fn public(&self) -> Error {
         Error { private: None, ..self.clone() }
     }
@@ -89,14 +90,13 @@ impl Error {
         self.private.is_some()
     }
 
-    fn shown_op(&self) -> Option<&(NodeId, String)> {
-        self.op.as_ref().filter(|_| self.kind != Failure::Range)
-    }
-
     pub(crate) fn to_abort(&self, unready: bool) -> Abort {
-        let (role, op) =
-            (self.role.clone().unwrap_or_default(), self.shown_op().map(|op| op.0 as u64));
-        Abort { role, op, kind: self.kind.into(), detail: self.detail.clone(), unready }
+        let Error { role, op, kind, detail, .. } =
+            if self.depends_on_data() { Error::range() } else { self.public() };
+        // Which file cannot be read may depend on what is in it.
+        let op = op.filter(|_| kind != Failure::Load).map(|op| op.0 as u64);
+        let role = role.unwrap_or_default();
+        Abort { role, op, kind: kind.into(), detail, unready }
     }
 
     pub(crate) fn from_abort(abort: &Abort, graph: &Graph) -> Error {
@@ -129,10 +129,10 @@ impl fmt::Display for Error {
         // A plan and a verdict are the same for everyone, so they are nobody's failure.
         let role =
             self.role.as_ref().filter(|_| !matches!(self.kind, Failure::Plan | Failure::Range));
-        let place = match (role, self.shown_op()) {
+        let place = match (role, &self.op) {
             (Some(role), Some((_, op))) => format!("{role} failed at {op}"),
             (Some(role), None) => format!("{role} failed"),
-            (None, op) => op.map(|op| op.1.clone()).unwrap_or_default(),
+            (None, op) => op.as_ref().map(|op| op.1.clone()).unwrap_or_default(),
         };
         let parts =
             [&place, &self.detail].into_iter().chain(&self.private).filter(|part| !part.is_empty());

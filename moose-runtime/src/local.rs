@@ -5,12 +5,15 @@ use std::sync::Arc;
 use moose_core::{Graph, HostId};
 use moose_storage::Storage;
 
+use crate::executor::Witness;
 use crate::run::{Payer, RunContext};
 use crate::{Channel, Error, Failure, Interrupt, Options, Outcome, Party, Session};
 
 /// Runs every host of `graph` here, with the real protocols. `storage` gives each role its data.
 /// The outcomes are in the order of [`Graph::hosts`]. Dropping the future [interrupts](Interrupt) the
 /// run, and does not wait for it to end.
+///
+/// The caller has everyone's data, so a failure names its op even if the check was secret.
 pub async fn run_local(
     graph: Arc<Graph>,
     storage: impl Fn(&str) -> Arc<dyn Storage>,
@@ -38,7 +41,9 @@ pub async fn run_local_through(
 ) -> Result<Vec<Outcome>, Error> {
     let sessions: Vec<Session> =
         (0..graph.hosts().len()).map(|host| Session::new(graph.clone(), host)).collect();
+    let witness = Arc::new(Witness::default());
     for host in 0..sessions.len() {
+        sessions[host].links.faults.witness.get_or_init(|| witness.clone());
         for peer in 0..host {
             let (ours, theirs) = Channel::pair();
             sessions[host].attach(peer, wrap(host, peer, ours));
@@ -86,6 +91,7 @@ pub async fn run_local_through(
     let knowledge =
         |error: &Error| (error.kind != Failure::Lost, error.is_own(), error.op.is_some());
     match errors.into_iter().max_by_key(knowledge) {
+        Some(error) if error.kind == Failure::Range => Err(witness.fault(&graph).unwrap_or(error)),
         Some(mut error) => {
             error.in_doubt &= in_doubt;
             Err(error)

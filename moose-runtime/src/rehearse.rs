@@ -180,12 +180,8 @@ impl<'a> Rehearsal<'a> {
         let storage = |role: &str| {
             if role == observer { Arc::new(results.clone()) } else { (self.samples)(role) }
         };
-        let outcome = run_local(
-            Arc::new(script.builder.build()?.locating_faults()),
-            storage,
-            Options::default(),
-        )
-        .await;
+        let outcome =
+            run_local(Arc::new(script.builder.build()?), storage, Options::default()).await;
         outcome.map_err(|mut error| {
             error.role.take_if(|role| *role == observer);
             match error.op.take() {

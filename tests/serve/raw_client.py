@@ -14,7 +14,7 @@ from h2.events import DataReceived, RequestReceived, StreamEnded, StreamReset
 from h2.exceptions import StreamClosedError
 from servers import FEATURES, SERVERS
 
-PROTOCOL = 2
+PROTOCOL = 3
 CONTROL = 2**32 - 1
 GRPC = ("content-type", "application/grpc")
 
@@ -163,9 +163,7 @@ class RawClient:
     def new_start(self):
         self.sequence += 1
         ids = [b"", *(line.id for line in self.lines.values())]
-        return (
-            field(1, self.digest) + field(2, self.sequence) + b"".join(field(3, s) for s in ids)
-        )
+        return field(1, self.digest) + field(2, self.sequence) + b"".join(field(3, s) for s in ids)
 
     def start(self, start=None, roles=SERVERS):
         headers = {"role": b"alice", "start": self.new_start() if start is None else start}

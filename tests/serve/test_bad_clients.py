@@ -161,7 +161,10 @@ def shares(rng):
     """For each server, shares of random words that agree, addressed to every early step."""
     seed0, seed1, rest = rng.randbytes(16), rng.randbytes(16), rng.randbytes(8 * FEATURES)
     parts = [(seed0, seed1), (rest, seed1), (rest, seed0)]
-    return [[data(part, step) for step in range(8) for part in pair] for pair in parts]
+    frames = [[data(part, step) for step in range(8) for part in pair] for pair in parts]
+    # The first judge also waits for a share of whether the client's own checks passed.
+    frames[1] += [data(bytes(16), step) for step in range(8, 24)]
+    return frames
 
 
 def test_fuzzed_frames_cause_no_panic_hang_or_growth(cluster):
@@ -173,7 +176,7 @@ def test_fuzzed_frames_cause_no_panic_hang_or_growth(cluster):
         streams = client.agreed()
         for stream, own in zip(streams.values(), shares(rng), strict=True):
             stream.send(*own)
-        assert "a secret value is past a limit" in streams["carol"].abort()
+        assert "a check failed" in streams["carol"].abort()
         for _ in range(CASES):
             target = rng.choice(["start", "bytes", "opening", "shares"])
             start = mutated(rng, client.new_start()) if target == "start" else None

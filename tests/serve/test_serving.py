@@ -215,7 +215,7 @@ def test_range_faults_are_capped_for_each_certificate(cluster):
     cluster.add_key("alice", "other.key")
     servers = cluster.serve("--max-range-faults", 2)
     for _ in range(2):
-        assert "a secret value is past a limit" in cluster.refusal(x=-np.ones(1))
+        assert "a check failed" in cluster.refusal(x=-np.ones(1))
     until(lambda: servers[1].metric("moose_failures_total", kind="range") == 2)
     assert "--max-range-faults" in cluster.refusal(x=np.ones(1))
     cluster.run(np.ones(1), "--key", "other.key", check=True)
@@ -225,7 +225,7 @@ def test_neither_the_client_nor_a_log_hears_a_value_or_a_path(cluster):
     servers = cluster.serve("--log", "trace")
     np.savez(cluster.folder / "bob/model.npz", w=cluster.w, b=np.full(50, 987654.25))
     told = cluster.refusal()
-    assert "bob failed at op `b`" in told
+    assert "a check failed" in told and "bob" not in told and "`b`" not in told
     (cluster.folder / "bob/model.npz").unlink()
     told += cluster.refusal()
     for server in servers:

@@ -145,15 +145,8 @@ impl GraphBuilder {
         };
         let placements = declared.iter().map(resolve).collect::<Result<Vec<_>>>()?;
         let nodes = Vec::with_capacity(self.nodes.len());
-        let mut graph = Graph {
-            fixed,
-            input_integer,
-            names,
-            placements,
-            nodes,
-            digest: OnceLock::new(),
-            locates_faults: false,
-        };
+        let mut graph =
+            Graph { fixed, input_integer, names, placements, nodes, digest: OnceLock::new() };
         let ids: HashMap<String, PlacementId> = graph.names.iter().cloned().zip(0..).collect();
         let mut checker = Checker::default();
         for (index, (on, mut node)) in self.nodes.into_iter().enumerate() {

@@ -102,7 +102,6 @@ pub struct Graph {
     placements: Vec<Placement>,
     nodes: Vec<Node>,
     digest: OnceLock<[u8; 32]>,
-    pub(crate) locates_faults: bool,
 }
 
 impl Graph {
@@ -114,12 +113,6 @@ impl Graph {
     /// The integer bits that inputs may reach where their uses allow, if more than their type's.
     pub fn input_integer(&self) -> Option<u32> {
         self.input_integer
-    }
-
-    /// The same graph, planned so that a range fault names its op. That tells every party more
-    /// about the inputs, so it is for rehearsals in one process, and no file can ask for it.
-    pub fn locating_faults(self) -> Graph {
-        Graph { locates_faults: true, ..self }
     }
 
     /// The names of the hosts, in alphabetical order.

@@ -1,6 +1,6 @@
 //! The bytes and rounds of a plan, without running it. Tests hold this to what the protocols send.
 
-use super::{Circuit, FAULT_WORDS, Kernel, LEANEST_DIGIT, Question, Stage, Step};
+use super::{Circuit, Kernel, LEANEST_DIGIT, Question, Stage, Step};
 use crate::Graph;
 
 /// The bytes that `len` elements of `width` bits take on the wire.
@@ -35,11 +35,18 @@ fn test_messages(len: usize, circuit: &Circuit, round: &mut dyn FnMut(Round)) {
     }
 }
 
-fn between_all(bytes: usize) -> Vec<(usize, usize, usize)> {
-    (0..3).flat_map(|from| [1, 2].map(|step| (from, (from + step) % 3, bytes))).collect()
+fn between_all(roles: usize, bytes: usize) -> Vec<(usize, usize, usize)> {
+    let from = |from| (1..roles).map(move |step| (from, (from + step) % roles, bytes));
+    (0..roles).flat_map(from).collect()
 }
 
 impl Step {
+    /// What the hosts of a stop that are not members send its first judge.
+    fn sent_by_outsiders(&self, judge: usize) -> Vec<(usize, usize, usize)> {
+        let outsiders = self.site.members..self.site.hosts.len();
+        outsiders.map(|from| (from, judge, packed_len(self.stop_words(from), 128))).collect()
+    }
+
     /// Lists the messages of a task on `len` elements. Those of a sort are an estimate.
     fn messages(&self, len: usize, round: &mut dyn FnMut(Round)) {
         use Kernel::*;
@@ -50,7 +57,7 @@ impl Step {
             Share { owner } => round(&[(owner, if owner == 2 { 1 } else { 2 }, whole)]),
             ShareFromClient => {
                 round(&[(3, 0, 32), (3, 1, 16 + whole), (3, 2, 16 + whole)]);
-                round(&between_all(32));
+                round(&between_all(3, 32));
             }
             Scatter { owner } if owner == members => round(&[(owner, 0, whole)]),
             Reveal { to: 3, width } => round(&[1, 2].map(|from| (from, 3, packed_len(len, width)))),
@@ -80,10 +87,16 @@ impl Step {
             Select { width, .. } => round(&[(0, DEALT, 2 * packed_len(len, width))]),
             Index { bits, .. } => round(&[(0, DEALT, packed_len(len, 1 << bits))]),
             Guard { limit, width, .. } => round(&[(0, DEALT, packed_len(len, width - limit - 2))]),
-            Verdict => {
-                round(&both_ways(16 * FAULT_WORDS));
+            Verdict { .. } => {
+                round(&self.sent_by_outsiders(1));
+                round(&both_ways(whole));
                 round(&[(0, 1, 32), (0, 2, 32), (1, 2, 32), (2, 1, 32)]);
             }
+            Veto => {
+                round(&self.sent_by_outsiders(0));
+                round(&between_all(members, whole));
+            }
+            Proceed => round(&(1..self.site.hosts.len()).map(|to| (0, to, 0)).collect::<Vec<_>>()),
             Sort { lane, keep, key_width, width } => {
                 let bytes = packed_len(len, key_width) + packed_len(len, width);
                 round(&[(2, 1, bytes), (0, 2, bytes)]);
@@ -102,7 +115,7 @@ impl Step {
                 for _ in 0..levels {
                     let compared = (each * len as f64) as usize / levels;
                     test_messages(compared, &circuit, round);
-                    round(&between_all(packed_len(compared, 1)));
+                    round(&between_all(3, packed_len(compared, 1)));
                 }
             }
             _ => {}

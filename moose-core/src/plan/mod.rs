@@ -17,6 +17,7 @@ mod schedule;
 mod simplify;
 mod stage;
 mod step;
+pub mod stops;
 
 pub use circuit::{
     Circuit, Digit, Gate, LEANEST_DIGIT, Level, Question, WIDEST_DIGIT, WINDOW_STEP,

@@ -8,7 +8,8 @@ use super::compose::{Composer, Operand};
 use super::moves::{Destination, Place, Value, ValueId};
 use super::numeric::{Clear, Operation};
 use super::simplify::simplify;
-use super::{Announcement, Inputs, Loaded, Stage, StepId};
+use super::stops::Stops;
+use super::{Announcement, Inputs, Loaded, Stage};
 use crate::shape;
 use crate::{Error, Graph, HostId, NodeId, Op, PlacementId, Result, Scalar, Tensor, Type, host};
 
@@ -25,6 +26,7 @@ pub struct Planner {
     inputs: Inputs,
     pub(super) composer: Composer,
     backend: Backend,
+    stops: Stops,
     pub(super) values: Vec<Value>,
     pub(super) moved: HashMap<(ValueId, Destination), Place>,
     /// The value of each op planned so far.
@@ -48,6 +50,7 @@ impl Planner {
             graph,
             inputs,
             composer,
+            stops: Stops::default(),
             values: vec![],
             moved: HashMap::new(),
             results: vec![],
@@ -61,24 +64,24 @@ impl Planner {
         self
     }
 
+    /// Plans for a cluster in which `hosts` have no links to each other.
+    pub fn with_dial_only(mut self, hosts: &[HostId]) -> Planner {
+        self.stops.dial_only = hosts.to_vec();
+        self
+    }
+
     /// Plans up to the end of the graph, or up to a shape that must be announced.
     pub fn next_stage(&mut self) -> Result<Stage> {
         let hidden = self.compose_stage()?;
         let (first, steps) = self.backend.lower(self.composer.finish_stage());
         let Some((node, host, tensor)) = hidden else {
-            return Ok(Stage {
-                first,
-                steps: simplify(first, steps),
-                keep: vec![],
-                announcement: None,
-            });
+            let steps = simplify(first, steps);
+            return Ok(self.stops.place(&self.graph, Stage { first, steps, ..Stage::default() }));
         };
         let announcement = Some(Announcement { node, host, step: self.backend.step(tensor.0) });
-        let mut keep: Vec<StepId> =
+        let keep =
             self.still_needed().into_iter().flat_map(|id| self.backend.steps_of(id)).collect();
-        keep.sort_unstable();
-        keep.dedup();
-        Ok(Stage { first, steps, keep, announcement })
+        Ok(self.stops.place(&self.graph, Stage { first, steps, keep, announcement, stops: vec![] }))
     }
 
     /// Writes the numeric program up to the end of the graph, or up to a value whose shape depends on
@@ -190,9 +193,6 @@ impl Planner {
             && self.readers[index].0 > 1
         {
             *secret = self.composer.truncate_to_type(*secret);
-        }
-        if graph.locates_faults {
-            self.composer.test_faults();
         }
         self.composer.take_error().map(|()| result)
     }

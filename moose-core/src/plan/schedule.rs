@@ -52,7 +52,7 @@ pub fn groups<'a>(steps: impl IntoIterator<Item = (StepId, &'a Step)>) -> Vec<Gr
         let in_run =
             |input: &StepId| order.run.binary_search_by_key(input, |entry| entry.0).is_ok();
         let reads_run = step.inputs.iter().any(in_run);
-        let is_gated = step.after.as_ref().is_some_and(in_run);
+        let is_gated = step.after.iter().any(in_run);
         let entry = (id, step, step.bytes(step.len.min(CHUNK)) + TASK_WEIGHT);
         if step.tasks() == 1 {
             if reads_run || is_gated {

@@ -45,7 +45,7 @@ pub(super) fn simplify(first: StepId, mut steps: Vec<Step>) -> Vec<Step> {
     let mut live = is_live.iter();
     steps.retain(|_| live.next() == Some(&true));
     for step in &mut steps {
-        for id in step.inputs.iter_mut().chain(&mut step.after) {
+        for id in &mut step.inputs {
             *id = index(*id).and_then(|at| ids[at]).unwrap_or(*id);
         }
     }
@@ -130,6 +130,7 @@ fn merge(outer: &Step, id: StepId, inner: &Step) -> Option<Step> {
         kernel,
         inputs,
         site: outer.site.clone(),
+        after: vec![],
         ..*outer
     })
 }

@@ -1,5 +1,6 @@
 //! A plan, or as much of one as is known.
 
+use super::stops::Stop;
 use super::{Kernel, Step, StepId};
 use crate::{HostId, NodeId};
 
@@ -15,7 +16,7 @@ pub struct Announcement {
 }
 
 /// As much of a plan as the known shapes allow. Most graphs have one stage.
-#[derive(Clone, Debug, serde::Serialize)]
+#[derive(Clone, Debug, Default, serde::Serialize)]
 pub struct Stage {
     /// The id of the first step.
     pub first: StepId,
@@ -25,9 +26,25 @@ pub struct Stage {
     pub keep: Vec<StepId>,
     /// What the next stage waits for, or `None` if this is the last.
     pub announcement: Option<Announcement>,
+    /// Where the run can stop, in order, and what waits for each. The steps say the same.
+    #[serde(skip)]
+    pub stops: Vec<Stop>,
 }
 
 impl Stage {
+    /// A step of this stage.
+    ///
+    /// # Panics
+    /// If it belongs to another.
+    pub fn step(&self, id: StepId) -> &Step {
+        &self.steps[id - self.first]
+    }
+
+    pub(super) fn push(&mut self, step: Step) -> StepId {
+        self.steps.push(step);
+        self.first + self.steps.len() - 1
+    }
+
     /// The steps with their ids.
     pub fn numbered(&self) -> impl Iterator<Item = (StepId, &Step)> + Clone {
         (self.first..).zip(&self.steps)
@@ -54,9 +71,9 @@ impl Stage {
             };
             let made_in =
                 |input: StepId| input.checked_sub(self.first).map_or(0, |index| phase_of[index]);
-            let inputs = step.inputs.iter().copied().chain(step.after);
-            let phase = inputs.clone().map(made_in).fold(earliest, usize::max);
-            for input in inputs {
+            let awaited = step.inputs.iter().chain(&step.after).copied();
+            let phase = awaited.map(made_in).fold(earliest, usize::max);
+            for &input in &step.inputs {
                 phases[made_in(input)..phase].iter_mut().for_each(|(_, keep)| keep.push(input));
             }
             phases[phase].0.push(id);

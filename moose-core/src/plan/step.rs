@@ -221,8 +221,13 @@ pub enum Kernel {
     Exp2 { fraction: u32, precision: u32, width: u32 },
     /// Fault accumulators for a `Split` that must be within 2^`limit`, and has `fraction` bits.
     Guard { limit: u32, width: u32, fraction: i32 },
-    /// Fails unless the accumulators in all inputs sum to zero.
-    Verdict,
+    /// Fails at P1 and P2 if any of its hosts has failed, or the accumulators in all inputs do not
+    /// sum to zero. The first `holders` hosts have accumulators.
+    Verdict { holders: usize },
+    /// Fails at its members if any of its hosts has failed.
+    Veto,
+    /// The first host, which has seen a stop pass, says so to the others.
+    Proceed,
     /// Sorts the second input by the first, both `Pair`s, in runs of `lane`. Keys are distinct.
     /// Only the first `keep` of each run end in their places.
     Sort { lane: usize, keep: usize, key_width: u32, width: u32 },
@@ -250,8 +255,9 @@ pub struct Step {
     pub kernel: Kernel,
     /// The values that it reads.
     pub inputs: Vec<StepId>,
-    /// A `Verdict` that must pass first.
-    pub after: Option<StepId>,
+    /// Steps that must finish first, though it does not read them: the stop of a release, and the
+    /// checks of a stop. A host waits for those that it runs.
+    pub after: Vec<StepId>,
     /// The ring that it works in, unless it works on tensors in the clear.
     pub ring: Option<Ring>,
     /// The number of elements that it works on.
@@ -276,6 +282,8 @@ impl Step {
         match &self.kernel {
             // A chunk of under eight rows would use only part of each cache line that it reads.
             Rearrange(layout) if layout.transposed_width() > Some(CHUNK / 8) => Access::Whole,
+            // Each chunk's task would read every input, which for many is quadratic.
+            Rearrange(_) if self.inputs.len() > 64 => Access::Whole,
             Encode { .. } | Rearrange(_) => Access::Gathers,
             Product { map, .. } if !matches!(**map, Bilinear::Elementwise) => Access::Whole,
             Load
@@ -286,7 +294,7 @@ impl Step {
             | SaveShares(_)
             | Decode { .. }
             | Sum { .. }
-            | Verdict
+            | Verdict { .. }
             | Sort { .. } => Access::Whole,
             _ => Access::Chunks,
         }
@@ -306,6 +314,15 @@ impl Step {
     /// the same load.
     pub fn dealt_to(&self, task: usize) -> usize {
         1 + (self.node + task) % 2
+    }
+
+    /// The words that the host in `role` gives a stop: its objection, then any accumulators.
+    pub fn stop_words(&self, role: usize) -> usize {
+        if matches!(self.kernel, Kernel::Verdict { holders } if role < holders) {
+            self.len
+        } else {
+            1
+        }
     }
 
     /// The position of `host` among the step's hosts.

@@ -1,11 +1,19 @@
 //! Runs a [`Circuit`] on the bits of a `Split` a + b, 64 elements to a word.
 //!
-//! For each digit A of a, P0 XOR-shares the table [A >= t]. P1 and P2 know the digit B of b, so each
-//! picks from its table its share of [A + B >= t], for any t. A tree of AND gates then joins the digits.
+//! **Algebra.** For each digit A of a, P0 XOR-shares the table of [A >= t] for every t. P1 and P2 both
+//! know the digit B of b, and [A + B >= t] is row t - B, so each picks its share of that for any t it
+//! needs. A digit *generates* a carry if A + B >= 2^n, and *propagates* one if A + B = 2^n - 1. A tree of
+//! AND gates then joins neighbouring digits: the pair generates if the higher does, or if the higher
+//! propagates and the lower generates.
 //!
-//! 2^n - 1 bits for a digit of n bits, and 2 or 3 for each operand of a level, which is a round. One
-//! table is a mask, which hides the other, and each level reshares its wires as `exchange` and
-//! `extend` do, under fresh masks.
+//! **Cost.** 2^n - 1 bits for a digit of n bits. Each level of the tree is a round, in which an operand
+//! takes 2 bits if it comes from a table, and 3 if from a gate, since P0 then has a summand to deal.
+//!
+//! **Privacy.** One share of each table is a mask, which hides the other. Each level reshares its operands
+//! by a swap and a deal, under fresh masks. Rows are picked by logic on whole words, not by address.
+//!
+//! **Source.** The tree is that of Garay, Schoenmakers and Villegas (2007). Starting it from tables of
+//! several bits is from CrypTFlow2 (Rathee et al., 2020), which reads them by oblivious transfer.
 
 use std::ops::{BitAnd, BitXor};
 

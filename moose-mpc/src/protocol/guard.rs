@@ -1,22 +1,28 @@
 //! The range guard: checks that cost no rounds until a value is about to be opened.
 //!
 //! Each check gives a `Sum` t that is zero if it passed. Random subsets of all t are added into
-//! accumulators, and one test for zero says whether any failed, but not which.
+//! *accumulators*, and at a [stop](super::stop) one test for zero says whether any failed, but not which.
 
-use bytes::Bytes;
 use moose_core::plan::FAULT_WORDS;
 
-use super::{Outcome, deal, dealt, reshare};
+use super::{Outcome, deal, dealt};
 use crate::simd::{update, vectorised, zip};
-use crate::word::{Bit, W64, W128, Word};
-use crate::{Chunks, Context, Fault, Piece};
+use crate::word::{W64, W128, Word};
+use crate::{Context, Piece};
 
 /// Accumulators for a `Split` y = a + b modulo 2^w, which pass if |y| <= 2^m and fail if |y| >= 3 * 2^m.
 ///
-/// With p = a >> (m + 1) and q = (-b - 2^m) >> (m + 1), y is in range when p - q is 0 or 1, that is
-/// when t = (p >> 1) + (p & 1)(q & 1) - ((q + 1) >> 1) is zero modulo 2^e, for e = w - m - 2.
+/// **Algebra.** y is in range if y + 2^m = a - (-b - 2^m) is in [0, 2^(m+1)]. Drop the low m + 1 bits of
+/// both sides, for p = a >> (m + 1) at P0 and q = (-b - 2^m) >> (m + 1) at the others. Then p - q is 0 or
+/// 1, depending on a borrow that nobody computes, and that doubt is the slack of three times.
 ///
-/// e bits, for the [`deal`] of p & 1.
+/// Halving makes the two cases one. For an even q, p is q or q + 1 exactly when p >> 1 = q / 2. For an odd
+/// q, it is when (p >> 1) + (p & 1) = (q + 1) / 2. So t = (p >> 1) + (p & 1)(q & 1) - ((q + 1) >> 1) must
+/// be zero, modulo 2^e for e = w - m - 2. Only its middle term needs both sides, and P0 deals p & 1.
+///
+/// **Cost.** e bits, and no round.
+///
+/// **Privacy.** The only message is the [`deal`].
 pub async fn guard<W: Word>(ctx: &mut Context<'_>, x: &[W], limit: u32, width: u32) -> Outcome {
     let (bits, shift) = (width - limit - 2, limit as usize + 1);
     let t = if ctx.role == 0 {
@@ -34,9 +40,15 @@ pub async fn guard<W: Word>(ctx: &mut Context<'_>, x: &[W], limit: u32, width: u
     Ok(accumulate(ctx, &t, bits))
 }
 
-/// Folds summands modulo 2^`bits` into accumulators, under coefficients that no client knows. If one
-/// value is not zero, whether it is in a subset decides that subset's sum, so each accumulator is
-/// zero with probability at most 1/2.
+/// Folds summands modulo 2^`bits` into accumulators, which are moved to the top of 128 bits so that those
+/// of different widths can be added. No messages.
+///
+/// **Algebra.** Each accumulator is the sum of a random subset, drawn from the members' key, which no
+/// client has. If one value is not zero, then with the rest fixed at most one of putting it in and leaving
+/// it out gives zero. So each accumulator misses it with probability at most 1/2. Multiplying by random
+/// ring elements would do no better, since 2^(bits-1) vanishes under every even one.
+///
+/// **Source.** The random subset and bucket tests of Bellare, Garay and Rabin (1998).
 pub fn accumulate<W: Word>(ctx: &mut Context, t: &[W], bits: u32) -> Piece {
     if bits == 1 {
         // All the sums of bits fit in one word.
@@ -86,31 +98,59 @@ fn into_buckets<W: Word>(ctx: &mut Context, t: &[W]) -> Vec<W> {
     [buckets.as_flattened().as_flattened(), rest].concat()
 }
 
-/// Fails at P1 and P2 unless the accumulators sum to zero.
-///
-/// After an `exchange` they are zero when a = -b. Each of P1 and P2 is sent both sides hashed under a
-/// key that only the other two have, so it learns whether they are equal and nothing else. Two rounds.
-pub async fn verdict(ctx: &mut Context<'_>, accumulators: &[Chunks<'_>]) -> Outcome {
-    let mut total = vec![W128::ZERO; FAULT_WORDS];
-    for piece in accumulators.iter().flat_map(|chunks| chunks.0) {
-        update(&mut total, [piece.first::<W128>()], |total, [word]| *total += word);
+#[cfg(test)]
+mod tests {
+    use moose_core::plan::{Form, Kernel, Ring};
+
+    use crate::protocol::harness::*;
+    use crate::word::{Bit, W64, W128};
+
+    const GUARD: Kernel = Kernel::Guard { limit: 3, width: 12, fraction: 0 };
+
+    fn passes(kernel: Kernel, ring: Ring, x: Shares, len: usize) -> bool {
+        let results = Parties::new(kernel, ring, len).results(&[x]);
+        let [first, second] =
+            results.map(|it| open::<W128>(Form::Sum, &it, 128).iter().all(|&sum| sum == 0));
+        assert_eq!(first, second);
+        first
     }
-    let split = reshare::exchange(ctx, &total, 128, false).await?;
-    let sign = if ctx.role == 0 { W128::ONE } else { -W128::ONE };
-    let side = zip([split.first::<W128>()], move |[word]| sign * word);
-    for (partner, judge) in
-        [[(1, 2), (2, 1)].as_slice(), &[(0, 2)], &[(0, 1)]][ctx.role].iter().copied()
-    {
-        let key = ctx.random::<Bit>(partner, blake3::KEY_LEN);
-        let hash =
-            blake3::keyed_hash(&std::array::from_fn(|i| key[i].0), bytemuck::cast_slice(&side));
-        ctx.send_bytes(judge, Bytes::copy_from_slice(hash.as_bytes()));
+
+    #[test]
+    fn a_guard_passes_its_limit_and_never_three_times_that() {
+        let world = World::default();
+        let passes = |values: &[i128]| {
+            passes(
+                GUARD,
+                Ring::Z64,
+                world.share::<W64>(Form::Split, &encoded(values)),
+                values.len(),
+            )
+        };
+        assert!(passes(&(-8..=8).cycle().take(2000).collect::<Vec<_>>()));
+        for value in (24..48).chain([1024, 2047, 2048]) {
+            assert!(!passes(&[value]) && !passes(&[-value]), "{value}");
+        }
+        // A long list goes through buckets, except for the elements after its last whole row.
+        let mut values = vec![8; 3003];
+        assert!(passes(&values));
+        for at in [0, 1500, 3002] {
+            values[at] = 2048;
+            assert!(!passes(&values));
+            values[at] = -8;
+        }
     }
-    if ctx.role != 0
-        && ctx.receive_bytes(0, blake3::OUT_LEN).await?
-            != ctx.receive_bytes(3 - ctx.role, blake3::OUT_LEN).await?
-    {
-        return Err(Fault::Range);
+
+    #[test]
+    fn two_false_conditions_do_not_cancel() {
+        for (faults, expected) in [([0, 0, 0], true), ([0, 1, 0], false), ([1, 0, 1], false)] {
+            let x = World::default().share::<Bit>(Form::Sum, &encoded(&faults));
+            assert_eq!(passes(Kernel::Require { reason: "" }, Ring::Bit, x, 3), expected);
+        }
     }
-    Ok(Piece::default())
+
+    #[test]
+    fn a_guard_is_private() {
+        let parties = Parties::new(GUARD, Ring::Z64, 4);
+        parties.assert_private(&[0, 1, 2], |world| vec![world.secret::<W64>(Form::Split, 4)]);
+    }
 }

@@ -1,4 +1,7 @@
-//! Sharing an input. In each case a = x0 + x1 is uniform, which rounding relies on.
+//! Sharing an input.
+//!
+//! In each `Replicated` sharing a = x0 + x1 is uniform and unknown to P1 and P2, unless one of them is
+//! the owner. Unbiased rounding relies on the low bits of a being uniform.
 
 use bytes::Bytes;
 use moose_core::plan::packed_len;
@@ -9,10 +12,17 @@ use crate::simd::{update, zip};
 use crate::word::{Bit, Word};
 use crate::{Context, Fault, Key, Path, Piece, wire};
 
-/// A member shares `x`, which is empty at the others. The share that the owner lacks comes from the
-/// members' common key, one of its own from a pairwise key, and it sends the third to the other holder.
+/// A member shares `x`, which is empty at the others.
 ///
-/// k bits. The receiver lacks the pairwise share, and P0 receives nothing.
+/// **Algebra.** Of the three shares, the owner holds two. The one that it does not hold comes from the key
+/// of all three members, so it can compute that too. Its first is a mask with the other holder, and its
+/// second is x less both, which it sends to that share's other holder. That is never P0.
+///
+/// **Cost.** k bits in one round.
+///
+/// **Privacy.** The receiver lacks the pairwise mask, and the third party is sent nothing.
+///
+/// **Source.** Replicated sharing of Araki et al. (2016), with the fixed roles of ASTRA (2019).
 pub async fn share<W: Word>(ctx: &mut Context<'_>, x: &[W], owner: usize, len: usize) -> Outcome {
     let (common, width) = (ctx.common::<W>(len), W::RING_BITS);
     let rest = |mask: &[W]| zip([x, &common, mask], |[x, common, mask]| x - common - mask);
@@ -36,11 +46,18 @@ pub async fn share<W: Word>(ctx: &mut Context<'_>, x: &[W], owner: usize, len: u
 const CLIENT: usize = 3;
 const SEED: usize = 16;
 
-/// A host outside the placement shares `x`. It sends x0 and x1 as seeds, and b in full. It may send
-/// anything, so the two holders of each share compare its hash.
+/// A host outside the placement shares `x`.
 ///
-/// 2k bits and 256 bytes a chunk, in two rounds. Each member gets two of three uniform shares, and
-/// hashes only of what it holds. The seed of x0 is the client's mask with P2, and that of x1 with P1.
+/// **Algebra.** The client expands x0 and x1 from two seeds, and sends each seed to that share's two
+/// holders. It sends b = x - x0 - x1 in full to P1 and P2. It may send anything, so the two holders of
+/// each share compare its hash. Any shares that agree are a sharing of some value, whose range the planner
+/// then has checked.
+///
+/// **Cost.** 2k bits, and 256 bytes a chunk, in two rounds.
+///
+/// **Privacy.** Each member gets two of three uniform shares, and hashes only of what it holds. The seed
+/// of x0 is the client's mask with P2 and that of x1 its mask with P1, so each comes from a key that only
+/// a holder of that share has.
 pub async fn share_from_client<W: Word>(ctx: &mut Context<'_>, x: &[W], len: usize) -> Outcome {
     let expand = |seed: &[u8]| {
         Key::new(std::array::from_fn(|i| seed[i])).words::<W>(Path { step: 0, chunk: 0 }, 0, len)
@@ -74,11 +91,14 @@ pub async fn share_from_client<W: Word>(ctx: &mut Context<'_>, x: &[W], len: usi
     Ok(Piece::two(first, expand(&second)))
 }
 
-/// Shares `x` on a placement without a dealer. Every summand but one is a mask from the owner's key
-/// with that member.
+/// Shares `x` on a placement without a dealer, as one summand for each member.
 ///
-/// A member keeps the last summand and sends nothing; a client sends it to the first member, k bits.
-/// Any summands short of all are uniform.
+/// **Algebra.** Every summand but one is the owner's mask with that member, and the last is x less those.
+///
+/// **Cost.** A member keeps the last summand and sends nothing. A client sends it to the first member: k
+/// bits in one round.
+///
+/// **Privacy.** Any summands short of all are uniform, so all members but one may collude.
 pub async fn scatter<W: Word>(ctx: &mut Context<'_>, x: &[W], owner: usize, len: usize) -> Outcome {
     let keeper = if owner < ctx.members() { owner } else { 0 };
     if ctx.role != owner {
@@ -98,4 +118,44 @@ pub async fn scatter<W: Word>(ctx: &mut Context<'_>, x: &[W], owner: usize, len:
     }
     ctx.send(keeper, rest, W::RING_BITS);
     Ok(Piece::default())
+}
+
+#[cfg(test)]
+mod tests {
+    use moose_core::plan::{Form, Kernel, Ring};
+
+    use crate::protocol::harness::*;
+    use crate::word::{Bit, W64, W128, Word};
+
+    fn shares_privately<W: Word>(ring: Ring) {
+        let x: Vec<W> = World::default().words(&[], 70);
+        let expected: Vec<i128> = x.iter().map(|x| x.sign_extend(ring.bits()).signed()).collect();
+        for owner in 0..4 {
+            let client = usize::from(owner == 3);
+            let kernels = [
+                (
+                    [Kernel::Share { owner }, Kernel::ShareFromClient][client].clone(),
+                    Form::Replicated,
+                ),
+                (Kernel::Scatter { owner }, Form::Sum),
+            ];
+            for (kernel, form) in kernels {
+                let parties = |len| Parties::new(kernel.clone(), ring, len).among(3, client);
+                let input = held_by(owner, x.clone());
+                assert_eq!(parties(x.len()).opened::<W>(&[input], form, ring.bits()), expected);
+                // A member that scatters sends nothing.
+                if form == Form::Replicated || client == 1 {
+                    let input = |world: &World| vec![held_by(owner, world.words::<W>(&[owner], 1))];
+                    parties(1).assert_private(&[0, 1, 2], input);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn any_owner_shares_privately_in_any_ring() {
+        shares_privately::<Bit>(Ring::Bit);
+        shares_privately::<W64>(Ring::Z64);
+        shares_privately::<W128>(Ring::Z128);
+    }
 }

@@ -1,9 +1,17 @@
 //! Public tables at secret positions.
 //!
-//! P0 XOR-shares the one-hot vector of its part of the position, and the others rotate their shares
-//! by their part. As integers the two shares differ only at the position, by a sign σ that P0 knows,
-//! so any number of tables are then read for free. The idea of the sign is from Wagh's Pika (2022)
-//! and from Storrier, Vadapalli, Lyons and Henry's Grotto (2023).
+//! **Algebra.** The position is the sum of a part that P0 has and a part that the others have. P0
+//! XOR-shares the vector with a single 1 at its part, and the others rotate their shares by theirs. The two
+//! shares are then equal except at the position. So read as integers, P1's less P2's is zero everywhere
+//! else, and there it is σ = 1 or -1. P0 knows σ, since it made both shares. Each of P1 and P2 adds up the
+//! entries that its bits select, and the difference is σ times the entry. So one *index* reads any number
+//! of tables for free, and σ is taken off once, after they have been combined.
+//!
+//! **Privacy.** One share of the vector is a mask, so the one that is sent is uniform, and σ is a uniform
+//! sign to both. The other messages are [`deal`]s.
+//!
+//! **Source.** The idea of the sign is from Wagh's Pika (2022) and from Storrier, Vadapalli, Lyons and
+//! Henry's Grotto (2023), which compress the vector as a distributed point function.
 
 use std::f64::consts::{LN_2, SQRT_2};
 use std::num::Wrapping;
@@ -13,9 +21,10 @@ use crate::simd::{update, zip};
 use crate::word::{Bit, W64, W128, Word};
 use crate::{Context, Piece};
 
-/// The position (a >> skip) + (b >> skip) modulo 2^`bits`. P0 gets σ, and the others a bit vector.
+/// An index of the position (a >> skip) + (b >> skip) modulo 2^`bits`. That is x >> skip, or one less,
+/// since the carry from the bits below is lost. P0 gets σ, and the others their vectors.
 ///
-/// 2^`bits` bits. One vector is a mask, so the one that is sent is uniform.
+/// **Cost.** 2^`bits` bits, and no round.
 pub async fn index<W: Word>(ctx: &mut Context<'_>, x: &[W], skip: u32, bits: u32) -> Outcome {
     let size = 1 << bits;
     let positions = zip([x], move |[part]| (part >> skip as usize).to::<Bit>() & Bit::ones(bits));
@@ -95,8 +104,12 @@ pub fn column<W: Word>(role: usize, index: &[W128], entries: &[i128]) -> Piece {
     Piece::one(vectors.iter().map(total).collect())
 }
 
-/// σ times a `Split` a + b, as a `Sum`, where σ is the product of the signs of `indices`. P0 keeps σa and
-/// deals σ, which the others multiply by b. w bits.
+/// σ times a `Split` a + b, as a `Sum`, where σ is the product of the signs of `indices`. Since σσ = 1,
+/// this takes the signs off a value that was read from tables.
+///
+/// **Algebra.** P0 keeps σa and deals σ, whose summands the others multiply by b.
+///
+/// **Cost.** w bits, and no round.
 pub async fn unflip<W: Word>(
     ctx: &mut Context<'_>,
     x: &[W],
@@ -132,7 +145,15 @@ fn power_of_fraction(t: f64) -> f64 {
     TAYLOR.iter().rev().fold(0.0, |sum, term| sum * (t - 0.5) + term)
 }
 
-/// σ 2^frac(a) 2^frac(b) as a `Pair`: P0 deals its factors, and the others multiply by theirs. w bits.
+/// σ 2^frac(a) 2^frac(b) as a `Pair`, for a `Split` with `fraction` bits.
+///
+/// **Algebra.** 2^(a + b) = 2^(int(a) + int(b)) 2^frac(a) 2^frac(b). The first factor is read from a table at
+/// the [`index`] that skips the fraction, times σ. P0 computes σ 2^frac(a) in the clear and deals it, and
+/// the others multiply their summands by 2^frac(b). In the product of the two, σ cancels.
+///
+/// **Cost.** w bits, and no round.
+///
+/// **Source.** Raising each share in the clear is from Kelkar, Le, Raykova and Seth (2022).
 pub async fn exp2<W: Word>(
     ctx: &mut Context<'_>,
     index: &[W128],
@@ -160,4 +181,74 @@ pub async fn exp2<W: Word>(
         update(&mut factors, [&theirs], |factor, [theirs]| *factor = *factor * theirs);
     }
     Ok(Piece::one(factors))
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use moose_core::plan::{Form, Kernel, Ring};
+
+    use crate::protocol::harness::*;
+    use crate::word::{W64, W128};
+
+    fn index(skip: u32, bits: u32, len: usize) -> Parties {
+        Parties::new(Kernel::Index { ring: Ring::Z64, skip, bits }, Ring::Z128, len)
+    }
+
+    /// The entries that `index` points to, with its sign taken off.
+    pub fn read(index: &Shares, entries: Vec<i128>, len: usize) -> Vec<i128> {
+        let parties = |kernel| Parties::new(kernel, Ring::Z64, len);
+        let [signed, _] =
+            parties(Kernel::Column(entries.into())).results(std::slice::from_ref(index));
+        let [split, _] = parties(Kernel::Exchange { width: 64, pair: false }).results(&[signed]);
+        parties(Kernel::Unflip { width: 64 }).opened::<W64>(&[split, index.clone()], Form::Sum, 64)
+    }
+
+    #[test]
+    fn every_entry_of_every_size_of_table_is_read() {
+        let entry = |position: i128| position * position - 1000;
+        for bits in 1..=7 {
+            let positions: Vec<i128> = (0..1 << bits).cycle().take(512).collect();
+            let x = World::default().share::<W64>(Form::Split, &encoded(&positions));
+            for index in index(0, bits, 512).results(&[x]) {
+                let entries = read(&index, (0..1 << bits).map(entry).collect(), 512);
+                assert!(entries.into_iter().eq(positions.iter().copied().map(entry)));
+            }
+        }
+    }
+
+    #[test]
+    fn a_power_of_two_is_an_entry_times_a_mantissa() {
+        let (fraction, precision, width) = (8, 24, 54);
+        let values: Vec<i128> = (256..2048).step_by(7).collect();
+        let (x, len) =
+            (World::default().share::<W64>(Form::Split, &encoded(&values)), values.len());
+        let [index, _] = index(fraction, 3, len).results(std::slice::from_ref(&x));
+        let opened = |kernel, inputs| {
+            Parties::new(kernel, Ring::Z64, len).opened::<W64>(inputs, Form::Pair, width)
+        };
+        let inputs = [index, x];
+        let powers = opened(Kernel::Column((0..8).map(|bit| 1 << bit).collect()), &inputs[..1]);
+        let mantissas = opened(Kernel::Exp2 { fraction, precision, width }, &inputs);
+        for ((value, power), mantissa) in values.iter().zip(powers).zip(mantissas) {
+            let got = (power * mantissa) as f64 / (1u64 << (2 * precision)) as f64;
+            assert!((got / (*value as f64 / 256.0).exp2() - 1.0).abs() < 2e-7, "{got} for {value}");
+        }
+    }
+
+    #[test]
+    fn lookups_are_private() {
+        let x = |world: &World| world.secret::<W64>(Form::Split, 1);
+        let signs = |world: &World| {
+            let odd = world.words::<W128>(&[0], 1)[0].0 % 2;
+            held_by(0, encoded::<W128>(&[2 * odd as i128 - 1]))
+        };
+        for bits in [2, 7] {
+            index(5, bits, 1).assert_private(&[0, 1, 2], |world| vec![x(world)]);
+        }
+        let parties = |kernel| Parties::new(kernel, Ring::Z64, 1);
+        parties(Kernel::Unflip { width: 40 })
+            .assert_private(&[0, 1, 2], |world| vec![x(world), signs(world)]);
+        parties(Kernel::Exp2 { fraction: 16, precision: 20, width: 45 })
+            .assert_private(&[0, 1, 2], |world| vec![signs(world), x(world)]);
+    }
 }

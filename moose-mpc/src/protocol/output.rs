@@ -1,5 +1,7 @@
-//! Opening a value to one host. Only the low w bits are sent, and only P1 and P2 send, since they
-//! are the ones that know the guard's verdict.
+//! Opening a value to one host.
+//!
+//! Only the low w bits are sent, since the others are left over from earlier steps and could say something
+//! of them. With a dealer only P1 and P2 send, since they are the judges of the stop that comes first.
 
 use std::ops::Range;
 
@@ -8,8 +10,15 @@ use crate::simd::{update, zip};
 use crate::word::Word;
 use crate::{Context, Piece};
 
-/// Opens a `Replicated` value. A member is sent the share that it lacks, w bits, which its own shares
-/// and the value determine. A client is sent two summands under a fresh sharing of zero, 2w bits.
+/// Opens a `Replicated` value to the host in role `to`.
+///
+/// **Algebra.** A member is sent the one share that it lacks. For a client, P1's b + x1 and P2's x0 are
+/// two summands, which it [`gather`]s.
+///
+/// **Cost.** w bits for a member and 2w for a client, in one round.
+///
+/// **Privacy.** A member could compute the message from its own shares and the value. A client may know
+/// how it shared its own inputs, and so something of x0 and x1, but the summands are masked afresh.
 pub async fn reveal<W: Word>(
     ctx: &mut Context<'_>,
     x: &Piece,
@@ -40,7 +49,10 @@ pub async fn reveal<W: Word>(
 
 /// Opens the sum of the summands of `holders`, who first add a fresh sharing of zero.
 ///
-/// w bits from each. The summands are then uniform apart from their sum.
+/// **Cost.** w bits from each holder but the receiver, in one round.
+///
+/// **Privacy.** The summands are uniform apart from their sum, even to a receiver that knows some keys:
+/// any two other holders have a key that it lacks.
 pub async fn gather<W: Word>(
     ctx: &mut Context<'_>,
     holders: Range<usize>,
@@ -66,4 +78,48 @@ pub async fn gather<W: Word>(
         });
     }
     Ok(Piece::one(summand))
+}
+
+#[cfg(test)]
+mod tests {
+    use moose_core::plan::{Form, Kernel, Ring};
+
+    use crate::protocol::harness::*;
+    use crate::word::{W64, Word};
+
+    const WIDTH: u32 = 21;
+
+    #[test]
+    fn only_the_receiver_gets_the_value() {
+        let values = [0, 1, -1, 12345, -(1 << 20)];
+        for to in 0..4 {
+            let width = WIDTH;
+            let kernels = [
+                (Kernel::Reveal { to, width }, Form::Replicated),
+                (Kernel::Gather { to, width }, Form::Sum),
+            ];
+            for (kernel, form) in kernels {
+                let x = World::default().share::<W64>(form, &encoded(&values));
+                let parties = Parties::new(kernel, Ring::Z64, values.len()).among(3, to / 3);
+                for (role, piece) in parties.results(&[x])[0].iter().enumerate() {
+                    let got =
+                        piece.first::<W64>().iter().map(|word| word.sign_extend(width).signed());
+                    assert_eq!(Vec::from_iter(got), if role == to { &values[..] } else { &[] });
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn the_receiver_learns_nothing_of_the_shares() {
+        let (value, width) = (encoded::<W64>(&[77, -5]), WIDTH);
+        for (kernel, form, to) in [
+            (Kernel::Reveal { to: 3, width }, Form::Replicated, 3),
+            (Kernel::Gather { to: 3, width }, Form::Sum, 3),
+            (Kernel::Gather { to: 1, width }, Form::Sum, 1),
+        ] {
+            let parties = Parties::new(kernel, Ring::Z64, 2).among(3, to / 3);
+            parties.assert_private(&[0, 1, 2, to], |world| vec![world.share(form, &value)]);
+        }
+    }
 }

@@ -1,5 +1,7 @@
-//! From late forms back to early ones. A truncated product is `exchange`, a local shift and
-//! `extend`: 3k + 3d bits in two rounds, to drop d bits.
+//! From the forms that products and lookups give back to the forms that they read.
+//!
+//! A truncated product is an [`exchange`], a local shift and an [`extend`]. To drop d bits that takes
+//! 3k + 3d bits, in two rounds.
 
 use super::{Outcome, deal, dealt, swap};
 use crate::share::plane;
@@ -7,10 +9,17 @@ use crate::simd::{update, zip};
 use crate::word::Word;
 use crate::{Context, Piece};
 
-/// A `Sum` z0 + z1 + z2 as a `Split`: b = (z1 - r1) + (z2 - r2) and a = z0 + r1 + r2. For a `pair`,
-/// z0 = 0, so the masks themselves are P0's shares and the result is `Replicated`.
+/// A `Sum` z0 + z1 + z2 as a `Split` or, if `pair`, a `Pair` as a `Replicated`.
 ///
-/// 2w bits in one round, private as [`swap`] is.
+/// **Algebra.** With r1 and r2 the masks of P1 and P2 with P0, the two [`swap`] to get
+/// b = (z1 - r1) + (z2 - r2), and P0 takes a = z0 + r1 + r2. In a `Pair` z0 is zero, so a is just the two
+/// masks, each of which has a second holder. They serve as the shares x1 and x0.
+///
+/// **Cost.** 2w bits in one round.
+///
+/// **Privacy.** The only messages are the [`swap`]. The result a is uniform, whatever the summands were.
+///
+/// **Source.** The online phase of a product in ASTRA (2019).
 pub async fn exchange<W: Word>(ctx: &mut Context<'_>, z: &[W], width: u32, pair: bool) -> Outcome {
     if ctx.role == 0 {
         let (mut r1, r2) = (ctx.random::<W>(1, z.len()), ctx.random::<W>(2, z.len()));
@@ -31,12 +40,20 @@ pub async fn exchange<W: Word>(ctx: &mut Context<'_>, z: &[W], width: u32, pair:
 
 /// A `Split` modulo 2^w of a value under 2^(w-2), as a `Replicated` one modulo 2^k, for k = `to`.
 ///
-/// With 2^(w-2) added to b the sum is in [0, 2^(w-1)), so it wraps exactly when a top bit is set, and
-/// as signed numbers x + 2^(w-2) = a + b + 2^w msb(a) msb(b). P0 deals msb(a); the others multiply by
-/// msb(b) and swap the products under masks s1 and s2, which P0 takes off its own part. It then
-/// deals that part, and the summands are x1 and x0.
+/// **Algebra.** Add 2^(w-2) to b, so that the value is in [0, 2^(w-1)) and its top bit is clear. Read a
+/// and b as signed numbers of w bits. If their top bits differ, or are both clear, their sum is the value.
+/// If both are set it is 2^w too small. So x + 2^(w-2) = a + b + 2^w msb(a) msb(b), with no modulus.
 ///
-/// k + 3(k - w) bits in one round. Every message is a [`deal`] or a [`swap`].
+/// P0 deals msb(a). The others multiply their summands by msb(b), which both know, and [`swap`] the
+/// products under masks s1 and s2. They add 2^w times the result to b, and P0 takes 2^w (s1 + s2) off a.
+/// It then deals that, and the two summands are the shares x0 and x1. If w = k only this last deal is needed.
+///
+/// **Cost.** k + 3(k - w) bits in one round. What is multiplied by 2^w matters only modulo 2^(k-w).
+///
+/// **Privacy.** Every message is a [`deal`] or a [`swap`].
+///
+/// **Source.** That a spare top bit gives the wrap from the top bits of the shares is from Dalskov,
+/// Escudero and Keller (2020).
 pub async fn extend<W: Word>(ctx: &mut Context<'_>, x: &Piece, width: u32, to: u32) -> Outcome {
     let (part, spare) = (x.first::<W>(), to - width);
     let len = part.len();
@@ -74,4 +91,44 @@ pub async fn extend<W: Word>(ctx: &mut Context<'_>, x: &Piece, width: u32, to: u
         *wraps = (b + offset).sign_extend(width) + (*wraps << width as usize) - offset
     });
     Ok(Piece([plane(b), second]))
+}
+
+#[cfg(test)]
+mod tests {
+    use moose_core::plan::{Form, Kernel, Ring};
+
+    use crate::protocol::harness::*;
+    use crate::word::{W64, W128};
+
+    const EXCHANGES: [(bool, Form, Form); 2] =
+        [(false, Form::Sum, Form::Split), (true, Form::Pair, Form::Replicated)];
+
+    #[test]
+    fn an_exchange_keeps_the_value_and_is_private() {
+        let (values, width) = ([0, -1, 99, 1 << 38, -(1 << 39)], 40);
+        for (pair, from, to) in EXCHANGES {
+            let parties = |len| Parties::new(Kernel::Exchange { width, pair }, Ring::Z64, len);
+            let x = World::default().share::<W64>(from, &encoded(&values));
+            assert_eq!(parties(values.len()).opened::<W64>(&[x], to, width), values);
+            parties(2).assert_private(&[0, 1, 2], |world| vec![world.secret::<W64>(from, 2)]);
+        }
+    }
+
+    #[test]
+    fn every_value_that_fits_extends_however_it_is_split() {
+        let values: Vec<i128> = (-15..16).cycle().take(31 * 200).collect();
+        for to in [6, 7, 64, 128] {
+            let x = World::default().share::<W128>(Form::Split, &encoded(&values));
+            let parties = Parties::new(Kernel::Extend { width: 6, to }, Ring::Z128, values.len());
+            assert_eq!(parties.opened::<W128>(&[x], Form::Replicated, to), values);
+        }
+    }
+
+    #[test]
+    fn extending_is_private() {
+        for width in [40, 64] {
+            let parties = Parties::new(Kernel::Extend { width, to: 64 }, Ring::Z64, 1);
+            parties.assert_private(&[0, 1, 2], |world| vec![world.secret::<W64>(Form::Split, 1)]);
+        }
+    }
 }

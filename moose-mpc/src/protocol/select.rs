@@ -1,5 +1,13 @@
-//! A secret bit times a value. The bit is s = α XOR β = β + (1 - 2β) α, with α at P0 and β at the
-//! others. P0 deals each of its factors, and the rest is local: the only messages are [`deal`]s.
+//! A secret bit as a number, and a secret bit times a value.
+//!
+//! The bit is a `Split` s = α XOR β, with α at P0 and β at the others. As integers s = β + (1 - 2β)α: it
+//! is α where β is 0, and 1 - α where β is 1. So once P0 has dealt what it knows, P1 and P2 only multiply
+//! their summands by numbers that both know.
+//!
+//! **Privacy.** The only messages are [`deal`]s.
+//!
+//! **Source.** Bit injection is from ABY3 (Mohassel and Rindal, 2018), which uses an oblivious transfer
+//! where these use a deal.
 
 use super::{Outcome, deal, dealt};
 use crate::simd::{update, zip};
@@ -17,7 +25,11 @@ fn flip<W: Word>(x: W, mask: W) -> W {
     x - ((x + x) & mask)
 }
 
-/// The bit as a number, in a `Pair`. w bits.
+/// The bit as a number, in a `Pair`.
+///
+/// **Algebra.** P0 deals α. Both negate their summands where β is 1, and P1 adds β.
+///
+/// **Cost.** w bits, and no round.
 pub async fn inject<W: Word>(ctx: &mut Context<'_>, bit: &[Bit], width: u32) -> Outcome {
     if ctx.role == 0 {
         deal(ctx, [bit], width, |[alpha]| alpha.bit(0).to::<W>());
@@ -32,10 +44,14 @@ pub async fn inject<W: Word>(ctx: &mut Context<'_>, bit: &[Bit], width: u32) -> 
     Ok(Piece::one(summand))
 }
 
-/// The bit times x = a + b. 2w bits.
+/// The bit times x = a + b, where a = x0 + x1 if x is `replicated`.
 ///
-/// For a `Replicated` x, sx = βx + (1 - 2β)(αa + αb), and P1 and P2 hold all of it as a `Pair`. For a
-/// `Split`, sx = αa + β(b + a(1 - 2α)) + (1 - 2β)αb, and P0 keeps the first term of a `Sum`.
+/// **Algebra.** For a `Replicated` x, sx = βx + (1 - 2β)(αa + αb). P0 deals α and αa, and P1 and P2 have
+/// summands of x already, so the result is a `Pair`. For a `Split` they have none of a, so the terms are
+/// regrouped as sx = αa + β(b + a(1 - 2α)) + (1 - 2β)αb. P0 deals α and a(1 - 2α), and keeps αa as its
+/// part of a `Sum`.
+///
+/// **Cost.** 2w bits, and no round.
 pub async fn select<W: Word>(
     ctx: &mut Context<'_>,
     bit: &[Bit],
@@ -69,4 +85,36 @@ pub async fn select<W: Word>(
         });
     }
     Ok(Piece::one(masks))
+}
+
+#[cfg(test)]
+mod tests {
+    use moose_core::plan::{Form, Kernel, Ring};
+
+    use crate::protocol::harness::*;
+    use crate::word::{Bit, W64};
+
+    #[test]
+    fn a_bit_becomes_a_number_or_picks_a_value_privately() {
+        let (world, width) = (World::default(), 33);
+        let bits: Vec<i128> = (0..100).map(|at| at % 2).collect();
+        let values: Vec<i128> = (0..100).map(|at| (at - 50) * 1_000_003).collect();
+        let products: Vec<i128> =
+            bits.iter().zip(&values).map(|(bit, value)| bit * value).collect();
+        for (kernel, from, to, expected) in [
+            (Kernel::Inject { width }, Form::Split, Form::Pair, &bits),
+            (Kernel::Select { width, replicated: true }, Form::Replicated, Form::Pair, &products),
+            (Kernel::Select { width, replicated: false }, Form::Split, Form::Sum, &products),
+        ] {
+            let parties = |len| Parties::new(kernel.clone(), Ring::Z64, len);
+            let inputs = [
+                world.share::<Bit>(Form::Split, &encoded(&bits)),
+                world.share::<W64>(from, &encoded(&values)),
+            ];
+            assert_eq!(&parties(100).opened::<W64>(&inputs, to, width), expected);
+            parties(2).assert_private(&[0, 1, 2], |world| {
+                vec![world.secret::<Bit>(Form::Split, 2), world.secret::<W64>(from, 2)]
+            });
+        }
+    }
 }

@@ -1,8 +1,14 @@
-//! Sorting: shuffle, then quicksort with opened comparisons (Hamada, Kikuchi, Ikarashi, Chida and
-//! Takahashi, 2012).
+//! Sorting: shuffle, then quicksort with opened comparisons.
 //!
-//! Keys are distinct, and the shuffle is three permutations of which each party lacks one. So the
-//! opened order is a uniformly random permutation to each party, whatever the data.
+//! **Cost.** A shuffle, then about 1.4 log2(n) comparisons for each element. All comparisons of one level
+//! of the quicksort go together.
+//!
+//! **Privacy.** The shuffle is three permutations, of which each party lacks one. Keys are distinct, since
+//! the planner appends each one's position. So to each party the order of the shuffled keys is a uniform
+//! permutation whatever the data, and the comparisons say no more than that order. A key that had wrapped
+//! could tie with another, which is why a sort waits for a stop.
+//!
+//! **Source.** Hamada, Kikuchi, Ikarashi, Chida and Takahashi (2012).
 
 use std::ops::Range;
 
@@ -29,9 +35,18 @@ fn permute<W: Word>(x: &[W], order: &[usize]) -> Vec<W> {
     order.iter().map(|&at| x[at]).collect()
 }
 
-/// Shuffles `Pair`s alike. P1 and P2 first apply their own permutation. For one that P0 shares with a
-/// holder, the other sends that holder its summand under a mask r, and P0 sends back -π(r) - s, where
-/// the holder adds s. So P0 receives nothing, and each message is hidden by r or by s. 4w bits.
+/// Shuffles `Pair`s alike, under one permutation for each two parties.
+///
+/// **Algebra.** P1 and P2 first apply theirs to their summands. Then P1 and P2 take a turn each as the
+/// *holder* of a permutation π that P0 also has. The other sends the holder its summand plus a mask r. The
+/// holder adds its own, for x + r, and keeps π(x + r) + s, where s is another mask. P0 knows both masks,
+/// and sends the other -π(r) - s. The two new summands add up to π(x).
+///
+/// **Cost.** 4w bits in two rounds.
+///
+/// **Privacy.** The holder lacks r and the other lacks s, so each message is uniform. P0 is sent nothing.
+///
+/// **Source.** Shuffling by each pair in turn is from Laur, Willemson and Zhang (2011).
 async fn shuffle<W: Word>(
     ctx: &mut Context<'_>,
     columns: &mut [(Vec<W>, u32); 2],
@@ -147,4 +162,83 @@ pub async fn sort<W: Word>(
     }
     let order: Vec<usize> = items.iter().map(|item| item.1).collect();
     Ok(Piece::two(permute::<W>(payload.first(), &order), permute(payload.second(), &order)))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeMap, BTreeSet};
+
+    use moose_core::plan::{Form, Kernel, Ring};
+
+    use super::*;
+    use crate::protocol::harness::*;
+
+    fn sorting(lane: usize, keep: usize, len: usize) -> Parties {
+        Parties::new(Kernel::Sort { lane, keep, key_width: 12, width: 64 }, Ring::Z64, len)
+    }
+
+    async fn shuffled(ctx: &mut Context<'_>, inputs: &[Piece]) -> Outcome {
+        let mut columns = [0, 1].map(|at| (inputs[at].first::<W64>().to_vec(), 16));
+        let lane = columns[0].0.len();
+        shuffle(ctx, &mut columns, lane).await?;
+        Ok(Piece::one(std::mem::take(&mut columns[0].0)))
+    }
+
+    #[test]
+    fn each_lane_is_sorted_as_far_as_is_kept() {
+        let (world, lane) = (World::default(), 50);
+        let keys: Vec<i128> = (0..150).map(|at| at * 37 % 151 - 70).collect();
+        let payload: Vec<i128> = keys.iter().map(|key| key * 1_000_003).collect();
+        for keep in [1, 7, lane] {
+            let inputs = [&keys, &payload].map(|it| world.share::<W64>(Form::Pair, &encoded(it)));
+            for result in sorting(lane, keep, keys.len()).results(&inputs) {
+                let got = open::<W64>(Form::Replicated, &result, 64);
+                for (got, lane) in got.chunks(lane).zip(payload.chunks(lane)) {
+                    let mut expected = lane.to_vec();
+                    expected.sort_unstable();
+                    assert_eq!(got[..keep], expected[..keep]);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn the_messages_of_a_shuffle_and_of_an_opened_sign_are_private() {
+        let columns = |world: &World| [0; 2].map(|_| world.secret::<W64>(Form::Pair, 2)).into();
+        sorting(2, 2, 2).assert_private_in(shuffled, &[0, 1, 2], columns);
+
+        let circuit = Circuit::new(Question::Carry { width: 7, digit: LEANEST_DIGIT });
+        let signs = async |ctx: &mut Context<'_>, inputs: &[Piece]| {
+            opened_signs(ctx.fork(), inputs[0].first::<W64>(), &circuit)
+                .await
+                .map(|_| Piece::default())
+        };
+        // The signs are opened, so the differences keep theirs and change only in size.
+        sorting(2, 2, 2).assert_private_in(signs, &[0, 1, 2], |world| {
+            let sizes = zip([&world.words::<W64>(&[], 2)], |[word]| word & W64::ones(5));
+            vec![world.share(Form::Split, &[sizes[0], -W64::ONE - sizes[1]])]
+        });
+    }
+
+    #[test]
+    fn to_each_party_every_order_is_equally_likely() {
+        let x = World::default().share::<W64>(Form::Pair, &encoded(&[0, 1, 2]));
+        for observer in 0..3 {
+            let (mut counts, mut messages) = (BTreeMap::<Vec<i128>, u32>::new(), Vec::new());
+            for seed in 1..=600 {
+                let run =
+                    sorting(3, 3, 3).run_for(observer, seed, &[x.clone(), x.clone()], shuffled);
+                messages.extend(run.received.get(&observer).into_iter().flatten().cloned());
+                let shares = run.outcomes.into_iter().map(Result::unwrap).collect();
+                *counts.entry(open::<W64>(Form::Pair, &shares, 16)).or_default() += 1;
+            }
+            // A message of few possible values, such as π(r), would give away the permutation.
+            assert_eq!(BTreeSet::from_iter(&messages).len(), messages.len());
+            // Each count is 100, with a deviation of 9.
+            assert!(
+                counts.len() == 6 && counts.values().all(|count| count.abs_diff(100) < 35),
+                "{counts:?}"
+            );
+        }
+    }
 }

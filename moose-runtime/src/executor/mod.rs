@@ -5,6 +5,7 @@
 //! which keeps chunks in cache. A task is admitted only within a window of every party's earliest unfinished one. The earliest
 //! of all is inside every window, so nobody deadlocks, and nobody runs ahead without bound.
 
+mod faults;
 mod resident;
 mod task;
 mod values;
@@ -16,11 +17,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+pub(crate) use faults::{Faults, Witness};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use moose_core::plan::{Stage, StepId, Task, WINDOW};
 pub(crate) use resident::{Part, Parts, Resident, Shares};
-pub(crate) use task::{Output, Run, out_of_range};
+pub(crate) use task::{Output, Run};
 pub(crate) use values::Data;
 use values::{Values, Waiter};
 
@@ -66,7 +68,7 @@ impl Executor {
         keep: &[StepId],
         observe: &(dyn Fn(Event) + Sync),
     ) -> Result<(), Error> {
-        let (links, step) = (&self.run.links, |task: &Task| &stage.steps[task.step - stage.first]);
+        let (links, step) = (&self.run.links, |task: &Task| stage.step(task.step));
         let (start, end) = (
             tasks.first().map_or(0, |task| task.position),
             tasks.last().map_or(0, |task| task.position + task.weight),

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use moose_core::plan::{Access, Kernel, Limit, Ring, Stage, Step, StoredSecret, Task};
-use moose_core::shape::Tuple;
-use moose_core::{NodeId, Tensor, host, lock};
+use moose_core::shape::{Tuple, size};
+use moose_core::{NodeId, Op, Scalar, Tensor, host, lock};
 use moose_mpc::{Chunks, Context, Fault, Keys, Path, Piece};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -77,7 +77,7 @@ impl Run {
         inputs: Vec<Data>,
         round: u32,
     ) -> Result<(Timed, Usage), Error> {
-        let step = &stage.steps[task.step - stage.first];
+        let step = stage.step(task.step);
         if let Some(data) = self.resident.recall(task) {
             let now = Instant::now();
             return Ok(((data, 0), Usage { start: now, end: now, bytes_sent: 0, rounds: 0 }));
@@ -96,9 +96,8 @@ impl Run {
         let _permit = if is_heavy && !waits { self.heavy.acquire().await.ok() } else { None };
         let _busy = _permit.as_ref().map(|_| self.links.activity.busy());
         let (run, stage) = (self.clone(), stage.clone());
-        let work = Box::pin(async move {
-            run.compute(&stage.steps[task.step - stage.first], task, inputs, round).await
-        });
+        let work =
+            Box::pin(async move { run.compute(stage.step(task.step), task, inputs, round).await });
         let mut elsewhere = JoinSet::new();
         if is_heavy {
             let (runtime, links) = (Handle::current(), self.links.clone());
@@ -123,10 +122,17 @@ impl Run {
         let role = step.role(self.links.host).unwrap_or_default();
         let path = Path { step: task.step as u32, chunk: task.chunk as u32 };
         let mut ctx = Context::new(&*self.links, &self.keys, step, role, path, round);
-        let data = self
-            .kernel(&mut ctx, step, task, inputs)
-            .await
-            .map_err(|error| error.at(&self.links.graph, step.node))?;
+        let data = self.kernel(&mut ctx, step, task, inputs).await.map_err(|error| {
+            // A stop tests many ops, and is the fault of none.
+            if error.kind == Failure::Range {
+                error
+            } else {
+                error.at(&self.links.graph, step.node)
+            }
+        })?;
+        if let Some(witness) = self.links.faults.witness.get().filter(|_| step.is_secret_check()) {
+            witness.add(task, step, Chunks(data.pieces()));
+        }
         self.resident.remember(task, &data);
         Ok((
             (data, ctx.round),
@@ -141,6 +147,17 @@ impl Run {
                 .links
                 .misbehaved(host, "it sent a malformed message, or shares that do not agree"),
         }
+    }
+
+    /// Keeps a failed check for its stop, so that the task can go on with a dummy value. No stop
+    /// waits for a step that is not a check, so that ends the run at once, unless a dummy may be why.
+    fn defer(&self, step: &Step, task: Task, error: Error) -> Result<(), Error> {
+        let Links { graph, faults, .. } = &*self.links;
+        if !step.is_check(graph) && faults.own().is_none() {
+            return Err(error);
+        }
+        faults.defer(task, error.at(graph, step.node));
+        Ok(())
     }
 
     fn keep(&self, step: &Step, output: Output) -> Data {
@@ -158,7 +175,14 @@ impl Run {
         let (range, ring) = (step.range(task.chunk), step.ring.unwrap_or(Ring::Bit));
         Ok(match (&step.kernel, inputs.first()) {
             (Kernel::Load, _) => {
-                lock(&self.loaded).remove(&step.node).expect("every load has been read")
+                let data = lock(&self.loaded).remove(&step.node).expect("every load has been read");
+                if let Op::Load { bound: Some(bound), .. } = self.links.graph.nodes()[step.node].op
+                    && let Data::Tensor(tensor) = &data
+                    && let Some(position) = host::first_past(tensor, bound)
+                {
+                    self.defer(step, task, out_of_range(tensor, position, bound))?;
+                }
+                data
             }
             (Kernel::Constant(tensor), _) => Data::Tensor(host::row_major_tensor(tensor)),
             (Kernel::Evaluate { op, result }, _) => {
@@ -172,9 +196,10 @@ impl Run {
                     0 => self.memory.cover_unplanned((op, &tensors, *result), evaluate),
                     _ => evaluate(),
                 };
-                Data::Tensor(value.map_err(|error| {
-                    Error::new(Failure::Evaluate, "it cannot be computed on its data")
-                        .privately(error)
+                Data::Tensor(value.or_else(|cause| {
+                    let error = Error::new(Failure::Evaluate, "it cannot be computed on its data");
+                    self.defer(step, task, error.privately(cause))
+                        .map(|()| dummy(op, &tensors, *result, step.len))
                 })?)
             }
             (Kernel::Transfer(_), Some(Data::Tensor(tensor))) if ctx.role == 0 => {
@@ -198,19 +223,26 @@ impl Run {
                 self.keep(step, Output::Shares(stored.clone(), shares.clone()))
             }
             (&Kernel::Encode { fraction, limit }, Some(Data::Tensor(tensor))) => {
-                let encoded = moose_mpc::encode(tensor, range, ring, fraction, limit);
+                let encoded = moose_mpc::encode(tensor, range.clone(), ring, fraction, limit);
                 let limit = if let Some(Limit::Owner(limit)) = step.limit() {
                     limit
                 } else {
                     f64::INFINITY
                 };
-                Data::Chunk(encoded.map_err(|position| out_of_range(tensor, position, limit))?)
+                Data::Chunk(encoded.or_else(|position| {
+                    self.defer(step, task, out_of_range(tensor, position, limit))
+                        .map(|()| Piece::zeros(ring, range.len()))
+                })?)
             }
             (Kernel::Decode { fraction, width, ty }, Some(words)) => {
                 Data::Tensor(moose_mpc::decode(Chunks(words.pieces()), ring, *fraction, *width, ty))
             }
             _ => {
-                let inputs: Vec<Chunks> = inputs.iter().map(|data| Chunks(data.pieces())).collect();
+                let objection =
+                    step.is_stop().then(|| self.links.faults.objection()).transpose()?;
+                let pieces = objection.iter().map(std::slice::from_ref);
+                let inputs: Vec<Chunks> =
+                    pieces.chain(inputs.iter().map(Data::pieces)).map(Chunks).collect();
                 Data::Chunk(
                     moose_mpc::run(ctx, step, range, &inputs)
                         .await
@@ -221,12 +253,23 @@ impl Run {
     }
 }
 
+/// Zeros, in place of the result of an op that failed. The plan gave it `len` elements, or none if its
+/// shape depends on data. Such a shape cannot leave this host before a stop, so any will do.
+fn dummy(op: &Op, inputs: &[Tensor], result: Scalar, len: usize) -> Tensor {
+    let shapes: Vec<&[usize]> = inputs.iter().map(Tensor::shape).collect();
+    let is_planned =
+        !matches!(op, Op::Select { .. }) && op.operand_count(shapes.len()) == shapes.len();
+    let shape = is_planned.then(|| op.result_shape(&shapes).ok()).flatten();
+    let shape = shape.filter(|shape| size(shape) == len).unwrap_or(vec![0]);
+    let zeros = host::shaped(&shape, vec![false; size(&shape)]);
+    host::cast(&zeros, result).unwrap_or(zeros)
+}
+
 /// The failure of a tensor whose element at `position` is NaN or past `limit`.
-pub(crate) fn out_of_range(tensor: &Tensor, position: usize, limit: f64) -> Error {
+fn out_of_range(tensor: &Tensor, position: usize, limit: f64) -> Error {
     let shape = tensor.shape();
-    let index: Vec<usize> = (0..shape.len())
-        .map(|axis| position / moose_core::shape::size(&shape[axis + 1..]) % shape[axis])
-        .collect();
+    let index: Vec<usize> =
+        (0..shape.len()).map(|axis| position / size(&shape[axis + 1..]) % shape[axis]).collect();
     let value = host::to::<f64>(tensor)[position];
     let advice = if value.is_finite() {
         "; scale the data, or see `moose check` for a type that fits"

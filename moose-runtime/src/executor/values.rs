@@ -28,7 +28,7 @@ impl Data {
 /// A value, and the round in which it was ready.
 pub(super) type Timed = (Data, u32);
 
-/// One of this party's tasks, and how many of its inputs are known to be there.
+/// One of this party's tasks, and how many of the steps that it waits for are known to be done.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Waiter {
     pub task: usize,
@@ -97,48 +97,61 @@ impl Entry {
     }
 }
 
-/// What a task of `step` waits for: each input, and then the verdict that must come first.
-fn source(step: &Step, task: Task, position: usize) -> Option<(StepId, Option<usize>)> {
-    match step.inputs.get(position) {
-        Some(&input) => Some((input, (step.access() == Access::Chunks).then_some(task.chunk))),
-        None => step.after.filter(|_| position == step.inputs.len()).map(|after| (after, None)),
-    }
+/// The chunk of each input that a task of `step` reads. `None` stands for the whole.
+fn chunk_read(step: &Step, task: Task) -> Option<usize> {
+    (step.access() == Access::Chunks).then_some(task.chunk)
+}
+
+/// How far a step is, for tasks that wait for it without reading it.
+#[derive(Default)]
+struct Progress {
+    /// This party's tasks that have not finished.
+    unfinished: usize,
+    /// The latest round of those that have.
+    round: u32,
+    waiting: Vec<Waiter>,
 }
 
 /// The values of the steps that this party runs.
 #[derive(Default)]
-pub(super) struct Values(Vec<Option<Entry>>);
+pub(super) struct Values {
+    entries: Vec<Option<Entry>>,
+    progress: Vec<Progress>,
+}
 
 impl Values {
     fn get(&mut self, id: StepId) -> Option<&mut Entry> {
-        self.0.get_mut(id)?.as_mut()
+        self.entries.get_mut(id)?.as_mut()
     }
 
     /// Counts the readers among `steps`. The values in `keep` get one more, which never comes.
     pub fn expect<'a>(&mut self, steps: impl Iterator<Item = (Task, &'a Step)>, keep: &[StepId]) {
         for (task, step) in steps {
-            for (input, chunk) in (0..).map_while(|position| source(step, task, position)) {
+            for &input in &step.inputs {
                 if let Some(entry) = self.get(input) {
-                    entry.add_readers(chunk.is_none().then(|| step.tasks()));
+                    entry.add_readers(chunk_read(step, task).is_none().then(|| step.tasks()));
                 }
             }
             let is_shares = step.ring.is_some() && !matches!(step.kernel, Kernel::Decode { .. });
             let missing = if is_shares { chunk_count(step.len) } else { 1 };
             let chunks =
                 (0..if missing > 1 { missing } else { 0 }).map(|_| Slot::default()).collect();
-            self.0.resize_with(self.0.len().max(task.step + 1), || None);
-            self.0[task.step] = Some(Entry { chunks, missing, whole: Slot::default() });
+            let len = self.entries.len().max(task.step + 1);
+            self.entries.resize_with(len, || None);
+            self.progress.resize_with(len, Progress::default);
+            self.progress[task.step].unfinished = step.tasks();
+            self.entries[task.step] = Some(Entry { chunks, missing, whole: Slot::default() });
         }
         for &id in keep {
             self.get(id).into_iter().for_each(|entry| entry.add_readers(None));
         }
         // What an earlier stage kept is there already.
-        self.0.iter_mut().flatten().for_each(|entry| entry.gather(&mut drop));
+        self.entries.iter_mut().flatten().for_each(|entry| entry.gather(&mut drop));
     }
 
     /// Frees everything but `keep`, which is in order, once all tasks have finished.
     pub fn retain(&mut self, keep: &[StepId]) {
-        for (id, entry) in self.0.iter_mut().enumerate() {
+        for (id, entry) in self.entries.iter_mut().enumerate() {
             match entry {
                 Some(Entry { chunks, whole, .. }) if keep.binary_search(&id).is_ok() => {
                     chunks.iter_mut().chain([whole]).for_each(|slot| slot.readers = 0)
@@ -150,7 +163,7 @@ impl Values {
 
     /// The finished value of a step, if it is a tensor.
     pub fn tensor(&self, step: StepId) -> Option<&Tensor> {
-        match &self.0.get(step)?.as_ref()?.whole.value {
+        match &self.entries.get(step)?.as_ref()?.whole.value {
             Some((Data::Tensor(tensor), _)) => Some(tensor),
             _ => None,
         }
@@ -158,20 +171,29 @@ impl Values {
 
     /// A task's inputs and the round of the latest. If one is missing, `waiter` waits for it.
     pub fn inputs(&mut self, waiter: Waiter, task: Task, step: &Step) -> Option<(Vec<Data>, u32)> {
-        let sources =
-            |first: usize| (first..).map_while(move |at| Some((at, source(step, task, at)?)));
-        for (found, (id, chunk)) in sources(waiter.found) {
-            if let Some(slot) =
-                self.get(id).map(|entry| entry.slot(chunk)).filter(|slot| slot.value.is_none())
-            {
-                slot.waiting.push(Waiter { found, ..waiter });
+        let chunk = chunk_read(step, task);
+        for found in waiter.found..step.inputs.len() + step.after.len() {
+            let waiting = match found.checked_sub(step.inputs.len()) {
+                None => {
+                    let slot = self.get(step.inputs[found]).map(|entry| entry.slot(chunk));
+                    slot.filter(|slot| slot.value.is_none()).map(|slot| &mut slot.waiting)
+                }
+                Some(at) => {
+                    let progress = self.progress.get_mut(step.after[at]);
+                    progress.filter(|it| it.unfinished > 0).map(|it| &mut it.waiting)
+                }
+            };
+            if let Some(waiting) = waiting {
+                waiting.push(Waiter { found, ..waiter });
                 return None;
             }
         }
-        let (mut inputs, mut latest) = (Vec::with_capacity(step.inputs.len()), 0);
-        for (at, (id, chunk)) in sources(0) {
+        let awaited = step.after.iter().filter_map(|&id| self.progress.get(id));
+        let mut latest = awaited.map(|progress| progress.round).max().unwrap_or(0);
+        let mut inputs = Vec::with_capacity(step.inputs.len());
+        for &id in &step.inputs {
             if let Some((data, round)) = self.get(id).map(|entry| entry.slot(chunk).read()) {
-                inputs.extend((at < step.inputs.len()).then_some(data));
+                inputs.push(data);
                 latest = latest.max(round);
             }
         }
@@ -186,6 +208,12 @@ impl Values {
         (data, round): Timed,
         mut wake: impl FnMut(Waiter),
     ) {
+        let progress = &mut self.progress[task.step];
+        (progress.unfinished, progress.round) =
+            (progress.unfinished - 1, progress.round.max(round));
+        if progress.unfinished == 0 {
+            progress.waiting.drain(..).for_each(&mut wake);
+        }
         let Some(entry) = self.get(task.step) else { return };
         let parts = match (data, step.ring) {
             (data, _) if entry.chunks.is_empty() => {

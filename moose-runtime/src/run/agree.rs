@@ -193,7 +193,8 @@ impl Agreement {
         for step in
             stage.steps.iter().filter(|_| self.unlinked.iter().any(|hosts| !hosts.is_empty()))
         {
-            for &host in &step.site.hosts {
+            // The planner picks judges that everyone can reach.
+            for &host in step.site.hosts.iter().filter(|_| !step.is_stop()) {
                 if let Some(&other) =
                     self.unlinked[host].iter().find(|other| step.site.hosts.contains(other))
                 {

@@ -12,7 +12,7 @@ use moose_core::{
 use moose_storage::{LoadOptions, Storage};
 
 use super::{RunContext, blocking};
-use crate::executor::{Data, out_of_range};
+use crate::executor::Data;
 use crate::memory::RunMemory;
 use crate::session::Links;
 use crate::shares::{self, Holder};
@@ -48,7 +48,7 @@ pub fn check_resident(graph: &Graph, host: HostId, storage: &dyn Storage) -> Res
     resident.try_for_each(|node| reader.describe(node).map(drop))
 }
 
-/// Reads one host's loads, and checks them against the graph.
+/// Reads one host's loads, and checks their types against the graph. The executor checks a `bound`.
 pub(crate) struct Reader<'a> {
     graph: &'a Graph,
     host: HostId,
@@ -128,11 +128,6 @@ impl<'a> Reader<'a> {
             None => tensor,
         };
         let tensor = host::row_major_tensor(&tensor);
-        if let Op::Load { bound: Some(bound), .. } = self.graph.nodes()[node].op
-            && let Some(position) = host::first_past(&tensor, bound)
-        {
-            return Err(out_of_range(&tensor, position, bound).at(self.graph, node));
-        }
         Ok((Loaded::Tensor(Type::of(&tensor)), Data::Tensor(tensor)))
     }
 

@@ -152,7 +152,8 @@ impl Party {
         let compute =
             execute::all_stages(&mut executor, links, agreement, context, &self.options, stages)
                 .await?;
-        if let Some(cache) = &context.cache {
+        // Shares are reused only if every holder has kept them, so dummy values never are.
+        if let Some(cache) = context.cache.as_ref().filter(|_| links.faults.own().is_none()) {
             cache.keep_shares(&plan, &run.resident, agreement.save_id(links.graph.nodes().len()));
         }
         Ok((executor, run, compute))

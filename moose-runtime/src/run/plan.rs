@@ -57,8 +57,9 @@ impl Planning {
             }
             entry = Some((cache, key));
         }
-        let planner =
-            Planner::new(links.graph.clone(), inputs.clone()).with_round_bytes(round_bytes);
+        let planner = Planner::new(links.graph.clone(), inputs.clone())
+            .with_round_bytes(round_bytes)
+            .with_dial_only(dial_only);
         let (rest, plan) = Planning { planner, inputs }.stage(links, context, 0).await?;
         if let Some((cache, key)) = entry.filter(|_| rest.is_none()) {
             cache.keep_plan(key, plan.clone());

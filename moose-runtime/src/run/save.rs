@@ -36,8 +36,10 @@ pub(super) async fn save(
 ) -> Result<Vec<Saved>, Error> {
     let (saves, saved): (Vec<Save>, Vec<Saved>) =
         outputs.into_iter().map(|output| to_save(links, agreement, &**storage, output)).unzip();
-    let mut staged = None;
-    if !saves.is_empty() {
+    // A host that has failed a check still says that it is ready, or its silence would single it out.
+    // The judges of its stop never do, so nobody saves.
+    let (mut staged, failure) = (None, links.faults.own());
+    if !saves.is_empty() && failure.is_none() {
         let fail =
             |error| Error::new(Failure::Save, "its outputs cannot be saved").privately(error);
         let (storage, _busy) = (storage.clone(), links.activity.busy());
@@ -49,6 +51,7 @@ pub(super) async fn save(
         Ok(())
     };
     links.unless_failed(all_ready).await?;
+    failure.map_or(Ok(()), Err)?;
     if let Some(staged) = staged {
         let fail = |error| {
             Error::new(Failure::Commit, "its outputs cannot be put in place").privately(error)

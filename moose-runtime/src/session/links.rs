@@ -15,6 +15,7 @@ use super::commit::Commit;
 use super::failure::FirstFailure;
 use super::flow::Frontiers;
 use super::inbox::Inbox;
+use crate::executor::Faults;
 use crate::proto::frame::Body;
 use crate::proto::{Data, Frame};
 use crate::{Error, Failure};
@@ -33,6 +34,7 @@ pub(crate) struct Links {
     pub(super) inbox: Mutex<Inbox>,
     pub frontiers: Frontiers,
     pub failure: FirstFailure,
+    pub faults: Faults,
     pub commit: Commit,
     pub activity: Activity,
 }
@@ -49,6 +51,7 @@ impl Links {
             inbox: Mutex::new(Inbox::new(hosts, description as u64)),
             frontiers: Frontiers::new(hosts),
             failure: FirstFailure::default(),
+            faults: Faults::default(),
             commit: Commit::new(hosts),
             activity: Activity::default(),
         }
@@ -101,9 +104,11 @@ impl Links {
         }
     }
 
-    /// Tells the peers of a failure. One that names no role is this party's.
+    /// Tells the peers of a failure. One that names no role is this party's, unless a stop found it.
     pub(super) fn abort(&self, mut error: Error) -> Error {
-        error.role.get_or_insert_with(|| self.role().into());
+        if error.kind != Failure::Range {
+            error.role.get_or_insert_with(|| self.role().into());
+        }
         self.failure.set(error.clone());
         self.tell_all(Body::Abort(error.to_abort(!self.commit.is_ready())));
         error

@@ -26,7 +26,7 @@ use crate::proto::frame::Body;
 use crate::{Error, Failure};
 
 /// Changes whenever two releases could not run together.
-pub(crate) const PROTOCOL: u32 = 2;
+pub(crate) const PROTOCOL: u32 = 3;
 /// Longer messages are cut, so no transport has a limit on their size.
 pub(crate) const FRAME_BYTES: usize = 1 << 20;
 /// How long to wait for peers to acknowledge the end of a run.
@@ -89,7 +89,9 @@ impl Session {
         // A peer ends its stream once it has our last frame, so exiting after that loses nothing.
         let readers = std::mem::take(&mut *lock(&self.readers));
         tokio::time::timeout(FAREWELL, readers.join_all()).await.ok();
-        outcome.map_err(|mut error| {
+        outcome.map_err(|error| {
+            // This party's own cause comes in only now, so that what it sent was what the others did.
+            let mut error = links.faults.own().map_or(error, |own| own.by(links.role()));
             error.in_doubt = links.commit.may_have_saved();
             error
         })

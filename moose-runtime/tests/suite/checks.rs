@@ -24,7 +24,7 @@ fn a_check_fails_the_run_unless_every_element_holds() {
         for tell in [Json::Null, json!("bob"), json!("dave")] {
             assert_eq!(check(on, tell.clone(), [1.0, 2.0, 4.0]), None);
             let failure = check(on, tell, [1.0, 5.0, 4.0]).expect("the run fails");
-            assert!(on != "alice" || failure.contains("too many"), "{failure}");
+            assert!(failure.contains("too many"), "{failure}");
         }
     }
 }

@@ -73,7 +73,7 @@ fn what_has_no_answer_is_refused() {
         for &(name, inputs) in cases {
             let error = scalars(fixed, name, inputs).expect_err(name);
             assert_eq!(error.kind, Failure::Range, "{name}{inputs:?}: {error}");
-            assert!(!error.to_string().contains("op `"), "a range fault names no op: {error}");
+            assert!(error.to_string().contains(name), "a local run names the op: {error}");
         }
     }
     let integers = |name, x: i64, y: i64| {

@@ -11,3 +11,4 @@ mod operators;
 mod placements;
 mod privacy;
 mod shortcuts;
+mod stops;

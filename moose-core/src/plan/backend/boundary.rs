@@ -75,9 +75,7 @@ impl Backend {
         } else {
             Kernel::Reveal { to, width }
         };
-        let after = self.verdict();
         let opened = self.push(site, kernel, vec![held.step], Some(held.ring), len);
-        self.step_mut(opened).after = after;
         let kernel = Kernel::Decode { fraction: self[x].fraction, width, ty: ty.clone() };
         let step = self.push(
             self.placements[host].site.clone(),
@@ -101,13 +99,11 @@ impl Backend {
             false => (self.convert(x, held, Form::Pair), 1),
         };
         let holders = self.placements[self.on].site.hosts[first_holder..].to_vec();
-        let after = self.verdict();
 
         self.on = to;
         let (mut inputs, mut form) = (Vec::new(), Form::Sum);
         for holder in holders {
             let dealt = self.deal(holder, summands.step, held.ring, len);
-            self.step_mut(dealt.step).after = after;
             inputs.push(dealt.step);
             form = dealt.form;
         }

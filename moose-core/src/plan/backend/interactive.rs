@@ -137,12 +137,9 @@ impl Backend {
             let held = self.replicated(x, ring);
             self.convert(x, held, Form::Pair).step
         });
-        // A key that had wrapped could tie, and the comparisons are opened.
-        let after = self.verdict();
         let width = ring.bits();
         let step =
             self.emit(Kernel::Sort { lane, keep, key_width, width }, &inputs, ring, self[keys].len);
-        self.step_mut(step).after = after;
         Held { step, form: Form::Replicated, ring, width }
     }
 
@@ -156,15 +153,13 @@ impl Backend {
         };
         let split = self.split(x, width);
         let kernel = Kernel::Guard { limit, width, fraction: self[x].fraction };
-        let step = self.emit(kernel, &[split.step], split.ring, self[x].len);
-        self.placements[self.on].faults.push(step);
+        self.emit(kernel, &[split.step], split.ring, self[x].len);
         self[x].bound = Bound::Max(guarded);
     }
 
     pub(super) fn forbid(&mut self, fault: Secret, reason: &'static str) {
         let held = self.held_in(fault, 1);
         let held = self.convert(fault, held, Form::Sum);
-        let step = self.emit(Kernel::Require { reason }, &[held.step], Ring::Bit, self[fault].len);
-        self.placements[self.on].faults.push(step);
+        self.emit(Kernel::Require { reason }, &[held.step], Ring::Bit, self[fault].len);
     }
 }

@@ -15,7 +15,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::numeric::{Bound, Index, Instruction, Operation, Reuse, Secret};
-use super::{Circuit, FAULT_WORDS, Form, Kernel, Question, ROUND_BYTES, Ring, Site, Step, StepId};
+use super::{Circuit, Form, Kernel, Question, ROUND_BYTES, Ring, Site, Step, StepId};
 use crate::shape::size;
 use crate::{Graph, HostId, NodeId, PlacementId};
 
@@ -49,9 +49,6 @@ pub(super) struct Value {
 struct Placement {
     site: Arc<Site>,
     lacks_dealer: bool,
-    /// Accumulators that no `Verdict` has tested yet.
-    faults: Vec<StepId>,
-    verdict: Option<StepId>,
 }
 
 /// Emits the steps of a plan.
@@ -76,7 +73,7 @@ impl Backend {
         let placement = |(placement, kind): (PlacementId, &crate::Placement)| {
             let hosts = graph.members(placement);
             let site = Arc::new(Site { placement, members: hosts.len(), hosts });
-            Placement { site, lacks_dealer: kind.lacks_dealer(), faults: vec![], verdict: None }
+            Placement { site, lacks_dealer: kind.lacks_dealer() }
         };
         Backend {
             round_bytes: ROUND_BYTES,
@@ -110,7 +107,6 @@ impl Backend {
             });
             self.lower_last(instruction);
         }
-        self.placements.iter_mut().for_each(|placement| placement.verdict = None);
         let first = self.first;
         self.first += self.steps.len();
         (first, std::mem::take(&mut self.steps))
@@ -189,25 +185,8 @@ impl Backend {
             Guard { x, limit, is_claimed } => return self.guard(x, limit, is_claimed),
             Forbid { fault, reason } => return self.forbid(fault, reason),
             Expect { x, reuse } => return self.expect(x, reuse),
-            Verdict => {
-                for placement in 0..self.placements.len() {
-                    self.on = placement;
-                    self.verdict();
-                }
-                return;
-            }
         };
         self[own].held.push(held);
-    }
-
-    /// A step that passes only if every check so far on this placement has.
-    fn verdict(&mut self) -> Option<StepId> {
-        let faults = std::mem::take(&mut self.placements[self.on].faults);
-        if !faults.is_empty() {
-            let step = self.emit(Kernel::Verdict, &faults, Ring::Z128, FAULT_WORDS);
-            self.step_mut(step).after = self.placements[self.on].verdict.replace(step);
-        }
-        self.placements[self.on].verdict
     }
 
     fn lacks_dealer(&self) -> bool {
@@ -231,7 +210,7 @@ impl Backend {
         ring: Option<Ring>,
         len: usize,
     ) -> StepId {
-        self.steps.push(Step { node: self.node, site, kernel, inputs, after: None, ring, len });
+        self.steps.push(Step { node: self.node, site, kernel, inputs, after: vec![], ring, len });
         self.first + self.steps.len() - 1
     }
 

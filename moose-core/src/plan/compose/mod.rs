@@ -104,14 +104,8 @@ impl Composer {
         self.home = if is_wide { Ring::Z128 } else { Ring::Z64 };
     }
 
-    /// Fails the run here if any check so far has.
-    pub fn test_faults(&mut self) {
-        self.clear(self.on, Operation::Verdict, &[]);
-    }
-
     /// Ends a stage, and gives its instructions. Their owners' limits are now final.
     pub fn finish_stage(&mut self) -> &[Instruction] {
-        self.test_faults();
         for index in self.first..self.numbers.len() {
             if !self.numbers[index].origins.is_empty() {
                 let bound = self.bound(Secret(index));

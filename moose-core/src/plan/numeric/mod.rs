@@ -140,8 +140,6 @@ pub enum Operation {
     Forbid { fault: Secret, reason: &'static str },
     /// Says that several instructions are about to read `x` in this way.
     Expect { x: Secret, reuse: Reuse },
-    /// Fails the run here if any check so far has failed.
-    Verdict,
 }
 
 /// The powers of two that a magnitude is told from: 2^`first`, and each next one four times as large.
@@ -188,7 +186,7 @@ impl Operation {
     pub fn inputs(&self) -> Vec<usize> {
         use Operation::*;
         match self {
-            Load | Constant(_) | LoadShares(_) | Uniform(_) | Verdict => vec![],
+            Load | Constant(_) | LoadShares(_) | Uniform(_) => vec![],
             Evaluate { inputs, .. } | Input { sources: inputs, .. } => {
                 inputs.iter().map(|x| x.0).collect()
             }

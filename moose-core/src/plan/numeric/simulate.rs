@@ -188,7 +188,7 @@ impl Machine<'_> {
             Input { ref sources, limit, .. } => encode(&tensor(sources[0].0), fraction, limit)?,
             Open { x, ref ty, .. } => return Ok(Value::Tensor(decode(scaled_number(x), ty))),
             LoadShares(_) => unreachable!("every load was given a tensor"),
-            SaveShares { .. } | Expect { .. } | Verdict => return Ok(Value::None),
+            SaveShares { .. } | Expect { .. } => return Ok(Value::None),
 
             Uniform(value) => vec![value; len],
             Move(x) | Reshape { x, .. } | Count { bit: x, .. } => number(x).to_vec(),

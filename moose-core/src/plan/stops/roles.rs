@@ -1,0 +1,76 @@
+//! What a step is to the stops: a check, a release, or neither.
+
+use crate::plan::{Kernel, Step};
+use crate::{Graph, HostId, Op, Scalar};
+
+impl Step {
+    /// Whether it can fail because of the data.
+    pub fn is_check(&self, graph: &Graph) -> bool {
+        let node = &graph.nodes()[self.node];
+        match &self.kernel {
+            Kernel::Load => {
+                self.ring.is_none() && matches!(node.op, Op::Load { bound: Some(_), .. })
+            }
+            Kernel::Encode { limit, .. } => limit.is_some(),
+            Kernel::Evaluate { op, result } => {
+                let second = node.inputs.get(1).map(|&input| &graph.nodes()[input].op);
+                // The planner gives no length where shapes depend on data, and those may not match.
+                self.len == 0
+                    || can_refuse(op, *result, matches!(second, Some(Op::Constant { .. })))
+            }
+            _ => self.is_secret_check(),
+        }
+    }
+
+    /// Whether it is a check on shares, which gives fault accumulators.
+    pub fn is_secret_check(&self) -> bool {
+        matches!(self.kernel, Kernel::Guard { .. } | Kernel::Require { .. })
+    }
+
+    /// Whether it fails unless a boolean is true, as the steps of a `check` do.
+    pub(super) fn tests_condition(&self) -> bool {
+        match &self.kernel {
+            Kernel::Evaluate { op, .. } => matches!(**op, Op::Check { .. }),
+            kernel => matches!(kernel, Kernel::Require { .. }),
+        }
+    }
+
+    /// Whether it is part of a stop. Only a stop's judges need links to its other hosts.
+    pub fn is_stop(&self) -> bool {
+        matches!(self.kernel, Kernel::Verdict { .. } | Kernel::Veto | Kernel::Proceed)
+    }
+
+    /// The host that it releases a value to.
+    pub fn receiver(&self) -> Option<HostId> {
+        match self.kernel {
+            Kernel::Transfer(_) => Some(self.site.hosts[1]),
+            Kernel::Reveal { to, .. } | Kernel::Gather { to, .. } => Some(self.site.hosts[to]),
+            _ => None,
+        }
+    }
+
+    /// If it is a release or a sort, the hosts that must hold it back until its stop has passed.
+    pub(super) fn senders(&self) -> Vec<HostId> {
+        let roles = match self.kernel {
+            Kernel::Transfer(_) => 0..1,
+            Kernel::Gather { .. } => 0..self.site.members,
+            Kernel::Reveal { .. } | Kernel::Sort { .. } => 1..3,
+            _ => 0..0,
+        };
+        let receiver = self.receiver();
+        self.site.hosts[roles].iter().copied().filter(|&host| Some(host) != receiver).collect()
+    }
+}
+
+/// Whether an op in the clear refuses some values of the right shapes.
+fn can_refuse(op: &Op, result: Scalar, is_second_constant: bool) -> bool {
+    match op {
+        Op::Cast { .. } => result.dtype.is_integer(),
+        Op::FloorDivide | Op::Remainder | Op::Pow => {
+            !result.dtype.is_float() && !is_second_constant
+        }
+        Op::Take { .. } => !is_second_constant,
+        Op::Check { .. } | Op::Inv | Op::OneHot { .. } => true,
+        _ => false,
+    }
+}
