@@ -86,7 +86,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, release_memory: fn())
         Command::Check(check) => block_on(threads, check.run()),
         Command::Inspect(inspect) => inspect.run(),
         Command::Compile(compile) => compile.run(),
-        Command::Convert(convert) => convert.run(),
+        Command::Convert(convert) => block_on(threads, convert.run()),
     };
     let Err(error) = outcome else { return 0 };
     // A reader such as `head` has had enough.

@@ -6,6 +6,7 @@ use std::hint::black_box;
 use bytemuck::Zeroable;
 
 use crate::error::{Error, Result};
+use crate::process_limit;
 
 /// What must stay free for allocations that abort when they fail: small ones, and libraries' own.
 const MARGIN: usize = 32 << 20;
@@ -35,11 +36,18 @@ fn is_due(bytes: usize) -> bool {
 
 /// Takes `bytes` and the margin and gives them back, which touches no page.
 fn probe(bytes: usize) -> Result<()> {
+    check_machine(bytes)?;
     let mut room = Vec::<u8>::new();
     room.try_reserve_exact(bytes.saturating_add(MARGIN)).map_err(|_| out_of_memory())?;
     // An allocation that nothing uses may be optimised away.
     black_box(&mut room);
     Ok(())
+}
+
+/// Linux grants more memory than a machine or a container has, and kills the process once it is
+/// used. Asking for the limit reads several files, so only large sizes are worth it.
+fn check_machine(bytes: usize) -> Result<()> {
+    if bytes > 8 * MARGIN && bytes as u64 > process_limit() { Err(out_of_memory()) } else { Ok(()) }
 }
 
 /// Prepares a buffer that was just allocated, unless it has eaten into the margin.
@@ -50,6 +58,7 @@ fn accept<T>(buffer: &Vec<T>) -> Result<()> {
 
 /// `len` zeros, whose pages are not touched until they are written.
 pub(crate) fn zeroed<T: Zeroable>(len: usize) -> Result<Vec<T>> {
+    check_machine(len.saturating_mul(size_of::<T>()))?;
     let buffer = bytemuck::allocation::try_zeroed_vec(len).map_err(|()| out_of_memory())?;
     accept(&buffer)?;
     Ok(buffer)
@@ -58,6 +67,7 @@ pub(crate) fn zeroed<T: Zeroable>(len: usize) -> Result<Vec<T>> {
 /// Makes room for `more` elements.
 pub(crate) fn reserve<T>(buffer: &mut Vec<T>, more: usize) -> Result<()> {
     if more > buffer.capacity() - buffer.len() {
+        check_machine(buffer.len().saturating_add(more).saturating_mul(size_of::<T>()))?;
         buffer.try_reserve(more).map_err(|_| out_of_memory())?;
         accept(buffer)?;
     }

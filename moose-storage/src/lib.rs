@@ -35,6 +35,7 @@ mod scratch;
 mod source;
 mod stack;
 mod staging;
+mod system;
 mod table;
 
 use moose_core::{DType, Tensor};
@@ -48,6 +49,7 @@ pub use memory::Memory;
 pub use panics::silence_caught_panics;
 pub use scratch::stop_saving;
 pub use source::Source;
+pub use system::process_limit;
 
 /// Where a party's tensors are loaded from and saved to.
 pub trait Storage: Send + Sync {

@@ -4,6 +4,7 @@ import os
 import random
 import resource
 import signal
+import subprocess
 
 import h5py
 import numpy as np
@@ -74,3 +75,16 @@ def test_a_save_that_cannot_finish_leaves_the_old_file(files, name, killed):
     assert result.returncode == (-signal.SIGXFSZ if killed else 1)
     assert (files / name).read_bytes() == old
     assert killed or (name in result.stderr and sorted(files.folder.iterdir()) == listing)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_conversion_leaves_nothing(files, stop):
+    np.save(files / "x.npy", np.random.default_rng(0).random((2_000_000, 3)))
+    command = [files.moose.path, "convert", "x.npy", "new/x.csv.gz"]
+    with subprocess.Popen(command, cwd=files.folder, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not any(files.folder.glob("new/.moose-*")):
+            pass
+        process.send_signal(stop)
+        assert "interrupted" in process.communicate()[1]
+    assert process.returncode == 1
+    assert list(files.folder.iterdir()) == [files / "x.npy"]

@@ -111,7 +111,7 @@ OLD = {
 @pytest.mark.parametrize("old", OLD)
 def test_replacing_leaves_no_old_values(files, old, new, libver):
     with h5py.File(files / "a.h5", "w", libver=(libver, "v114")) as file:
-        file.create_dataset("g/x", **OLD[old]).attrs.update(unit="m", range=[0.5, 2])
+        file.create_dataset("g/x", **OLD[old]).attrs.update(unit="m", gain=0.5, count=3)
         file.create_dataset("kept", data=X, compression="lzf").attrs["flags"] = np.eye(2) > 0
         file["link"], file.attrs["by"] = h5py.SoftLink("/kept"), "lab"
     assert b"old secret" in (files / "a.h5").read_bytes()
@@ -120,7 +120,7 @@ def test_replacing_leaves_no_old_values(files, old, new, libver):
     with h5py.File(files / "a.h5") as file:
         x = file["g/x"]
         assert_array_equal(x.asstr()[()] if new.dtype.kind == "U" else x, new)
-        assert (x.attrs["unit"], list(x.attrs["range"]), file.attrs["by"]) == ("m", [0.5, 2], "lab")
+        assert (x.attrs["unit"], x.attrs["gain"], file.attrs["by"]) == ("m", 0.5, "lab")
         assert_array_equal(file["link"], X)
         assert file["kept"].compression == "lzf"
         assert_array_equal(file["kept"].attrs["flags"], np.eye(2) > 0, strict=True)
@@ -146,15 +146,16 @@ def test_replacing_in_a_file_that_cannot_be_repacked(files, feature):
     assert "another name" in files.refusal("saved.npy", target="a.h5#words")
 
 
-def test_replacing_loses_no_attribute_and_no_other_name(files):
+@pytest.mark.parametrize("value", [True, np.eye(2)], ids=["boolean", "matrix"])
+def test_replacing_loses_no_attribute_and_no_other_name(files, value):
     with h5py.File(files / "a.h5", "w") as file:
         file["x"], file["y"] = SECRET, SECRET
-        file["x"].attrs["checked"], file["again"] = True, file["y"]
+        file["x"].attrs["checked"], file["again"] = value, file["y"]
     files.save("a.h5#x", np.arange(8))
     files.save("a.h5#y", [1.5])
-    assert '"checked" would be lost' in files.refusal("saved.npy", target="a.h5#x")
+    assert '"checked" cannot be kept' in files.refusal("saved.npy", target="a.h5#x")
     with h5py.File(files / "a.h5") as file:
-        assert file["x"].attrs["checked"] is np.True_
+        assert_array_equal(file["x"].attrs["checked"], value, strict=True)
         assert_array_equal(file["x"], np.arange(8))
         assert_array_equal(file["again"], SECRET)
 

@@ -2,6 +2,8 @@
 
 import gzip
 import io
+import mmap
+import os
 import struct
 import subprocess
 import sys
@@ -84,3 +86,10 @@ def test_what_does_not_fit_is_refused(files, key):
     (files / name).unlink()
     assert done.returncode == 1, done.stderr
     assert ("more values" if "dictionary" in key else "not enough memory") in done.stderr
+
+
+def test_more_than_the_machine_has_is_refused(files):
+    write_sparse_npy(files / "x.npy", count=2 * os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 8)
+    done = files.convert("x.npy", "out.npy", check=False)
+    (files / "x.npy").unlink()
+    assert done.returncode == 1 and "not enough memory" in done.stderr

@@ -4,16 +4,15 @@
 mod budget;
 mod peak;
 mod sizes;
-mod system;
 
 use std::sync::{Arc, Mutex};
 
 pub(crate) use budget::{Budget, Evictable, Reservation};
 use moose_core::{Op, Scalar, Tensor, Type, lock, with_array};
+pub(crate) use moose_storage::process_limit;
 pub(crate) use peak::{Peak, Workload};
 pub(crate) use sizes::share_bytes;
 use sizes::tensor_bytes;
-pub(crate) use system::process_limit;
 
 use crate::{Error, Failure};
 

@@ -96,12 +96,10 @@ fn create_all(new: &IndexMap<String, New>, output: &Output) -> Result<()> {
         add().map_err(|error| error.at(format_args!("#{path}")))?;
     }
     file.commit().map_err(failed)?;
-    // The library copies attributes by value, which not all of them survive.
     for (path, old) in new.iter().filter_map(|(path, it)| Some((path, it.inherits.as_ref()?))) {
         let kept = file.dataset(path).and_then(|it| it.attr_datatypes()).map_err(failed)?;
-        if let Some((name, _)) = old.attribute_types.iter().find(|it| kept.get(it.0) != Some(it.1))
-        {
-            bail!("#{path}: its attribute {name:?} would be lost, so save under another name");
+        if let Some(name) = old.changed_attribute(&kept) {
+            bail!("#{path}: its attribute {name:?} cannot be kept, so save under another name");
         }
     }
     file.close().map_err(failed)
@@ -152,6 +150,20 @@ impl Inherited {
             _ => None,
         };
         Ok(Inherited { attributes: old.attrs()?, attribute_types: old.attr_datatypes()?, chunks })
+    }
+
+    /// An attribute that may not have survived, given the types that the new dataset's have. The
+    /// library copies them by value, which some types do not have, and makes every array a vector.
+    fn changed_attribute(&self, kept: &HashMap<String, Datatype>) -> Option<&String> {
+        let is_array = |value: &AttrValue| {
+            let numbers = value.to_f64s().map(|it| it.len());
+            let len = numbers.or(value.to_i64s().map(|it| it.len()));
+            len.or(value.as_strings().map(|it| it.len())) != Some(1)
+        };
+        let is_changed = |&(name, datatype): &(&String, &Datatype)| {
+            kept.get(name) != Some(datatype) || self.attributes.get(name).is_none_or(is_array)
+        };
+        self.attribute_types.iter().find(is_changed).map(|(name, _)| name)
     }
 
     fn give_to(&self, new: &mut DatasetBuilder) {

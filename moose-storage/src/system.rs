@@ -6,7 +6,7 @@ use std::path::Path;
 
 /// The least of the machine's memory, the limits of this process's cgroups, and what `ulimit -v` and
 /// `ulimit -d` leave. Swap does not count.
-pub(crate) fn process_limit() -> u64 {
+pub fn process_limit() -> u64 {
     let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let cgroup = cgroup_limit(Path::new("/sys/fs/cgroup"), &groups);
     let machine = system_value(libc::_SC_PHYS_PAGES).saturating_mul(page_bytes());
