@@ -1,21 +1,30 @@
 //! A host op asks for its memory before it starts, so what it asks for must cover what it takes.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use moose_core::op::DEFINITIONS;
-use moose_core::{DType, Op, Scalar, Tensor, host, shape};
+use moose_core::{DType, Op, Scalar, Tensor, host, lock, shape};
 use serde_json::{Value as Json, json};
 
 static HELD: AtomicUsize = AtomicUsize::new(0);
 static PEAK: AtomicUsize = AtomicUsize::new(0);
 
+/// The counters are shared, so tests take turns.
+static TURN: Mutex<()> = Mutex::new(());
+/// Larger allocations fail, as they do under `ulimit -v`.
+const LARGEST: usize = 256 << 20;
+
 struct Counting;
 
-// SAFETY: every call goes to the system's allocator unchanged.
+// SAFETY: every call either fails or goes to the system's allocator unchanged.
 #[allow(unsafe_code)]
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        if layout.size() > LARGEST {
+            return std::ptr::null_mut();
+        }
         PEAK.fetch_max(HELD.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
         // SAFETY: the caller's promises are those that `System` needs.
         unsafe { System.alloc(layout) }
@@ -94,6 +103,7 @@ fn assert_covered(op: &Op, shapes: &[&[usize]], dtype: DType) -> bool {
 
 #[test]
 fn every_op_asks_for_the_memory_that_it_takes() {
+    let _turn = lock(&TURN);
     // The planner turns `clip` into a maximum and a minimum.
     for definition in DEFINITIONS.iter().filter(|definition| definition.name != "clip") {
         let all = attributes(definition.name);
@@ -113,5 +123,50 @@ fn every_op_asks_for_the_memory_that_it_takes() {
             }
         }
         assert!(ran, "`{}` needs attributes or shapes that it accepts", definition.name);
+    }
+}
+
+#[test]
+fn absurd_sizes_are_refused_or_empty() {
+    let _turn = lock(&TURN);
+    let (huge, long) = (1usize << 30, 1usize << 15);
+    let cases: &[(&str, Json, &[&[usize]])] = &[
+        ("zeros", json!({"shape": [huge]}), &[]),
+        ("ones", json!({"shape": [huge, huge]}), &[]),
+        ("arange", json!({"stop": huge}), &[]),
+        ("arange", json!({"start": i64::MIN, "stop": i64::MAX}), &[]),
+        ("broadcast_to", json!({"shape": [huge]}), &[&[1]]),
+        ("tile", json!({"repetitions": [huge]}), &[&[2]]),
+        ("one_hot", json!({"num_classes": huge}), &[&[2]]),
+        ("pad", json!({"pad_width": huge}), &[&[2]]),
+        ("pad", json!({"pad_width": [[0, 0], [1, 1]], "constant_values": 1}), &[&[0, huge]]),
+        ("add", json!({}), &[&[long, 1], &[long]]),
+        ("less", json!({}), &[&[long, 1], &[long]]),
+        ("where", json!({}), &[&[long, 1], &[long], &[]]),
+        ("take", json!({"axis": 0}), &[&[2, long], &[long]]),
+        ("matmul", json!({}), &[&[long, 0], &[0, long]]),
+        ("matmul", json!({}), &[&[huge, 0, 1], &[1, 1]]),
+        ("sum", json!({"axis": 0}), &[&[0, huge]]),
+        ("sort", json!({"axis": 0}), &[&[0, huge]]),
+        ("softmax", json!({}), &[&[huge, 0]]),
+        ("cumulative_sum", json!({"axis": 0, "include_initial": true}), &[&[0, huge]]),
+        ("inv", json!({}), &[&[huge, 0, 0]]),
+        ("conv", json!({"padding": huge}), &[&[1, 1, 2], &[1, 1, 2]]),
+        ("conv", json!({}), &[&[1, 1, long], &[1, 1, long / 2]]),
+        ("conv", json!({}), &[&[1, 0, huge], &[1, 0, 1]]),
+        ("max_pool", json!({"kernel": 1}), &[&[0, 1, huge]]),
+        ("avg_pool", json!({"kernel": 1, "padding": huge}), &[&[1, 1, 2]]),
+    ];
+    for (name, attributes, shapes) in cases {
+        let op = Op::parse(name, attributes.as_object().unwrap()).unwrap();
+        let inputs: Vec<_> = shapes.iter().map(|shape| tensor(&op, shape, DType::Int8)).collect();
+        let scalar = op.infer_scalar(&vec![DType::Int8.into(); inputs.len()], None).unwrap();
+        match host::evaluate(&op, &inputs, scalar) {
+            Ok(result) => assert!(result.is_empty(), "{op:?}"),
+            Err(error) => assert!(
+                ["of memory", "past the limit"].iter().any(|cause| error.message.contains(cause)),
+                "{op:?}: {error}"
+            ),
+        }
     }
 }

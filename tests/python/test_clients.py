@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pymoose as pm
 import pytest
 from parties import assert_close
@@ -58,6 +59,8 @@ def test_a_client_runs_approved_graphs_from_threads_and_tasks(cluster):
             return np.stack([results["y"] for results in runs])
 
         assert_close(asyncio.run(together()), expected, 1e-3)
+        with pytest.raises(pm.MooseError, match="names no columns"):
+            client.run(query, {"x": pd.DataFrame(X).add_prefix("feature")})
         with pytest.raises(pm.MooseError, match="is bob's"):
             client.run(score, {"x": X, "w": X[0]})
         with pytest.raises(pm.MooseError) as caught:

@@ -28,6 +28,7 @@ y = x; t = x.T; t[1] = 7
 y = x; t = x[None].transpose(2, 0, 1); t[1] += 7
 y = x; flat = x.reshape(-1); flat[5:7] = -1
 y = x; flat = x[1:].ravel(); flat[0] = -1
+y = x / x.shape[0]; flat = y.ravel(); flat += 1
 y = x; f = np.flip(x, 1); f[:, 0] = 9
 y = v; e = np.expand_dims(v, 0).squeeze(); e += 1
 y = v; e = np.atleast_2d(v); e += 1
@@ -49,6 +50,8 @@ y = v @ v; total = y; total += 1
 y = x @ v; total = y; total += 1
 y = v @ v; z = y.reshape(1); z += 1
 s = v @ v; y = s.reshape(1); y += 1; s += 5
+y = v[:1] * 2; z = y.squeeze(); z += 1; z += 1
+y = (v @ v).reshape(()); z = y; z += 1
 y = n.sum(0); mean = y; mean /= 4; y = y + mean
 y = n; n[0] = 2.7; n[1] = v[1] * 1.25; n[2] += 0.5
 y = x; x.sort(0); x[0].fill(3)

@@ -27,6 +27,15 @@ pub fn ensure_room(bytes: u64) -> Result<()> {
     Ok(())
 }
 
+/// The bytes that it takes to find the shape of the result: `pad` lists each padded position.
+pub(super) fn layout_bytes(op: &Op, operands: &[&[usize]]) -> u64 {
+    let Op::Pad { pad_width, .. } = op else { return 0 };
+    let widths = pad_width.for_axes(operands[0].len()).unwrap_or_default();
+    let padded = operands[0].iter().zip(widths).filter(|(_, width)| *width != [0, 0]);
+    let lengths = padded.flat_map(|(&len, [before, after])| [before, len, after]);
+    POSITION.saturating_mul(lengths.fold(0, usize::saturating_add) as u64)
+}
+
 /// At least the bytes that [`evaluate`](super::evaluate) allocates at once, its result included,
 /// for operands of any dtype with these shapes. For `select`, `result` is the shape of `x`.
 pub fn working_bytes(op: &Op, operands: &[&[usize]], result: &[usize]) -> u64 {
@@ -40,7 +49,7 @@ pub fn working_bytes(op: &Op, operands: &[&[usize]], result: &[usize]) -> u64 {
         Op::Zeros { .. } | Op::Ones { .. } => return (1 + CARRIER) * written,
         Op::Take { .. } | Op::Select { .. } => POSITION * len(operands[1]),
         // A pad with a value chooses, as `where` does, between that and a pad with zeros.
-        Op::Pad { .. } => POSITION * longest_axis + 4 * CARRIER * written,
+        Op::Pad { .. } => layout_bytes(op, operands).saturating_add(4 * CARRIER * written),
         Op::Constant { .. } => WIDE * written,
         Op::OneHot { .. } => WIDE * read,
         // Where each product's two matrices start.

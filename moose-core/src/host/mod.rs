@@ -49,6 +49,7 @@ pub fn evaluate(op: &Op, inputs: &[Tensor], result: Scalar) -> Result<Tensor> {
         ensure_room(working_bytes(op, &shapes, shapes[0]))?;
         return select(op, &inputs[0], &inputs[1]);
     }
+    ensure_room(memory::layout_bytes(op, &shapes))?;
     let shape = op.result_shape(&shapes)?;
     ensure_room(working_bytes(op, &shapes, &shape))?;
     let value = match (op, op.layout(&shapes)?) {

@@ -17,7 +17,6 @@ _RENAMED = {
     "power": "pow",
     "true_divide": "divide",
     "rint": "round",
-    "positive": "identity",
     "expit": "sigmoid",
 }
 _BITWISE = {
@@ -54,6 +53,7 @@ def _reciprocal(x: Expression) -> Expression:
 
 _COMPOSED: dict[str, Callable[[Expression], Expression]] = {
     "exp2": lambda x: 2.0**x,
+    "positive": lambda x: +x,
     "reciprocal": _reciprocal,
 }
 

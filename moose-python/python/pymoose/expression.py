@@ -32,9 +32,9 @@ Axes: TypeAlias = int | Sequence[int] | None
 _NOT_TENSORS = (StringType, UnitType, AesKeyType, AesTensorType)
 # Where a result has no axes, NumPy gives a scalar. These ops give an array even so, and the next
 # give one if their operand is one.
-_GIVE_ARRAYS = {"zeros", "ones", "where", "reshape", "broadcast_to", "concat", "stack", "tile"}
+_GIVE_ARRAYS = {"zeros", "ones", "where", "broadcast_to", "concat", "stack", "tile"}
 _GIVE_ARRAYS |= {"expand_dims", "slice", "pad", "sort", "argsort", "cumulative_sum", "select"}
-_KEEP_ARRAYS = {"identity", "cast", "squeeze", "permute_dims"}
+_KEEP_ARRAYS = {"identity", "cast", "reshape", "squeeze", "permute_dims"}
 # In NumPy the results of these may not be row-major, and neither may what is computed from them.
 _REORDER = {"permute_dims", "flip", "broadcast_to", "slice", "take", "select"}
 
@@ -63,7 +63,7 @@ def literal(value: object, placement: Placement, dtype: DType | None = None) -> 
 def operand(value: object, placement: Placement) -> Expression:
     """`value` as a tensor that an op on `placement` can read."""
     if isinstance(value, Expression):
-        if isinstance(value.node.declared_vtype, _NOT_TENSORS):
+        if isinstance(value.last_node.declared_vtype, _NOT_TENSORS):
             raise ValueError(f"expected a tensor, not a value of {value.vtype}")
         return value
     if isinstance(value, list | tuple) and is_traced(value):
@@ -128,13 +128,15 @@ def _is_untyped(limit: object) -> bool:
 
 def _is_tuple(value: object) -> bool:
     """NumPy's shapes are tuples, which `+` joins."""
-    return isinstance(value, tuple) or getattr(value, "vtype", None) == ShapeType()
+    if isinstance(value, Expression):
+        return isinstance(value.last_node.declared_vtype, ShapeType)
+    return isinstance(value, tuple)
 
 
 def _binary(name: str, reflected: bool = False) -> Callable[[Expression, Operand], Expression]:
     def method(self: Expression, other: Operand) -> Expression:
         operands = (other, self) if reflected else (self, other)
-        if name == "add" and all(map(_is_tuple, operands)):
+        if name == "add" and _is_tuple(self) and _is_tuple(other):
             parts = [part for part in operands if not isinstance(part, tuple) or part]
             return apply("concat", parts, vtype=ShapeType())
         return logical(name, *operands) if name.startswith("logical") else apply(name, operands)
@@ -177,7 +179,7 @@ class Expression:
         #: Whether it is surely an array in NumPy, and not a scalar.
         self.is_array = is_array or bool(node.rank)
         #: Whether NumPy would surely keep its elements side by side, in row-major order.
-        self.is_row_major = is_row_major
+        self.is_row_major = is_row_major or node.rank == 0
 
     @property
     def node(self) -> Node:
@@ -240,7 +242,7 @@ class Expression:
         return apply("negative", [self])
 
     def __pos__(self) -> Expression:
-        return apply("identity", [self])
+        return Expression(apply("identity", [self]).node, is_row_major=self.is_row_major)
 
     def __abs__(self) -> Expression:
         return apply("abs", [self])

@@ -34,6 +34,9 @@ def reshape(x: Expression, lengths: Operand) -> Expression:
     else:
         result = apply("reshape", [x], None, {"shape": lengths})
     result.is_row_major = x.is_row_major
+    if result.is_scalar and not x.is_scalar:
+        # With no axes it is a scalar only if `x` is one, which is not known yet.
+        result.node.rank = None
     return _same_order(x, result) if x.is_row_major else view_of(x, result, None, None)
 
 

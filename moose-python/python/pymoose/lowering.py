@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from pymoose import _native, keys
 from pymoose.errors import Origin, error_at, pointing_at
@@ -51,10 +52,22 @@ def _needed(roots: Iterable[Node]) -> list[Node]:
         if node.serial not in found:
             found[node.serial] = node
             pending += [*node.inputs, *node.checks]
+    return [found[serial] for serial in sorted(found)]
+
+
+def _check_knowable(nodes: Sequence[Node]) -> None:
+    """Refuses to read the elements of a value that an update may have changed."""
+    if any(isinstance(node, Unknowable) for node in nodes):
+        for node in nodes:
             for input in node.inputs:
                 if isinstance(input, Unknowable) and node.op.name != "shape":
                     raise error_at(input.reason, input.origin)
-    return [found[serial] for serial in sorted(found)]
+
+
+@lru_cache(maxsize=1024)
+def _source(origin: Origin) -> str:
+    """The graph goes to other parties, who need not see where the program is kept."""
+    return f"{os.path.basename(origin[0])}:{origin[1]}"
 
 
 def _declare(
@@ -110,6 +123,7 @@ def lower(
     nodes = _needed(node for node in [*deliveries, *trace.checks] if node is not None)
     if not nodes:
         raise ValueError("the computation returns no tensor and no save, so nothing would run")
+    _check_knowable(nodes)
     floats = trace.floats
     builder = _native.Builder(floats.scalar)
     told = [(node, node.tell) for node in nodes if isinstance(node, Check) and node.tell]
@@ -125,10 +139,8 @@ def lower(
     for node in nodes:
         inputs = [positions[input.serial] for input in node.inputs]
         position = positions[node.serial] = node.emit(builder, on[id(node.placement)], inputs)
-        # The graph goes to other parties, who need not see where the program is kept.
-        source = f"{os.path.basename(node.origin[0])}:{node.origin[1]}"
         while len(origins) <= position:
-            builder.source(len(origins), source)
+            builder.source(len(origins), _source(node.origin))
             origins.append(node.origin)
 
     # A dtype may promise more integer bits than its spelling in a graph has.

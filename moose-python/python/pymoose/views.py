@@ -68,9 +68,9 @@ def view_of(
     """Makes `result`, which was just taken from `base`, a view of it."""
     if base.is_scalar or result.is_scalar:
         return result
-    doubts = [one.node for one in (base, result) if not one.is_array]
-    root = _root(base)
-    doubt = doubts[0] if doubts else None
+    root, doubt = _root(base), None if result.is_array else result.node
+    if base.view is not None and not base.is_array and (is_whole or result.is_array):
+        doubt = base.view.doubt
     result.view = View(base, read, write, is_whole, doubt, root, root.node, key)
     return result
 
@@ -124,8 +124,8 @@ def assign(x: Expression, node: Node) -> None:
 
 
 def would_reveal(node: Node, on: Placement) -> bool:
-    """Whether an op on `on` may show a party a value that it does not have."""
-    return not on.is_secret and node.placement != on
+    """Whether an op on `on` would move a value to a host, or a secret to other holders."""
+    return node.placement != on and (node.placement.is_secret or not on.is_secret)
 
 
 def _written_back(view: View, base: Node, new: Node) -> Node:
@@ -193,5 +193,7 @@ def _updated(x: Expression, node: Node) -> Expression:
     renamed = Expression(node, is_row_major=x.is_row_major)
     renamed.view = replace(x.view)
     assign(renamed, node)
-    renamed.view.doubt = None if renamed.is_array and x.view.write is _replace else node
+    # A scalar plus an array is an array. But a layout of a whole base is a scalar if that is one.
+    if x.view.write is _replace or not x.view.is_whole:
+        renamed.view.doubt = node
     return renamed
