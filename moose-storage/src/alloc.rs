@@ -6,7 +6,7 @@ use std::hint::black_box;
 use bytemuck::Zeroable;
 
 use crate::error::{Error, Result};
-use crate::process_limit;
+use crate::system::{can_map, process_limit};
 
 /// What must stay free for allocations that abort when they fail: small ones, and libraries' own.
 const MARGIN: usize = 32 << 20;
@@ -37,6 +37,11 @@ fn is_due(bytes: usize) -> bool {
 /// Takes `bytes` and the margin and gives them back, which touches no page.
 fn probe(bytes: usize) -> Result<()> {
     check_machine(bytes)?;
+    // The system is asked first, since an allocator keeps the address space that it has taken, in
+    // pieces that may be too small for what follows. It takes them with room to spare.
+    if can_map(bytes.saturating_add(4 * MARGIN)) {
+        return Ok(());
+    }
     let mut room = Vec::<u8>::new();
     room.try_reserve_exact(bytes.saturating_add(MARGIN)).map_err(|_| out_of_memory())?;
     // An allocation that nothing uses may be optimised away.

@@ -13,6 +13,16 @@ pub fn process_limit() -> u64 {
     cgroup.into_iter().chain(address_space_left()).fold(machine, u64::min)
 }
 
+/// Whether the system would grant `bytes` more.
+pub(crate) fn can_map(bytes: usize) -> bool {
+    let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON);
+    // SAFETY: the mapping is new, at an address that the system picks, and is removed unused.
+    unsafe {
+        let start = libc::mmap(std::ptr::null_mut(), bytes, access, kind, -1, 0);
+        start != libc::MAP_FAILED && libc::munmap(start, bytes) == 0
+    }
+}
+
 fn system_value(name: libc::c_int) -> u64 {
     // SAFETY: `sysconf` has no preconditions. It gives -1 for a value that has no limit.
     u64::try_from(unsafe { libc::sysconf(name) }).unwrap_or(u64::MAX)
