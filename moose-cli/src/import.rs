@@ -51,6 +51,10 @@ pub struct Import {
     /// Compute only these outputs
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     outputs: Vec<String>,
+    /// The names of the input's columns, by which tables and DataFrames are matched with it
+    /// [default: the model's `feature_names`]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    columns: Vec<String>,
     /// The type to compute in, as integer and fraction bits [default: chosen from the model]
     #[arg(long, value_name = "I,F", value_parser = fixed)]
     fixed: Option<Fixed>,
@@ -85,7 +89,10 @@ fn size(text: &str) -> Result<(String, usize)> {
 impl Import {
     pub async fn run(self) -> Result<()> {
         let named = || self.model.display().to_string();
-        let model = Model::open(&self.model).with_context(named)?;
+        let mut model = Model::open(&self.model).with_context(named)?;
+        if !self.columns.is_empty() {
+            model.name_columns(self.columns.clone()).context("--columns")?;
+        }
         let ports = model.inputs().with_context(named)?;
         let symbols = ports.iter().flat_map(|port| &port.shape).filter_map(|axis| match axis {
             Dimension::Symbolic(name) => Some(name.as_str()),
@@ -128,8 +135,9 @@ impl Import {
             }
         };
         let imported = translation.graph(&roles, fixed).with_context(named)?;
-        let shapes: Vec<_> = ports.iter().map(|port| port.example(&options.sizes, 1)).collect();
-        let cost = cost(&translation, &imported, &shapes).with_context(named)?;
+        let costed = |shapes: Vec<_>| cost(&translation, &imported, &shapes).map(|c| (shapes, c));
+        let [one_row, several] = translation.examples(&options.sizes);
+        let (shapes, cost) = costed(one_row).or_else(|_| costed(several)).with_context(named)?;
         self.write(&imported)?;
 
         let mut out = std::io::stdout().lock();
@@ -150,18 +158,22 @@ impl Import {
     /// The sample of each input, or nothing.
     fn read_sample(&self, ports: &[Port]) -> Result<Vec<Tensor>> {
         let Some(path) = &self.sample else { return Ok(vec![]) };
-        let load =
-            |folder: &Path, key: &str| Ok(Folder::new(folder).load(key, &LoadOptions::default())?);
+        let load = |folder: &Path, key: &str, port: &Port| {
+            let dtype = (!port.dtype.is_float()).then_some(port.dtype);
+            Ok(Folder::new(folder)
+                .load(key, &LoadOptions { columns: port.columns.clone(), dtype })?)
+        };
         let files: Vec<String> = ports.iter().map(|port| file_name(&port.name)).collect();
         if path.is_dir() {
-            return files.iter().map(|file| load(path, file)).collect();
+            return files.iter().zip(ports).map(|(file, port)| load(path, file, port)).collect();
         }
         ensure!(
             files.len() == 1,
             "the model has several inputs, so name a folder that holds {}",
             in_words(files.iter().map(|file| file.escape_debug().to_string()))
         );
-        Ok(vec![load(&folder_of(path), &path.file_name().unwrap_or_default().to_string_lossy())?])
+        let file = path.file_name().unwrap_or_default().to_string_lossy();
+        Ok(vec![load(&folder_of(path), &file, &ports[0])?])
     }
 
     fn roles(&self) -> Roles {
@@ -263,7 +275,9 @@ impl Import {
             self.output.join(role).join(Path::new(file)).display().to_string()
         };
         let inputs = translation.inputs.iter().map(|port| {
-            ["provide".into(), path(&roles.data_owner, &file_name(&port.name)), port.to_string()]
+            let columns = port.columns.as_ref().map(|names| format!(", of {names:?}"));
+            let about = format!("{port}{}", columns.unwrap_or_default());
+            ["provide".into(), path(&roles.data_owner, &file_name(&port.name)), about]
         });
         let weights = (!imported.weights.is_empty()).then(|| {
             [

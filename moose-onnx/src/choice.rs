@@ -1,5 +1,7 @@
 //! The type to run a model at.
 
+use std::ops::RangeInclusive;
+
 use moose_core::{Fixed, Op, Result};
 
 use crate::Translation;
@@ -10,7 +12,9 @@ use crate::scale::{Rule, Scales, is_float};
 const TINY: f64 = 1.0 / 256.0;
 /// Weights above this make up for inputs that are far from 1.
 const LARGE: f64 = 1024.0;
-/// The same for the layer that reads the inputs, whose rounding nothing before it hides.
+/// The range for a layer's largest weight that needs no care.
+pub const USUAL_WEIGHTS: RangeInclusive<f64> = TINY..=LARGE;
+/// As `LARGE`, for the layer that reads the inputs, whose rounding nothing before it hides.
 const LARGE_ON_INPUTS: f64 = 16.0;
 /// The bits to keep of a function's tiny result, and the fewest that are not refused.
 const KEPT_BITS: f64 = 18.0;
@@ -70,12 +74,14 @@ impl Translation {
     pub fn suggested_type(&self) -> (Fixed, &'static str) {
         let unscaled = (Fixed::DEFAULT, "the features may be unscaled");
         // Whatever fails here fails again, with its reason, when the graph is made.
-        let Ok(scales) = Scales::new(self, Fixed::DEFAULT) else { return unscaled };
+        let scales = |roots| Scales::new(self, roots, Fixed::DEFAULT);
+        let is_ordinary = |scales: Scales| !scales.has_extreme_weights() && !scales.has_tiny_values;
+        if self.is_network() && scales(&self.narrow).is_ok_and(is_ordinary) {
+            return (Translation::NARROW, "a network's values are normalised");
+        }
+        let Ok(scales) = scales(self.roots(Fixed::DEFAULT)) else { return unscaled };
         match (self.is_network(), scales.wide_type()) {
-            (true, _) if !scales.has_extreme_weights() && !scales.has_tiny_values => {
-                (Translation::NARROW, "a network's values are normalised")
-            }
-            (true, wide) => (wide, "some layer has tiny or large weights"),
+            (true, wide) => (wide, "some of its weights or values are tiny or large"),
             (false, Fixed::DEFAULT) => unscaled,
             (false, wide) => (wide, "its weights show that some values are tiny"),
         }

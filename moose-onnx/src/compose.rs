@@ -181,25 +181,34 @@ impl<'p> Value<'p> {
         let entry = self.entry();
         let len = entry.ty.shape[self.axis(axis)?];
         if !entry.is_steady {
-            let zeros =
-                self.size(axis)?.then(Op::Zeros { shape: None, dtype: DType::Bool.into() })?;
-            let check = zeros.reshape(&[len as i64])?.id;
-            self.program
-                .checks
-                .borrow_mut()
-                .insert(check, "the size that the model was imported for");
+            let is_same = self.size(axis)?.against(Op::Equal, len as f64)?;
+            is_same.require("an input's size is not the one that the model was imported for")?;
         }
         Ok(len)
     }
 
-    /// Fails any run in which an element of this is false.
-    pub fn require(self, about: &'static str) -> Result<()> {
-        let fault = self.then(Op::LogicalNot)?.cast(DType::Int64)?;
-        let check = fault.then(Op::OneHot { num_classes: 1, dtype: DType::Bool.into() })?;
-        if check.tensor().is_none() {
-            self.program.checks.borrow_mut().insert(check.id, about);
-        }
+    /// Fails any run in which it has another number of axes.
+    pub fn require_rank(self) -> Result<()> {
+        // The shape of a shape would be folded, as if no rank could vary.
+        let count = self.shape()?.against(Op::GreaterEqual, 0.0)?.sum(0, false)?;
+        let is_same = count.against(Op::Equal, self.rank() as f64)?;
+        is_same.require("a squeeze leaves other axes than the model was imported for")
+    }
+
+    /// Fails any run in which an element of this is false, with `message`.
+    pub fn require(self, message: &'static str) -> Result<()> {
+        let check = self.check(message)?;
+        self.program.checks.borrow_mut().extend(check.map(|check| (check.id, message)));
         Ok(())
+    }
+
+    /// What a run must check for this to be true throughout, unless that is known now. An owner
+    /// that can check it alone does.
+    pub fn check(self, message: &str) -> Result<Option<Value<'p>>> {
+        let entry = self.entry();
+        let fails = entry.elements.as_ref().is_some_and(|all| host::to::<i64>(all).contains(&0));
+        ensure!(!fails, "{message}");
+        self.tensor().is_none().then(|| self.rather_at_owner()).transpose()
     }
 
     /// `op` of this and `others`, in the clear if this is.

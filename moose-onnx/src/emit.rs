@@ -6,8 +6,10 @@ use std::f64::consts::LN_2;
 use moose_core::{DType, Fixed, GraphBuilder, NodeId, Op, Result, Tensor, host};
 
 use crate::Translation;
-use crate::program::{Class, Source, Value};
+use crate::program::{Class, Program, Source, Value};
+use crate::roots::Exit;
 use crate::scale::{Call, Rule, Scales, Step, is_float};
+use crate::votes::{self, Tally};
 
 /// A factor of raw features is stored in two parts if some element would keep fewer bits than this.
 const FEWEST_BITS: i32 = 20;
@@ -68,17 +70,32 @@ impl Translation {
         inputs: &[NodeId],
         target: &Target,
     ) -> Result<Appended> {
+        self.append_for(None, builder, inputs, target)
+    }
+
+    /// As `append`. Outputs are moved to the `receiver`, if there is one, and get the model's dtype.
+    /// Only there can they hold the -inf of a mask.
+    pub(crate) fn append_for(
+        &self,
+        receiver: Option<&str>,
+        builder: &mut GraphBuilder,
+        inputs: &[NodeId],
+        target: &Target,
+    ) -> Result<Appended> {
         let wanted = self.inputs.len();
         ensure!(inputs.len() == wanted, "the model takes {wanted} inputs, not {}", inputs.len());
-        let scales = Scales::new(self, builder.fixed)?;
+        let (program, roots) = (&self.program, self.roots(builder.fixed));
+        let scales = Scales::new(self, roots, builder.fixed)?;
         scales.check(builder.fixed)?;
         let (made, nodes) = (HashMap::new(), HashMap::new());
-        let mut emitter = Emitter { builder, target, made, nodes, weights: Vec::new() };
+        let live = roots.live(program);
+        let tallies = votes::tallies(program, &live);
+        let mut emitter = Emitter { builder, target, made, nodes, tallies, weights: Vec::new() };
         let mut named: HashSet<NodeId> = inputs.iter().copied().collect();
-        let read = self.reached(|op| *op != Op::Shape);
-        for id in self.live() {
-            let value = self.program.value(id);
-            let within = |error: moose_core::Error| match self.names.get(&id) {
+        let read = roots.reached(program, |op| *op != Op::Shape);
+        for id in live {
+            let value = program.value(id);
+            let within = |error: moose_core::Error| match roots.names.get(&id) {
                 Some(name) => error.within(format!("{name:?}")),
                 None => error,
             };
@@ -94,15 +111,18 @@ impl Translation {
                 }
             };
             emitter.made.insert(id, (node, gain));
-            if let (true, Some(name)) = (named.insert(node), self.names.get(&id)) {
+            if let (true, Some(name)) = (named.insert(node), roots.names.get(&id)) {
                 emitter.builder.name(node, &format!("{}{name}", target.prefix));
             }
             if let Some(&least) = scales.least_inputs.get(&id) {
                 emitter.refuse_tiny(value, node, least);
             }
+            if let Some(message) = roots.checks.get(&id) {
+                emitter.check(value, node, message);
+            }
         }
-        let outputs =
-            self.outputs.iter().map(|output| emitter.node(self.program.value(output.value), 0));
+        let outputs = (self.outputs.iter().zip(&roots.outputs))
+            .map(|(output, exit)| emitter.output(program, exit, output.dtype, receiver));
         Ok(Appended { outputs: outputs.collect::<Result<_>>()?, weights: emitter.weights })
     }
 }
@@ -114,6 +134,7 @@ struct Emitter<'a> {
     made: HashMap<usize, (NodeId, f64)>,
     /// The op that gives each value at each gain.
     nodes: HashMap<(usize, i32), NodeId>,
+    tallies: HashMap<usize, Tally>,
     weights: Vec<(String, Tensor)>,
 }
 
@@ -143,15 +164,40 @@ impl Emitter<'_> {
             let is_above = self.builder.op(&on, Op::Greater, &[size, limit]);
             self.builder.op(&on, Op::Any { axis: None, keepdims: false }, &[is_above])
         });
-        let check = [
-            Op::Cast { dtype: DType::Int64.into() },
-            Op::OneHot { num_classes: 1, dtype: DType::Bool.into() },
-        ];
-        let fault = self.builder.op(&on, Op::NotEqual, &[is_some, is_enough]);
-        let check = check.into_iter().fold(fault, |x, op| self.builder.op(&on, op, &[x]));
-        let about =
-            format!("inputs that are all under {least:.0e} need an import with --sample ({check})");
-        self.builder.name(check, &format!("{}{about}", self.target.prefix));
+        let holds = self.builder.op(&on, Op::Equal, &[is_some, is_enough]);
+        let message = format!("inputs that are all under {least:.0e} need an import with --sample");
+        self.check(value, holds, &message);
+    }
+
+    /// Fails the run unless all of `condition` is true, which is checked where `value` is.
+    fn check(&mut self, value: Value, condition: NodeId, message: &str) {
+        let on = self.place(value).unwrap_or(self.target.on.clone());
+        self.builder.op(&on, Op::Check { message: message.into(), tell: None }, &[condition]);
+    }
+
+    fn output(
+        &mut self,
+        program: &Program,
+        exit: &Exit,
+        dtype: DType,
+        receiver: Option<&str>,
+    ) -> Result<NodeId> {
+        let mut node = self.node(program.value(exit.value), 0)?;
+        if let Some(receiver) = receiver {
+            node = self.builder.op(receiver, Op::Cast { dtype: dtype.into() }, &[node]);
+        }
+        let Some([keep, fill]) = exit.hidden.map(|ids| ids.map(|id| program.value(id))) else {
+            return Ok(node);
+        };
+        let flags = self.node(keep, 0)?;
+        let Some(receiver) = receiver else {
+            self.check(keep, flags, "an output holds a huge or infinite mask, which no secret can");
+            return Ok(node);
+        };
+        // The flags come as the rest of the output does, and not straight from their owner.
+        let flags = self.builder.op(&self.target.on, Op::Identity, &[flags]);
+        let fill = self.node(fill, 0)?;
+        Ok(self.builder.op(receiver, Op::Where, &[flags, node, fill]))
     }
 
     /// The op that gives `value` times 2^`gain`.
@@ -247,9 +293,15 @@ impl Emitter<'_> {
             return Ok(node);
         }
         let nodes = call.inputs.iter().zip(gains).map(|(&input, &gain)| self.node(input, gain));
-        let (nodes, dtype) = (nodes.collect::<Result<Vec<_>>>()?, value.dtype());
+        let (mut nodes, dtype) = (nodes.collect::<Result<Vec<_>>>()?, value.dtype());
         let op = match call.op {
             Op::Cast { .. } if call.rule == Rule::Linear => return Ok(nodes[0]),
+            Op::Argmax { axis: Some(axis), .. } | Op::Argmin { axis: Some(axis), .. }
+                if self.tallies.get(&call.inputs[0].id) == Some(&Tally::Shares) =>
+            {
+                nodes[0] = self.favouring_earlier(call, nodes[0], axis, gains[0])?;
+                call.op.clone()
+            }
             Op::Gelu { approximate: true } if self.builder.fixed == Translation::NARROW => {
                 return Ok(self.finely(&call.op, nodes[0]));
             }
@@ -304,6 +356,37 @@ impl Emitter<'_> {
         products[1] =
             self.against(Op::Multiply, products[1], Tensor::scalar(0.5f64.powi(fraction)));
         Ok(Some(self.builder.op(&self.target.on, Op::Add, &products)))
+    }
+
+    /// The tally `x` that `call` searches along `axis`, with [ties](crate::votes) made to go to the
+    /// first class. A coarser type rounds by more than a step, which the planner allows for.
+    fn favouring_earlier(
+        &mut self,
+        call: &Call,
+        x: NodeId,
+        axis: i64,
+        gain: i32,
+    ) -> Result<NodeId> {
+        if self.builder.fixed.fraction < Fixed::DEFAULT.fraction {
+            return Ok(x);
+        }
+        let sign = if matches!(call.op, Op::Argmax { .. }) { -1.0 } else { 1.0 };
+        let (public, tally) = (&self.target.public, call.inputs[0]);
+        let mut column = vec![1; tally.rank() - tally.axis(axis)?];
+        column[0] = -1;
+        let steps = [
+            (Op::Shape, None),
+            (Op::Take { axis: Some(0) }, Some(Tensor::scalar(axis))),
+            (Op::Arange { start: 0, stop: None, step: 1 }, None),
+            (Op::Minimum, Some(Tensor::scalar(votes::MOST_STEPS))),
+            (Op::Multiply, Some(Tensor::scalar(sign * votes::STEP * 2f64.powi(gain)))),
+            (Op::Reshape { shape: Some(column) }, None),
+        ];
+        let offsets = steps.into_iter().fold(x, |last, (op, operand)| {
+            let operand = operand.map(|operand| self.builder.constant(public, operand));
+            self.builder.op(public, op, &[last].into_iter().chain(operand).collect::<Vec<_>>())
+        });
+        Ok(self.builder.op(&self.target.on, Op::Add, &[x, offsets]))
     }
 
     /// `op` with two more fraction bits. The error of GELU's table has the same sign for many units,

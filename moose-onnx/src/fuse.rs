@@ -32,7 +32,7 @@ fn is_near(a: f64, b: f64) -> bool {
 }
 
 /// `value` as a number times something else.
-fn scaled(value: Value) -> (f64, Value) {
+pub fn scaled(value: Value) -> (f64, Value) {
     let split = value.origin().and_then(|(op, parts)| match op {
         Op::Multiply => {
             [0, 1].into_iter().find_map(|side| Some((parts[side].number()?, parts[1 - side])))
@@ -103,7 +103,7 @@ fn activation(product: Value) -> Option<(Op, Value)> {
 }
 
 /// The inputs of `value`, if `op` makes it.
-fn inputs_of<'p>(value: Value<'p>, op: Op) -> Option<Vec<Value<'p>>> {
+pub fn inputs_of<'p>(value: Value<'p>, op: Op) -> Option<Vec<Value<'p>>> {
     value.origin().filter(|origin| origin.0 == op).map(|origin| origin.1)
 }
 
@@ -138,7 +138,9 @@ fn normalisation_with_gain(product: Value) -> Option<(Op, Value, Value)> {
     })
 }
 
-fn either_way<'p>(pair: &[Value<'p>]) -> impl Iterator<Item = (Value<'p>, Value<'p>)> + use<'p> {
+pub fn either_way<'p>(
+    pair: &[Value<'p>],
+) -> impl Iterator<Item = (Value<'p>, Value<'p>)> + use<'p> {
     [(pair[0], pair[1]), (pair[1], pair[0])].into_iter()
 }
 

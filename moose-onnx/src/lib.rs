@@ -1,8 +1,9 @@
 //! Turns ONNX models into Moose graphs and weights. It knows nothing of protocols.
 //!
 //! A [`Model`] is read from a file or from bytes, and [translated](Model::translate) node by node.
-//! Constants are folded and known spellings fused on the way. The [`Translation`] is then
-//! [appended](Translation::append) to any graph, or made into [one of its own](Translation::graph).
+//! Constants are folded and known spellings fused on the way, and then masks become booleans. The
+//! [`Translation`] is [appended](Translation::append) to any graph, or made into
+//! [one of its own](Translation::graph).
 
 #[macro_use]
 extern crate moose_core;
@@ -11,17 +12,24 @@ mod choice;
 mod compose;
 mod emit;
 mod fuse;
+mod guard;
+mod label;
+mod limits;
 mod mask;
 mod missing;
 mod model;
 mod node;
 mod ops;
+mod order;
 mod program;
+mod roots;
 mod scale;
+mod stable;
 mod standalone;
 mod tensors;
 mod translate;
 mod trees;
+mod votes;
 
 mod proto {
     include!(concat!(env!("OUT_DIR"), "/onnx.rs"));

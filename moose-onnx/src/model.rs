@@ -13,10 +13,15 @@ use crate::{proto, tensors};
 /// Protobuf cannot hold more, so larger models keep their weights in other files.
 const MOST_BYTES: u64 = 1 << 31;
 
+/// The entry of a model's metadata that names its features.
+const FEATURE_NAMES: &str = "feature_names";
+
 /// An ONNX model.
 pub struct Model {
     pub(crate) graph: proto::Graph,
     pub(crate) opsets: Vec<proto::OperatorSet>,
+    /// The names of the columns of its one input.
+    features: Option<Vec<String>>,
     /// The file, beside which its external data is.
     pub(crate) path: Option<PathBuf>,
 }
@@ -39,6 +44,8 @@ pub struct Port {
     pub dtype: DType,
     /// Its axes.
     pub shape: Vec<Dimension>,
+    /// The names of its columns, if it is a matrix and they are known.
+    pub columns: Option<Vec<String>>,
 }
 
 impl fmt::Display for Port {
@@ -72,15 +79,43 @@ impl Model {
             .map_err(|error| error!("this is not an ONNX model, or it is damaged: {error}"))?;
         let Some(graph) = model.graph else { bail!("this is not an ONNX model: it has no graph") };
         ensure!(graph.sparse_initializer.is_empty(), "sparse weights are not supported");
-        Ok(Model { graph, opsets: model.opset_import, path: None })
+        let mut read = Model { graph, opsets: model.opset_import, features: None, path: None };
+        // Metadata is free text, so an entry that does not fit the input is about something else.
+        let entry = model.metadata_props.iter().find(|entry| entry.key() == FEATURE_NAMES);
+        let names = entry.map(|entry| listed_names(entry.value()));
+        read.features = names.filter(|names| read.check_columns(names).is_ok());
+        Ok(read)
+    }
+
+    /// Names the columns of the model's one input, so that tables are matched with it by name.
+    pub fn name_columns(&mut self, names: Vec<String>) -> Result<()> {
+        self.check_columns(&names)?;
+        self.features = Some(names);
+        Ok(())
+    }
+
+    fn check_columns(&self, names: &[String]) -> Result<()> {
+        let [Port { shape, .. }] = &self.inputs()?[..] else {
+            bail!("the model has several inputs, which are matched by their own names")
+        };
+        let [_, Dimension::Fixed(width)] = shape[..] else {
+            bail!("the model's input is not a matrix with a fixed number of columns")
+        };
+        ensure!(names.len() == width, "the model has {width} columns, not {}", names.len());
+        let mut seen = HashSet::new();
+        let repeated = names.iter().find(|&name| !seen.insert(name));
+        repeated.map_or(Ok(()), |name| Err(error!("two columns are called {name:?}")))
     }
 
     /// The inputs that a run must give, in the model's order.
     pub fn inputs(&self) -> Result<Vec<Port>> {
         let stored: HashSet<&str> = self.graph.initializer.iter().map(|t| t.name()).collect();
         let open = self.graph.input.iter().filter(|input| !stored.contains(input.name()));
-        open.map(|input| port(input).map_err(|e| e.within(format!("input {:?}", input.name()))))
-            .collect()
+        let named = |input: &proto::ValueInfo| match port(input) {
+            Ok(port) => Ok(Port { columns: self.features.clone(), ..port }),
+            Err(error) => Err(error.within(format!("input {:?}", input.name()))),
+        };
+        open.map(named).collect()
     }
 
     /// The names of the outputs, in the model's order.
@@ -92,6 +127,12 @@ impl Model {
     pub fn op_types(&self) -> Vec<&str> {
         self.graph.node.iter().map(|node| node.op_type()).collect()
     }
+}
+
+/// The entries of a JSON list, or else of a list with commas.
+fn listed_names(text: &str) -> Vec<String> {
+    serde_json::from_str(text)
+        .unwrap_or_else(|_| text.split(',').map(|name| name.trim().into()).collect())
 }
 
 fn port(input: &proto::ValueInfo) -> Result<Port> {
@@ -107,5 +148,5 @@ fn port(input: &proto::ValueInfo) -> Result<Port> {
         _ => Dimension::Symbolic(format!("{}_{axis}", input.name())),
     };
     let shape = shape.dim.iter().enumerate().map(dimension).collect();
-    Ok(Port { name: input.name().into(), dtype, shape })
+    Ok(Port { name: input.name().into(), dtype, shape, columns: None })
 }

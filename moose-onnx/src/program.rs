@@ -4,11 +4,12 @@
 //! ranks and dtypes. A length is only relied on through [`Value::length`], which has each run check it.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
 use moose_core::{DType, Element, Op, Result, Tensor, Type, host, shape};
 
+use crate::limits;
 use crate::scale::Magnitudes;
 
 /// Folding may make this many elements, and more for each that the model holds.
@@ -57,11 +58,14 @@ pub struct Entry {
 #[derive(Default)]
 pub struct Program {
     pub entries: RefCell<Vec<Rc<Entry>>>,
-    /// Values that nothing reads, but whose ops fail the run if an assumption does not hold, each
-    /// with what the assumption is about.
+    /// Booleans that must be true in every run, each with the message for one in which it is not.
     pub checks: RefCell<BTreeMap<usize, &'static str>>,
     /// For each value that is another with its NaNs replaced, that one and the replacement.
     pub imputed: RefCell<HashMap<usize, [usize; 2]>>,
+    /// The probabilities of classes that trees or normalised sigmoids give.
+    pub chances: RefCell<HashSet<usize>>,
+    /// For each value that is normalised sigmoids, their axis and their scores.
+    pub keys: RefCell<HashMap<usize, (usize, usize)>>,
     /// What the user should know about the translation.
     pub notes: RefCell<Vec<&'static str>>,
     magnitudes: RefCell<HashMap<usize, Magnitudes>>,
@@ -181,10 +185,12 @@ impl Program {
             bail!("a shape or position depends on secret data; it must be a constant")
         };
         let bound = op.bind(&examples)?;
+        limits::check_padding(&bound)?;
         let scalars: Vec<_> = operands.iter().map(|entry| entry.ty.scalar).collect();
         let shapes: Vec<_> = operands.iter().map(|entry| &entry.ty.shape[..]).collect();
         let ty =
             Type { scalar: bound.result_scalar(&scalars)?, shape: bound.result_shape(&shapes)? };
+        limits::check_shape(&ty.shape)?;
 
         let has = |entries: &[Rc<Entry>], class| entries.iter().any(|entry| entry.class == class);
         let (class, is_steady) = match op {
@@ -206,12 +212,7 @@ impl Program {
                 Some(host::shaped(&ty.shape, shapes[0].iter().map(|&len| len as i64).collect()))
             }
             Some(tensors) if class != Class::Secret => {
-                self.folded.set(self.folded.get() + shape::size(&ty.shape));
-                let allowed = FOLDING_ALLOWANCE + FOLDS_PER_ELEMENT * self.stored.get();
-                ensure!(
-                    self.folded.get() <= allowed,
-                    "the model's constants grow past {allowed} elements"
-                );
+                self.allow_folding(&ty.shape, operands, class)?;
                 Some(host::evaluate(&bound, &tensors, ty.scalar)?)
             }
             _ => None,
@@ -233,6 +234,25 @@ impl Program {
         let owner = owner.filter(|_| class == Class::Secret).map(|(host, depth)| (host, depth + 1));
         let source = Source::Op { op: Box::new(op), inputs: ids, host };
         Ok(self.push(Entry { source, class, ty, elements, is_steady, owner }))
+    }
+
+    /// Refuses to compute a constant that is far larger than the model, or than memory allows.
+    fn allow_folding(&self, shape: &[usize], operands: &[Rc<Entry>], class: Class) -> Result<()> {
+        let (len, stored) = (shape::size(shape), self.stored.get());
+        let given: usize = operands.iter().map(|entry| shape::size(&entry.ty.shape)).sum();
+        let most = limits::MOST_NEW_ELEMENTS + given.max(stored);
+        ensure!(
+            len <= most,
+            "a constant of shape {} would grow past the limit of {most} elements",
+            shape::Tuple(shape)
+        );
+        self.folded.set(self.folded.get() + len);
+        let allowed = FOLDING_ALLOWANCE + FOLDS_PER_ELEMENT * stored;
+        ensure!(self.folded.get() <= allowed, "the model's constants grow past {allowed} elements");
+        let is_listed = class == Class::Literal;
+        limits::check_memory(
+            len * if is_listed { limits::BYTES_PER_LITERAL } else { limits::BYTES_PER_WEIGHT },
+        )
     }
 
     pub fn note(&self, note: &'static str) {
@@ -305,6 +325,11 @@ impl<'p> Value<'p> {
             self = inputs[0];
         }
         self
+    }
+
+    /// As `at_owner`, or else in secret.
+    pub fn rather_at_owner(self) -> Result<Value<'p>> {
+        Ok(self.at_owner()?.unwrap_or(self))
     }
 
     /// The same value, computed in the clear by the one host whose inputs it follows from.

@@ -86,20 +86,18 @@ impl Translation {
                 |axis: &Dimension| if let Dimension::Fixed(len) = axis { *len as i64 } else { -1 };
             let load = Op::Load {
                 key: file(data_owner, &port.name)?,
-                // Any numbers will do for floats, which NumPy saves as float64 unless told.
-                dtype: (!port.dtype.is_float()).then(|| port.dtype.into()),
+                dtype: Some(port.dtype.into()),
                 shape: Some(port.shape.iter().map(length).collect()),
                 bound: None,
-                columns: None,
+                columns: port.columns.clone(),
                 resident: false,
             };
             let load = builder.op(data_owner, load, &[]);
             inputs.push(builder.name(load, &port.name));
         }
-        let appended = self.append(&mut builder, &inputs, &target)?;
+        let appended = self.append_for(Some(receiver), &mut builder, &inputs, &target)?;
         for (output, node) in self.outputs.iter().zip(appended.outputs) {
-            let typed = builder.op(receiver, Op::Cast { dtype: output.dtype.into() }, &[node]);
-            builder.save(receiver, typed, &file(receiver, &output.name)?);
+            builder.save(receiver, node, &file(receiver, &output.name)?);
         }
         Ok(Imported { graph: builder.build()?, inputs, weights: appended.weights })
     }

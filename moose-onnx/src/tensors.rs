@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use moose_core::{DType, Element, Result, Tensor, host, shape};
 
-use crate::proto;
+use crate::{limits, proto};
 
 /// Tensors may share bytes of a file, but not so often that a small file fills the memory.
 const MOST_REREADS: u64 = 8;
@@ -110,6 +110,8 @@ impl<'m> Reader<'m> {
         let taken = taken.entry(path.clone()).or_default();
         *taken += len;
         ensure!(*taken / MOST_REREADS <= about.len(), "too many tensors overlap in {location:?}");
+        // The bytes, and the tensor that is made of them.
+        limits::check_memory(2 * len as usize)?;
         let mut file = File::open(&path).map_err(failed)?;
         let mut bytes = vec![0; len as usize];
         file.seek(SeekFrom::Start(offset)).map_err(failed)?;

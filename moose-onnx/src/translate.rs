@@ -3,14 +3,17 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use moose_core::{DType, Op, Result, Tensor, Type, closest, host, shape};
+use moose_core::{DType, Fixed, Result, Tensor, Type, closest, host, shape};
 
+use crate::label::label;
+use crate::mask::{self, Limits};
 use crate::model::{Dimension, Model, Port};
 use crate::node::Node;
-use crate::program::{Class, Program, Source, Value};
+use crate::program::{Class, Program, Value};
+use crate::roots::{Exit, Roots};
 use crate::scale::Magnitudes;
 use crate::tensors::Reader;
-use crate::{ops, proto};
+use crate::{limits, ops, order, proto};
 
 /// What to translate, and for whom.
 #[derive(Clone, Debug, Default)]
@@ -37,7 +40,6 @@ pub struct Output {
     pub dtype: DType,
     /// The strings that its integers stand for, if the model's classes are strings.
     pub classes: Option<Vec<String>>,
-    pub(crate) value: usize,
 }
 
 /// A model as Moose ops, ready to join a graph.
@@ -47,27 +49,38 @@ pub struct Translation {
     /// The outputs that are computed.
     pub outputs: Vec<Output>,
     pub(crate) program: Program,
-    /// What the model calls each value.
-    pub(crate) names: HashMap<usize, String>,
+    /// What to compute at a type of few integer bits, and at one of many. They differ in which
+    /// numbers are masks.
+    pub(crate) narrow: Roots,
+    wide: Roots,
+    /// The number of rows in the example that it was translated for.
+    batch: usize,
     /// The typical size of each input in the sample.
     pub(crate) sampled: Vec<f64>,
 }
 
-impl Port {
-    /// A shape that this input could have: `sizes` where they name an axis, and otherwise `batch`
-    /// rows of 128 tokens or of pictures of 224 by 224.
-    pub fn example(&self, sizes: &BTreeMap<String, usize>, batch: usize) -> Vec<usize> {
-        let is_channels_last = matches!(self.shape[..], [_, _, _, Dimension::Fixed(..=4)]);
-        let length = |(axis, dimension): (usize, &Dimension)| match (dimension, self.shape.len()) {
-            (Dimension::Fixed(len), _) => *len,
-            (Dimension::Symbolic(name), _) if sizes.contains_key(name) => sizes[name],
-            _ if axis == 0 => batch,
-            (_, 4) if axis == 1 && !is_channels_last => 3,
-            (_, 4) => 224,
-            _ => 128,
-        };
-        self.shape.iter().enumerate().map(length).collect()
+/// A shape that each input could have: `sizes` where they name an axis, and otherwise `batch` rows
+/// of 128 tokens or of pictures of 224 by 224.
+fn examples(inputs: &[Port], sizes: &BTreeMap<String, usize>, batch: usize) -> Vec<Vec<usize>> {
+    // A name has one size wherever it is used, which is the one for its earliest axis.
+    let mut sizes = sizes.clone();
+    for axis in 0..inputs.iter().map(|port| port.shape.len()).max().unwrap_or(0) {
+        for Port { shape, .. } in inputs {
+            let Some(Dimension::Symbolic(name)) = shape.get(axis) else { continue };
+            let is_channels_last = matches!(shape[..], [_, _, _, Dimension::Fixed(..=4)]);
+            sizes.entry(name.clone()).or_insert(match (axis, shape.len()) {
+                (0, _) => batch,
+                (1, 4) if !is_channels_last => 3,
+                (_, 4) => 224,
+                _ => 128,
+            });
+        }
     }
+    let length = |dimension: &Dimension| match dimension {
+        Dimension::Fixed(len) => *len,
+        Dimension::Symbolic(name) => sizes[name],
+    };
+    inputs.iter().map(|port| port.shape.iter().map(length).collect()).collect()
 }
 
 impl Model {
@@ -88,7 +101,7 @@ impl Model {
         if let Some(unknown) = options.outputs.iter().find(|name| !all.contains(&name.as_str())) {
             bail!("the model has no output {unknown:?}; {}", closest(unknown, all).escape_debug());
         }
-        let (nodes, needed) = self.needed_for(&wanted);
+        let (nodes, needed) = order::needed_for(&self.graph.node, &wanted)?;
         let mut walk = Walk {
             model: self,
             program: &program,
@@ -97,10 +110,13 @@ impl Model {
             values: HashMap::new(),
             classes: HashMap::new(),
             names: HashMap::new(),
+            squeezed: HashSet::new(),
         };
-        for (position, port) in inputs.iter().enumerate() {
-            let ty = Type { scalar: port.dtype.into(), shape: port.example(&options.sizes, batch) };
+        let shapes = examples(&inputs, &options.sizes, batch);
+        for (position, (port, shape)) in inputs.iter().zip(shapes).enumerate() {
+            let ty = Type { scalar: port.dtype.into(), shape };
             shape::check(&ty.shape)
+                .and_then(|()| limits::check_shape(&ty.shape))
                 .map_err(|error| error.within(format!("input {:?}", port.name)))?;
             let is_steady = port.shape.iter().all(|axis| matches!(axis, Dimension::Fixed(_)));
             let owner = options.owners.get(position).and_then(Option::as_deref);
@@ -121,38 +137,18 @@ impl Model {
             };
             ensure!(value.dtype() != DType::String, "output {name:?}: strings are not supported");
             let classes = walk.classes.get(name).cloned();
-            outputs.push(Output {
-                name: name.into(),
-                dtype: value.dtype(),
-                classes,
-                value: value.id,
-            });
+            outputs.push((Output { name: name.into(), dtype: value.dtype(), classes }, *value));
         }
         if options.label_only {
-            outputs = vec![label(&program, outputs)?];
+            outputs = vec![label(outputs)?];
         }
-        let mut names = walk.names;
-        // An id would count the values that were left out, and so tell of them.
-        for (number, (&id, about)) in program.checks.borrow().iter().enumerate() {
-            names.insert(id, format!("{about} ({number})"));
-        }
+        let exit = |(output, value): (_, Value)| (output, Exit { value: value.id, hidden: None });
+        let (outputs, exits) = outputs.into_iter().map(exit).unzip();
+        let own = Roots { outputs: exits, checks: program.checks.take(), names: walk.names };
+        let narrow = mask::lower(&program, &own, Limits::NARROW)?;
+        let wide = mask::lower(&program, &own, Limits::WIDE)?;
         let sampled = options.sample.iter().map(|input| Magnitudes::of(input).median).collect();
-        Ok(Translation { inputs, outputs, program, names, sampled })
-    }
-
-    /// The nodes and the tensors that `outputs` follow from.
-    fn needed_for<'m>(&'m self, outputs: &[&'m str]) -> (Vec<&'m proto::Node>, HashSet<&'m str>) {
-        let mut needed: HashSet<&str> = outputs.iter().copied().collect();
-        let mut nodes = Vec::new();
-        for node in self.graph.node.iter().rev() {
-            if node.output.iter().any(|name| needed.contains(name.as_str())) {
-                needed
-                    .extend(node.input.iter().map(String::as_str).filter(|name| !name.is_empty()));
-                nodes.push(node);
-            }
-        }
-        nodes.reverse();
-        (nodes, needed)
+        Ok(Translation { inputs, outputs, program, narrow, wide, batch, sampled })
     }
 }
 
@@ -171,34 +167,6 @@ pub(crate) fn is_learnt(tensor: &Tensor) -> bool {
     !(is_whole(x * x) || is_whole(1.0 / (x * x)) || x.abs() > 1e30)
 }
 
-/// The model's own label, or else the position of its highest score.
-fn label(program: &Program, mut outputs: Vec<Output>) -> Result<Output> {
-    if let Some(position) = outputs.iter().position(|output| !output.dtype.is_float()) {
-        return Ok(outputs.swap_remove(position));
-    }
-    let [scores] = &outputs[..] else {
-        bail!("the model has several outputs and no label; choose the one with the scores")
-    };
-    let scores = program.value(scores.value);
-    let has_classes = scores.entry().ty.shape.last().is_some_and(|&len| len > 1);
-    ensure!(has_classes && scores.rank() > 1, "the model gives one score, so it has no label");
-    // These keep the order, and their rounding could only make ties.
-    let scores = match scores.origin() {
-        Some((Op::Softmax { axis } | Op::LogSoftmax { axis }, inputs))
-            if inputs.len() == 1 && scores.axis(axis)? == scores.rank() - 1 =>
-        {
-            inputs[0]
-        }
-        _ => scores,
-    };
-    Ok(Output {
-        name: "label".into(),
-        dtype: DType::Int64,
-        classes: None,
-        value: scores.argmax(-1)?.id,
-    })
-}
-
 struct Walk<'m, 'p> {
     model: &'m Model,
     program: &'p Program,
@@ -208,6 +176,8 @@ struct Walk<'m, 'p> {
     values: HashMap<&'m str, Option<Value<'p>>>,
     classes: HashMap<&'m str, Vec<String>>,
     names: HashMap<usize, String>,
+    /// The tensors whose number of axes may vary, since a squeeze drops a batch of one.
+    squeezed: HashSet<&'m str>,
 }
 
 impl<'m> Walk<'m, '_> {
@@ -215,10 +185,8 @@ impl<'m> Walk<'m, '_> {
         let mut refused: BTreeMap<(String, String), Vec<String>> = BTreeMap::new();
         for node in nodes {
             if let Err(error) = self.translate(node) {
-                let name = Some(node.name()).filter(|name| !name.is_empty());
-                let name = name.or(node.output.first().map(String::as_str)).unwrap_or_default();
                 let kind = (node.op_type().escape_debug().to_string(), error.message);
-                refused.entry(kind).or_default().push(format!("{name:?}"));
+                refused.entry(kind).or_default().push(format!("{:?}", node.label()));
             }
             for name in &node.output {
                 self.values.entry(name).or_insert(None);
@@ -244,7 +212,7 @@ impl<'m> Walk<'m, '_> {
                 _ if name.is_empty() => inputs.push(None),
                 Some(None) => return Ok(()),
                 Some(value) => inputs.push(*value),
-                None => bail!("no earlier node makes its input {name:?}"),
+                None => bail!("no node makes its input {name:?}"),
             }
         }
         let classes = proto.input.iter().find_map(|name| self.classes.get(name.as_str())).cloned();
@@ -259,7 +227,11 @@ impl<'m> Walk<'m, '_> {
         let (program, reader, classes) = (self.program, &self.reader, RefCell::new(classes));
         let node =
             Node { program, proto, reader, opset, inputs, further: RefCell::default(), classes };
+        let may_vary_in_rank = self.may_vary_in_rank(&node)?;
         let first = translate(&node)?;
+        if may_vary_in_rank && !first.entry().is_steady {
+            self.squeezed.extend(proto.output.iter().map(String::as_str));
+        }
         let mut results = [first].into_iter().chain(node.further.take());
         for (position, name) in proto.output.iter().enumerate() {
             let Some(value) = results.next() else {
@@ -277,9 +249,32 @@ impl<'m> Walk<'m, '_> {
         self.classes.extend(proto.output.first().map(String::as_str).zip(node.classes.take()));
         Ok(())
     }
+
+    /// Whether the rank of a node's results may vary. A node that cannot take inputs whose rank
+    /// does has each run check theirs.
+    fn may_vary_in_rank(&self, node: &Node) -> Result<bool> {
+        let proto = node.proto;
+        let inputs = proto.input.iter().zip(&node.inputs);
+        let mut varying =
+            inputs.filter(|(name, _)| self.squeezed.contains(name.as_str())).peekable();
+        let mut varies = varying.peek().is_some();
+        if varies && !ops::takes_any_rank(node)? {
+            varying.filter_map(|(_, value)| *value).try_for_each(Value::require_rank)?;
+            varies = false;
+        }
+        let squeezes_all = proto.op_type() == "Squeeze"
+            && node.listed("axes", 1)?.is_none_or(|axes| axes.is_empty());
+        Ok(varies || squeezes_all)
+    }
 }
 
 impl Translation {
+    /// Shapes for the inputs, in a query of one row and in the one that the model was translated
+    /// for, which a model that needs several rows takes. `sizes` are those of its [`Options`].
+    pub fn examples(&self, sizes: &BTreeMap<String, usize>) -> [Vec<Vec<usize>>; 2] {
+        [1, self.batch].map(|batch| examples(&self.inputs, sizes, batch))
+    }
+
     /// What the user should know about how the model was translated.
     pub fn notes(&self) -> Vec<&'static str> {
         self.program.notes.borrow().clone()
@@ -300,24 +295,13 @@ impl Translation {
             .sum()
     }
 
-    /// The values that the outputs and checks need, each after its inputs.
-    pub(crate) fn live(&self) -> Vec<usize> {
-        self.reached(|_| true)
+    /// What to compute at `fixed`.
+    pub(crate) fn roots(&self, fixed: Fixed) -> &Roots {
+        if fixed.integer < Fixed::DEFAULT.integer { &self.narrow } else { &self.wide }
     }
 
-    /// As `live`, going back only through the ops that `follows`.
-    pub(crate) fn reached(&self, follows: impl Fn(&Op) -> bool) -> Vec<usize> {
-        let entries = self.program.entries.borrow();
-        let mut is_live = vec![false; entries.len()];
-        self.outputs.iter().for_each(|output| is_live[output.value] = true);
-        self.program.checks.borrow().keys().for_each(|&check| is_live[check] = true);
-        for id in (0..entries.len()).rev() {
-            if let (true, Source::Op { op, inputs, .. }) = (is_live[id], &entries[id].source)
-                && follows(op)
-            {
-                inputs.iter().for_each(|&input| is_live[input] = true);
-            }
-        }
-        (0..entries.len()).filter(|&id| is_live[id]).collect()
+    /// The values that the model needs, masks aside.
+    pub(crate) fn live(&self) -> Vec<usize> {
+        self.narrow.live(&self.program)
     }
 }

@@ -31,6 +31,23 @@ def make_model(nodes, inputs, outputs, weights=None, opset=17, ml=3):
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
+def normal(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+
+
+def typed(code, *shape):
+    return helper.make_tensor_type_proto(code, shape)
+
+
+def chain(text, **attributes):
+    """Nodes from lines such as `y = Add a b`. `attributes` are by output."""
+    lines = [line.split() for line in text.split(";")]
+    return [
+        helper.make_node(op, inputs, [out], **attributes.get(out, {}))
+        for out, _, op, *inputs in lines
+    ]
+
+
 def reference(model, inputs):
     """onnxruntime's outputs by name, with a ZipMap's as a matrix."""
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import onnx
+import pandas as pd
 import pytest
 from onnx.helper import make_node as node
 from onnx_tools import assert_close, make_model, reference
@@ -38,6 +39,35 @@ def test_float64_files_do_for_a_float32_model(secret):
     secret.load(network())
     secret.start({name: x.astype(np.float64) for name, x in X.items()})
     assert_close(secret.result("y"), reference(network(), X)["y"], 2e-3)
+
+
+def test_an_input_is_declared_as_the_model_gives_it(secret):
+    secret.load(network(), "--parties", "bob,carol,dave")
+    [load] = [op for op in secret.ops() if op["op"] == "load" and op["on"] == "alice"]
+    assert (load["dtype"], load["shape"]) == ("float32", [-1, 16])
+
+
+NAMES = [f"f{at}" for at in range(16)]
+
+
+@pytest.mark.parametrize("source", ["option", ", ".join(NAMES), json.dumps(NAMES)])
+def test_a_table_is_matched_with_the_features_by_name(secret, source):
+    model, options = network(), ["--columns", ",".join(NAMES)] if source == "option" else []
+    onnx.helper.set_model_props(model, {"feature_names": source})
+    secret.agrees(model, X, *options, tolerance=2e-3)
+    table = pd.DataFrame(*X.values(), columns=NAMES)
+    graph = secret.out / "graph.json"
+    graph.write_text(graph.read_text().replace("in_put_0.npy", "rows.csv"))
+    table[NAMES[::-1]].to_csv(secret.out / "alice/rows.csv", index=False)
+    secret.start({})
+    assert_close(secret.result("y"), reference(model, X)["y"], 2e-3)
+    table.drop(columns="f3").to_csv(secret.out / "alice/rows.csv", index=False)
+    assert "f3" in secret.start({}, check=False).stderr
+
+
+def test_names_that_do_not_fit_the_input(secret):
+    assert "16 columns, not 2" in secret.refusal(network(), "--columns", "a,b")
+    assert 'called "a"' in secret.refusal(network(), "--columns", ",".join("a" * 16))
 
 
 def test_roles(secret):

@@ -2,27 +2,11 @@
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
 from onnx.helper import make_node as node
-from onnx_tools import assert_close, make_model
+from onnx_tools import assert_close, chain, make_model, normal, typed
 
 F = np.float32
-LOWEST = np.finfo(F).min
 NARROW = 5e-3
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).normal(size=shape).astype(F)
-
-
-def typed(code, *shape):
-    return helper.make_tensor_type_proto(code, shape)
-
-
-def chain(text, **attributes):
-    """Nodes from lines such as `y = Add a b`. `attributes` are by output."""
-    lines = [line.split() for line in text.split(";")]
-    return [node(op, inputs, [out], **attributes.get(out, {})) for out, _, op, *inputs in lines]
 
 
 @pytest.mark.parametrize("opset", [11, 13])
@@ -121,44 +105,6 @@ def test_channels_last_and_batch_norm_as_tf2onnx_spells_them(secret, bias, shape
     assert {"multiply", "add"}.isdisjoint(secret.op_names()) == folds
 
 
-MASKS = [
-    "f = Cast row; t = Sub one f; m = Mul t lowest; s = Add x m",
-    "f = Cast row; t = Sub one f; m = Mul t bert; s = Add m x",
-    "f = Cast row; t = Sub one f; b = Cast t; m = Where b lowest t; s = Add x m",
-    "b = Cast row; m = Where b zero endless; s = Add x m",
-    "f = Cast row; t = Sub one f; m = Mul lowest t; k = Mul f x; s = Add k m",
-    "h = Equal row nought; s = Where h lowest x",
-    "f = Cast row; t = Sub one f; m = Mul t lowest; c = Where causal x lowest; s = Add c m",
-]
-
-
-def masked(text):
-    weights = {"one": F(1), "zero": F(0), "nought": np.int64(0), "axis": np.int64([1])}
-    weights |= {"lowest": LOWEST, "bert": F(-1e4), "endless": F(-np.inf)}
-    weights["causal"] = np.tri(6, dtype=bool)
-    casts = {"f": {"to": TensorProto.FLOAT}, "b": {"to": TensorProto.BOOL}}
-    nodes = chain(f"row = Unsqueeze mask axis; {text}; y = Softmax s", **casts)
-    inputs = {"x": normal(2, 6, 6), "mask": np.int64([[1, 1, 1, 0, 0, 0], [1, 0, 1, 1, 1, 0]])}
-    return make_model(nodes, inputs, ["y"], weights), inputs
-
-
-@pytest.mark.parametrize("text", MASKS)
-def test_masked_positions_get_no_weight_whatever_their_scores(secret, text):
-    model, inputs = masked(text)
-    hidden = np.broadcast_to(inputs["mask"][:, None] == 0, (2, 6, 6))
-    inputs["x"][hidden] = 4000
-    secret.agrees(model, inputs, "--fixed", "12,16", tolerance=NARROW)
-    assert not secret.result("y")[hidden].any()
-
-
-def test_a_mask_that_is_not_zeros_and_ones_fails_the_run(secret):
-    model, inputs = masked(MASKS[0])
-    secret.load(model)
-    inputs["mask"][0, 1] = 2
-    assert secret.start(inputs, check=False).returncode == 1
-    assert not (secret.out / "alice/y.npy").exists()
-
-
 def test_batch_norm_folds_and_pooling_comes_before_relu(secret):
     weights = {"w": normal(4, 3, 3, 3), "b": normal(4), "d": normal(4, 4)}
     weights |= {"gain": normal(4) * 2, "shift": -normal(4), "mean": normal(4) / 3}
@@ -220,16 +166,3 @@ def test_narrow_integers_overflow_as_they_do_in_the_clear(secret):
     secret.load(make_model(nodes, inputs, ["y"]))
     secret.start(inputs)
     assert_close(secret.result("y"), inputs["x"] + inputs["x"] < inputs["x"])
-
-
-def test_an_infinite_mask_whose_shape_is_read_as_pytorchs_encoder_does(secret):
-    nodes = [
-        node("Where", ["hidden", "lowest", "zero"], ["mask"]),
-        node("Shape", ["mask"], ["shape"]),
-        node("Reshape", ["mask", "shape"], ["moved"]),
-        node("Add", ["x", "moved"], ["scores"]),
-        node("Softmax", ["scores"], ["y"]),
-    ]
-    inputs = {"x": normal(3, 5), "hidden": np.arange(15).reshape(3, 5) % 3 == 0}
-    constants = {"lowest": np.float32("-inf"), "zero": np.float32(0)}
-    secret.agrees(make_model(nodes, inputs, ["y"], constants), inputs)

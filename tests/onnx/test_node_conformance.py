@@ -1,23 +1,25 @@
 """The node tests that the onnx package generates, for every op that docs/onnx.md claims.
 
-Each case passes, or is refused for one of the reasons below. None may be wrong.
+node_cases.txt lists each case with what becomes of it: it passes, or is refused for one of the
+reasons below. None may be wrong.
 """
 
-import collections
 import re
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
-from onnx_tools import Secret, assert_close
+from onnx_tools import assert_close
 
 ROOT = Path(__file__).parent.parent.parent
 PAGE = (ROOT / "docs/onnx.md").read_text()
 CLAIMED = set(re.findall(r"`([A-Z]\w+)`", PAGE.split("\n## Ops\n")[1].split("\n#")[0]))
+LINES = Path(__file__).with_name("node_cases.txt").read_text().splitlines()
+LISTED = dict(line.split() for line in LINES if not line.startswith("#"))
 REASONS = {
     "types": "element type|strings are|only tensors|only integers|only floats|float power",
     "options": "attribute .* not supported|inputs are not supported|output . is not supported"
@@ -82,20 +84,21 @@ def test_the_page_lists_the_ops_of_the_importer():
     assert set(re.findall(r'\(\s*"([A-Z]\w+)",\s+(?:\d|ANY),', tables)) == CLAIMED
 
 
-def test_no_node_test_is_wrong(moose, tmp_path):
+@pytest.fixture(scope="module")
+def cases():
+    """The cases of one node whose op is claimed, by name."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = collect_testcases()
-    cases = [c for c in cases if [n.op_type in CLAIMED for n in c.model.graph.node] == [True]]
+        every = collect_testcases()
+    return {
+        c.name: c for c in every if [n.op_type in CLAIMED for n in c.model.graph.node] == [True]
+    }
 
-    def run(numbered):
-        folder = tmp_path / str(numbered[0])
-        folder.mkdir()
-        return outcome(numbered[1], Secret(moose, folder))
 
-    with ThreadPoolExecutor(2) as pool:
-        counts = collections.Counter(pool.map(run, enumerate(cases)))
-    print(len(cases), {key[:60]: count for key, count in counts.items()})
-    unexplained = [key for key in counts if key not in ["passed", "bfloat16", *REASONS]]
-    assert not unexplained, "\n".join(unexplained)
-    assert counts["passed"] >= int(re.search(r"\| Pass \| (\d+)", PAGE)[1])
+def test_every_case_is_listed(cases):
+    assert set(cases) == set(LISTED)
+
+
+@pytest.mark.parametrize("name", LISTED)
+def test_case(secret, cases, name):
+    assert outcome(cases[name], secret) == LISTED[name]

@@ -127,7 +127,7 @@ def test_an_unknown_category_fails_the_run_unless_it_is_ignored(secret):
     x, y = data()
     strange = {"X": np.where(x == 17, 18, x)}
     secret.load(exported([encoded(), forest()], x, y)[0])
-    assert "outside a function's domain" in secret.start(strange, check=False).stderr
+    assert "not among those of the encoder" in secret.start(strange, check=False).stderr
     lenient = columns((OneHotEncoder(handle_unknown="ignore"), [0]), remainder="passthrough")
     secret.agrees(exported([lenient, LogisticRegression()], x, y)[0], strange)
 

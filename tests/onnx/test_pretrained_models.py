@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from huggingface_hub import hf_hub_download
 from onnx.helper import make_node
 from onnx_tools import make_model, reference
@@ -14,6 +15,7 @@ from safetensors.numpy import load_file
 from sklearn.datasets import load_sample_images
 from tokenizers import Padding, Tokenizer
 
+pytestmark = pytest.mark.download
 MINILM = "Xenova/all-MiniLM-L6-v2"
 
 

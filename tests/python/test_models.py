@@ -119,7 +119,7 @@ def test_a_model_keeps_its_checks_in_every_call():
     encoder = preprocessing.OneHotEncoder(sparse_output=False).fit([[3], [17]])
     model = pm.from_onnx(to_onnx(encoder, np.int64([[3]])), bob)
     assert_close(evaluate(lambda x: model(x) + model(x), np.int64([[17]])), np.array([[0.0, 2.0]]))
-    with pytest.raises(RuntimeError, match="domain"):
+    with pytest.raises(RuntimeError, match="not among those of the encoder"):
         evaluate(model, np.int64([[4]]))
 
 

@@ -123,7 +123,7 @@ impl Op {
     }
 
     /// Whether it compares two operands.
-    pub(crate) fn is_comparison(&self) -> bool {
+    pub fn is_comparison(&self) -> bool {
         use Op::*;
         matches!(self, Less | LessEqual | Greater | GreaterEqual | Equal | NotEqual)
     }

@@ -5,12 +5,12 @@ use std::f64::consts::{PI, SQRT_2};
 use moose_core::{DType, Op, Result, Tensor};
 
 use super::Entry;
-use super::elementwise::{compare, log_sigmoid};
+use super::elementwise::compare;
 use crate::compose::concat;
 use crate::missing::impute;
 use crate::node::Node;
 use crate::program::{Class, Value};
-use crate::trees;
+use crate::{stable, trees};
 
 pub const OPS: &[Entry] = &[
     ("LinearRegressor", 1, "coefficients intercepts post_transform targets", |n| {
@@ -71,7 +71,7 @@ pub const OPS: &[Entry] = &[
         };
         if !n.flag("zeros", true)? {
             hot.then(Op::Any { axis: Some(vec![-1]), keepdims: false })?
-                .require("a known category")?;
+                .require("a category is not among those of the encoder")?;
         }
         hot.cast(DType::Float32)
     }),
@@ -206,7 +206,13 @@ fn linear_classifier<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     let (labels, transform) = (labels(node, "classlabels_ints")?, Transform::of(node)?);
     let intercepts = node.floats("intercepts")?;
     let count = if intercepts.is_empty() { labels.len() } else { intercepts.len() };
-    let scores = dense(rows(node)?, node.floats("coefficients")?, count as i64, intercepts)?;
+    let coefficients = node.floats("coefficients")?;
+    let are_opposite = |all: &[f64]| {
+        let (first, second) = all.split_at(all.len() / 2);
+        first.iter().map(|x| -x).eq(second.iter().copied())
+    };
+    let is_margin = count == 2 && are_opposite(&coefficients) && are_opposite(&intercepts);
+    let scores = dense(rows(node)?, coefficients, count as i64, intercepts)?;
     if (count, labels.len()) == (1, 2) {
         // Without a transform onnxruntime takes the one score for a probability.
         node.also(if transform == Transform::None {
@@ -221,7 +227,11 @@ fn linear_classifier<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
         "{count} scores do not match {} classes",
         labels.len()
     );
-    node.also(transform.apply(scores)?);
+    // skl2onnx writes one margin as two opposite scores, whose chances sum to 1.
+    node.also(match transform {
+        Transform::Logistic if is_margin => transform.of_margin(scores.slice(1, 1, 2)?),
+        _ => transform.apply(scores),
+    }?);
     label_at(&labels, scores.argmax(1)?)
 }
 
@@ -231,8 +241,11 @@ fn normalise<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     ensure!(matches!(x.rank(), 1 | 2), "the input must be a vector or a matrix");
     let kind = node.text("norm", "MAX")?;
     // The chances of one class against the rest may all round to zero, but their logarithms do not.
-    if let ("L1", Some((Op::Sigmoid, scores))) = (kind.as_str(), x.origin()) {
-        return log_sigmoid(scores[0])?.then(Op::Softmax { axis: -1 })?.cast(DType::Float32);
+    if let ("L1", Some(scores)) = (kind.as_str(), stable::scores_of_many(x)?) {
+        return stable::normalised_sigmoids(scores, -1)?.cast(DType::Float32);
+    }
+    if let ("L1", Some((Op::Softmax { axis: -1 }, _))) = (kind.as_str(), x.origin()) {
+        return Ok(x);
     }
     let norm = match kind.as_str() {
         "MAX" => x.then(Op::Max { axis: Some(vec![-1]), keepdims: true })?,
@@ -242,7 +255,7 @@ fn normalise<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     };
     let y = (x / norm.against(Op::Equal, 0.0)?.choose(x.like(1.0)?, norm)?)?;
     // It has no weights, so an owner can apply it to rows of any scale before they are rounded.
-    Ok(y.at_owner()?.unwrap_or(y))
+    y.rather_at_owner()
 }
 
 fn imputer<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
@@ -276,6 +289,6 @@ fn extract<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     }
     let picked = x.take(-1, node.input(1)?.reshape(&[-1])?)?;
     // An owner shares only the columns that are picked, so the others may hold anything.
-    let picked = picked.at_owner()?.unwrap_or(picked);
+    let picked = picked.rather_at_owner()?;
     if x.rank() == 1 { picked.unsqueeze(0) } else { Ok(picked) }
 }

@@ -6,29 +6,32 @@ use super::{ANY, Entry};
 use crate::missing::impute;
 use crate::node::Node;
 use crate::program::{Class, Value};
-use crate::{fuse, tensors};
+use crate::stable::{self, softplus};
+use crate::{fuse, guard, tensors};
 
 pub const OPS: &[Entry] = &[
-    ("Add", 2, "", |n| fuse::arithmetic(Op::Add, n.input(0)?, n.input(1)?)),
+    ("Add", 2, "", |n| {
+        fuse::arithmetic(Op::Add, guard::shown(n.input(0)?), guard::shown(n.input(1)?))
+    }),
     ("Sub", 2, "", |n| n.direct(Op::Subtract)),
-    ("Mul", 2, "", |n| fuse::arithmetic(Op::Multiply, n.input(0)?, n.input(1)?)),
+    ("Mul", 2, "", |n| multiply(n.input(0)?, n.input(1)?)),
     ("Div", 2, "", |n| divide(n.input(0)?, n.input(1)?)),
     ("Mod", 2, "fmod", modulo),
     ("Pow", 2, "", power),
     ("Neg", 1, "", |n| n.direct(Op::Negative)),
     ("Abs", 1, "", |n| n.direct(Op::Abs)),
     ("Sign", 1, "", |n| n.direct(Op::Sign)),
-    ("Reciprocal", 1, "", |n| n.direct(Op::Reciprocal)),
+    ("Reciprocal", 1, "", |n| reciprocal(n.input(0)?)),
     ("Sqrt", 1, "", |n| n.direct(Op::Sqrt)),
     ("Exp", 1, "", |n| n.direct(Op::Exp)),
     ("Log", 1, "", |n| logarithm(n.input(0)?)),
-    ("Floor", 1, "", |n| n.direct(Op::Floor)),
-    ("Ceil", 1, "", |n| n.direct(Op::Ceil)),
-    ("Round", 1, "", |n| n.direct(Op::Round)),
+    ("Floor", 1, "", |n| rounded(n.input(0)?, Op::Floor)),
+    ("Ceil", 1, "", |n| rounded(n.input(0)?, Op::Ceil)),
+    ("Round", 1, "", |n| rounded(n.input(0)?, Op::Round)),
     ("Sum", ANY, "", |n| fold(n, Op::Add)),
     ("Mean", ANY, "", |n| fold(n, Op::Add)? / n.inputs.len() as f64),
-    ("Max", ANY, "", |n| fold(n, Op::Maximum)),
-    ("Min", ANY, "", |n| fold(n, Op::Minimum)),
+    ("Max", ANY, "", |n| extreme(n, Op::Maximum, -1.0)),
+    ("Min", ANY, "", |n| extreme(n, Op::Minimum, 1.0)),
     ("Clip", 3, "min max", clip),
     ("Less", 2, "", |n| compare(Op::Less, n.input(0)?, n.input(1)?)),
     ("LessOrEqual", 2, "", |n| compare(Op::LessEqual, n.input(0)?, n.input(1)?)),
@@ -85,8 +88,50 @@ fn fold<'p>(node: &Node<'_, 'p>, op: Op) -> Result<Value<'p>> {
     node.all()?[1..].iter().try_fold(node.input(0)?, |result, &next| result.with(op.clone(), next))
 }
 
+/// Whether `limit`, on the `side` of `x` that has this sign, limits nothing. Exporters write the
+/// largest float for that, and no secret comes near it.
+fn is_open(limit: Value, x: Value, side: f64) -> bool {
+    x.class() == Class::Secret
+        && limit.rank() <= x.rank()
+        && limit.number().is_some_and(|at| at * side > 1e38)
+}
+
+/// The largest or least of the inputs, each of which limits the others from `side`.
+fn extreme<'p>(node: &Node<'_, 'p>, op: Op, side: f64) -> Result<Value<'p>> {
+    node.all()?[1..].iter().try_fold(node.input(0)?, |x, &y| match (x, y) {
+        _ if is_open(y, x, side) => Ok(x),
+        _ if is_open(x, y, side) => Ok(y),
+        _ => guard::shown(x).with(op.clone(), guard::shown(y)),
+    })
+}
+
+fn multiply<'p>(x: Value<'p>, y: Value<'p>) -> Result<Value<'p>> {
+    stable::product(x, y)?.map_or_else(|| fuse::arithmetic(Op::Multiply, x, y), Ok)
+}
+
+fn reciprocal(x: Value) -> Result<Value> {
+    stable::quotient(x.like(1.0)?, x)?.map_or_else(|| x.then(Op::Reciprocal), Ok)
+}
+
+/// `op`, which gives whole numbers. Whether a quotient is one depends on its rounding to the
+/// model's floats, which only an owner can repeat.
+fn rounded(x: Value, op: Op) -> Result<Value> {
+    let whole = x.then(op)?;
+    if matches!(x.origin(), Some((Op::Divide, _))) { whole.rather_at_owner() } else { Ok(whole) }
+}
+
 /// An owner's floats meet weights as integers of the same order, so that no rounding decides.
 pub fn compare<'p>(op: Op, x: Value<'p>, y: Value<'p>) -> Result<Value<'p>> {
+    // A chance near a tiny threshold may round to zero, but its logarithm does not.
+    for (chance, threshold, order) in [(x, y, [0, 1]), (y, x, [1, 0])] {
+        if guard::is_guard(threshold)
+            && !matches!(op, Op::Equal)
+            && let Some(logarithm) = stable::logarithm(chance)?
+        {
+            let sides = [logarithm, threshold.then(Op::Log)?];
+            return x.program.apply(op, &order.map(|side| sides[side]));
+        }
+    }
     let at = usize::from(x.class() == Class::Weight);
     let mut operands = [x, y];
     let weight = operands[1 - at];
@@ -103,7 +148,14 @@ pub fn compare<'p>(op: Op, x: Value<'p>, y: Value<'p>) -> Result<Value<'p>> {
 /// Integers are divided towards zero.
 pub fn divide<'p>(x: Value<'p>, y: Value<'p>) -> Result<Value<'p>> {
     match x.dtype() {
-        dtype if dtype.is_float() => fuse::arithmetic(Op::Divide, x, y),
+        dtype if dtype.is_float() => {
+            if let Some(stable) = stable::quotient(x, y)? {
+                return Ok(stable);
+            }
+            let quotient = fuse::arithmetic(Op::Divide, x, y)?;
+            let is_fused = !matches!(quotient.origin(), Some((Op::Divide, _)));
+            if is_fused { Ok(quotient) } else { guard::near_zero(y, quotient) }
+        }
         dtype if dtype.is_unsigned() => x.with(Op::FloorDivide, y),
         _ => (x - towards_zero(x, y)?)?.with(Op::FloorDivide, y),
     }
@@ -132,6 +184,7 @@ fn power<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     );
     match exponent.number() {
         Some(2.0) if exponent.rank() <= x.rank() => x.then(Op::Square),
+        Some(-1.0) if exponent.rank() <= x.rank() && x.dtype().is_float() => reciprocal(x),
         _ => x.with(Op::Pow, exponent.cast(x.dtype())?),
     }
 }
@@ -140,11 +193,8 @@ fn clip<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     let x = node.input(0)?;
     let limit = |index: usize, name: &str, side: f64| -> Result<_> {
         let given = node.has(name).then(|| x.like(node.float(name, 0.0)?)).transpose()?;
-        // Exporters write the largest float for no limit, and no secret comes near it.
-        let is_open = |limit: &Value| {
-            x.class() == Class::Secret && limit.number().is_some_and(|at| at * side > 1e38)
-        };
-        Ok(given.or(node.optional(index)).filter(|limit| !is_open(limit)))
+        let limit = given.or(node.optional(index)).filter(|&limit| !is_open(limit, x, side));
+        Ok(limit.map(guard::shown))
     };
     match (limit(1, "min", -1.0)?, limit(2, "max", 1.0)?) {
         (Some(low), Some(high)) => x.between(low, high),
@@ -178,7 +228,13 @@ fn choose<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
 fn cast<'p>(node: &Node<'_, 'p>, dtype: DType) -> Result<Value<'p>> {
     let is_label = node.classes.borrow().is_some();
     ensure!(is_label == (dtype == DType::String), "strings are supported only as class labels");
-    if is_label { node.input(0) } else { node.input(0)?.cast(dtype) }
+    match node.input(0)? {
+        x if is_label => Ok(x),
+        x if x.dtype().is_float() && dtype.is_integer() => {
+            rounded(x, Op::Cast { dtype: dtype.into() })
+        }
+        x => x.cast(dtype),
+    }
 }
 
 /// `ratio` and `seed` apply only to training.
@@ -204,22 +260,6 @@ fn elu(x: Value, alpha: f64, width: f64) -> Result<Value> {
     rectified(x, |below| ((below / width)?.then(Op::Exp)? - 1.0)? * alpha)
 }
 
-/// A chance may round to zero, but its logarithm follows from the scores.
-fn logarithm(x: Value) -> Result<Value> {
-    match x.exact_origin() {
-        Some((Op::Softmax { axis }, inputs)) if inputs.len() == 1 => {
-            inputs[0].then(Op::LogSoftmax { axis })
-        }
-        Some((Op::Sigmoid, inputs)) => log_sigmoid(inputs[0]),
-        _ => x.then(Op::Log),
-    }
-}
-
-pub fn log_sigmoid(x: Value) -> Result<Value> {
-    softplus(x.then(Op::Negative)?)?.then(Op::Negative)
-}
-
-fn softplus(x: Value) -> Result<Value> {
-    x.then(Op::Relu)?
-        + (x.then(Op::Abs)?.then(Op::Negative)?.then(Op::Exp)? + 1.0)?.then(Op::Log)?
+pub fn logarithm(x: Value) -> Result<Value> {
+    stable::logarithm(x)?.map_or_else(|| guard::near_zero(x, x.then(Op::Log)?), Ok)
 }

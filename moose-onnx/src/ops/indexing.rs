@@ -6,6 +6,7 @@ use super::Entry;
 use crate::compose::concat;
 use crate::node::Node;
 use crate::program::Value;
+use crate::stable;
 
 pub const OPS: &[Entry] = &[
     ("Gather", 2, "axis", |n| n.input(0)?.take(n.int("axis", 0)?, n.input(1)?)),
@@ -17,8 +18,11 @@ pub const OPS: &[Entry] = &[
     ("TopK", 2, "axis largest sorted k", |n| {
         let Some(k) = n.single("k", 1)? else { bail!("`k` is missing") };
         let (x, axis, largest) = (n.input(0)?, n.int("axis", -1)?, n.flag("largest", true)?);
-        n.also(x.then(Op::TopK { k, axis, largest, indices: true })?);
-        x.then(Op::TopK { k, axis, largest, indices: false })
+        let key = stable::key(x)?;
+        let ranked = key.as_ref().map_or(x, |key| key.0);
+        n.also(ranked.then(Op::TopK { k, axis, largest, indices: true })?);
+        let top = ranked.then(Op::TopK { k, axis, largest, indices: false })?;
+        key.map_or(Ok(top), |(_, inverse)| top.then(inverse)?.cast(x.dtype()))
     }),
 ];
 

@@ -91,9 +91,7 @@ pub fn flatten(x: Value, axis: i64) -> Result<Value> {
 
 fn squeeze<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     let axis = node.listed("axes", 1)?.filter(|axes| !axes.is_empty());
-    let y = node.input(0)?.then(Op::Squeeze { axis: axis.clone() })?;
-    // Without axes the rank depends on the sizes, so each run must check it.
-    if axis.is_some() { Ok(y) } else { y.permute(&(0..y.rank() as i64).collect::<Vec<_>>()) }
+    node.input(0)?.then(Op::Squeeze { axis })
 }
 
 fn split<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {

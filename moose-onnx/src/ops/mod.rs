@@ -42,6 +42,15 @@ pub fn supported_ops() -> Vec<&'static str> {
     names
 }
 
+/// Whether the node's translation is right whatever the number of axes that its inputs have.
+pub fn takes_any_rank(node: &Node) -> Result<bool> {
+    Ok(match node.proto.op_type() {
+        "MatMul" | "Concat" | "Reshape" | "Squeeze" | "Unsqueeze" | "ArgMax" | "ArgMin" => true,
+        "Softmax" | "LogSoftmax" => node.opset >= 13 || node.int("axis", 1)? == -1,
+        name => elementwise::OPS.iter().any(|entry| entry.0 == name),
+    })
+}
+
 /// The translation of `node`, and the version of its domain.
 pub fn find(node: &proto::Node, opsets: &[proto::OperatorSet]) -> Result<(Translate, i64)> {
     fn plain(domain: &str) -> &str {

@@ -1,13 +1,13 @@
 //! The layers of neural networks.
 
-use moose_core::op::Padding;
-use moose_core::{DType, Op, Result};
+use moose_core::op::{PadMode, Padding};
+use moose_core::{DType, Op, Result, host};
 
 use super::Entry;
 use super::indexing::diagonals;
 use super::layout::flatten;
+use crate::choice::USUAL_WEIGHTS;
 use crate::compose::concat;
-use crate::mask;
 use crate::node::Node;
 use crate::program::Value;
 
@@ -29,7 +29,7 @@ pub const OPS: &[Entry] = &[
         n.direct(Op::Mean { axis: spatial(n.input(0)?), keepdims: true })
     }),
     ("GlobalMaxPool", 1, "", |n| n.direct(Op::Max { axis: spatial(n.input(0)?), keepdims: true })),
-    ("Softmax", 1, "axis", |n| across(n, mask::softmax)),
+    ("Softmax", 1, "axis", |n| across(n, |x, axis| x.then(Op::Softmax { axis }))),
     ("LogSoftmax", 1, "axis", |n| across(n, |x, axis| x.then(Op::LogSoftmax { axis }))),
     ("BatchNormalization", 5, "epsilon momentum spatial training_mode", batch_norm),
     ("LayerNormalization", 3, "axis epsilon stash_type", layer_norm),
@@ -142,12 +142,35 @@ fn pool<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
             count_include_pad,
         });
     }
+    let may_merge = !ceil_mode && dilation.iter().all(|&step| step == 1);
+    let merged = may_merge.then(|| with_own_padding(x, &padding, &kernel)).flatten();
+    let (x, padding) = merged.unwrap_or((x, padding));
     let op = Op::MaxPool { kernel, stride, padding, dilation, ceil_mode };
     // The two commute, and after pooling there are fewer elements to rectify.
     match x.exact_origin() {
         Some((Op::Relu, inputs)) => inputs[0].then(op)?.then(Op::Relu),
         _ => x.then(op),
     }
+}
+
+/// The tensor that `x` is with a border of -inf, and the max-pool's padding with that border added,
+/// unless a window could lie wholly in it.
+fn with_own_padding<'p>(
+    x: Value<'p>,
+    padding: &Padding,
+    kernel: &[i64],
+) -> Option<(Value<'p>, Padding)> {
+    let (Op::Pad { pad_width, mode: PadMode::Constant, constant_values: Some(fill) }, inputs) =
+        x.exact_origin()?
+    else {
+        return None;
+    };
+    let (leading, spatial) = pad_width.0.split_at_checked(2)?;
+    let sums = spatial.iter().zip(&padding.0).map(|(a, b)| [a[0] + b[0], a[1] + b[1]]);
+    let sums: Vec<_> = sums.collect();
+    let fits = sums.iter().zip(kernel).all(|(sum, &taps)| sum[0].max(sum[1]) < taps as usize);
+    (fits && leading == [[0, 0]; 2] && host::to::<f64>(&fill)[0] <= -1e9)
+        .then(|| (inputs[0], Padding(sums)))
 }
 
 /// Before opset 13, softmax runs over all the axes from `axis` on.
@@ -217,9 +240,14 @@ fn layer_norm<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
         node.also(mean);
         node.also(inverse_root_mean_square(node, (x - mean)?)?);
     }
-    let inputs: Vec<_> = [x, node.input(1)?].into_iter().chain(node.optional(2)).collect();
     let op = Op::LayerNorm { axis: node.int("axis", -1)?, epsilon: node.float("epsilon", 1e-5)? };
-    node.program.apply(op, &inputs)
+    let (gain, bias) = (node.input(1)?, node.optional(2));
+    // Only a product of its own is scaled, or counts towards the choice of a type.
+    if !USUAL_WEIGHTS.contains(&gain.magnitudes().largest) {
+        let scaled = (x.then(op)? * gain)?;
+        return bias.map_or(Ok(scaled), |bias| scaled + bias);
+    }
+    node.program.apply(op, &[x, gain].into_iter().chain(bias).collect::<Vec<_>>())
 }
 
 /// Applies the node's scale and bias along axis 1.
@@ -274,9 +302,7 @@ fn attention<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     if let Some(mask) = node.optional(3) {
         // A shorter mask would have to be padded, not broadcast.
         let is_whole = mask.size(-1)?.with(Op::Equal, keys.size(2)?)?;
-        is_whole
-            .require("a mask as long as the keys")
-            .map_err(|_| error!("a mask shorter than the keys is not supported"))?;
+        is_whole.require("a mask shorter than the keys is not supported")?;
         scores =
             if mask.dtype() == DType::Bool { mask.choose(scores, hidden) } else { scores + mask }?;
     }
@@ -285,6 +311,6 @@ fn attention<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
             .against(Op::LessEqual, 0.0)?
             .choose(scores, hidden)?;
     }
-    let mixed = mask::softmax(scores, -1)?.with(Op::Matmul, values)?;
+    let mixed = scores.then(Op::Softmax { axis: -1 })?.with(Op::Matmul, values)?;
     if is_flat { reshaped(mixed.permute(&[0, 2, 1, 3])?, &[-1]) } else { Ok(mixed) }
 }

@@ -3,9 +3,10 @@
 use moose_core::{DType, Op, Result};
 
 use super::Entry;
-use super::elementwise::divide;
+use super::elementwise::{divide, logarithm};
 use crate::node::Node;
 use crate::program::Value;
+use crate::stable;
 
 const REDUCE: &str = "axes keepdims noop_with_empty_axes";
 const SEARCH: &str = "axis keepdims select_last_index";
@@ -23,12 +24,10 @@ pub const OPS: &[Entry] = &[
     ("ReduceSumSquare", 2, REDUCE, |n| sum(n, n.input(0)?.then(Op::Square)?)),
     ("ReduceL1", 2, REDUCE, |n| sum(n, n.input(0)?.then(Op::Abs)?)),
     ("ReduceL2", 2, REDUCE, |n| sum(n, floats(n)?.then(Op::Square)?)?.then(Op::Sqrt)),
-    ("ReduceLogSum", 2, REDUCE, |n| sum(n, floats(n)?)?.then(Op::Log)),
-    ("ReduceLogSumExp", 2, REDUCE, |n| {
-        let x = floats(n)?;
-        let top = reduce(n, x, |axis, _| Op::Max { axis, keepdims: true })?;
-        let rest = sum(n, (x - top)?.then(Op::Exp)?)?.then(Op::Log)?;
-        rest + top.reshape_to(rest.shape()?)?
+    ("ReduceLogSum", 2, REDUCE, |n| logarithm(sum(n, floats(n)?)?)),
+    ("ReduceLogSumExp", 2, REDUCE, |n| match axes(n)? {
+        axes if axes.is_empty() => floats(n),
+        axes => stable::log_sum_exp(floats(n)?, axes, n.flag("keepdims", true)?),
     }),
     ("ArgMax", 1, SEARCH, |n| search(n, |axis, keepdims| Op::Argmax { axis, keepdims })),
     ("ArgMin", 1, SEARCH, |n| search(n, |axis, keepdims| Op::Argmin { axis, keepdims })),
@@ -95,6 +94,10 @@ fn product<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
 fn search<'p>(node: &Node<'_, 'p>, op: fn(Option<i64>, bool) -> Op) -> Result<Value<'p>> {
     let (x, axis) = (node.input(0)?, node.int("axis", 0)?);
     let op = op(Some(axis), node.flag("keepdims", true)?);
+    let x = match op {
+        Op::Argmax { .. } => stable::key_for_largest(x, axis)?,
+        _ => stable::key(x)?.map_or(x, |key| key.0),
+    };
     if !node.flag("select_last_index", false)? {
         return x.then(op);
     }

@@ -17,7 +17,9 @@ pub use self::size::Magnitudes;
 use self::size::{Size, Sizes};
 use crate::Translation;
 use crate::emit::exponent_above;
+use crate::guard::is_guarded;
 use crate::program::{Class, Source, Value};
+use crate::roots::Roots;
 
 /// A value whose unit keeps this many bits has no gain. One that needs a gain gets a few more.
 const KEPT_BITS: f64 = 18.0;
@@ -68,9 +70,10 @@ pub struct Scales<'p> {
 }
 
 impl<'p> Scales<'p> {
-    pub fn new(translation: &'p Translation, fixed: Fixed) -> Result<Scales<'p>> {
+    pub fn new(translation: &'p Translation, roots: &Roots, fixed: Fixed) -> Result<Scales<'p>> {
         let (mut sizes, mut values) = (Sizes::default(), Vec::new());
-        let secrets = translation.live().into_iter().map(|id| translation.program.value(id));
+        let program = &translation.program;
+        let secrets = roots.live(program).into_iter().map(|id| program.value(id));
         for value in secrets.filter(|value| value.class() == Class::Secret) {
             let call = Call::of(value)?;
             let size = match (&call, &value.entry().source, value.exact_origin()) {
@@ -78,8 +81,10 @@ impl<'p> Scales<'p> {
                 (_, Source::Input(position), _) => {
                     Size::of_input(translation.sampled.get(*position).copied().unwrap_or(0.0))
                 }
-                // An owner picks columns, replaces NaN or normalises rows.
-                (_, _, Some((Op::Divide, _))) => Size::of_input(1.0),
+                // An owner normalises rows, takes logarithms or rounds.
+                (_, _, Some((Op::Divide | Op::Reciprocal | Op::Log, _))) => Size::of_input(1.0),
+                (_, _, Some((Op::Floor | Op::Ceil | Op::Round, _))) => Size::of_input(1.0),
+                // Or it picks columns, or replaces NaN.
                 (_, _, Some((op, inputs))) => sizes.of(inputs[if op == Op::Where { 2 } else { 0 }]),
                 _ => Size::of_input(0.0),
             };
@@ -93,11 +98,7 @@ impl<'p> Scales<'p> {
             has_tiny_values: false,
             fixed,
             sizes,
-            needs: translation
-                .outputs
-                .iter()
-                .map(|output| (output.value, Need::default()))
-                .collect(),
+            needs: roots.results().map(|id| (id, Need::default())).collect(),
         };
         for (value, call) in values.into_iter().rev() {
             let need = scales.need(value);
@@ -217,6 +218,8 @@ impl<'p> Scales<'p> {
             Rule::Decision => (vec![self.relative(self.sizes.decided(call)); count], 0.0),
             Rule::Logarithm | Rule::LayerNorm => {
                 self.finest = self.finest.max(need.bits);
+                // A logarithm tells apart the values near its guard, down to the smallest.
+                self.has_tiny_values |= call.op == Op::Log && is_guarded(x);
                 let size = match call.op {
                     Op::LayerNorm { epsilon, .. } => self.sizes.deviation(x, epsilon),
                     _ => self.sizes.of(x),

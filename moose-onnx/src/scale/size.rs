@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use moose_core::{DType, Op, Tensor, host};
 
 use super::rule::{Call, Rule};
+use crate::guard::LARGEST_GUARD;
 use crate::program::Value;
 
 /// The size that inputs are taken to have when nothing shows it.
@@ -13,8 +14,6 @@ const USUAL: f64 = 0.125;
 const NOISE_BITS: f64 = 37.0;
 /// The same for a mean that is subtracted, since that of centred data is one.
 const MEAN_NOISE_BITS: f64 = 17.0;
-/// A lone constant below this may be a guard against zero, which shows nothing.
-const LARGEST_GUARD: f64 = 1.0 / 1024.0;
 /// The median is that of about this many elements.
 const SAMPLED: usize = 4096;
 

@@ -10,6 +10,7 @@ use super::{Aggregate, Forest, Vertex};
 use crate::compose::concat;
 use crate::emit::exponent_above;
 use crate::program::Value;
+use crate::{limits, votes};
 
 /// The most elements in any one table of weights.
 const MOST_WEIGHTS: usize = 1 << 28;
@@ -61,7 +62,9 @@ pub fn table<T: Clone + Default>(shape: &[usize]) -> Result<Vec<T>> {
             "the trees need a table of {shape:?} weights, past the limit of {MOST_WEIGHTS}; limit their depth"
         )
     };
-    Ok(vec![T::default(); len.ok_or_else(large)?])
+    let len = len.ok_or_else(large)?;
+    limits::check_memory(len * size_of::<T>().max(limits::BYTES_PER_WEIGHT))?;
+    Ok(vec![T::default(); len])
 }
 
 /// The outcomes of `comparisons`, with a column for each row of the input.
@@ -255,6 +258,14 @@ impl<'p> Scores<'p> {
             totals = (totals + whole(&[targets, 1], base)?)?;
         }
         Ok(Scores { whole: totals.transposed()?, unit })
+    }
+
+    /// `whole`, for votes among `classes`, with [ties](crate::votes) made to go to the first.
+    pub fn favouring_earlier(&self, classes: usize) -> Result<Value<'p>> {
+        // Tiny leaves have tiny rounding, so the step stays far below the largest.
+        let step = (votes::STEP / self.unit).min(2f64.powi(LEAF_BITS - 16)) as i64;
+        let steps = (0..classes as i64).map(|class| class.min(votes::MOST_STEPS) * step);
+        self.whole - self.whole.program.ints(&steps.collect::<Vec<_>>())
     }
 
     pub fn real(&self, dtype: DType) -> Result<Value<'p>> {

@@ -147,16 +147,20 @@ fn ensemble<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
 fn classifier<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     let (forest, labels) = (parse::by_id(node, "class")?, labels(node, "classlabels_int64s")?);
     let (x, base, transform) = (matrix(node)?, node.floats("base_values")?, Transform::of(node)?);
-    if labels.len() != 2 || forest.leaf_values().any(|(class, _)| class != 0) {
-        let scores = Scores::new(x, &forest, labels.len(), Aggregate::Sum, &base)?;
-        node.also(transform.apply(scores.real(DType::Float32)?)?);
-        return label_at(&labels, scores.whole.argmax(1)?);
-    }
     // Two classes have one score, which is the second's probability or else a margin.
-    let scores = Scores::new(x, &forest, 1, Aggregate::Sum, &base)?;
+    let has_one_score = labels.len() == 2 && forest.leaf_values().all(|(class, _)| class == 0);
+    let count = if has_one_score { 1 } else { labels.len() };
+    let scores = Scores::new(x, &forest, count, Aggregate::Sum, &base)?;
+    let real = scores.real(DType::Float32)?;
     let is_probability =
         transform == Transform::None && forest.leaf_values().all(|(_, value)| value >= 0.0);
-    let real = scores.real(DType::Float32)?;
+    let is_vote = is_probability && forest.leaf_values().all(|(_, value)| value <= 1.0);
+    node.program.chances.borrow_mut().extend(is_vote.then_some(real.id));
+    if !has_one_score {
+        node.also(transform.apply(real)?);
+        let whole = if is_vote { scores.favouring_earlier(count)? } else { scores.whole };
+        return label_at(&labels, whole.argmax(1)?);
+    }
     node.also(if is_probability { complemented(real) } else { transform.of_margin(real) }?);
     // Half of the votes, each rounded to float32, may add up to a little over a half.
     let threshold = if is_probability { 0.5f32.next_up().into() } else { 0.0 };

@@ -1,0 +1,160 @@
+//! Masks. Models hide positions behind a huge number, such as -10,000, the lowest float or -inf,
+//! which the fixed-point type may not hold.
+//!
+//! This pass follows each such number forwards, and carries the tensors that hold it as a [`Masked`]:
+//! ordinary numbers beside booleans. Most ops pass that on ([`flow`]), and ops such as softmax and
+//! argmax end it ([`absorb`]). Any other op reads the model's own tensor if the ring can hold that,
+//! and otherwise fails the runs in which a hidden position reaches it.
+
+mod absorb;
+mod flow;
+mod masked;
+
+use std::collections::{BTreeMap, HashMap};
+
+use moose_core::{Op, Result};
+
+use self::masked::Masked;
+use crate::program::{Class, Program, Source, Value};
+use crate::roots::{Exit, Roots};
+
+/// The magnitudes that are too large for a type.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// From here on a number is past any score of the type, and so hides it from a softmax.
+    huge: f64,
+    /// From here on the ring cannot hold it.
+    unheld: f64,
+}
+
+impl Limits {
+    /// For types of few integer bits. BERT's first implementation masked with -10,000.
+    pub const NARROW: Limits = Limits { huge: 1e4, unheld: 1e13 };
+    /// For types of 32 or more, whose scores may well pass 10,000.
+    pub const WIDE: Limits = Limits { huge: 1e9, unheld: 1e18 };
+}
+
+/// What an op gives.
+enum Outcome<'p> {
+    Plain(Value<'p>),
+    Masked(Masked<'p>),
+}
+
+struct Pass<'p> {
+    limits: Limits,
+    /// The other form of each secret that may hold a huge number.
+    masked: HashMap<usize, Masked<'p>>,
+    checks: BTreeMap<usize, &'static str>,
+}
+
+/// The same outputs and checks, computed without the numbers that are past `limits`.
+pub fn lower(program: &Program, roots: &Roots, limits: Limits) -> Result<Roots> {
+    let mut pass = Pass { limits, masked: HashMap::new(), checks: BTreeMap::new() };
+    let (mut new, mut names) = (HashMap::new(), HashMap::new());
+    for id in roots.live(program) {
+        let (old, name) = (program.value(id), roots.names.get(&id));
+        let value = pass.rewrite(old, &new).map_err(|error| match name {
+            Some(name) => error.within(format!("{name:?}")),
+            None => error,
+        })?;
+        new.insert(id, value);
+        if let Some(name) = name {
+            names.entry(value.id).or_insert_with(|| name.clone());
+        }
+    }
+    let outputs = roots.outputs.iter().map(|output| pass.exit(new[&output.value]));
+    let outputs = outputs.collect::<Result<_>>()?;
+    for (id, message) in &roots.checks {
+        pass.require(new[id], message)?;
+    }
+    Ok(Roots { outputs, checks: pass.checks, names })
+}
+
+impl<'p> Pass<'p> {
+    /// `old` from the `new` forms of its inputs.
+    fn rewrite(&mut self, old: Value<'p>, new: &HashMap<usize, Value<'p>>) -> Result<Value<'p>> {
+        let Source::Op { op, inputs: ids, host } = &old.entry().source else { return Ok(old) };
+        let (op, mut inputs): (&Op, Vec<_>) = (op, ids.iter().map(|id| new[id]).collect());
+        let apply = |inputs: &[Value<'p>]| match inputs.iter().map(|input| &input.id).eq(ids) {
+            true => Ok(old),
+            false => old.program.apply_on(host.clone(), op.clone(), inputs),
+        };
+        if *op == Op::Shape
+            && let Some(masked) = self.unheld(inputs[0])
+        {
+            return masked.whole(inputs[0])?.keep.shape();
+        }
+        let own = apply(&inputs)?;
+        if own.class() != Class::Secret || host.is_some() {
+            return Ok(own);
+        }
+        let outcome = match self.flow(op, &inputs, own)? {
+            Some(masked) => Some(Outcome::Masked(masked)),
+            None => self.absorb(op, &inputs, own)?,
+        };
+        match outcome {
+            Some(Outcome::Plain(value)) => value.raised(own.rank())?.cast(own.dtype()),
+            Some(Outcome::Masked(masked)) => {
+                self.masked.insert(own.id, masked);
+                Ok(own)
+            }
+            None => {
+                for input in &mut inputs {
+                    *input = self.revealed(*input)?;
+                }
+                apply(&inputs)
+            }
+        }
+    }
+
+    /// The masked form of a secret or a constant, if it may hold a huge number.
+    fn masked(&self, value: Value<'p>) -> Result<Option<Masked<'p>>> {
+        match self.masked.get(&value.id) {
+            Some(masked) => Ok(Some(masked.clone())),
+            None => Masked::of_constant(value, self.limits),
+        }
+    }
+
+    /// The masked form of a secret, if that is its only form in the ring.
+    fn unheld(&self, value: Value<'p>) -> Option<Masked<'p>> {
+        self.masked.get(&value.id).filter(|masked| self.is_unheld(masked.level())).cloned()
+    }
+
+    fn is_unheld(&self, number: f64) -> bool {
+        number.abs() >= self.limits.unheld
+    }
+
+    /// `value` for an op that cannot take a mask. A run in which it hides anything fails.
+    fn revealed(&mut self, value: Value<'p>) -> Result<Value<'p>> {
+        let Some(masked) = self.unheld(value) else { return Ok(value) };
+        self.assume(&masked)?;
+        self.require(masked.keep, "a huge or infinite mask reaches an op that cannot skip it")?;
+        masked.whole(value)?.numbers(value)?.cast(value.dtype())
+    }
+
+    /// Has each run check that `masked` is what it was taken for.
+    fn assume(&mut self, masked: &Masked<'p>) -> Result<()> {
+        let mut needs = masked.needs.iter().map(|&need| masked.keep.program.value(need));
+        needs.try_for_each(|need| self.require(need, "a mask must hold only zeros and ones"))
+    }
+
+    fn require(&mut self, condition: Value<'p>, message: &'static str) -> Result<()> {
+        self.checks.extend(condition.check(message)?.map(|check| (check.id, message)));
+        Ok(())
+    }
+
+    /// An output. Its hidden positions are cleared, since the receiver must not see their scores.
+    fn exit(&mut self, value: Value<'p>) -> Result<Exit> {
+        let Some(masked) = self.unheld(value) else {
+            return Ok(Exit { value: value.id, hidden: None });
+        };
+        self.assume(&masked)?;
+        let masked = masked.whole(value)?;
+        let keep = masked.flags()?;
+        let cleared = keep.choose(masked.numbers(value)?, value.like(0.0)?)?;
+        // Infinity tells nothing of the model, and no weight may hold it.
+        let fill = if masked.level().is_infinite() { masked.fill.disclosed() } else { masked.fill };
+        let fill = fill.cast(value.dtype())?;
+        Ok(Exit { value: cleared.id, hidden: Some([keep.id, fill.id]) })
+    }
+}

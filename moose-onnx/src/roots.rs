@@ -1,0 +1,52 @@
+//! The part of a program that goes into a graph.
+
+use std::collections::{BTreeMap, HashMap};
+
+use moose_core::Op;
+
+use crate::program::{Program, Source};
+
+/// An output.
+#[derive(Clone, Copy)]
+pub struct Exit {
+    pub value: usize,
+    /// If some positions hold a number that no secret can, such as -inf: the booleans that are
+    /// false there, and that number.
+    pub hidden: Option<[usize; 2]>,
+}
+
+/// The values that must be computed. All others are there because these need them.
+pub struct Roots {
+    pub outputs: Vec<Exit>,
+    /// Booleans that must be true in every run, each with the message for one in which it is not.
+    pub checks: BTreeMap<usize, &'static str>,
+    /// What the model calls each value.
+    pub names: HashMap<usize, String>,
+}
+
+impl Roots {
+    /// The outputs, with what they hide.
+    pub fn results(&self) -> impl Iterator<Item = usize> {
+        self.outputs.iter().flat_map(|exit| exit.hidden.into_iter().flatten().chain([exit.value]))
+    }
+
+    /// The values that the outputs and checks need, each after its inputs.
+    pub fn live(&self, program: &Program) -> Vec<usize> {
+        self.reached(program, |_| true)
+    }
+
+    /// As `live`, going back only through the ops that `follows`.
+    pub fn reached(&self, program: &Program, follows: impl Fn(&Op) -> bool) -> Vec<usize> {
+        let entries = program.entries.borrow();
+        let mut is_live = vec![false; entries.len()];
+        self.results().chain(self.checks.keys().copied()).for_each(|id| is_live[id] = true);
+        for id in (0..entries.len()).rev() {
+            if let (true, Source::Op { op, inputs, .. }) = (is_live[id], &entries[id].source)
+                && follows(op)
+            {
+                inputs.iter().for_each(|&input| is_live[input] = true);
+            }
+        }
+        (0..entries.len()).filter(|&id| is_live[id]).collect()
+    }
+}
