@@ -5,10 +5,25 @@ use std::rc::Rc;
 
 use crate::{Graph, HostId, NodeId, Op, Placement, PlacementId};
 
+/// A set of placements. Most values have the same one as an input, so they share it.
+pub(super) type Parties = Rc<BTreeSet<PlacementId>>;
+
+/// Adds `more` to `parties`, and copies a set only if the result is a new one.
+pub(super) fn unite(parties: &mut Parties, more: &Parties) {
+    if Rc::ptr_eq(parties, more) || more.is_subset(parties) {
+        return;
+    }
+    if parties.is_subset(more) {
+        *parties = more.clone();
+    } else {
+        Rc::make_mut(parties).extend(more.iter());
+    }
+}
+
 /// A value that a host sees in the clear, and did not make itself.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Disclosure {
-    /// The op that makes the value.
+    /// The op that makes the value, or a `check` whose outcome the host is told.
     pub node: NodeId,
     /// The hosts, and secret placements with stored shares, whose inputs it depends on.
     pub sources: Vec<PlacementId>,
@@ -24,12 +39,13 @@ pub struct Flow {
     /// Hosts that give values to a placement that they are not part of and that has no dealer.
     /// Nobody else can check the range of those.
     pub unchecked: Vec<(HostId, PlacementId)>,
+    sources: Vec<Parties>,
 }
 
 impl Flow {
     /// Follows every value of `graph`.
     pub fn of(graph: &Graph) -> Flow {
-        let mut sources: Vec<Rc<BTreeSet<PlacementId>>> = Vec::with_capacity(graph.nodes().len());
+        let mut sources: Vec<Parties> = Vec::with_capacity(graph.nodes().len());
         let mut has_hidden_shape = Vec::with_capacity(graph.nodes().len());
         let mut learns = vec![BTreeMap::new(); graph.hosts().len()];
         let (mut public_shapes, mut unchecked) = (BTreeMap::new(), BTreeSet::new());
@@ -49,11 +65,7 @@ impl Flow {
                     continue;
                 }
                 is_hidden |= stays_hidden || index >= node.op.operand_count(node.inputs.len());
-                if own.is_empty() {
-                    own = sources[input].clone();
-                } else if !sources[input].is_subset(&own) {
-                    Rc::make_mut(&mut own).extend(sources[input].iter());
-                }
+                unite(&mut own, &sources[input]);
                 if from != node.on && !placement.is_secret() {
                     for host in graph.members(node.on).into_iter().filter(|&host| host != from) {
                         learns[host].insert(input, sources[input].clone());
@@ -66,10 +78,17 @@ impl Flow {
                     unchecked.insert((from, node.on));
                 }
             }
+            if let Op::Check { tell: Some(host), .. } = &node.op
+                && let Ok(host) = graph.host(host)
+                && host != node.on
+                && !own.is_empty()
+            {
+                learns[host].insert(sources.len(), own.clone());
+            }
             has_hidden_shape.push(is_hidden);
             sources.push(own);
         }
-        let list = |learnt: BTreeMap<NodeId, Rc<BTreeSet<PlacementId>>>| {
+        let list = |learnt: BTreeMap<NodeId, Parties>| {
             learnt
                 .into_iter()
                 .map(|(node, sources)| Disclosure {
@@ -82,6 +101,12 @@ impl Flow {
             learns: learns.into_iter().map(list).collect(),
             public_shapes: list(public_shapes),
             unchecked: unchecked.into_iter().collect(),
+            sources,
         }
+    }
+
+    /// The hosts, and secret placements with stored shares, whose inputs an op's value depends on.
+    pub fn sources(&self, node: NodeId) -> &BTreeSet<PlacementId> {
+        &self.sources[node]
     }
 }

@@ -1,16 +1,24 @@
 //! A graph in plain words and as a picture, for whoever must approve it.
+//!
+//! [`Flow`], [`Influence`] and the [`Release`]s follow from the graph alone, so the [`page`] made of
+//! them holds for every input. A [`Forecast`] is for one set of shapes.
 
+mod axes;
 mod flow;
 mod forecast;
+mod formula;
+mod influence;
+mod page;
 mod picture;
+mod release;
+mod rows;
+mod text;
 
 pub use flow::{Disclosure, Flow};
 pub use forecast::{Check, Forecast};
+pub use influence::Influence;
+pub use page::page;
 pub use picture::{graphviz, mermaid};
-
-/// "a", "a and b" or "a, b and c".
-pub fn in_words<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
-    let mut items: Vec<String> = items.into_iter().map(|item| item.as_ref().into()).collect();
-    let last = items.pop().unwrap_or_default();
-    if items.is_empty() { last } else { format!("{} and {last}", items.join(", ")) }
-}
+pub use release::{Release, Released, releases};
+pub use rows::Exposure;
+pub use text::{Detail, counted, in_words};

@@ -1,0 +1,114 @@
+//! The limits and the cost of a graph, which hold only for one set of shapes.
+
+use moose_core::explain::{Check, Detail, Forecast, counted};
+use moose_core::plan::Limit;
+use moose_core::{Graph, NodeId, Op};
+
+use crate::table::{table, title};
+
+/// The inputs, and the hosts, that an abridged summary lists.
+const MOST_LISTED: usize = 8;
+
+/// An op and what it checks.
+pub fn limit(graph: &Graph, Check { node, limit }: &Check) -> [String; 2] {
+    let rule = match limit {
+        Limit::Owner(limit) => format!("no magnitude above {limit}, checked by its owner"),
+        Limit::Guard(limit) => format!("no operand above {limit}, checked in secret"),
+        Limit::Domain(rule) => format!("{rule}, checked in secret"),
+    };
+    [title(graph, *node), rule]
+}
+
+/// Every limit, a line for each.
+pub fn limits(graph: &Graph, forecast: &Forecast) -> String {
+    let rows: Vec<_> = forecast.checks.iter().map(|check| limit(graph, check)).collect();
+    let list = if rows.is_empty() { "  none\n".into() } else { table(&rows) };
+    list + &unfinished(graph, forecast)
+}
+
+/// What to give, where the loads `unknown` have no shapes.
+pub fn missing(graph: &Graph, unknown: &[NodeId]) -> String {
+    let names = unknown.iter().take(MOST_LISTED).map(|&node| name(graph, node));
+    let more = if unknown.len() > MOST_LISTED { ", ..." } else { "" };
+    format!(
+        "The limits and the cost depend on shapes, and the files of {}{more} are not here. Give --shape NAME=8,100 for each.",
+        names.collect::<Vec<_>>().join(", ")
+    )
+}
+
+/// What follows the page: the shapes assumed, the tightest limits and the cost.
+pub fn summary(graph: &Graph, forecast: &Forecast, detail: Detail) -> String {
+    let typed = |(index, node): (NodeId, &moose_core::Node)| {
+        let value = match node.op {
+            Op::Load { .. } => index,
+            Op::Save { .. } => node.inputs[0],
+            _ => return None,
+        };
+        Some(format!("{} is {}", name(graph, value), forecast.types[value].as_ref()?))
+    };
+    let mut types: Vec<String> = graph.nodes().iter().enumerate().filter_map(typed).collect();
+    types.dedup();
+    let mut text =
+        String::from("\nThe rest is no part of the page. It holds only for these types:\n");
+    text.extend(detail.first(types, MOST_LISTED).iter().map(|line| format!("  {line}\n")));
+    text += "\nLimits\n";
+    text += &match detail {
+        Detail::Full => limits(graph, forecast),
+        Detail::Abridged => tightest(graph, &forecast.checks) + &unfinished(graph, forecast),
+    };
+    text += &cost(graph, forecast, detail);
+    text + "\nAdd --limits for the limit of each op, or --picture mermaid or --picture dot for a picture.\n"
+}
+
+fn name(graph: &Graph, node: NodeId) -> String {
+    let name = graph.nodes()[node].name.as_deref();
+    name.map_or_else(|| format!("#{}", node + 1), |name| Detail::Abridged.word(name, ""))
+}
+
+/// How many checks there are of each kind, and the lowest limit among them.
+fn tightest(graph: &Graph, checks: &[Check]) -> String {
+    let (mut by_owner, mut in_secret, mut conditions) = (vec![], vec![], 0);
+    for check in checks {
+        match check.limit {
+            Limit::Owner(limit) => by_owner.push((limit, check.node)),
+            Limit::Guard(limit) => in_secret.push((limit, check.node)),
+            Limit::Domain(_) => conditions += 1,
+        }
+    }
+    let mut text = String::new();
+    for (limits, place) in [(by_owner, "by owners"), (in_secret, "in secret")] {
+        if let Some(&(lowest, node)) = limits.iter().min_by(|a, b| a.0.total_cmp(&b.0)) {
+            let (count, name) = (counted(limits.len(), "magnitude"), name(graph, node));
+            text +=
+                &format!("  {count} checked {place}; the lowest limit is {lowest}, at {name}\n");
+        }
+    }
+    if conditions > 0 {
+        text += &format!("  {} checked in secret\n", counted(conditions, "condition"));
+    }
+    if text.is_empty() { "  none\n".into() } else { text }
+}
+
+fn cost(graph: &Graph, Forecast { cost, .. }: &Forecast, detail: Detail) -> String {
+    let row = |name: &str, bytes: u64, rounds: u32| {
+        [name.into(), format!("sends {bytes} bytes"), format!("in {rounds} rounds")]
+    };
+    let mut rows = Vec::new();
+    if detail == Detail::Full || graph.hosts().len() <= MOST_LISTED {
+        let hosts = graph.hosts().iter().enumerate();
+        rows.extend(hosts.map(|(host, name)| row(name, cost.bytes[host], cost.rounds[host])));
+    }
+    rows.push(row("all", cost.bytes.iter().sum(), cost.rounds.iter().copied().max().unwrap_or(0)));
+    let caveat = if cost.is_exact { "" } else { " (a sort's part is an estimate)" };
+    format!("\nCost{caveat}\n{}", table(&rows))
+}
+
+fn unfinished(graph: &Graph, forecast: &Forecast) -> String {
+    let line = |node: NodeId| {
+        format!(
+            "  The limits and the cost stop at {}, whose shape depends on data. Give it with --shape to go on.\n",
+            name(graph, node)
+        )
+    };
+    forecast.stops_at.map(line).unwrap_or_default()
+}

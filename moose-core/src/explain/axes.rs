@@ -1,0 +1,192 @@
+//! What each op does to the axes of its inputs, whatever their lengths.
+
+use crate::{Op, shape};
+
+/// The axes of a tensor whose shape the graph leaves open are followed as if it were a table.
+const ASSUMED_RANK: usize = 2;
+
+/// The number of axes of a value.
+#[derive(Clone, Copy, Default)]
+pub struct Rank {
+    pub axes: usize,
+    /// Whether the number rests on [`ASSUMED_RANK`].
+    pub is_assumed: bool,
+}
+
+/// What an op does to one axis of an input.
+#[derive(Clone, Copy)]
+pub enum Fate {
+    Moves(usize),
+    Reduced,
+    Sorted(usize),
+    /// Some of its positions are kept, along this axis if they still have one.
+    Picked(Option<usize>),
+    Unknown,
+}
+
+/// The axes that a reduction names, or `None` for all, and whether they stay with length 1.
+fn reduction(op: &Op) -> Option<(Option<&[i64]>, bool)> {
+    use Op::*;
+    match op {
+        Sum { axis, keepdims }
+        | Mean { axis, keepdims }
+        | Var { axis, keepdims, .. }
+        | Std { axis, keepdims, .. }
+        | Max { axis, keepdims }
+        | Min { axis, keepdims }
+        | Any { axis, keepdims }
+        | All { axis, keepdims } => Some((axis.as_deref(), *keepdims)),
+        Argmax { axis, keepdims } | Argmin { axis, keepdims } => {
+            Some((axis.as_ref().map(std::slice::from_ref), *keepdims))
+        }
+        Check { .. } => Some((None, false)),
+        _ => None,
+    }
+}
+
+pub fn reduces(op: &Op) -> bool {
+    reduction(op).is_some() || *op == Op::Matmul
+}
+
+pub fn reduces_first(op: &Op) -> bool {
+    reduction(op).is_some_and(|(axes, _)| axes.is_none_or(|axes| axes.contains(&0)))
+}
+
+pub fn picks(op: &Op) -> bool {
+    matches!(op, Op::Slice { .. } | Op::Take { .. } | Op::Select { .. })
+}
+
+/// Whether the first axis stays first whatever the ranks, where `tensors` inputs may have axes.
+pub fn keeps_first_axis(op: &Op, tensors: usize) -> bool {
+    match op {
+        Op::Concat { axis } => axis.is_some(),
+        Op::Slice { .. } => true,
+        Op::Take { axis } => axis.is_some_and(|axis| axis > 0),
+        _ => match reduction(op) {
+            Some((axes, _)) => axes.is_some_and(|axes| axes.iter().all(|&axis| axis > 0)),
+            // Broadcasting against a tensor of more axes would put those in front.
+            None => tensors == 1 && op.definition().family != "Layout",
+        },
+    }
+}
+
+/// The rank of an op's result.
+pub fn result_rank(op: &Op, inputs: &[Rank]) -> Rank {
+    let exactly = |axes: usize| Rank { axes, is_assumed: false };
+    let assumed = |axes: usize| Rank { axes, is_assumed: true };
+    let is_assumed = inputs.iter().any(|input| input.is_assumed);
+    let rank = |position: usize| inputs.get(position).map_or(0, |input| input.axes);
+    let (x, highest) = (rank(0), (0..inputs.len()).map(rank).max().unwrap_or(0));
+    let rank = match op {
+        Op::Load { shape, .. }
+        | Op::Zeros { shape, .. }
+        | Op::Ones { shape, .. }
+        | Op::Reshape { shape }
+        | Op::BroadcastTo { shape } => {
+            return shape.as_ref().map_or(assumed(ASSUMED_RANK), |shape| exactly(shape.len()));
+        }
+        Op::Constant { value, .. } => return exactly(value.shape().len()),
+        Op::Shape | Op::Arange { .. } | Op::Concat { axis: None } => return exactly(1),
+        Op::Tile { repetitions: None } | Op::Squeeze { axis: None } => return assumed(x),
+        Op::Tile { repetitions: Some(repetitions) } => x.max(repetitions.len()),
+        Op::Squeeze { axis: Some(axes) } => x.saturating_sub(axes.len()),
+        Op::ExpandDims { axis } => x + axis.len(),
+        Op::PermuteDims { axes: Some(axes) } => return exactly(axes.len()),
+        Op::Stack { .. } | Op::OneHot { .. } => highest + 1,
+        Op::Slice { .. } | Op::Select { .. } => x,
+        Op::Take { axis: None } => return inputs[1],
+        Op::Take { .. } => (x + rank(1)).saturating_sub(1),
+        Op::Matmul => highest.max(2) - usize::from(x < 2) - usize::from(rank(1) < 2),
+        Op::Conv { .. } | Op::MaxPool { .. } | Op::AvgPool { .. } if is_assumed => 4,
+        _ => match reduction(op) {
+            Some((None, false)) => return exactly(0),
+            Some((Some(axes), false)) => x.saturating_sub(axes.len()),
+            _ => highest,
+        },
+    };
+    // No plan has more, and a chain of ops could otherwise add axes without end.
+    Rank { axes: rank.min(shape::MOST_AXES), is_assumed }
+}
+
+/// What `op` does to `axis` of its input at `position`, where its result has `rank` axes. `None` if the
+/// attributes do not fit the ranks.
+pub fn fate(op: &Op, inputs: &[Rank], position: usize, axis: usize, rank: usize) -> Option<Fate> {
+    use Fate::*;
+    let own = inputs[position].axes;
+    let one = |axis: i64, rank: usize| shape::axis(axis, rank).ok();
+    let several = |axes: Option<&[i64]>, rank: usize| shape::axes(axes, rank).ok();
+    let without = |gone: &[usize]| axis - gone.iter().filter(|&&each| each < axis).count();
+    let broadcast = (axis + rank).checked_sub(own).map(Moves);
+    if position >= op.operand_count(inputs.len()) || axis >= own {
+        return None;
+    }
+    if let Some((axes, keepdims)) = reduction(op) {
+        let gone = several(axes, own)?;
+        let kept = Moves(if keepdims { axis } else { without(&gone) });
+        return Some(if gone.contains(&axis) { Reduced } else { kept });
+    }
+    Some(match op {
+        Op::Matmul => {
+            let inner = own.saturating_sub(1 + position);
+            match () {
+                _ if axis == inner => Reduced,
+                _ if position == 1 && axis > inner => Moves(rank.checked_sub(1)?),
+                // The other operand is a vector, which adds no axis and has no batch.
+                _ if inputs[1 - position].axes < 2 => Moves(axis),
+                _ => broadcast?,
+            }
+        }
+        Op::Conv { .. } => match (position, axis) {
+            (0, 1) | (1, 1..) => Reduced,
+            (0, _) => Moves(axis),
+            _ => Moves(1),
+        },
+        Op::MaxPool { .. } | Op::AvgPool { .. } | Op::OneHot { .. } => Moves(axis),
+        Op::Sort { axis: along, .. } | Op::TopK { axis: along, .. }
+            if one(*along, own)? == axis =>
+        {
+            Sorted(axis)
+        }
+        Op::Reshape { .. } | Op::Concat { axis: None } | Op::Squeeze { axis: None } => Unknown,
+        Op::PermuteDims { axes: None } => Moves(own - 1 - axis),
+        Op::PermuteDims { axes: Some(order) } => {
+            Moves(several(Some(order), own)?.iter().position(|&each| each == axis)?)
+        }
+        Op::Squeeze { axis: Some(axes) } => {
+            let gone = several(Some(axes), own)?;
+            if gone.contains(&axis) { Picked(None) } else { Moves(without(&gone)) }
+        }
+        Op::ExpandDims { axis: added } => {
+            let added = several(Some(added), rank)?;
+            Moves((0..rank).filter(|each| !added.contains(each)).nth(axis)?)
+        }
+        Op::Stack { axis: added } => Moves(axis + usize::from(one(*added, rank)? <= axis)),
+        Op::Slice { start, stop, step, axis: axes, .. } => {
+            let entry = match axes {
+                Some(axes) => several(Some(axes), own)?.iter().position(|&each| each == axis),
+                None => Some(axis),
+            };
+            let is_cut = |entry: usize| {
+                let given = |list: &Option<Vec<Option<i64>>>| *list.as_ref()?.get(entry)?;
+                inputs.len() > 1 || [start, stop, step].into_iter().any(|it| given(it).is_some())
+            };
+            if entry.is_some_and(is_cut) { Picked(Some(axis)) } else { Moves(axis) }
+        }
+        Op::Take { axis: None } if position == 0 && rank == 0 => Picked(None),
+        Op::Take { axis: None } if position == 0 => Unknown,
+        Op::Take { axis: Some(along) } => {
+            let (along, indices) = (one(*along, inputs[0].axes)?, inputs[1].axes);
+            match () {
+                _ if position == 1 => Moves(along + axis),
+                _ if axis == along => Picked((indices > 0).then_some(along)),
+                _ if axis > along => Moves(axis + indices - 1),
+                _ => Moves(axis),
+            }
+        }
+        Op::Select { axis: along } => {
+            let along = one(*along, inputs[0].axes)?;
+            if position == 1 || axis == along { Picked(Some(along)) } else { Moves(axis) }
+        }
+        _ => broadcast?,
+    })
+}

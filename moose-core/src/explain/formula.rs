@@ -1,0 +1,206 @@
+//! A graph as lines such as `risk = sigmoid((x - mean(x, axis=[0])) @ w)`.
+//!
+//! Each op is written once, however many formulas use it, so the text is linear in the graph.
+
+use serde_json::Value as Json;
+
+use super::Detail;
+use crate::shape::Tuple;
+use crate::{Graph, Node, NodeId, Op};
+
+/// The longest expression that is written inside another, in bytes.
+const LONGEST_NESTED: usize = 60;
+/// The characters of a constant, and of a whole expression, that an abridged page shows.
+const LONGEST_CONSTANT: usize = 120;
+const LONGEST_EXPRESSION: usize = 400;
+
+/// How tightly an expression holds together, as in Python.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Precedence {
+    Comparison,
+    Sum,
+    Product,
+    Power,
+    Atom,
+}
+
+fn operator(op: &Op) -> Option<(&'static str, Precedence)> {
+    use Precedence::*;
+    Some(match op {
+        Op::Less => ("<", Comparison),
+        Op::LessEqual => ("<=", Comparison),
+        Op::Greater => (">", Comparison),
+        Op::GreaterEqual => (">=", Comparison),
+        Op::Equal => ("==", Comparison),
+        Op::NotEqual => ("!=", Comparison),
+        Op::Add => ("+", Sum),
+        Op::Subtract => ("-", Sum),
+        Op::Multiply => ("*", Product),
+        Op::Divide => ("/", Product),
+        Op::FloorDivide => ("//", Product),
+        Op::Remainder => ("%", Product),
+        Op::Matmul => ("@", Product),
+        Op::Pow => ("**", Power),
+        _ => return None,
+    })
+}
+
+struct Expression {
+    text: String,
+    precedence: Precedence,
+    /// Whether it is written inside its readers, and so has no line of its own.
+    is_nested: bool,
+}
+
+/// The expression of every op, and which of them a page has given so far.
+pub(super) struct Formulas<'a> {
+    graph: &'a Graph,
+    detail: Detail,
+    expressions: Vec<Expression>,
+    is_given: Vec<bool>,
+}
+
+impl<'a> Formulas<'a> {
+    pub fn new(graph: &'a Graph, detail: Detail) -> Formulas<'a> {
+        let nodes = graph.nodes();
+        let mut readers = vec![Vec::new(); nodes.len()];
+        for node in nodes {
+            node.inputs.iter().for_each(|&input| readers[input].push(node));
+        }
+        // Loads are listed by themselves, as the inputs.
+        let is_given = nodes.iter().map(|node| matches!(node.op, Op::Load { .. })).collect();
+        let mut formulas = Formulas { graph, detail, expressions: vec![], is_given };
+        for (node, readers) in nodes.iter().zip(readers) {
+            let (text, precedence) = formulas.write(node);
+            let is_nested = text.len() <= LONGEST_NESTED && may_nest(node, &readers);
+            formulas.expressions.push(Expression { text, precedence, is_nested });
+        }
+        formulas
+    }
+
+    /// What the page calls an op's value.
+    pub fn name(&self, node: NodeId) -> String {
+        match &self.graph.nodes()[node].name {
+            Some(name) => self.detail.word(name, ""),
+            None => format!("#{}", node + 1),
+        }
+    }
+
+    /// The op's name where it has a line, and otherwise its expression.
+    pub fn reference(&self, node: NodeId) -> String {
+        self.operand(node).0
+    }
+
+    /// The op as an equation, with where it runs and where its author says it was written.
+    pub fn line(&self, id: NodeId) -> String {
+        let (node, expression) = (&self.graph.nodes()[id], &self.expressions[id]);
+        let mut line = String::new();
+        if node.op.has_value() && !expression.is_nested {
+            line = format!("{} = ", self.name(id));
+        }
+        line += &expression.text;
+        line += &format!("   # on {}", self.detail.word(self.graph.name(node.on), ".-"));
+        if let Some(source) = &node.source {
+            line += &format!("; source {}", self.detail.word(source, "./:-"));
+        }
+        line
+    }
+
+    /// The lines that `roots` need and that no earlier call gave, in the order of the graph.
+    pub fn take(&mut self, roots: impl IntoIterator<Item = NodeId>) -> Vec<String> {
+        let (mut waiting, mut found) = (Vec::from_iter(roots), Vec::new());
+        while let Some(node) = waiting.pop() {
+            if !std::mem::replace(&mut self.is_given[node], true) {
+                waiting.extend(&self.graph.nodes()[node].inputs);
+                found.push(node);
+            }
+        }
+        found.retain(|&node| !self.expressions[node].is_nested);
+        found.sort_unstable();
+        found.into_iter().map(|node| self.line(node)).collect()
+    }
+
+    fn operand(&self, node: NodeId) -> (String, Precedence) {
+        match &self.expressions[node] {
+            Expression { text, precedence, is_nested: true } => (text.clone(), *precedence),
+            _ => (self.name(node), Precedence::Atom),
+        }
+    }
+
+    fn write(&self, node: &Node) -> (String, Precedence) {
+        if let (Some((symbol, precedence)), &[left, right]) = (operator(&node.op), &node.inputs[..])
+        {
+            // `a - b - c` groups to the left. Comparisons and powers do not, so they get brackets.
+            let groups_left = matches!(precedence, Precedence::Sum | Precedence::Product);
+            let side = |input: NodeId, may_equal: bool| match self.operand(input) {
+                (text, own) if own > precedence || (own == precedence && may_equal) => text,
+                (text, _) => format!("({text})"),
+            };
+            let text = format!("{} {symbol} {}", side(left, groups_left), side(right, false));
+            return (text, precedence);
+        }
+        let mut arguments: Vec<String> =
+            node.inputs.iter().map(|&input| self.reference(input)).collect();
+        for (name, json) in node.op.attributes() {
+            let mut text = String::new();
+            self.write_json(&json, &mut text);
+            let is_long = text.len() > LONGEST_CONSTANT;
+            text = self.detail.cut(text, LONGEST_CONSTANT);
+            if let (Op::Constant { value, dtype }, "value") = (&node.op, name.as_str()) {
+                if is_long {
+                    text += &format!(" of shape {}", Tuple(value.shape()));
+                }
+                if dtype.is_none() {
+                    // As in Python, `-1 ** x` would read as `-(1 ** x)`.
+                    let is_negative = text.starts_with('-');
+                    return (
+                        text,
+                        if is_negative { Precedence::Product } else { Precedence::Atom },
+                    );
+                }
+                arguments.push(text);
+            } else {
+                arguments.push(format!("{name}={text}"));
+            }
+        }
+        let arguments = self.detail.cut(arguments.join(", "), LONGEST_EXPRESSION);
+        (format!("{}({arguments})", node.op.name()), Precedence::Atom)
+    }
+
+    fn write_json(&self, json: &Json, text: &mut String) {
+        match json {
+            Json::String(number) if ["inf", "-inf", "nan"].contains(&number.as_str()) => {
+                *text += number
+            }
+            Json::String(string) => *text += &self.detail.quoted(string),
+            Json::Array(items) => {
+                text.push('[');
+                for (index, item) in items.iter().enumerate() {
+                    *text += if index == 0 { "" } else { ", " };
+                    self.write_json(item, text);
+                }
+                text.push(']');
+            }
+            plain => *text += &plain.to_string(),
+        }
+    }
+}
+
+/// Whether an op can be written inside its readers with nothing lost: neither a name that its author
+/// chose, nor its placement, nor its source. A constant is the same wherever it is placed.
+fn may_nest(node: &Node, readers: &[&Node]) -> bool {
+    let number = node.name.as_deref().and_then(|name| name.strip_prefix(node.op.name()));
+    let is_generated = number
+        .and_then(|number| number.strip_prefix('_'))
+        .is_some_and(|number| number.trim_end_matches('_').parse::<usize>().is_ok());
+    match (&node.op, readers) {
+        _ if !is_generated => false,
+        (Op::Load { .. }, _) => false,
+        (Op::Constant { .. }, _) => true,
+        (_, [reader]) => {
+            (reader.on, &reader.source) == (node.on, &node.source)
+                && !matches!(reader.op, Op::Save { .. } | Op::Shape)
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,120 @@
+//! What a party can bend: the values that a client can replace, and the questions that anyone can put
+//! to others' inputs by making a run fail.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::rc::Rc;
+
+use super::Flow;
+use super::flow::{Parties, unite};
+use crate::{Graph, HostId, Node, NodeId, Op, PlacementId, host};
+
+/// The influence of each host on a run. It follows from the graph alone.
+#[derive(Clone, Debug)]
+pub struct Influence {
+    /// For each client, the results of its own ops that others use. It can give anything in their place.
+    pub replaceable: BTreeMap<HostId, BTreeSet<NodeId>>,
+    /// For each client, the values that it sends in the clear, where no `bound` is checked.
+    pub unbounded: BTreeMap<HostId, BTreeSet<NodeId>>,
+    /// For each host, whose inputs meet a value of its choosing in an op that can fail.
+    pub tests: Vec<BTreeSet<PlacementId>>,
+    /// The ops that fail on some data however wide the type, each with what it requires.
+    pub conditions: Vec<(NodeId, &'static str)>,
+}
+
+impl Influence {
+    /// Follows every value of `graph`.
+    pub fn of(graph: &Graph, flow: &Flow) -> Influence {
+        let computes: Vec<bool> = (0..graph.hosts().len()).map(|id| graph.computes(id)).collect();
+        // A mirrored placement's ops are run by a member that computes, or else by its first.
+        let client_of = |placement: PlacementId| {
+            let members = graph.members(placement);
+            members.iter().all(|&member| !computes[member]).then_some(members[0])
+        };
+        let clients: Vec<Option<HostId>> = (0..graph.placements().len()).map(client_of).collect();
+        let mut influence = Influence {
+            replaceable: BTreeMap::new(),
+            unbounded: BTreeMap::new(),
+            tests: vec![BTreeSet::new(); graph.hosts().len()],
+            conditions: vec![],
+        };
+        // The hosts that have a say in each value: its sources, and clients that ran an op on the way.
+        let mut choosers: Vec<Parties> = Vec::with_capacity(graph.nodes().len());
+        let mut meetings = HashSet::new();
+        for (index, node) in graph.nodes().iter().enumerate() {
+            let is_secret = graph.placements()[node.on].is_secret();
+            let chooser = match node.op {
+                Op::Load { .. } => Some(node.on).filter(|_| !is_secret),
+                Op::Constant { .. } => None,
+                Op::Shape if flow.sources(index).is_empty() => None,
+                _ => clients[node.on],
+            };
+            let mut own = Rc::new(BTreeSet::from_iter(chooser));
+            let moves = node.op != Op::Shape || !flow.sources(index).is_empty();
+            for &input in node.inputs.iter().filter(|_| moves) {
+                unite(&mut own, &choosers[input]);
+                let from = &graph.nodes()[input];
+                if let Some(client) = clients[from.on]
+                    && from.on != node.on
+                    && !choosers[input].is_empty()
+                {
+                    let values = match from.op {
+                        Op::Load { bound: Some(_), .. } if !is_secret => &mut influence.unbounded,
+                        Op::Load { .. } => continue,
+                        _ => &mut influence.replaceable,
+                    };
+                    values.entry(client).or_default().insert(input);
+                }
+            }
+            if can_fail(graph, node) && !flow.sources(index).is_empty() {
+                meetings.insert((own.clone(), flow.sources(index)));
+                influence.conditions.extend(condition(graph, flow, node).map(|rule| (index, rule)));
+            }
+            choosers.push(own);
+        }
+        for (choosers, sources) in meetings {
+            for &host in choosers.iter() {
+                influence.tests[host].extend(sources.iter().filter(|&&source| source != host));
+            }
+        }
+        influence
+    }
+}
+
+/// Whether some inputs could make the op fail. Which secret ops get a range check depends on shapes
+/// and dtypes, so any may, unless the placement has no dealer to check with.
+fn can_fail(graph: &Graph, node: &Node) -> bool {
+    let placement = &graph.placements()[node.on];
+    match node.op {
+        Op::Load { .. } => false,
+        Op::Save { .. } => placement.is_secret() && !placement.lacks_dealer(),
+        _ => !placement.lacks_dealer(),
+    }
+}
+
+/// What the op requires of data, apart from the range of its type.
+fn condition(graph: &Graph, flow: &Flow, node: &Node) -> Option<&'static str> {
+    let is_secret = graph.placements()[node.on].is_secret();
+    let is_data = |position: usize| !flow.sources(node.inputs[position]).is_empty();
+    let is_count = |position: usize| match &graph.nodes()[node.inputs[position]].op {
+        Op::Constant { value, .. } => {
+            host::to::<f64>(value).iter().all(|&n| n >= 0.0 && n.fract() == 0.0)
+        }
+        _ => false,
+    };
+    Some(match &node.op {
+        Op::Check { .. } => "its condition holds",
+        Op::Take { .. } if is_data(1) => "each index is in range",
+        Op::OneHot { .. } => "each index is in range",
+        Op::FloorDivide | Op::Remainder if is_data(1) => "the divisor is not zero",
+        Op::Pow if !is_count(1) => "the power is defined",
+        Op::Inv => "the matrix has an inverse",
+        Op::Cast { dtype } if !is_secret && dtype.dtype.is_integer() => "each float fits the dtype",
+        _ if !is_secret => return None,
+        Op::Divide if is_data(1) => "the divisor is not zero",
+        Op::Reciprocal => "the operand is not zero",
+        Op::Sqrt => "the operand is not negative",
+        Op::Rsqrt | Op::Log | Op::Log2 | Op::Log10 => "the operand is positive",
+        Op::Log1p => "the operand is above -1",
+        _ => return None,
+    })
+}

@@ -1,0 +1,100 @@
+//! What a failed run tells, who can make use of that, and how often a server lets them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{MOST_ENTRIES, Page, indented};
+use crate::explain::{Release, Released};
+use crate::quota::{FAILURES_PER_HOUR, Quota};
+use crate::{HostId, NodeId, Op, PlacementId};
+
+impl Page<'_> {
+    pub(super) fn failures(&mut self, releases: &[Release]) {
+        let mut entries = vec![
+            self.stops(releases),
+            "Others are not told which op failed, but they can tell which stop it was.".into(),
+            "Any op that runs on data can fail on a value past its range.".into(),
+        ];
+        entries.extend(self.detail.first(self.tests(), MOST_ENTRIES));
+        let condition = |&(node, rule): &(NodeId, &str)| {
+            let data = self.data(self.flow.sources(node));
+            format!("It fails unless {rule}, which tests {data}:\n  {}", self.formulas.line(node))
+        };
+        // Those that mix parties' data come first, since only they let one party question another.
+        let mut conditions = self.influence.conditions.clone();
+        conditions.sort_by_key(|&(node, _)| self.flow.sources(node).len() < 2);
+        entries.extend(
+            self.detail.first(conditions.iter().map(condition).collect(), MOST_ENTRIES / 2),
+        );
+
+        let nodes = self.graph.nodes().iter().enumerate();
+        let on_data = nodes.filter(|(index, node)| {
+            !matches!(node.op, Op::Save { .. }) && !self.flow.sources(*index).is_empty()
+        });
+        let others = self.formulas.take(on_data.map(|(index, _)| index));
+        if !others.is_empty() {
+            entries.push("These ops lead to no release, but they run too:".into());
+            entries.extend(indented(self.detail.last(others, MOST_ENTRIES)));
+        }
+        self.section("Failures", entries);
+    }
+
+    fn stops(&self, releases: &[Release]) -> String {
+        let is_sort = |&index: &NodeId| {
+            let node = &self.graph.nodes()[index];
+            matches!(node.op, Op::Sort { .. } | Op::Argsort { .. } | Op::TopK { .. })
+                && self.graph.placements()[node.on].is_secret()
+        };
+        let sorts: Vec<NodeId> = (0..self.graph.nodes().len()).filter(is_sort).collect();
+        let mut stops = vec!["at its start".to_string()];
+        if releases.iter().any(|release| release.what != Released::Shares) {
+            stops.push("before each release".into());
+        }
+        if !sorts.is_empty() {
+            stops.push(format!("before each sort ({})", self.values(&sorts)));
+        }
+        format!("A run can stop {}, or at its end. It then saves nothing.", stops.join(", "))
+    }
+
+    /// Hosts that all test one another share a line.
+    fn tests(&self) -> Vec<String> {
+        let mut groups: BTreeMap<BTreeSet<PlacementId>, Vec<HostId>> = BTreeMap::new();
+        for (host, tested) in self.influence.tests.iter().enumerate() {
+            if !tested.is_empty() {
+                let circle = tested.iter().copied().chain([host]).collect();
+                groups.entry(circle).or_default().push(host);
+            }
+        }
+        let how = "by picking values and seeing whether the run fails";
+        let mut lines = Vec::new();
+        for (circle, hosts) in groups {
+            if circle.iter().eq(&hosts) {
+                let hosts = self.names(&hosts);
+                lines.push(format!("!! {hosts} can test each other's inputs, {how}."));
+                continue;
+            }
+            lines.extend(hosts.into_iter().map(|host| {
+                let data = self.data(&self.influence.tests[host]);
+                format!("!! {} can test {data}, {how}.", self.party(host))
+            }));
+        }
+        lines
+    }
+
+    pub(super) fn quotas(&mut self) {
+        let mut starters: BTreeMap<_, Vec<HostId>> = BTreeMap::new();
+        for host in 0..self.graph.hosts().len() {
+            let Quota { runs, rows } = Quota::of(self.graph, &self.flow, host);
+            starters.entry((runs, rows)).or_default().push(host);
+        }
+        let line = |((runs, rows), hosts): ((_, _), Vec<HostId>)| {
+            format!("{runs} runs and {rows} rows of input in 24 hours, for {}", self.names(&hosts))
+        };
+        let mut entries: Vec<String> = starters.into_iter().map(line).collect();
+        entries.push(format!("{FAILURES_PER_HOUR} runs that fail on data in an hour, for anyone"));
+        entries.push(
+            "An operator can change these. With `moose run`, each party starts each run itself."
+                .into(),
+        );
+        self.section("A server's default quotas, for each certificate that starts runs", entries);
+    }
+}

@@ -1,0 +1,119 @@
+//! The page that a party reads and signs before it takes part.
+//!
+//! In full, it spells out every op that touches data. Abridged, it has a bounded number of lines.
+
+mod failures;
+mod parties;
+mod releases;
+
+use super::formula::Formulas;
+use super::{Detail, Flow, Influence, counted, in_words, releases};
+use crate::{Graph, NodeId, PlacementId};
+
+/// The characters of a list of names that an abridged page shows.
+const LONGEST_LIST: usize = 300;
+/// The entries of one section that an abridged page shows.
+const MOST_ENTRIES: usize = 12;
+
+/// What taking part in `graph` means, for every input that it accepts.
+pub fn page(graph: &Graph, detail: Detail) -> String {
+    let flow = Flow::of(graph);
+    let releases = releases(graph, &flow);
+    let mut page = Page {
+        graph,
+        detail,
+        influence: Influence::of(graph, &flow),
+        flow,
+        formulas: Formulas::new(graph, detail),
+        text: String::new(),
+    };
+    page.heading();
+    page.parties(&releases);
+    page.inputs();
+    page.clients();
+    page.releases(&releases);
+    page.failures(&releases);
+    page.quotas();
+    page.closing();
+    page.text
+}
+
+struct Page<'a> {
+    graph: &'a Graph,
+    detail: Detail,
+    flow: Flow,
+    influence: Influence,
+    formulas: Formulas<'a>,
+    text: String,
+}
+
+/// Each line of each entry, two columns further in.
+fn indented(entries: Vec<String>) -> Vec<String> {
+    entries.iter().map(|entry| format!("  {}", entry.replace('\n', "\n  "))).collect()
+}
+
+impl Page<'_> {
+    /// Adds a section, unless it has no entries.
+    fn section(&mut self, title: &str, entries: Vec<String>) {
+        if !entries.is_empty() {
+            self.text += &format!("\n{title}\n{}\n", indented(entries).join("\n"));
+        }
+    }
+
+    fn party(&self, id: PlacementId) -> String {
+        self.detail.word(self.graph.name(id), ".-")
+    }
+
+    fn list(&self, items: impl IntoIterator<Item = String>) -> String {
+        self.detail.cut(in_words(items), LONGEST_LIST)
+    }
+
+    fn names<'b>(&self, ids: impl IntoIterator<Item = &'b PlacementId>) -> String {
+        self.list(ids.into_iter().map(|&id| self.party(id)))
+    }
+
+    fn values<'b>(&self, nodes: impl IntoIterator<Item = &'b NodeId>) -> String {
+        self.list(nodes.into_iter().map(|&node| self.formulas.reference(node)))
+    }
+
+    /// "the inputs of alice and bob, and the shares stored on secret".
+    fn data<'b>(&self, sources: impl IntoIterator<Item = &'b PlacementId>) -> String {
+        let hosts = self.graph.hosts().len();
+        let (hosts, stores): (Vec<_>, Vec<_>) = sources.into_iter().partition(|&&id| id < hosts);
+        let parts = [("the inputs of", hosts), ("the shares stored on", stores)];
+        let parts = parts.into_iter().filter(|(_, ids)| !ids.is_empty());
+        let parts: Vec<_> =
+            parts.map(|(what, ids)| format!("{what} {}", self.names(ids))).collect();
+        if parts.is_empty() { "no input".into() } else { parts.join(", and ") }
+    }
+
+    fn heading(&mut self) {
+        let (graph, fixed) = (self.graph, self.graph.fixed());
+        let headroom = graph.input_integer().map(|bits| format!(" Inputs may reach 2^{bits}."));
+        self.text = format!(
+            "Digest: {}\n{}. Secret floats are {fixed}, in the {}-bit ring.{}\n\
+             This page follows from the graph alone, so it holds whatever data the parties bring.\n",
+            graph.digest_hex(),
+            counted(graph.nodes().len(), "op"),
+            fixed.ring_bits(),
+            headroom.unwrap_or_default(),
+        );
+        self.text += match self.graph.nodes().iter().any(|node| node.source.is_some()) {
+            true => {
+                "Names and each `source` are the author's unverified notes. The formulas are what runs.\n"
+            }
+            false => "Names are the author's unverified words. The formulas are what runs.\n",
+        };
+    }
+
+    fn closing(&mut self) {
+        let public = "the graph with its constants and bounds, every shape and dtype, and whether \
+                      and where the run stopped";
+        self.section("Everyone learns", vec![public.into()]);
+        if self.detail == Detail::Abridged && self.text.contains("<abridged") {
+            self.text +=
+                "\nParts of this page are abridged. `moose inspect --full` spells them out.\n";
+        }
+        self.text += "\nApproved for ________________  by ________________  on ____________\n";
+    }
+}

@@ -1,0 +1,127 @@
+//! Each release, with its receivers, its formula and what it shows of anyone's rows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{MOST_ENTRIES, Page, indented};
+use crate::explain::text::left_out;
+use crate::explain::{Detail, Exposure, Release, Released, counted};
+use crate::{HostId, NodeId, PlacementId};
+
+/// The lines of formulas that an abridged page shares among its releases.
+const MOST_LINES: usize = 60;
+
+impl Page<'_> {
+    pub(super) fn releases(&mut self, releases: &[Release]) {
+        let shown = self.detail.shown(releases.len(), MOST_ENTRIES);
+        let mut entries = Vec::new();
+        for (index, release) in releases.iter().enumerate() {
+            let mut formula = self.formulas.take([release.node]);
+            if formula.is_empty() {
+                formula.push(format!("{} is defined above.", self.formulas.name(release.node)));
+            }
+            let mut body = self.warnings(release);
+            body.extend(indented(self.detail.last(formula, MOST_LINES / shown)));
+            let (number, body) = (index + 1, indented(body).join("\n"));
+            entries.push(format!("{number}. {}\n{body}", self.headline(release)));
+        }
+        let rest = entries.split_off(shown);
+        entries.extend(left_out(&rest));
+        entries.extend(self.summary(&releases[shown..]));
+        entries.push(match releases.is_empty() {
+            true => "None.".into(),
+            false => {
+                "A result with no warning can still give a row away: a sum of one row is that row, \
+                      and two runs can be compared."
+                    .into()
+            }
+        });
+        self.section("Releases", entries);
+    }
+
+    fn headline(&self, Release { node, what, to, .. }: &Release) -> String {
+        let op = &self.graph.nodes()[*node];
+        let (name, on) = (self.formulas.name(*node), self.party(op.on));
+        let (receivers, s) = (self.names(to), if to.len() == 1 { "s" } else { "" });
+        let event = match what {
+            Released::Value if self.graph.placements()[op.on].is_secret() => {
+                format!("{receivers} learn{s} {name}, opened from {on}")
+            }
+            Released::Value => format!("{receivers} learn{s} {name}, sent in the clear from {on}"),
+            Released::Outcome => format!("{receivers} learn{s} whether check {name} holds"),
+            Released::Shape => format!("Everyone learns the shape of {name}"),
+            Released::Shares => {
+                format!("{receivers} store shares of {}", self.formulas.reference(op.inputs[0]))
+            }
+        };
+        format!("{event}. It depends on {}.", self.data(self.flow.sources(*node)))
+    }
+
+    fn warnings(&self, release: &Release) -> Vec<String> {
+        let mut lines = Vec::new();
+        let sources = self.flow.sources(release.node);
+        if release.what == Released::Shares {
+            let placement = &self.graph.placements()[self.graph.nodes()[release.node].on];
+            let enough = if placement.lacks_dealer() { "All" } else { "Any two" };
+            let holders = self.names(&release.to);
+            lines.push(format!(
+                "!! {enough} of {holders} can open them later, by pooling their files."
+            ));
+            lines.push("!! So can any later graph that the holders run, for any receiver.".into());
+            let is_outsider =
+                |id: &&HostId| **id < self.graph.hosts().len() && !release.to.contains(id);
+            let outsiders: Vec<_> = sources.iter().filter(is_outsider).collect();
+            if !outsiders.is_empty() {
+                lines.push(format!("!! Neither needs the consent of {}.", self.names(outsiders)));
+            }
+        }
+        for group in release.rows.chunk_by(|a, b| a.0 == b.0) {
+            let data = self.list(group.iter().map(|&(_, load)| self.owned(load)));
+            lines.push(match group[0].0 {
+                Exposure::EachRow => format!("!! A VALUE FOR EACH ROW of {data}."),
+                Exposure::RankedRows => format!("!! VALUES OF SINGLE ROWS, by rank, of {data}."),
+                Exposure::ChosenRows => format!("!! CHOSEN ROWS, perhaps just one, of {data}."),
+                Exposure::AtOtherShapes => format!(
+                    "!! With shapes that the graph leaves open, it may have a value for each row of {data}."
+                ),
+            });
+        }
+        let askers: Vec<_> = release.to.iter().filter(|host| sources.contains(host)).collect();
+        if release.what != Released::Shares && sources.len() > 1 && !askers.is_empty() {
+            lines.push(format!(
+                "{} can craft inputs so that the result shows parts of the others' data.",
+                self.names(askers)
+            ));
+        }
+        lines
+    }
+
+    /// "alice's data (such as x)".
+    fn owned(&self, load: NodeId) -> String {
+        let (owner, name) = (self.graph.nodes()[load].on, self.formulas.name(load));
+        match owner < self.graph.hosts().len() {
+            true => format!("{}'s data (as in {name})", self.party(owner)),
+            false => format!("the data stored on {} (as in {name})", self.party(owner)),
+        }
+    }
+
+    /// Who gets the releases that are left out, so that harmless ones cannot hide a harmful one.
+    fn summary(&self, releases: &[Release]) -> Vec<String> {
+        if releases.is_empty() || self.detail == Detail::Full {
+            return vec![];
+        }
+        let mut counts: BTreeMap<HostId, usize> = BTreeMap::new();
+        let mut exposed: BTreeSet<PlacementId> = BTreeSet::new();
+        for release in releases {
+            release.to.iter().for_each(|&host| *counts.entry(host).or_default() += 1);
+            exposed.extend(release.rows.iter().map(|&(_, load)| self.graph.nodes()[load].on));
+        }
+        let counts = counts.into_iter().map(|(host, n)| format!("{n} to {}", self.party(host)));
+        let all = counted(releases.len(), "further release");
+        let mut lines = vec![format!("!! NOT SHOWN: {all}, {}.", self.list(counts))];
+        if !exposed.is_empty() {
+            lines
+                .push(format!("!! They can have A VALUE FOR EACH ROW of {}.", self.data(&exposed)));
+        }
+        lines
+    }
+}

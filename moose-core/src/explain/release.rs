@@ -1,0 +1,60 @@
+//! Everything about the inputs that leaves secrecy or its owner, or that outlasts the run.
+
+use std::collections::BTreeMap;
+
+use super::Flow;
+use super::rows::{Exposure, exposures};
+use crate::{Graph, HostId, NodeId, Op};
+
+/// What of an op is released.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Released {
+    /// Its value.
+    Value,
+    /// Whether it, a `check`, holds.
+    Outcome,
+    /// Its shape, which depends on data.
+    Shape,
+    /// The shares that it, a `save`, stores. Enough of them together open the value.
+    Shares,
+}
+
+/// One thing that is released.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Release {
+    /// The op.
+    pub node: NodeId,
+    /// What of it.
+    pub what: Released,
+    /// Who gets it.
+    pub to: Vec<HostId>,
+    /// What the value shows of each owner's rows, most first, each with a load that has those rows.
+    pub rows: Vec<(Exposure, NodeId)>,
+}
+
+/// The releases of `graph`, in the order of its ops.
+pub fn releases(graph: &Graph, flow: &Flow) -> Vec<Release> {
+    let mut receivers: BTreeMap<(NodeId, Released), Vec<HostId>> = BTreeMap::new();
+    for (host, disclosures) in flow.learns.iter().enumerate() {
+        for each in disclosures {
+            let has_value = graph.nodes()[each.node].op.has_value();
+            let what = if has_value { Released::Value } else { Released::Outcome };
+            receivers.entry((each.node, what)).or_default().push(host);
+        }
+    }
+    for each in &flow.public_shapes {
+        receivers.insert((each.node, Released::Shape), (0..graph.hosts().len()).collect());
+    }
+    for (index, node) in graph.nodes().iter().enumerate() {
+        if matches!(node.op, Op::Save { .. }) && graph.placements()[node.on].is_secret() {
+            receivers.insert((index, Released::Shares), graph.members(node.on));
+        }
+    }
+    let rows = exposures(graph, flow, receivers.keys().map(|&(node, _)| node));
+    let release = |((node, what), to)| {
+        let rows = if what == Released::Shape { vec![] } else { rows[&node].clone() };
+        Release { node, what, to, rows }
+    };
+    receivers.into_iter().map(release).collect()
+}

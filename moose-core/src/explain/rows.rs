@@ -1,0 +1,137 @@
+//! Which values still tell the rows of someone's data apart.
+//!
+//! A row is a position on the first axis of a load. That axis is followed through the graph, with no
+//! shapes but the declared ones, until an op reduces it. Where it cannot be followed it is taken to
+//! survive. This finds what a reader might overlook; it does not prove that a summary hides its rows.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::Flow;
+use super::axes::{self, Fate, Rank};
+use crate::{Graph, Node, NodeId, Op, PlacementId};
+
+/// What a value shows of the rows of a load, from most to least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exposure {
+    /// It can have an element for each row.
+    EachRow,
+    /// Its elements come from rows picked by their rank in a sort.
+    RankedRows,
+    /// It follows from rows that were picked or weighted, and those may be as few as one.
+    ChosenRows,
+    /// It is a summary if the inputs are tables, but the graph lets them have other shapes.
+    AtOtherShapes,
+}
+
+/// The rows of one owner in a value.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Mark {
+    owner: PlacementId,
+    exposure: Exposure,
+    /// The axis that they lie along, if that is known and can still be reduced.
+    axis: Option<usize>,
+    /// Whether they lie along the first axis whatever the ranks of the inputs.
+    is_first: bool,
+}
+
+#[derive(Clone, Default)]
+struct Rows {
+    rank: Rank,
+    /// With the first load that each mark came from. Owners bound their number, where loads would not.
+    marks: Rc<BTreeMap<Mark, NodeId>>,
+}
+
+/// For each op in `wanted`, the most that it shows of each owner's rows, with a load that has them.
+pub(super) fn exposures(
+    graph: &Graph,
+    flow: &Flow,
+    wanted: impl IntoIterator<Item = NodeId>,
+) -> BTreeMap<NodeId, Vec<(Exposure, NodeId)>> {
+    let mut found: BTreeMap<_, _> = wanted.into_iter().map(|node| (node, vec![])).collect();
+    let mut last_reader = vec![0; graph.nodes().len()];
+    for (index, node) in graph.nodes().iter().enumerate() {
+        node.inputs.iter().for_each(|&input| last_reader[input] = index);
+    }
+    let mut values: Vec<Rows> = Vec::with_capacity(graph.nodes().len());
+    for (index, node) in graph.nodes().iter().enumerate() {
+        let value = follow(node, index, &values, flow);
+        if let Some(exposures) = found.get_mut(&index) {
+            let mut marks: Vec<_> = value.marks.iter().collect();
+            marks.dedup_by_key(|(mark, _)| mark.owner);
+            exposures.extend(marks.into_iter().map(|(mark, &load)| (mark.exposure, load)));
+            exposures.sort_unstable();
+        }
+        values.push(value);
+        for &input in node.inputs.iter().filter(|&&input| last_reader[input] == index) {
+            values[input].marks = Rc::default();
+        }
+    }
+    found
+}
+
+fn follow(node: &Node, index: NodeId, values: &[Rows], flow: &Flow) -> Rows {
+    let inputs: Vec<Rank> = node.inputs.iter().map(|&input| values[input].rank).collect();
+    let result @ Rank { axes: rank, is_assumed } = axes::result_rank(&node.op, &inputs);
+    let mut marks = BTreeMap::new();
+    if let (Op::Load { .. }, 1..) = (&node.op, rank) {
+        let exposure = Exposure::EachRow;
+        marks.insert(Mark { owner: node.on, exposure, axis: Some(0), is_first: true }, index);
+    }
+    if flow.sources(index).is_empty() {
+        return Rows { rank: result, marks: Rc::default() };
+    }
+    // A public tensor can weight all rows but one by zero. This is how many last axes one spans.
+    let is_weighting = matches!(node.op, Op::Multiply | Op::Where | Op::Matmul);
+    let public = node.inputs.iter().filter(|&&input| flow.sources(input).is_empty());
+    let weighted = public.map(|&input| values[input].rank.axes).max().filter(|_| is_weighting);
+    let is_uncertain = inputs.iter().any(|input| input.is_assumed);
+    let tensors = inputs.iter().filter(|input| input.axes > 0 || input.is_assumed).count();
+    let keeps_first = !is_uncertain || axes::keeps_first_axis(&node.op, tensors);
+    for (position, &input) in node.inputs.iter().enumerate() {
+        for (&mark, &load) in values[input].marks.iter() {
+            let mut add = |exposure: Exposure, axis: Option<usize>| {
+                let is_first = mark.is_first && keeps_first && axis == Some(0);
+                marks.entry(Mark { exposure, axis, is_first, ..mark }).or_insert(load);
+            };
+            if mark.exposure >= Exposure::ChosenRows {
+                add(mark.exposure, None);
+                continue;
+            }
+            let fate =
+                mark.axis.and_then(|axis| axes::fate(&node.op, &inputs, position, axis, rank));
+            let is_ranked = mark.exposure == Exposure::RankedRows;
+            match fate.unwrap_or(Fate::Unknown) {
+                Fate::Moves(axis) => {
+                    add(mark.exposure, Some(axis));
+                    if node.op != Op::Matmul && weighted.is_some_and(|span| axis + span >= rank) {
+                        add(Exposure::ChosenRows, None);
+                    }
+                }
+                Fate::Sorted(axis) => add(Exposure::RankedRows, Some(axis)),
+                // One rank is a summary, as a maximum is.
+                Fate::Picked(None) if is_ranked => {}
+                Fate::Picked(axis) if is_ranked => add(mark.exposure, axis),
+                Fate::Picked(axis) => {
+                    add(Exposure::ChosenRows, None);
+                    if axis.is_some() {
+                        add(mark.exposure, axis);
+                    }
+                }
+                Fate::Reduced if weighted.is_some() => add(Exposure::ChosenRows, None),
+                Fate::Reduced | Fate::Unknown
+                    if rank == 0 && !is_assumed && axes::reduces(&node.op) => {}
+                Fate::Reduced
+                    if !is_uncertain || (mark.is_first && axes::reduces_first(&node.op)) => {}
+                Fate::Reduced => add(Exposure::AtOtherShapes, None),
+                Fate::Unknown if axes::picks(&node.op) || weighted.is_some_and(|span| span > 0) => {
+                    add(mark.exposure, None);
+                    add(Exposure::ChosenRows, None);
+                }
+                Fate::Unknown => add(mark.exposure, (rank == 1 && !is_assumed).then_some(0)),
+            }
+        }
+    }
+    Rows { rank: result, marks: Rc::new(marks) }
+}
