@@ -193,6 +193,46 @@ def test_check_recommends_the_narrow_ring_where_it_is_enough(moose, tmp_path):
     assert "128-bit ring" in moose("check", "graph.json", "--tolerance", 1e-9, cwd=tmp_path).stdout
 
 
+def rates(*more):
+    return [
+        op("cases", "load", "alice", key="cases.npy"),
+        op("share", "load", "bob", key="share.npy"),
+        op("rate", "multiply", "secret", "cases", "share"),
+        *more,
+        op("out", "save", "bob", more[-1]["name"] if more else "rate", key="out.npy"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("ops", "cases"),
+    [
+        (rates(), [3e-5, 2.1e-5, 4.4e-5]),
+        (rates(), [3e-5, 250.0, 17.5]),
+        (rates(op("logs", "log", "secret", "rate")), [3e-7, 2.1e-7, 4.4e-7]),
+    ],
+)
+def test_check_recommends_a_type_that_holds_small_values(moose, tmp_path, ops, cases):
+    write(tmp_path, graph(ops, None), alice_cases=np.array(cases), bob_share=np.full(3, 0.9))
+    advice = moose("check", "graph.json", cwd=tmp_path).stdout.splitlines()[-1]
+    write(tmp_path, graph(ops, json.loads("{" + advice + "}")["fixed"]))
+    moose("run", "graph.json", cwd=tmp_path)
+    expected = np.array(cases) * 0.9
+    expected = np.log(expected) if ops[-2]["op"] == "log" else expected
+    np.testing.assert_allclose(np.load(tmp_path / "bob/out.npy"), expected, rtol=3e-3)
+
+
+def test_check_fails_when_no_type_holds_the_sample(moose, tmp_path):
+    write(tmp_path, graph(rates()), alice_cases=np.array([3e-20, 1e-20]), bob_share=np.ones(2))
+    done = moose("check", "graph.json", cwd=tmp_path, check=False)
+    assert done.returncode == 1 and "No type runs" in done.stdout and "PAST" in done.stdout
+
+
+def test_check_takes_a_sum_that_cancels_for_zero(moose, tmp_path):
+    ops = rates(op("total", "sum", "secret", "rate"))
+    write(tmp_path, graph(ops, None), alice_cases=np.array([0.1, 0.2, -0.3]), bob_share=np.ones(3))
+    assert "within the tolerance" in moose("check", "graph.json", cwd=tmp_path).stdout
+
+
 def test_shares_of_format_1_still_open(moose, tmp_path):
     shutil.copytree(ROOT / "tests/data/shares-v1", tmp_path, dirs_exist_ok=True)
     moose("run", "graph.json", cwd=tmp_path)

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use moose_core::{Graph, Op};
@@ -21,7 +21,7 @@ pub struct Check {
     /// The folder that holds each party's sample data [default: the graph's]
     #[arg(long, value_name = "FOLDER")]
     data: Option<PathBuf>,
-    /// The error in an output, relative to max(1, |value|), that a recommended type may have
+    /// The error in an output, relative to its own size, that a recommended type may have
     #[arg(long, default_value = "1e-3", value_name = "ERROR")]
     tolerance: f64,
 }
@@ -41,7 +41,7 @@ impl Check {
         let graph = read_runnable(&self.graph)?;
         let samples = folders(&self.graph, self.data.as_deref());
         let rehearsal = Rehearsal::new(graph.clone(), &samples).await?;
-        let outcome = rehearsal.output_error(graph.fixed()).await;
+        let outcome = rehearsal.element_error(graph.fixed()).await;
         // Opening every value can need checks that the graph itself does not.
         let errors =
             if outcome.is_ok() { rehearsal.errors().await.unwrap_or_default() } else { vec![] };
@@ -61,18 +61,24 @@ impl Check {
         }
         let mut out = std::io::stdout();
         writeln!(out, "{}", table(&rows))?;
+        let tolerance = number(Some(self.tolerance));
+        let is_accurate = outcome.as_ref().is_ok_and(|&error| error <= self.tolerance);
         if let Ok(error) = outcome {
             writeln!(
                 out,
-                "At {} the sample runs. The worst error in an output is {}, relative to max(1, |value|).",
+                "At {} the sample runs. The worst error in an output is {} of its size, which is {} the tolerance.",
                 graph.fixed(),
-                number(Some(error))
+                number(Some(error)),
+                if is_accurate { "within" } else { "PAST" }
             )?;
         }
-        match rehearsal.recommend(self.tolerance).await {
+        // No type makes a run fit in memory.
+        let is_too_large = outcome.as_ref().is_err_and(|error| error.kind == Failure::Limit);
+        let recommendation =
+            if is_too_large { None } else { rehearsal.recommend(self.tolerance).await };
+        match recommendation {
             Some(Recommendation { fixed, error }) => {
-                let (ring, tolerance, error) =
-                    (fixed.ring_bits(), number(Some(self.tolerance)), number(Some(error)));
+                let (ring, error) = (fixed.ring_bits(), number(Some(error)));
                 writeln!(
                     out,
                     "The fastest type within {tolerance}, with room for values twice as large, is {fixed}: {ring}-bit ring, error {error}."
@@ -83,11 +89,15 @@ impl Check {
                     fixed.integer, fixed.fraction
                 )?;
             }
-            None => {
-                writeln!(out, "No type runs the sample within {}.", number(Some(self.tolerance)))?
-            }
+            None if is_accurate => writeln!(out, "No type has room for values twice as large.")?,
+            None => writeln!(out, "No type runs the sample within {tolerance}.")?,
         }
-        outcome.map(drop).map_err(|error| explain(error, &graph, &rehearsal))
+        outcome.map_err(|error| explain(error, &graph, &rehearsal))?;
+        ensure!(
+            is_accurate || recommendation.is_some(),
+            "no type keeps the outputs within {tolerance} of their size; the table shows where the error starts, so rescale the values there, or raise --tolerance"
+        );
+        Ok(())
     }
 }
 
@@ -101,7 +111,7 @@ fn explain(error: Error, graph: &Graph, rehearsal: &Rehearsal) -> anyhow::Error 
     };
     let sizes: Vec<String> = graph.nodes()[node].inputs.iter().chain([&node]).map(reach).collect();
     anyhow!(
-        "{label}: at {}, a value is past this op's limit or outside its domain ({}, and anything under {} rounds to 0); `moose inspect` lists the limits",
+        "{label}: at {}, a value is past this op's limit or outside its domain ({}, and anything under {} rounds to 0); `moose inspect --limits` lists the limits",
         graph.fixed(),
         sizes.join(", "),
         number(Some(0.5f64.powi(graph.fixed().fraction as i32 + 1)))

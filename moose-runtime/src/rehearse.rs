@@ -3,6 +3,8 @@
 //! A rehearsal is itself a graph: the original ops, their twins in the clear on one more host, and ops
 //! there that reduce each pair to a range or an error. So it measures the real planner and protocols.
 
+mod scale;
+
 use std::sync::Arc;
 
 use moose_core::explain::Forecast;
@@ -35,6 +37,8 @@ pub struct Rehearsal<'a> {
     pub types: Vec<Option<Type>>,
     /// The largest magnitude of each op's value in the clear.
     pub largest: Vec<Option<f64>>,
+    /// For each `save`, the magnitude below which its elements' errors stop being relative.
+    floors: Vec<Option<f64>>,
 }
 
 /// A type that suits the sample.
@@ -49,7 +53,8 @@ pub struct Recommendation {
 /// What a rehearsal measures, and of which ops.
 enum Probe<'a> {
     Ranges,
-    Errors(Fixed, &'a (dyn Fn(NodeId) -> bool + Sync)),
+    /// Of each op that has a floor: see [`scale`].
+    Errors(Fixed, &'a [Option<f64>]),
 }
 
 impl<'a> Rehearsal<'a> {
@@ -63,15 +68,34 @@ impl<'a> Rehearsal<'a> {
         // A plan that fails at this type may work at another, and the run in secret reports it.
         let types = Forecast::new(&graph, inputs, |_| None)
             .map_or_else(|_| vec![None; graph.nodes().len()], |forecast| forecast.types);
-        let mut rehearsal = Rehearsal { graph, samples, types, largest: vec![] };
-        rehearsal.largest = rehearsal.measure(Probe::Ranges).await?;
+        let mut rehearsal = Rehearsal { graph, samples, types, largest: vec![], floors: vec![] };
+        let results = rehearsal.measure(Probe::Ranges).await?;
+        rehearsal.largest = rehearsal.each_op(&results);
+        let floor = |node: NodeId| {
+            let magnitudes = host::to::<f64>(&results.get(&elements_key(node))?).into_owned();
+            Some(scale::of_elements(&rehearsal.graph, node, &rehearsal.largest, magnitudes))
+        };
+        rehearsal.floors = (0..rehearsal.graph.nodes().len()).map(floor).collect();
         Ok(rehearsal)
     }
 
-    /// The worst error of any output at `fixed`, relative to max(1, |value|). A range fault names its op.
+    /// The worst error of any output at `fixed`, relative to each element's own size, but for the few
+    /// that lie near zero. A range fault names its op.
+    pub async fn element_error(&self, fixed: Fixed) -> Result<f64, Error> {
+        self.worst_error(fixed, &self.floors).await
+    }
+
+    /// The same relative to max(1, |element|), or to an output's largest element if that is under 1.
+    /// It suits scores, of which only the large ones decide anything.
     pub async fn output_error(&self, fixed: Fixed) -> Result<f64, Error> {
-        let is_save = |node: NodeId| matches!(self.graph.nodes()[node].op, Op::Save { .. });
-        let errors = self.measure(Probe::Errors(fixed, &is_save)).await?;
+        let floor = |(node, floor): (NodeId, &Option<f64>)| {
+            floor.map(|_| scale::of_whole(&self.graph, node, &self.largest))
+        };
+        self.worst_error(fixed, &self.floors.iter().enumerate().map(floor).collect::<Vec<_>>()).await
+    }
+
+    async fn worst_error(&self, fixed: Fixed, floors: &[Option<f64>]) -> Result<f64, Error> {
+        let errors = self.each_op(&self.measure(Probe::Errors(fixed, floors)).await?);
         Ok(errors.into_iter().flatten().fold(0.0, |worst, error| {
             if error.is_nan() { f64::INFINITY } else { worst.max(error) }
         }))
@@ -79,11 +103,19 @@ impl<'a> Rehearsal<'a> {
 
     /// The worst error of each secret op and each output, including what it inherits.
     pub async fn errors(&self) -> Result<Vec<Option<f64>>, Error> {
-        let is_probed = |node: NodeId| {
-            let node = &self.graph.nodes()[node];
-            matches!(node.op, Op::Save { .. }) || self.graph.placements()[node.on].is_secret()
+        let floor = |(index, node): (NodeId, &moose_core::Node)| {
+            let is_secret = self.graph.placements()[node.on].is_secret();
+            let whole = || is_secret.then(|| scale::of_whole(&self.graph, index, &self.largest));
+            self.floors[index].or_else(whole)
         };
-        self.measure(Probe::Errors(self.graph.fixed(), &is_probed)).await
+        let floors: Vec<_> = self.graph.nodes().iter().enumerate().map(floor).collect();
+        Ok(self.each_op(&self.measure(Probe::Errors(self.graph.fixed(), &floors)).await?))
+    }
+
+    /// The number that a probe saved for each op.
+    fn each_op(&self, results: &Memory) -> Vec<Option<f64>> {
+        let number = |node: NodeId| Some(host::to::<f64>(&results.get(&node.to_string())?)[0]);
+        (0..self.graph.nodes().len()).map(number).collect()
     }
 
     /// The fastest type whose outputs are within `tolerance`, and that would still run if the values
@@ -108,10 +140,11 @@ impl<'a> Rehearsal<'a> {
             for fraction in (least..room).step_by(4).chain([room]).filter(|&fraction| fraction >= 8)
             {
                 let fixed = Fixed { integer, fraction };
-                let Ok(error) = self.output_error(fixed).await else { break };
+                // More fraction bits can cure a failure, as when a divisor rounded to zero.
+                let Ok(error) = self.element_error(fixed).await else { continue };
                 // One more fraction bit halves the limits of products, and one fewer integer bit the others.
                 let tighter = Fixed { integer: integer - 1, fraction: fraction + 1 };
-                if error <= tolerance && self.output_error(tighter).await.is_ok() {
+                if error <= tolerance && self.element_error(tighter).await.is_ok() {
                     return Some(Recommendation { fixed, error });
                 }
             }
@@ -119,7 +152,7 @@ impl<'a> Rehearsal<'a> {
         None
     }
 
-    async fn measure(&self, probe: Probe<'_>) -> Result<Vec<Option<f64>>, Error> {
+    async fn measure(&self, probe: Probe<'_>) -> Result<Memory, Error> {
         let graph = &self.graph;
         let mut observer = String::from("rehearsal");
         while (0..graph.placements().len()).any(|id| graph.name(id) == observer) {
@@ -169,11 +202,17 @@ impl<'a> Rehearsal<'a> {
             match probe {
                 _ if node.inputs.iter().chain([&index]).any(is_text) => {}
                 _ if matches!(node.op, Op::Check { .. }) => {}
-                Probe::Ranges => script.save_largest(clear[index]),
-                Probe::Errors(_, is_probed) if is_probed(index) => {
-                    script.save_error(real[index], clear[index])
+                Probe::Ranges => {
+                    script.save_largest(clear[index]);
+                    if let Op::Save { .. } = node.op {
+                        script.save_magnitudes(clear[index]);
+                    }
                 }
-                Probe::Errors(..) => {}
+                Probe::Errors(_, floors) => {
+                    if let Some(floor) = floors[index] {
+                        script.save_error(real[index], clear[index], floor);
+                    }
+                }
             }
         }
         let (origins, results) = (script.origins, Memory::default());
@@ -189,10 +228,13 @@ impl<'a> Rehearsal<'a> {
                 None => error,
             }
         })?;
-        Ok((0..graph.nodes().len())
-            .map(|node| results.get(&node.to_string()).map(|value| host::to::<f64>(&value)[0]))
-            .collect())
+        Ok(results)
     }
+}
+
+/// Where a probe saves the magnitude of each element of an output.
+fn elements_key(node: NodeId) -> String {
+    format!("elements of {node}")
 }
 
 /// The graph of a rehearsal, which remembers the op of the original that each of its ops is for.
@@ -233,10 +275,15 @@ impl Script<'_> {
         self.observe(Op::Save { key: self.origin.to_string(), columns: None }, &[largest]);
     }
 
-    fn save_error(&mut self, real: NodeId, clear: NodeId) {
+    fn save_magnitudes(&mut self, value: NodeId) {
+        let magnitudes = self.magnitudes(value);
+        self.observe(Op::Save { key: elements_key(self.origin), columns: None }, &[magnitudes]);
+    }
+
+    fn save_error(&mut self, real: NodeId, clear: NodeId, floor: f64) {
         let both = [real, clear].map(|value| self.cast(value, DType::Float64));
         let (difference, size) = (self.observe(Op::Subtract, &both), self.magnitudes(clear));
-        let size = self.observe(Op::Clip { min: Some(Tensor::scalar(1.0)), max: None }, &[size]);
+        let size = self.observe(Op::Clip { min: Some(Tensor::scalar(floor)), max: None }, &[size]);
         let error = self.observe(Op::Divide, &[difference, size]);
         self.save_largest(error);
     }

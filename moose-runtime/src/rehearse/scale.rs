@@ -1,0 +1,58 @@
+//! The size against which a value's errors are judged.
+//!
+//! An element's error is relative to its own magnitude, but any large tensor has elements that happen
+//! to lie near zero, which no type gets relatively right. So below a *floor*, errors are relative to
+//! the floor. It is at most 1, and lower where the value as a whole is small.
+
+use moose_core::{Graph, NodeId, Op};
+
+/// A sum of float64 values has about 2^-53 of rounding for each term. One that cancels to less than
+/// this share of its terms is taken for a zero.
+const CANCELLED: f64 = 1.0 / (1u64 << 44) as f64;
+
+/// The op that computed a value, which later ops only moved or converted.
+fn producer(graph: &Graph, mut node: NodeId) -> &moose_core::Node {
+    while let Op::Save { .. } | Op::Identity | Op::Cast { .. } = graph.nodes()[node].op {
+        node = graph.nodes()[node].inputs[0];
+    }
+    &graph.nodes()[node]
+}
+
+/// The magnitude up to which an element of `node` is only the rounding of the run in the clear.
+fn noise(graph: &Graph, node: NodeId, largest: &[Option<f64>]) -> f64 {
+    let producer = producer(graph, node);
+    let operands = producer.inputs.iter().filter_map(|&input| largest[input]);
+    let term = match producer.op {
+        Op::Add | Op::Subtract | Op::Sum { .. } | Op::Mean { .. } => operands.fold(0.0, f64::max),
+        Op::Matmul => operands.product(),
+        _ => 0.0,
+    };
+    term * CANCELLED
+}
+
+/// A floor from the largest element. `largest` has that of each op.
+pub fn of_whole(graph: &Graph, node: NodeId, largest: &[Option<f64>]) -> f64 {
+    let size = largest[node].filter(|&size| size > noise(graph, node, largest));
+    size.map_or(1.0, |size| size.min(1.0))
+}
+
+/// A floor that nine tenths of the elements other than zeros reach, so that a rate counts though it
+/// stands beside a total. The tails of a curve that falls to zero are tiny by design, and do not count.
+pub fn of_elements(
+    graph: &Graph,
+    node: NodeId,
+    largest: &[Option<f64>],
+    mut magnitudes: Vec<f64>,
+) -> f64 {
+    let has_tail = matches!(
+        producer(graph, node).op,
+        Op::Softmax { .. } | Op::LogSoftmax { .. } | Op::Sigmoid | Op::Exp | Op::Gelu { .. } | Op::Silu
+    );
+    let noise = noise(graph, node, largest);
+    magnitudes.retain(|&magnitude| magnitude > noise);
+    if has_tail || magnitudes.is_empty() {
+        return of_whole(graph, node, largest);
+    }
+    let tenth = (magnitudes.len() - 1) / 10;
+    magnitudes.select_nth_unstable_by(tenth, f64::total_cmp).1.min(1.0)
+}
