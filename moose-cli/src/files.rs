@@ -25,7 +25,7 @@ impl Inspect {
     pub fn run(self) -> anyhow::Result<()> {
         let path = &graph_in(self.file.clone().into());
         if is_graph(path) || is_onnx(path) {
-            return Ok(write!(stdout(), "{}", self.graph.describe(path, self.json)?)?);
+            return self.graph.describe(path, self.json);
         }
         let listing = moose_storage::list(&self.file)?;
         if self.json {

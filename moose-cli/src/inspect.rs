@@ -4,6 +4,7 @@ mod estimate;
 mod json;
 
 use std::collections::BTreeMap;
+use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -72,27 +73,28 @@ pub fn is_graph(path: &Path) -> bool {
 }
 
 impl GraphOptions {
-    /// The text to print for the graph at `path`.
-    pub fn describe(&self, path: &Path, as_json: bool) -> Result<String> {
-        let graph = read_runnable(path)?;
+    /// Prints what the options ask about the graph at `path`.
+    pub fn describe(&self, path: &Path, as_json: bool) -> Result<()> {
+        let (graph, mut out) = (read_runnable(path)?, stdout());
         match self.picture {
-            Some(Picture::Mermaid) => return Ok(mermaid(&graph)),
-            Some(Picture::Dot) => return Ok(graphviz(&graph)),
+            Some(Picture::Mermaid) => return Ok(write!(out, "{}", mermaid(&graph))?),
+            Some(Picture::Dot) => return Ok(write!(out, "{}", graphviz(&graph))?),
             None => {}
         }
-        let (forecast, unknown) = self.forecast(&graph, path)?;
         let detail = if self.full { Detail::Full } else { Detail::Abridged };
-        Ok(match (as_json, self.limits, &forecast) {
-            (true, ..) => format!("{:#}\n", json::describe(&graph, forecast.as_ref(), detail)),
-            (_, true, Some(forecast)) => estimate::limits(&graph, forecast),
-            (_, true, None) => bail!(estimate::missing(&graph, &unknown)),
-            (_, false, Some(forecast)) => {
-                page(&graph, detail) + &estimate::summary(&graph, forecast, detail)
-            }
-            (_, false, None) => {
-                format!("{}\n{}\n", page(&graph, detail), estimate::missing(&graph, &unknown))
-            }
-        })
+        // The page needs no files, so it comes first, and stands even if those at hand do not fit.
+        if !as_json && !self.limits {
+            write!(out, "{}", page(&graph, detail))?;
+        }
+        let (forecast, unknown) = self.forecast(&graph, path)?;
+        let rest = match &forecast {
+            _ if as_json => format!("{:#}\n", json::describe(&graph, forecast.as_ref(), detail)),
+            Some(forecast) if self.limits => estimate::limits(&graph, forecast),
+            Some(forecast) => estimate::summary(&graph, forecast, detail),
+            None if self.limits => bail!(estimate::missing(&graph, &unknown)),
+            None => format!("\n{}\n", estimate::missing(&graph, &unknown)),
+        };
+        Ok(write!(out, "{rest}")?)
     }
 
     /// The forecast, or else the loads whose types are not known.

@@ -91,7 +91,8 @@ impl<'a> Rehearsal<'a> {
         let floor = |(node, floor): (NodeId, &Option<f64>)| {
             floor.map(|_| scale::of_whole(&self.graph, node, &self.largest))
         };
-        self.worst_error(fixed, &self.floors.iter().enumerate().map(floor).collect::<Vec<_>>()).await
+        self.worst_error(fixed, &self.floors.iter().enumerate().map(floor).collect::<Vec<_>>())
+            .await
     }
 
     async fn worst_error(&self, fixed: Fixed, floors: &[Option<f64>]) -> Result<f64, Error> {

@@ -86,6 +86,7 @@ fn follow(node: &Node, index: NodeId, values: &[Rows], flow: &Flow) -> Rows {
     let is_weighting = matches!(node.op, Op::Multiply | Op::Where | Op::Matmul);
     let public = node.inputs.iter().filter(|&&input| flow.sources(input).is_empty());
     let weighted = public.map(|&input| values[input].rank.axes).max().filter(|_| is_weighting);
+    let is_number = rank == 0 && !is_assumed;
     let is_uncertain = inputs.iter().any(|input| input.is_assumed);
     let tensors = inputs.iter().filter(|input| input.axes > 0 || input.is_assumed).count();
     let keeps_first = !is_uncertain || axes::keeps_first_axis(&node.op, tensors);
@@ -96,7 +97,10 @@ fn follow(node: &Node, index: NodeId, values: &[Rows], flow: &Flow) -> Rows {
                 marks.entry(Mark { exposure, axis, is_first, ..mark }).or_insert(load);
             };
             if mark.exposure >= Exposure::ChosenRows {
-                add(mark.exposure, None);
+                // One number is one number at any shapes.
+                if mark.exposure == Exposure::ChosenRows || !is_number {
+                    add(mark.exposure, None);
+                }
                 continue;
             }
             let fate =
@@ -120,8 +124,7 @@ fn follow(node: &Node, index: NodeId, values: &[Rows], flow: &Flow) -> Rows {
                     }
                 }
                 Fate::Reduced if weighted.is_some() => add(Exposure::ChosenRows, None),
-                Fate::Reduced | Fate::Unknown
-                    if rank == 0 && !is_assumed && axes::reduces(&node.op) => {}
+                Fate::Reduced | Fate::Unknown if is_number && axes::reduces(&node.op) => {}
                 Fate::Reduced
                     if !is_uncertain || (mark.is_first && axes::reduces_first(&node.op)) => {}
                 Fate::Reduced => add(Exposure::AtOtherShapes, None),

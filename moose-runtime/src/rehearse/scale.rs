@@ -46,7 +46,12 @@ pub fn of_elements(
 ) -> f64 {
     let has_tail = matches!(
         producer(graph, node).op,
-        Op::Softmax { .. } | Op::LogSoftmax { .. } | Op::Sigmoid | Op::Exp | Op::Gelu { .. } | Op::Silu
+        Op::Softmax { .. }
+            | Op::LogSoftmax { .. }
+            | Op::Sigmoid
+            | Op::Exp
+            | Op::Gelu { .. }
+            | Op::Silu
     );
     let noise = noise(graph, node, largest);
     magnitudes.retain(|&magnitude| magnitude > noise);

@@ -3,6 +3,7 @@
 mod accuracy;
 mod checks;
 mod costs;
+mod consent;
 mod failures;
 mod harness;
 mod known_faults;

@@ -7,11 +7,19 @@ use crate::explain::{Release, Released};
 use crate::quota::{FAILURES_PER_HOUR, Quota};
 use crate::{HostId, NodeId, Op, PlacementId};
 
+/// "1,000,000".
+fn with_commas(number: u64) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", with_commas(number / 1000), number % 1000),
+    }
+}
+
 impl Page<'_> {
     pub(super) fn failures(&mut self, releases: &[Release]) {
         let mut entries = vec![
             self.stops(releases),
-            "Others are not told which op failed, but they can tell which stop it was.".into(),
+            "Others are not told which op failed on its data, but the stop narrows it down.".into(),
             "Any op that runs on data can fail on a value past its range.".into(),
         ];
         entries.extend(self.detail.first(self.tests(), MOST_ENTRIES));
@@ -86,13 +94,14 @@ impl Page<'_> {
             let Quota { runs, rows } = Quota::of(self.graph, &self.flow, host);
             starters.entry((runs, rows)).or_default().push(host);
         }
-        let line = |((runs, rows), hosts): ((_, _), Vec<HostId>)| {
+        let line = |((runs, rows), hosts): ((u64, u64), Vec<HostId>)| {
+            let [runs, rows] = [runs, rows].map(with_commas);
             format!("{runs} runs and {rows} rows of input in 24 hours, for {}", self.names(&hosts))
         };
         let mut entries: Vec<String> = starters.into_iter().map(line).collect();
         entries.push(format!("{FAILURES_PER_HOUR} runs that fail on data in an hour, for anyone"));
         entries.push(
-            "An operator can change these. With `moose run`, each party starts each run itself."
+            "An operator can change these. Without servers, a run needs every party to start it."
                 .into(),
         );
         self.section("A server's default quotas, for each certificate that starts runs", entries);

@@ -9,9 +9,8 @@ impl Page<'_> {
         let graph = self.graph;
         let mut learns = vec![Vec::new(); graph.hosts().len()];
         for (index, release) in releases.iter().enumerate() {
-            for &host in release.to.iter().filter(|_| release.what != Released::Shares) {
-                learns[host].push((index + 1).to_string());
-            }
+            let part = if release.what == Released::Shares { " (a share)" } else { "" };
+            release.to.iter().for_each(|&host| learns[host].push(format!("{}{part}", index + 1)));
         }
         let mut saves = vec![Vec::new(); graph.hosts().len()];
         for node in graph.nodes() {
@@ -91,7 +90,7 @@ impl Page<'_> {
             return Some((true, format!("{line}\n  These are {origin}.")));
         }
         let mut choices = vec![match bound {
-            Some(bound) => format!("its values, up to a magnitude of {bound:?}"),
+            Some(bound) => format!("its values (of magnitude at most {bound:?})"),
             None => "its values".into(),
         }];
         let free = shape.iter().flatten().enumerate().filter(|(_, length)| **length == -1);

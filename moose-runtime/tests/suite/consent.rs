@@ -1,0 +1,215 @@
+//! The page of `moose inspect` against the real planner, on random graphs.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use moose_core::explain::{Detail, Exposure, Flow, Forecast, Influence, page, releases};
+use moose_core::plan::{Inputs, Kernel, Limit, Loaded, Planner};
+use moose_core::{DType, Graph, HostId, NodeId, Op, Placement, Type};
+use rand::RngExt;
+use rand::seq::IndexedRandom;
+use serde_json::json;
+
+use crate::harness::*;
+
+const HOSTS: [&str; 4] = ["alice", "bob", "carol", "dave"];
+const ROWS: usize = 5;
+
+/// Every load as a table of floats.
+fn tables(graph: &Graph, rows: usize) -> Inputs {
+    let table = Loaded::Tensor(Type { scalar: DType::Float64.into(), shape: vec![rows, 3] });
+    let loads = graph.nodes().iter().enumerate().filter(|(_, it)| matches!(it.op, Op::Load { .. }));
+    loads.map(|(index, _)| (index, table.clone())).collect()
+}
+
+fn forecast(graph: &Arc<Graph>, rows: usize) -> Option<Forecast> {
+    Forecast::new(graph, tables(graph, rows), |_| None).ok()
+}
+
+/// Tries random ops on `placements`, and keeps those that plan.
+fn random_graph(seed: u64, placements: &[&str]) -> Arc<Graph> {
+    let (mut rng, mut graph) = (rng(seed), Trial::new(NARROW).graph);
+    let mut values = Vec::new();
+    for owner in HOSTS {
+        let shape = rng.random_bool(0.7).then_some([-1, 3]);
+        values.push(graph.op(owner, op("load", json!({"key": "x", "shape": shape})), &[]));
+    }
+    let numbers = [json!(1), json!([2, 0])]
+        .map(|value| graph.op("alice", op("constant", json!({"value": value})), &[]));
+    for _ in 0..24 {
+        let [x, y] = [(); 2].map(|()| *values.choose(&mut rng).unwrap());
+        let (axis, number) = (rng.random_range(-2..2), *numbers.choose(&mut rng).unwrap());
+        let tell = *HOSTS.choose(&mut rng).unwrap();
+        let choices = [
+            ("identity", json!({}), vec![x]),
+            ("shape", json!({}), vec![x]),
+            ("log", json!({}), vec![x]),
+            ("subtract", json!({}), vec![x, y]),
+            ("multiply", json!({}), vec![x, number]),
+            ("divide", json!({}), vec![x, y]),
+            ("greater", json!({}), vec![x, y]),
+            ("matmul", json!({}), vec![x, y]),
+            ("sum", json!({"axis": axis, "keepdims": rng.random_bool(0.3)}), vec![x]),
+            ("max", json!({"axis": axis}), vec![x]),
+            ("sort", json!({"axis": axis}), vec![x]),
+            ("permute_dims", json!({}), vec![x]),
+            ("expand_dims", json!({"axis": axis}), vec![x]),
+            ("reshape", json!({"shape": [1, -1]}), vec![x]),
+            ("stack", json!({"axis": axis}), vec![x, y]),
+            ("concat", json!({"axis": axis}), vec![x, y]),
+            ("slice", json!({"axis": axis, "start": 1}), vec![x]),
+            ("take", json!({"axis": axis}), vec![x, number]),
+            ("check", json!({"message": "no", "tell": tell}), vec![x]),
+        ];
+        let (name, attributes, inputs) = choices.choose(&mut rng).unwrap();
+        let mut longer = graph.clone();
+        let node =
+            longer.op(placements.choose(&mut rng).unwrap(), op(name, attributes.clone()), inputs);
+        if forecast(&Arc::new(longer.clone().build().unwrap()), ROWS).is_some() {
+            graph = longer;
+            values.extend((*name != "check").then_some(node));
+        }
+    }
+    Arc::new(graph.build().unwrap())
+}
+
+/// Each op and host of which the text of the page says that the host learns it.
+fn promised(graph: &Graph) -> BTreeSet<(NodeId, HostId)> {
+    let mut found = BTreeSet::new();
+    for line in page(graph, Detail::Full).lines() {
+        let Some((number, line)) = line.trim_start().split_once(". ") else { continue };
+        let Ok(_) = number.parse::<usize>() else { continue };
+        let (receivers, rest) = line.split_once(" learn").unwrap();
+        let words: Vec<&str> = rest.split([' ', ',']).collect();
+        let node = match words[1] {
+            "whether" => words[3][1..].parse::<usize>().unwrap() - 1,
+            name => graph.nodes().iter().position(|it| it.name.as_deref() == Some(name)).unwrap(),
+        };
+        let receivers = receivers.split([' ', ',']).filter(|word| !["", "and"].contains(word));
+        found.extend(receivers.map(|host| (node, graph.host(host).unwrap())));
+    }
+    found
+}
+
+/// The op and the receiver of each step of the plan that gives a host a value in the clear, sorted.
+fn opened(graph: &Arc<Graph>) -> Vec<(NodeId, HostId)> {
+    let stage = Planner::new(graph.clone(), tables(graph, ROWS)).next_stage().unwrap();
+    let openings = stage.steps.iter().filter_map(|step| match step.kernel {
+        Kernel::Reveal { to, .. } | Kernel::Gather { to, .. } => {
+            Some((step.node, step.site.hosts[to]))
+        }
+        Kernel::Transfer(_) => Some((step.node, step.site.hosts[1])),
+        _ => None,
+    });
+    let mut openings: Vec<_> = openings.collect();
+    openings.sort_unstable();
+    openings
+}
+
+#[test]
+fn the_page_lists_exactly_what_the_plan_opens() {
+    let mut count = 0;
+    for seed in 0..120 {
+        let graph =
+            random_graph(seed, &["secret", "secret", "pair", "group", "alice", "bob", "dave"]);
+        let (nodes, flow) = (graph.nodes(), Flow::of(&graph));
+        // The plan opens a value for the first op that reads it on the host.
+        let reader = |(node, host): (NodeId, HostId)| {
+            let reads = |it: &moose_core::Node| {
+                it.on == host && it.inputs.contains(&node) && it.op != Op::Shape
+            };
+            let reader =
+                if nodes[node].op.has_value() { nodes.iter().position(reads)? } else { node };
+            Some((reader, host))
+        };
+        let promised = promised(&graph);
+        // A host picks from its own tensor before sharing it, so that needs no opening.
+        let is_own = |&(node, host): &(NodeId, HostId)| {
+            matches!(nodes[node].op, Op::Slice { .. } | Op::Take { .. })
+                && graph.members(nodes[node].on).contains(&host)
+                && {
+                    let mut from = node;
+                    while matches!(nodes[from].op, Op::Slice { .. } | Op::Take { .. })
+                        && graph.placements()[nodes[from].on].is_secret()
+                    {
+                        from = nodes[from].inputs[0];
+                    }
+                    nodes[from].on == host
+                }
+        };
+        let expected = promised.into_iter().filter(|pair| !is_own(pair));
+        let mut expected: Vec<_> = expected.map(|pair| reader(pair).unwrap()).collect();
+        expected.sort_unstable();
+        // Logarithms of shapes are not worked out while planning, but they are public all the same.
+        let is_private = |&(reader, host): &(NodeId, HostId)| {
+            let moved = nodes[reader].inputs.iter().filter(|&&input| nodes[input].on != host);
+            moved.map(|&input| flow.sources(input).len()).min() != Some(0)
+        };
+        let mut opened = opened(&graph);
+        opened.retain(is_private);
+        expected.retain(is_private);
+        assert_eq!(opened, expected, "seed {seed}\n{}", graph.to_json());
+        count += opened.len();
+    }
+    assert!(count > 300, "only {count} openings were compared");
+}
+
+/// A mirrored placement sends a value to a member only when it is needed, so there the page may say more.
+#[test]
+fn the_plan_opens_nothing_that_the_page_does_not_give_away() {
+    for seed in 0..120 {
+        let graph = random_graph(seed, &["secret", "pair", "everyone", "everyone", "bob", "dave"]);
+        let (nodes, promised, flow) = (graph.nodes(), promised(&graph), Flow::of(&graph));
+        for (reader, host) in opened(&graph) {
+            let mut is_known: Vec<bool> = vec![];
+            for (index, node) in nodes.iter().enumerate() {
+                let follows = match node.op {
+                    Op::Load { .. } => node.on == host,
+                    _ => node.inputs.iter().all(|&input| is_known[input]),
+                };
+                let is_public = flow.sources(index).is_empty();
+                is_known.push(follows || is_public || promised.contains(&(index, host)));
+            }
+            // A secret op gives its members only those operands that are public among them.
+            let is_shared = matches!(
+                graph.placements()[nodes[reader].on],
+                Placement::Replicated(_) | Placement::Additive { .. }
+            );
+            let is_allowed = is_known[reader]
+                || (is_shared && nodes[reader].inputs.iter().any(|&input| is_known[input]));
+            assert!(is_allowed, "seed {seed}: op {reader} to host {host}\n{}", graph.to_json());
+        }
+    }
+}
+
+#[test]
+fn a_release_that_grows_with_the_rows_is_flagged_and_each_domain_check_is_listed() {
+    let (mut growing, mut summaries, mut domains) = (0, 0, 0);
+    for seed in 0..120 {
+        let graph = random_graph(seed, &["secret", "secret", "secret", "alice", "bob"]);
+        let flow = Flow::of(&graph);
+        let [Some(few), Some(more)] = [ROWS, ROWS + 2].map(|rows| forecast(&graph, rows)) else {
+            continue;
+        };
+        for release in releases(&graph, &flow) {
+            let shape = |forecast: &Forecast| forecast.types[release.node].clone().unwrap().shape;
+            if shape(&few) != shape(&more) {
+                let is_loud = release.rows.iter().any(|it| it.0 <= Exposure::RankedRows);
+                assert!(is_loud, "seed {seed}: {release:?}\n{}", graph.to_json());
+                growing += 1;
+            }
+            summaries += usize::from(release.rows.is_empty());
+        }
+        let listed = Influence::of(&graph, &flow).conditions;
+        for check in few.checks.iter().filter(|check| matches!(check.limit, Limit::Domain(_))) {
+            // A client's input is held to its type, which the page says under its inputs.
+            let node = &graph.nodes()[check.node];
+            if !matches!(node.op, Op::Load { .. }) && !flow.sources(check.node).is_empty() {
+                let is_listed = listed.iter().any(|it| it.0 == check.node);
+                assert!(is_listed, "seed {seed}: {check:?}\n{}", graph.to_json());
+                domains += 1;
+            }
+        }
+    }
+    assert!(growing > 100 && summaries > 5 && domains > 20, "{growing} {summaries} {domains}");
+}
