@@ -30,7 +30,10 @@ impl Quota {
     pub fn of(graph: &Graph, flow: &Flow, starter: HostId) -> Quota {
         let mut is_answered = vec![false; graph.placements().len()];
         is_answered[starter] = true;
-        for &source in flow.learns[starter].iter().flat_map(|learnt| &learnt.sources) {
+        // Being told of a `check` is no answer: it too says only whether the run failed.
+        let answers =
+            flow.learns[starter].iter().filter(|it| graph.nodes()[it.node].op.has_value());
+        for &source in answers.flat_map(|learnt| &learnt.sources) {
             is_answered[source] = true;
         }
         let is_only_tested =

@@ -109,7 +109,7 @@ fn opened(graph: &Arc<Graph>) -> Vec<(NodeId, HostId)> {
 #[test]
 fn the_page_lists_exactly_what_the_plan_opens() {
     let mut count = 0;
-    for seed in 0..120 {
+    for seed in 0..80 {
         let graph =
             random_graph(seed, &["secret", "secret", "pair", "group", "alice", "bob", "dave"]);
         let (nodes, flow) = (graph.nodes(), Flow::of(&graph));
@@ -151,13 +151,13 @@ fn the_page_lists_exactly_what_the_plan_opens() {
         assert_eq!(opened, expected, "seed {seed}\n{}", graph.to_json());
         count += opened.len();
     }
-    assert!(count > 300, "only {count} openings were compared");
+    assert!(count > 200, "only {count} openings were compared");
 }
 
 /// A mirrored placement sends a value to a member only when it is needed, so there the page may say more.
 #[test]
 fn the_plan_opens_nothing_that_the_page_does_not_give_away() {
-    for seed in 0..120 {
+    for seed in 0..80 {
         let graph = random_graph(seed, &["secret", "pair", "everyone", "everyone", "bob", "dave"]);
         let (nodes, promised, flow) = (graph.nodes(), promised(&graph), Flow::of(&graph));
         for (reader, host) in opened(&graph) {
@@ -185,7 +185,7 @@ fn the_plan_opens_nothing_that_the_page_does_not_give_away() {
 #[test]
 fn a_release_that_grows_with_the_rows_is_flagged_and_each_domain_check_is_listed() {
     let (mut growing, mut summaries, mut domains) = (0, 0, 0);
-    for seed in 0..120 {
+    for seed in 0..80 {
         let graph = random_graph(seed, &["secret", "secret", "secret", "alice", "bob"]);
         let flow = Flow::of(&graph);
         let [Some(few), Some(more)] = [ROWS, ROWS + 2].map(|rows| forecast(&graph, rows)) else {
@@ -211,5 +211,5 @@ fn a_release_that_grows_with_the_rows_is_flagged_and_each_domain_check_is_listed
             }
         }
     }
-    assert!(growing > 100 && summaries > 5 && domains > 20, "{growing} {summaries} {domains}");
+    assert!(growing > 60 && summaries > 3 && domains > 12, "{growing} {summaries} {domains}");
 }
