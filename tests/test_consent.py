@@ -138,8 +138,10 @@ def test_many_releases_do_not_hide_one_of_rows(page):
 
 def test_the_page_does_not_depend_on_the_sample_and_says_what_a_client_picks(page, tmp_path):
     def query(**declared):
-        return [op("x", "load", "dave", key="x.npy", **declared), *product()[1:3]] + [
-            op("out", "save", "dave", "y", key="y.npy")
+        return [
+            op("x", "load", "dave", key="x.npy", **declared),
+            *product()[1:3],
+            op("out", "save", "dave", "y", key="y.npy"),
         ]
 
     without = page(query())
@@ -187,8 +189,9 @@ def test_a_test_through_failure_is_listed_with_its_quota(page):
 
 
 def test_a_check_that_tells_a_host_is_a_release(page):
-    ops = count_above(10)[:3] + [
-        op("plausible", "check", "secret", "greater_2", message="too low", tell="dave")
+    ops = [
+        *count_above(10)[:3],
+        op("plausible", "check", "secret", "greater_2", message="too low", tell="dave"),
     ]
     text = page(ops)
     assert "1. dave learns whether check plausible holds" in text

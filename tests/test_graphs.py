@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 
 import jsonschema
 import numpy as np
@@ -231,6 +232,14 @@ def test_check_takes_a_sum_that_cancels_for_zero(moose, tmp_path):
     ops = rates(op("total", "sum", "secret", "rate"))
     write(tmp_path, graph(ops, None), alice_cases=np.array([0.1, 0.2, -0.3]), bob_share=np.ones(3))
     assert "within the tolerance" in moose("check", "graph.json", cwd=tmp_path).stdout
+
+
+def test_check_refuses_what_cannot_fit_in_memory(moose, tmp_path):
+    huge = op("huge", "zeros", "alice", shape=[2**33])
+    write(tmp_path, graph([huge, op("out", "save", "alice", "huge", key="out.npy")]))
+    limited = f"ulimit -v 8000000; exec '{moose.path}' check graph.json"
+    done = subprocess.run(["bash", "-c", limited], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1 and "op `huge`" in done.stderr and "memory" in done.stderr
 
 
 def test_shares_of_format_1_still_open(moose, tmp_path):
