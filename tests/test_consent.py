@@ -224,6 +224,18 @@ def test_the_page_of_a_huge_graph_is_short(page):
     assert "moose inspect --full" in text
 
 
+def test_the_page_of_very_many_inputs_and_releases_is_short(page):
+    def lane(i):
+        load, log = (
+            op(f"x{i}", "load", "bob", key=f"{i}.npy"),
+            op(f"y{i}", "log", "secret", f"x{i}"),
+        )
+        return [load, log, op(f"out{i}", "save", "alice", f"y{i}", key=f"{i}.npy")]
+
+    text = page([each for i in range(5000) for each in lane(i)])
+    assert len(text.splitlines()) < 120 and len(text) < 10_000 and "4988 further releases" in text
+
+
 def test_limits_are_summarised_and_listed_on_request(moose, tmp_path):
     write(tmp_path, graph(product()), alice_x=np.ones((2, 300)), bob_w=np.ones((300, 2)))
 
@@ -231,6 +243,7 @@ def test_limits_are_summarised_and_listed_on_request(moose, tmp_path):
         return moose("inspect", "graph.json", *options, cwd=tmp_path).stdout
 
     assert "2 magnitudes checked by owners" in inspect() and "flowchart" not in inspect()
+    assert "before the release to alice for out, on the checks of x, w" in inspect()
     data = json.loads(inspect("--json"))
     listed = [line.split() for line in inspect("--limits").splitlines()]
     assert listed == [" ".join(limit).split() for limit in data["limits"]] and len(listed) >= 2

@@ -101,17 +101,18 @@ impl Check {
     }
 }
 
-/// A real run hides the op behind a range fault. A rehearsal is where it can be told.
+/// Adds to a range fault the sizes that the sample reaches at its op.
 fn explain(error: Error, graph: &Graph, rehearsal: &Rehearsal) -> anyhow::Error {
-    let Some((node, label)) = error.op.clone().filter(|_| error.kind == Failure::Range) else {
+    let Some(&(node, _)) = error.op.as_ref().filter(|_| error.kind == Failure::Range) else {
         return error.into();
     };
     let reach = |&node: &usize| {
-        format!("{} reaches {}", title(graph, node), number(rehearsal.largest[node]))
+        Some(format!("{} reaches {}", title(graph, node), number(Some(rehearsal.largest[node]?))))
     };
-    let sizes: Vec<String> = graph.nodes()[node].inputs.iter().chain([&node]).map(reach).collect();
+    let sizes: Vec<String> =
+        graph.nodes()[node].inputs.iter().chain([&node]).filter_map(reach).collect();
     anyhow!(
-        "{label}: at {}, a value is past this op's limit or outside its domain ({}, and anything under {} rounds to 0); `moose inspect --limits` lists the limits",
+        "{error}\nAt {}, {}, and anything under {} rounds to 0. `moose inspect --limits` lists the limits.",
         graph.fixed(),
         sizes.join(", "),
         number(Some(0.5f64.powi(graph.fixed().fraction as i32 + 1)))

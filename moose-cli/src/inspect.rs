@@ -112,11 +112,10 @@ impl GraphOptions {
             };
             given.insert(node, (shape, *dtype));
         }
-        let (samples, mut inputs, mut unknown) =
-            (folders(path, self.data.as_deref()), Inputs::new(), Vec::new());
-        for (index, node) in graph.nodes().iter().enumerate() {
+        let (mut inputs, mut unknown) = (Inputs::new(), Vec::new());
+        for (index, file) in peek(graph, &folders(path, self.data.as_deref())) {
+            let (node, file) = (&graph.nodes()[index], file.ok());
             let Op::Load { dtype, shape, .. } = &node.op else { continue };
-            let file = peek(graph, index, &samples).ok();
             let scalar = dtype
                 .or(file.as_ref().map(|file| file.ty().scalar))
                 .unwrap_or(DType::Float64.into());

@@ -5,6 +5,7 @@
 
 mod scale;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use moose_core::explain::Forecast;
@@ -18,15 +19,21 @@ use crate::{Error, Failure, Options, run_local};
 /// Gives each role its sample data.
 pub type Samples<'a> = &'a (dyn Fn(&str) -> Arc<dyn Storage> + Sync);
 
-/// What `load` number `node` would find, from headers alone where the format allows.
-pub fn peek(graph: &Graph, node: NodeId, samples: Samples) -> Result<Loaded, Error> {
-    let mut found = Err(Error::new(Failure::Load, "nobody holds it").at(graph, node));
-    // Any member's share describes a stored secret.
-    for host in graph.members(graph.nodes()[node].on) {
-        found =
-            found.or_else(|_| Reader::new(graph, host, &*samples(graph.name(host))).describe(node));
-    }
-    found
+/// What each `load` would find, from headers alone where the format allows.
+pub fn peek(graph: &Graph, samples: Samples) -> BTreeMap<NodeId, Result<Loaded, Error>> {
+    let storages: Vec<_> = graph.hosts().iter().map(|host| samples(host)).collect();
+    let readers = storages.iter().enumerate().map(|(host, it)| Reader::new(graph, host, &**it));
+    let readers: Vec<Reader> = readers.collect();
+    let describe = |(index, node): (NodeId, &moose_core::Node)| {
+        let mut found = Err(Error::new(Failure::Load, "nobody holds it").at(graph, index));
+        // Any member's share describes a stored secret.
+        for host in graph.members(node.on) {
+            found = found.or_else(|_| readers[host].describe(index));
+        }
+        (index, found)
+    };
+    let nodes = graph.nodes().iter().enumerate();
+    nodes.filter(|(_, node)| matches!(node.op, Op::Load { .. })).map(describe).collect()
 }
 
 /// A graph with its sample data, after a run in the clear.
@@ -60,10 +67,9 @@ enum Probe<'a> {
 impl<'a> Rehearsal<'a> {
     /// Runs `graph` in the clear.
     pub async fn new(graph: Arc<Graph>, samples: Samples<'a>) -> Result<Rehearsal<'a>, Error> {
-        let loads =
-            graph.nodes().iter().enumerate().filter(|(_, node)| matches!(node.op, Op::Load { .. }));
-        let inputs = loads
-            .map(|(node, _)| Ok((node, peek(&graph, node, samples)?)))
+        let inputs = peek(&graph, samples)
+            .into_iter()
+            .map(|(node, found)| Ok((node, found?)))
             .collect::<Result<Inputs, Error>>()?;
         // A plan that fails at this type may work at another, and the run in secret reports it.
         let types = Forecast::new(&graph, inputs, |_| None)

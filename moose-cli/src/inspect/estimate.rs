@@ -1,13 +1,16 @@
 //! The limits and the cost of a graph, which hold only for one set of shapes.
 
-use moose_core::explain::{Check, Detail, Forecast, counted};
+use moose_core::explain::{Check, Detail, Forecast, Stop, counted, in_words};
 use moose_core::plan::Limit;
+use moose_core::plan::stops::Release;
 use moose_core::{Graph, NodeId, Op};
 
 use crate::table::{table, title};
 
-/// The inputs, and the hosts, that an abridged summary lists.
+/// The inputs, stops or hosts that an abridged summary lists.
 const MOST_LISTED: usize = 8;
+/// The characters of a list of ops that it shows.
+const LONGEST_LIST: usize = 100;
 
 /// An op and what it checks.
 pub fn limit(graph: &Graph, Check { node, limit }: &Check) -> [String; 2] {
@@ -36,7 +39,7 @@ pub fn missing(graph: &Graph, unknown: &[NodeId]) -> String {
     )
 }
 
-/// What follows the page: the shapes assumed, the tightest limits and the cost.
+/// What follows the page: the shapes assumed, the tightest limits, the stops and the cost.
 pub fn summary(graph: &Graph, forecast: &Forecast, detail: Detail) -> String {
     let typed = |(index, node): (NodeId, &moose_core::Node)| {
         let value = match node.op {
@@ -56,13 +59,18 @@ pub fn summary(graph: &Graph, forecast: &Forecast, detail: Detail) -> String {
         Detail::Full => limits(graph, forecast),
         Detail::Abridged => tightest(graph, &forecast.checks) + &unfinished(graph, forecast),
     };
+    text += "\nStops\n";
+    let stops = forecast.stops.iter().filter(|stop| !stop.suspects.is_empty());
+    let stops: Vec<String> = stops.map(|each| stop(graph, each, detail)).collect();
+    text += if stops.is_empty() { "  none\n" } else { "" };
+    text.extend(detail.first(stops, MOST_LISTED).iter().map(|line| format!("  {line}\n")));
     text += &cost(graph, forecast, detail);
     text + "\nAdd --limits for the limit of each op, or --picture mermaid or --picture dot for a picture.\n"
 }
 
 fn name(graph: &Graph, node: NodeId) -> String {
     let name = graph.nodes()[node].name.as_deref();
-    name.map_or_else(|| format!("#{}", node + 1), |name| Detail::Abridged.word(name, ""))
+    name.map_or_else(|| format!("op #{}", node + 1), |name| Detail::Abridged.word(name, ""))
 }
 
 /// How many checks there are of each kind, and the lowest limit among them.
@@ -87,6 +95,23 @@ fn tightest(graph: &Graph, checks: &[Check]) -> String {
         text += &format!("  {} checked in secret\n", counted(conditions, "condition"));
     }
     if text.is_empty() { "  none\n".into() } else { text }
+}
+
+fn stop(graph: &Graph, Stop { suspects, releases, sorts }: &Stop, detail: Detail) -> String {
+    let list = |items: Vec<String>| detail.cut(in_words(items), LONGEST_LIST);
+    let release = |release: &Release| match *release {
+        Release::Value { reader, to } => {
+            format!("the release to {} for {}", graph.name(to), name(graph, reader))
+        }
+        Release::Shape { node } => format!("the shape of {}", name(graph, node)),
+    };
+    let sorts = sorts.iter().map(|&node| format!("the sort {}", name(graph, node)));
+    let mut waiting: Vec<String> = releases.iter().map(release).chain(sorts).collect();
+    if waiting.is_empty() {
+        waiting.push("the end".into());
+    }
+    let suspects = suspects.iter().map(|&node| name(graph, node)).collect();
+    format!("before {}, on the checks of {}", list(waiting), list(suspects))
 }
 
 fn cost(graph: &Graph, Forecast { cost, .. }: &Forecast, detail: Detail) -> String {

@@ -1,7 +1,9 @@
 //! The limits and the cost of a graph, given the types of its inputs.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use crate::plan::stops::Release;
 use crate::plan::{Cost, Inputs, Limit, Planner};
 use crate::{Graph, NodeId, Op, Result, Type};
 
@@ -14,11 +16,24 @@ pub struct Check {
     pub limit: Limit,
 }
 
+/// A point at which a run can stop, by ops rather than steps.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stop {
+    /// The ops that can have failed, in the order of the graph.
+    pub suspects: Vec<NodeId>,
+    /// What waits for it.
+    pub releases: Vec<Release>,
+    /// The sorts that wait for it.
+    pub sorts: Vec<NodeId>,
+}
+
 /// What planning says of a run.
 #[derive(Clone, Debug)]
 pub struct Forecast {
     /// Every check, in the order of the graph.
     pub checks: Vec<Check>,
+    /// Where the run can stop, in its order.
+    pub stops: Vec<Stop>,
     /// The bytes and rounds.
     pub cost: Cost,
     /// The type of each op's value, where it is known.
@@ -50,6 +65,7 @@ impl Forecast {
         };
         let mut checks: Vec<Check> =
             graph.nodes().iter().enumerate().filter_map(declared).collect();
+        let mut stops = Vec::new();
         let stops_at = loop {
             let stage = planner.next_stage()?;
             cost.add(&stage);
@@ -59,6 +75,12 @@ impl Forecast {
                     .iter()
                     .filter_map(|step| Some(Check { node: step.node, limit: step.limit()? })),
             );
+            stops.extend(stage.stops.iter().map(|stop| {
+                let suspects: BTreeSet<_> =
+                    stop.checks.iter().map(|&id| stage.step(id).node).collect();
+                let (releases, sorts) = (stop.releases.clone(), stop.sorts.clone());
+                Stop { suspects: suspects.into_iter().collect(), releases, sorts }
+            }));
             let Some(announcement) = stage.announcement else { break None };
             match shape_of(announcement.node) {
                 Some(shape) => planner.learn(announcement, shape)?,
@@ -68,6 +90,6 @@ impl Forecast {
         checks.sort_by_key(|check| check.node);
         checks.dedup();
         let types = (0..graph.nodes().len()).map(|node| planner.type_of(node)).collect();
-        Ok(Forecast { checks, cost, types, stops_at })
+        Ok(Forecast { checks, stops, cost, types, stops_at })
     }
 }

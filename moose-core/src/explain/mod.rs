@@ -15,7 +15,7 @@ mod rows;
 mod text;
 
 pub use flow::{Disclosure, Flow};
-pub use forecast::{Check, Forecast};
+pub use forecast::{Check, Forecast, Stop};
 pub use influence::Influence;
 pub use page::page;
 pub use picture::{graphviz, mermaid};

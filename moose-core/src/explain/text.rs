@@ -42,7 +42,7 @@ impl Detail {
     }
 
     /// `text`, or its first `most` characters and its digest.
-    pub(super) fn cut(self, text: String, most: usize) -> String {
+    pub fn cut(self, text: String, most: usize) -> String {
         match text.char_indices().nth(most).filter(|_| self == Detail::Abridged) {
             Some((end, _)) => format!("{}<abridged; digest {}>", &text[..end], digest(&text)),
             None => text,

@@ -213,3 +213,34 @@ fn a_release_that_grows_with_the_rows_is_flagged_and_each_domain_check_is_listed
     }
     assert!(growing > 60 && summaries > 3 && domains > 12, "{growing} {summaries} {domains}");
 }
+
+#[test]
+fn the_page_names_every_sort_that_stops_a_run_and_everyone_who_can_test() {
+    let (mut sorts, mut tests) = (0, 0);
+    for seed in 0..60 {
+        let graph = random_graph(seed, &["secret", "secret", "pair", "group", "bob", "dave"]);
+        let (flow, text) = (Flow::of(&graph), page(&graph, Detail::Full));
+        let influence = Influence::of(&graph, &flow);
+        let listed =
+            text.split_once("before each sort (").and_then(|it| it.1.split_once("), or at"));
+        for stop in forecast(&graph, ROWS).unwrap().stops {
+            for node in stop.sorts {
+                let name = graph.nodes()[node].name.clone().unwrap_or(format!("#{}", node + 1));
+                // One with a single reader is written out instead.
+                let is_listed =
+                    listed.is_some_and(|it| it.0.contains(&name) || it.0.contains("sort("));
+                assert!(is_listed, "seed {seed}: {name}\n{text}");
+                sorts += 1;
+            }
+            for sources in stop.suspects.iter().map(|&node| flow.sources(node)) {
+                for &host in sources {
+                    let mut others = sources.iter().filter(|&&other| other != host);
+                    let is_said = others.all(|other| influence.tests[host].contains(other));
+                    assert!(is_said, "seed {seed}: {sources:?}\n{text}");
+                }
+                tests += usize::from(sources.len() > 1);
+            }
+        }
+    }
+    assert!(sorts > 10 && tests > 30, "{sorts} {tests}");
+}

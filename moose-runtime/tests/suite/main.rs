@@ -2,8 +2,8 @@
 
 mod accuracy;
 mod checks;
-mod costs;
 mod consent;
+mod costs;
 mod failures;
 mod harness;
 mod known_faults;

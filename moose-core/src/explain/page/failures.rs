@@ -60,7 +60,10 @@ impl Page<'_> {
         if !sorts.is_empty() {
             stops.push(format!("before each sort ({})", self.values(&sorts)));
         }
-        format!("A run can stop {}, or at its end. It then saves nothing.", stops.join(", "))
+        format!(
+            "A run can stop {}, or at its end. It then saves nothing, but earlier releases stand.",
+            stops.join(", ")
+        )
     }
 
     /// Hosts that all test one another share a line.
