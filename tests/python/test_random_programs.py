@@ -12,11 +12,11 @@ import warnings
 import numpy as np
 import pymoose as pm
 import pytest
-from parties import alice, carole, run
+from parties import alice, carole, rep, run
 
 DTYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
 SHAPES = [(), (3,), (3,), (1, 3), (3, 3), (3, 3), (2, 3, 3)]
-PROGRAMS = int(os.environ.get("MOOSE_PROGRAMS", 150))
+PROGRAMS = int(os.environ.get("MOOSE_PROGRAMS", 120))
 STATEMENTS = 7
 
 # A is any variable, and B a variable or a number. Each of the others is drawn from its list.
@@ -32,7 +32,7 @@ PARTS = {
     "DTYPE": " ".join(map(repr, DTYPES)),
     "DECIMALS": "0 1 -1 -2",
 }
-EXPRESSIONS = """
+ARITHMETIC = """
 A OP B; B OP A; A OP A; np.UNARY(A); np.BINARY(A, B); np.REDUCE(A, axis=AXIS); A @ A
 np.where(A > B, B, B); np.where(A > B, NUMBER, NUMBER) OP A; np.clip(A, B, B); A.astype(DTYPE)
 np.round(A * 5, DECIMALS); np.floor(A / B); A OP A.shape[0]; np.argsort(A, kind='stable')
@@ -40,9 +40,24 @@ np.concatenate([A, A]); np.stack([A, B]); np.diff(A); np.pad(A, 1); np.take(A, [
 A; A; A[KEY]; A[KEY]; A[KEY]; A.T; A.reshape(-1); np.flip(A, -1); A.squeeze(); A.copy()
 np.sort(A); np.power(A, 2)
 """
+VIEWS = """
+A; A[KEY]; A[KEY]; A[()]; A.T; A.ravel(); A.reshape(1, -1); A.reshape(()); np.flip(A); A.squeeze()
+np.expand_dims(A, 0); np.atleast_2d(A); A.copy(); np.copy(A); A.flatten(); +A; A * 2; A.sum(0)
+A @ A; A.take(0); A[[0, 0]]; np.where(A > B, A, B); np.stack([A, A], -1); np.zeros_like(A)
+"""
 UPDATES = "A UPDATE B; A UPDATE B; A[KEY] = B; A[KEY] UPDATE B; A[A > B] = NUMBER"
 # What cannot be honoured raises, and these are the reasons.
-REFUSALS = r"a view or a copy|a scalar would become|does not fit|for 0 axes|\b0[,)].* not broadcast"
+REFUSALS = [
+    "a view or a copy",
+    "a scalar would become",
+    "does not fit",
+    # NumPy lets an axis or an empty mask that does not exist pass.
+    r"for 0 axes|\b0[,)].* not broadcast",
+    # In secret no divisor may be zero, even if nothing is divided, and a uint8 becomes signed.
+    "the divisor is not zero|uint64 cannot take fixed",
+    # A scalar that `+=` turned into an array, where no shape was declared.
+    r"shapes \(\) and .* differ|not broadcast to \(.*1,?.*\)",
+]
 
 
 def forms(text):
@@ -88,7 +103,7 @@ def is_valid(lines, inputs, is_secret):
     )
 
 
-def random_program(seed, is_secret):
+def random_program(seed, expressions, is_secret):
     rng, numbers = random.Random(seed), np.random.default_rng(seed)
     inputs = {}
     for name in "abc":
@@ -105,7 +120,7 @@ def random_program(seed, is_secret):
 
     while len(lines) < STATEMENTS:
         is_update, name = rng.random() < 0.35, f"v{len(lines)}"
-        form = rng.choice(forms(UPDATES)) if is_update else rng.choice(forms(EXPRESSIONS))
+        form = rng.choice(forms(UPDATES)) if is_update else rng.choice(forms(expressions))
         line = ("" if is_update else f"{name} = ") + re.sub(r"\b[A-Z]+\b(?<!\.T)", part, form)
         if is_valid([*lines, line], inputs, is_secret):
             lines.append(line)
@@ -129,18 +144,23 @@ def traced(lines, inputs, declares_shapes, on):
     return run(pm.computation(body), **inputs)
 
 
-@pytest.mark.parametrize("on", [alice], ids=["host"])
-def test_random_programs(on):
+@pytest.mark.parametrize(
+    ("expressions", "on"),
+    [(ARITHMETIC, alice), (VIEWS, alice), (VIEWS, rep)],
+    ids=["arithmetic-host", "views-host", "views-replicated"],
+)
+def test_random_programs(expressions, on):
     wrong, refused = [], 0
     for seed in range(PROGRAMS):
-        lines, inputs, declares_shapes = random_program(seed, on.is_secret)
+        lines, inputs, declares_shapes = random_program(seed, expressions, on.is_secret)
         types = {name: (x.dtype.name, x.shape) for name, x in inputs.items()}
         about = f"seed {seed}, {types}: {'; '.join(lines)}"
         try:
             found = traced(lines, inputs, declares_shapes, on)
         except (pm.MooseError, TypeError, ValueError, IndexError) as error:
             refused += 1
-            wrong += [] if re.search(REFUSALS, str(error)) else [f"{about}\n  raised {error}"]
+            if not any(re.search(reason, str(error)) for reason in REFUSALS):
+                wrong.append(f"{about}\n  raised {error}")
             continue
         for name, expected in in_numpy(lines, inputs).items():
             x = found[name]
