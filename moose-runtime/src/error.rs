@@ -70,7 +70,7 @@ impl Error {
             Failure::Range,
             "a check failed: a value is past a limit or outside a function's domain, or a condition is \
              false. If it was a host's own value, that host was told the op. Otherwise `moose check` \
-             finds the op on sample data, and `moose inspect` lists the limits",
+             finds the op on sample data, and `moose inspect --limits` lists the limits",
         )
     }
 
