@@ -78,7 +78,18 @@ def column(name):
     return released(op("y", "sum", "secret", "x"), load={"key": "x.csv", "columns": [name]})
 
 
+def least_rows(count):
+    return released(
+        op("size", "shape", "secret", "x"),
+        op("least", "constant", value=[count, 3]),
+        op("enough", "greater_equal", "secret", "size", "least"),
+        op("guard", "check", "secret", "enough", message="too few"),
+        op("y", "sum", "secret", "x"),
+    )
+
+
 PAIRS = {
+    "a check of the number of rows": (least_rows(10), least_rows(1)),
     "threshold": (count_above(10), count_above(0)),
     "brackets": (difference("subtract_1", "x"), difference("x", "subtract_1")),
     "end of a long constant": (weights(0.5), weights(0.25)),

@@ -65,7 +65,9 @@ impl Influence {
                     values.entry(client).or_default().insert(input);
                 }
             }
-            if can_fail(graph, node) && !flow.sources(index).is_empty() {
+            // A `check` of shapes tests no data, but it does decide whether anything is released.
+            let is_check = matches!(node.op, Op::Check { .. });
+            if is_check || (can_fail(graph, node) && !flow.sources(index).is_empty()) {
                 meetings.insert((own.clone(), flow.sources(index)));
                 influence.conditions.extend(condition(graph, flow, node).map(|rule| (index, rule)));
             }

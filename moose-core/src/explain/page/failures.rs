@@ -35,8 +35,10 @@ impl Page<'_> {
         );
 
         let nodes = self.graph.nodes().iter().enumerate();
-        let on_data = nodes.filter(|(index, node)| {
-            !matches!(node.op, Op::Save { .. }) && !self.flow.sources(*index).is_empty()
+        let on_data = nodes.filter(|(index, node)| match node.op {
+            Op::Save { .. } => false,
+            Op::Check { .. } => true,
+            _ => !self.flow.sources(*index).is_empty(),
         });
         let others = self.formulas.take(on_data.map(|(index, _)| index));
         if !others.is_empty() {

@@ -84,7 +84,7 @@ impl Page<'_> {
         let parts = parts.into_iter().filter(|(_, ids)| !ids.is_empty());
         let parts: Vec<_> =
             parts.map(|(what, ids)| format!("{what} {}", self.names(ids))).collect();
-        if parts.is_empty() { "no input".into() } else { parts.join(", and ") }
+        if parts.is_empty() { "only constants and shapes".into() } else { parts.join(", and ") }
     }
 
     fn heading(&mut self) {
