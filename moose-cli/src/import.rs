@@ -19,7 +19,7 @@ use moose_storage::{Folder, LoadOptions, Memory, Save, Storage};
 use crate::run::folder_of;
 use crate::table::table;
 
-/// The errors that a sample may show, relative to max(1, |value|).
+/// The errors that a sample may show: see [`Rehearsal::output_error`].
 const NETWORK_TOLERANCE: f64 = 0.02;
 const CLASSICAL_TOLERANCE: f64 = 1e-4;
 
@@ -62,8 +62,8 @@ pub struct Import {
     /// the only one
     #[arg(long, value_name = "PATH")]
     sample: Option<PathBuf>,
-    /// The error that the sample may show, relative to max(1, |value|) [default: 0.02 for a
-    /// network, otherwise 0.0001]
+    /// The error that the sample may show, relative to max(1, |value|), or to an output's largest
+    /// value if that is under 1 [default: 0.02 for a network, otherwise 0.0001]
     #[arg(long, requires = "sample", value_name = "ERROR")]
     tolerance: Option<f64>,
     /// An example of a symbolic size, for checking the model and for the cost. Runs may use others
@@ -200,6 +200,7 @@ impl Import {
         let suggested = translation.suggested_type().0;
         let wide = if suggested == Translation::NARROW { Fixed::DEFAULT } else { suggested };
         let finer = Fixed { integer: 22, fraction: 38 };
+        let finest = Fixed { integer: 12, fraction: 48 };
         let mut candidates = match self.fixed {
             Some(fixed) => vec![fixed],
             // Labels that agree say little about how close the scores are.
@@ -208,6 +209,7 @@ impl Import {
                 Translation::NARROW,
                 wide,
                 if finer.fraction > wide.fraction { finer } else { wide },
+                if finest.fraction > wide.fraction { finest } else { wide },
             ],
         };
         candidates.dedup();

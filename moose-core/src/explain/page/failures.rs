@@ -40,7 +40,10 @@ impl Page<'_> {
             Op::Check { .. } => true,
             _ => !self.flow.sources(*index).is_empty(),
         });
-        let others = self.formulas.take(on_data.map(|(index, _)| index));
+        let listed = conditions.iter().take(self.detail.shown(conditions.len(), MOST_ENTRIES / 2));
+        let listed: BTreeSet<String> = listed.map(|&(node, _)| self.formulas.line(node)).collect();
+        let mut others = self.formulas.take(on_data.map(|(index, _)| index));
+        others.retain(|line| !listed.contains(line));
         if !others.is_empty() {
             entries.push("These ops lead to no release, but they run too:".into());
             entries.extend(indented(self.detail.last(others, MOST_ENTRIES)));
