@@ -127,6 +127,39 @@ def test_a_mask_that_reaches_another_op_fails_only_if_it_hides_something(secret)
     assert "cannot skip it" in secret.start(inputs | {"mask": PADDED}, check=False).stderr
 
 
+SIZES = "size = Shape x; square = Slice size axis three"
+TRANSFORMERS = {
+    "expanded": f"{SIZES}; h = Equal row nought; wide = Expand h size; s = Where wide lowest x",
+    "inverted": f"{SIZES}; wide = Expand row size; f = Cast wide; t = Sub one f; b = Cast t;"
+    "m = Where b lowest t; cut = Slice m start far last; s = Add x cut",
+    "merged": f"{SIZES}; full = Expand lowest square; upper = Trilu full diagonal;"
+    "wide = Expand upper size; f = Cast row; sum = Add wide f; h = Equal sum zero;"
+    "m = Where h lowest wide; s = Add x m",
+    "booleans": "b = Cast row; kept = And b causal; m = Where kept zero endless; s = Add x m",
+}
+
+
+def attention(kind):
+    nodes = chain(
+        "row = Unsqueeze mask axis; n = LayerNormalization states gain; keys = Transpose n;"
+        f"x = MatMul n keys; {(MASKS | TRANSFORMERS)[kind]}; p = Softmax s; nan = IsNaN p;"
+        "q = Where nan zero p; y = MatMul q n",
+        keys={"perm": [0, 2, 1]},
+        **ATTRIBUTES,
+    )
+    inputs = {"states": normal(2, 6, 4), "mask": PADDED}
+    weights = {"gain": normal(4), "diagonal": np.int64(1), "start": [0], "far": [99]}
+    return make_model(nodes, inputs, ["y"], CONSTANTS | weights), inputs
+
+
+@pytest.mark.parametrize("kind", TRANSFORMERS)
+def test_attention_with_the_masks_of_the_transformers_library(secret, kind):
+    model, inputs = attention(kind)
+    assert "fixed(12, 16)" in secret.agrees(model, inputs, tolerance=NARROW)
+    if kind != "merged":
+        secret.check(model, inputs | {"mask": PADDED[:, ::-1] * [[1], [0]]}, NARROW)
+
+
 def test_a_mask_of_sizes_alone(secret):
     nodes = chain(
         "n = Shape x; square = Slice n axis three; full = ConstantOfShape square;"
