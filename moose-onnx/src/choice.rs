@@ -76,7 +76,8 @@ impl Translation {
         // Whatever fails here fails again, with its reason, when the graph is made.
         let scales = |roots| Scales::new(self, roots, Fixed::DEFAULT);
         let is_ordinary = |scales: Scales| !scales.has_extreme_weights() && !scales.has_tiny_values;
-        if self.is_network() && scales(&self.narrow).is_ok_and(is_ordinary) {
+        let may_be_narrow = self.is_network() && !self.program.needs_wide_ring.get();
+        if may_be_narrow && scales(&self.narrow).is_ok_and(is_ordinary) {
             return (Translation::NARROW, "a network's values are normalised");
         }
         let Ok(scales) = scales(self.roots(Fixed::DEFAULT)) else { return unscaled };

@@ -30,6 +30,7 @@ mod tensors;
 mod translate;
 mod trees;
 mod votes;
+mod whole;
 
 mod proto {
     include!(concat!(env!("OUT_DIR"), "/onnx.rs"));

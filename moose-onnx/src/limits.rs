@@ -2,7 +2,9 @@
 
 use moose_core::op::Padding;
 use moose_core::shape::{self, Tuple};
-use moose_core::{Op, Result};
+use moose_core::{Op, Result, host};
+
+use crate::program::Class;
 
 /// The shares of a tensor of this many elements take 32 GiB or more at each party.
 const MOST_ELEMENTS: usize = 1 << 31;
@@ -12,8 +14,8 @@ const MOST_PADDING: usize = 1 << 22;
 pub const MOST_NEW_ELEMENTS: usize = 1 << 24;
 /// The memory that an element of a constant may take on its way to a file: in a weight, as a
 /// float64 and copies of it, and in the graph, as a node of JSON and its text.
-pub const BYTES_PER_WEIGHT: usize = 24;
-pub const BYTES_PER_LITERAL: usize = 96;
+const BYTES_PER_WEIGHT: u64 = 24;
+const BYTES_PER_LITERAL: u64 = 96;
 
 pub fn check_padding(op: &Op) -> Result<()> {
     let Op::Pad { pad_width: Padding(widths), .. } = op else { return Ok(()) };
@@ -31,13 +33,8 @@ pub fn check_shape(shape: &[usize]) -> Result<()> {
     Ok(())
 }
 
-/// Fails unless this process may still allocate `bytes`. An allocation that fails aborts it, so a
-/// reservation, which touches no page, is tried first.
-pub fn check_memory(bytes: usize) -> Result<()> {
-    let mut probe = Vec::<u8>::new();
-    let is_granted = probe.try_reserve_exact(bytes).is_ok();
-    // Without a use, the compiler may drop the reservation and assume that it succeeded.
-    std::hint::black_box(&probe);
-    ensure!(is_granted, "it needs {} MiB, and there is not that much memory left", bytes >> 20);
-    Ok(())
+/// Fails unless there is memory for a constant of `len` elements, on its way to a file.
+pub fn check_memory(len: usize, class: Class) -> Result<()> {
+    let each = if class == Class::Literal { BYTES_PER_LITERAL } else { BYTES_PER_WEIGHT };
+    host::ensure_room(len as u64 * each)
 }

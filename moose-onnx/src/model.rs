@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use moose_core::{DType, Result};
+use moose_core::{DType, Result, host};
 use prost::Message;
 
 use crate::{proto, tensors};
@@ -65,6 +65,8 @@ impl Model {
         let about = std::fs::metadata(path).map_err(|error| error!("{error}"))?;
         ensure!(about.is_file(), "this is not a file");
         ensure!(about.len() <= MOST_BYTES, "a model over 2 GB must be saved with external data");
+        // The file, and the tensors that are read from it.
+        host::ensure_room(2 * about.len())?;
         let bytes = std::fs::read(path).map_err(|error| error!("{error}"))?;
         Ok(Model { path: Some(path.into()), ..Model::from_bytes(bytes)? })
     }

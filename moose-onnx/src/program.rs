@@ -66,6 +66,8 @@ pub struct Program {
     pub chances: RefCell<HashSet<usize>>,
     /// For each value that is normalised sigmoids, their axis and their scores.
     pub keys: RefCell<HashMap<usize, (usize, usize)>>,
+    /// Whether the translation relies on weights that keep more bits than the 64-bit ring has.
+    pub needs_wide_ring: Cell<bool>,
     /// What the user should know about the translation.
     pub notes: RefCell<Vec<&'static str>>,
     magnitudes: RefCell<HashMap<usize, Magnitudes>>,
@@ -249,10 +251,7 @@ impl Program {
         self.folded.set(self.folded.get() + len);
         let allowed = FOLDING_ALLOWANCE + FOLDS_PER_ELEMENT * stored;
         ensure!(self.folded.get() <= allowed, "the model's constants grow past {allowed} elements");
-        let is_listed = class == Class::Literal;
-        limits::check_memory(
-            len * if is_listed { limits::BYTES_PER_LITERAL } else { limits::BYTES_PER_WEIGHT },
-        )
+        limits::check_memory(len, class)
     }
 
     pub fn note(&self, note: &'static str) {

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use moose_core::{DType, Element, Result, Tensor, host, shape};
 
-use crate::{limits, proto};
+use crate::proto;
 
 /// Tensors may share bytes of a file, but not so often that a small file fills the memory.
 const MOST_REREADS: u64 = 8;
@@ -111,7 +111,7 @@ impl<'m> Reader<'m> {
         *taken += len;
         ensure!(*taken / MOST_REREADS <= about.len(), "too many tensors overlap in {location:?}");
         // The bytes, and the tensor that is made of them.
-        limits::check_memory(2 * len as usize)?;
+        host::ensure_room(2 * len)?;
         let mut file = File::open(&path).map_err(failed)?;
         let mut bytes = vec![0; len as usize];
         file.seek(SeekFrom::Start(offset)).map_err(failed)?;

@@ -121,4 +121,4 @@ def test_a_huge_tensor_is_refused_by_its_node(secret, op, size):
 def test_a_constant_within_the_limits_that_memory_cannot_hold(secret):
     text, weights = HUGE["ConstantOfShape"]
     done = import_in(1.5, secret, make_model(chain(text), X, ["y"], weights(2**24)))
-    assert done.returncode == 1 and "not that much memory" in done.stderr, done.stderr
+    assert done.returncode == 1 and "more than is left" in done.stderr, done.stderr

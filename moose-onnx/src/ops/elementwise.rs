@@ -7,6 +7,7 @@ use crate::missing::impute;
 use crate::node::Node;
 use crate::program::{Class, Value};
 use crate::stable::{self, softplus};
+use crate::whole::rounded;
 use crate::{fuse, guard, tensors};
 
 pub const OPS: &[Entry] = &[
@@ -111,13 +112,6 @@ fn multiply<'p>(x: Value<'p>, y: Value<'p>) -> Result<Value<'p>> {
 
 fn reciprocal(x: Value) -> Result<Value> {
     stable::quotient(x.like(1.0)?, x)?.map_or_else(|| x.then(Op::Reciprocal), Ok)
-}
-
-/// `op`, which gives whole numbers. Whether a quotient is one depends on its rounding to the
-/// model's floats, which only an owner can repeat.
-fn rounded(x: Value, op: Op) -> Result<Value> {
-    let whole = x.then(op)?;
-    if matches!(x.origin(), Some((Op::Divide, _))) { whole.rather_at_owner() } else { Ok(whole) }
 }
 
 /// An owner's floats meet weights as integers of the same order, so that no rounding decides.

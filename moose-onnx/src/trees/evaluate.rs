@@ -9,7 +9,7 @@ use super::features::{Comparison, Features, Test};
 use super::{Aggregate, Forest, Vertex};
 use crate::compose::concat;
 use crate::emit::exponent_above;
-use crate::program::Value;
+use crate::program::{Class, Value};
 use crate::{limits, votes};
 
 /// The most elements in any one table of weights.
@@ -63,7 +63,7 @@ pub fn table<T: Clone + Default>(shape: &[usize]) -> Result<Vec<T>> {
         )
     };
     let len = len.ok_or_else(large)?;
-    limits::check_memory(len * size_of::<T>().max(limits::BYTES_PER_WEIGHT))?;
+    limits::check_memory(len, Class::Weight)?;
     Ok(vec![T::default(); len])
 }
 
