@@ -66,6 +66,8 @@ pub struct Program {
     pub chances: RefCell<HashSet<usize>>,
     /// For each value that is normalised sigmoids, their axis and their scores.
     pub keys: RefCell<HashMap<usize, (usize, usize)>>,
+    /// The inputs that the model calls masks, or gives to attention as one.
+    pub masks: RefCell<HashSet<usize>>,
     /// Whether the translation relies on weights that keep more bits than the 64-bit ring has.
     pub needs_wide_ring: Cell<bool>,
     /// What the user should know about the translation.

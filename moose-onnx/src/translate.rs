@@ -120,7 +120,10 @@ impl Model {
                 .map_err(|error| error.within(format!("input {:?}", port.name)))?;
             let is_steady = port.shape.iter().all(|axis| matches!(axis, Dimension::Fixed(_)));
             let owner = options.owners.get(position).and_then(Option::as_deref);
-            walk.values.insert(&port.name, Some(program.input(position, ty, is_steady, owner)));
+            let input = program.input(position, ty, is_steady, owner);
+            let is_mask = port.name.to_lowercase().contains("mask");
+            program.masks.borrow_mut().extend(is_mask.then_some(input.id));
+            walk.values.insert(&port.name, Some(input));
         }
         for stored in self.graph.initializer.iter().filter(|t| walk.needed.contains(t.name())) {
             let tensor = walk.reader.read(stored);

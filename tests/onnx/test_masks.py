@@ -160,6 +160,16 @@ def test_attention_with_the_masks_of_the_transformers_library(secret, kind):
         secret.check(model, inputs | {"mask": PADDED[:, ::-1] * [[1], [0]]}, NARROW)
 
 
+@pytest.mark.parametrize("fill", ["endless", "lowest", "bert"])
+def test_an_input_that_holds_the_huge_numbers_itself(secret, fill):
+    model, inputs = masked(
+        "s = Add x row; y = Softmax s", np.where(PADDED, F(0.5), CONSTANTS[fill])
+    )
+    secret.agrees(model, inputs, "--fixed", "12,16", tolerance=NARROW)
+    inputs["mask"][1] = CONSTANTS[fill]
+    assert "hides a whole row" in secret.start(inputs, check=False).stderr
+
+
 def test_a_mask_of_sizes_alone(secret):
     nodes = chain(
         "n = Shape x; square = Slice n axis three; full = ConstantOfShape square;"

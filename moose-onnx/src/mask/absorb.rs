@@ -25,7 +25,13 @@ impl<'p> Pass<'p> {
         let (x, masked) = (inputs[at], self.masked[&inputs[at].id].clone());
         let hides_scores = masked.level() < 0.0 && inputs.len() == 1;
         let outcome = match *op {
-            Op::Softmax { axis } if hides_scores => Outcome::Plain(softmax(&masked, x, axis)?),
+            Op::Softmax { axis } if hides_scores => {
+                if !masked.is_fill_known {
+                    let message = "a mask of huge numbers hides a whole row; give it as booleans";
+                    self.require(any_kept(&masked, x, axis)?, message)?;
+                }
+                Outcome::Plain(softmax(&masked, x, axis)?)
+            }
             Op::LogSoftmax { axis } if hides_scores => self.log_softmax(&masked, x, axis)?,
             _ if !self.is_unheld(masked.level()) => return Ok(None),
             Op::Argmax { .. } | Op::Argmin { .. } | Op::TopK { indices: true, .. } => {
@@ -82,7 +88,11 @@ impl<'p> Pass<'p> {
             Some(_) if numbers.iter().any(|&number| self.is_unheld(number)) => {
                 // Every score is on the same side of such a number as zero is.
                 let shape = masked.whole(inputs[at])?.keep.shape()?;
-                if op.is_comparison() { of(zero)?.broadcast_to(shape)? } else { return Ok(None) }
+                if op.is_comparison() && masked.is_fill_known {
+                    of(zero)?.broadcast_to(shape)?
+                } else {
+                    return Ok(None);
+                }
             }
             // A hidden score could overflow, and fail the run.
             Some(plain) if *op == Exp => of(keep.choose(plain, zero)?)?,

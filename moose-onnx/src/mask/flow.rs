@@ -65,7 +65,13 @@ impl<'p> Pass<'p> {
         x: Value<'p>,
         y: Value<'p>,
     ) -> Result<Option<Masked<'p>>> {
-        let (first, mut second) = (self.masked(x)?, self.masked(y)?);
+        let term = |term: Value<'p>, scores: Value<'p>| match self.masked(term)? {
+            None if *op == Op::Add && scores.class() == Class::Secret => {
+                Masked::of_input(term, self.limits)
+            }
+            found => Ok(found),
+        };
+        let (first, mut second) = (term(x, y)?, term(y, x)?);
         if let (Op::Subtract, Some(second)) = (op, &mut second) {
             second.fill = second.fill.then(Op::Negative)?;
         }

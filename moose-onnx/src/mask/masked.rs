@@ -20,6 +20,8 @@ pub struct Masked<'p> {
     pub keep: Value<'p>,
     /// A constant of no axes. After several masks, the largest of theirs.
     pub fill: Value<'p>,
+    /// If false, an input holds the huge numbers, and `fill` only stands for them.
+    pub is_fill_known: bool,
     /// Whether `fill` is added to `plain`, rather than put in its place.
     pub is_added: bool,
     /// Conditions without which this is not the model's tensor.
@@ -33,6 +35,38 @@ fn is_round(x: f64) -> bool {
 }
 
 impl<'p> Masked<'p> {
+    fn new(plain: Option<Value<'p>>, keep: Value<'p>, fill: Value<'p>) -> Masked<'p> {
+        Masked { plain, keep, fill, is_fill_known: true, is_added: true, needs: BTreeSet::new() }
+    }
+
+    /// An input that is added to scores as their mask. Its owner takes the huge numbers out.
+    pub fn of_input(value: Value<'p>, limits: Limits) -> Result<Option<Masked<'p>>> {
+        let (mut input, mut moves) = (value, Vec::new());
+        while let Some((op, inputs)) = input.origin()
+            && only_moves(&op)
+            && moves.len() < DEEPEST
+        {
+            input = inputs[0];
+            moves.push((op, inputs));
+        }
+        let input = input.uncast();
+        let is_mask = input.dtype().is_float() && input.program.masks.borrow().contains(&input.id);
+        if !is_mask || input.host().is_none() {
+            return Ok(None);
+        }
+        // NaN is kept, so that sharing it fails the run.
+        let limit = input.program.scalar(-limits.huge);
+        let keep = input.beside(Op::LessEqual, &[limit])?.beside(Op::LogicalNot, &[])?;
+        let plain = keep.beside(Op::Where, &[input, input.like(0.0)?])?;
+        let moved = |x: Value<'p>| {
+            moves.iter().rev().try_fold(x, |x, (op, inputs)| {
+                x.program.apply(op.clone(), &[&[x], &inputs[1..]].concat())
+            })
+        };
+        let masked = Masked::new(Some(moved(plain)?), moved(keep)?, value.like(f64::NEG_INFINITY)?);
+        Ok(Some(Masked { is_fill_known: false, ..masked }))
+    }
+
     /// A constant with huge elements, all of one sign.
     pub fn of_constant(value: Value<'p>, limits: Limits) -> Result<Option<Masked<'p>>> {
         let (entry, program) = (value.entry(), value.program);
@@ -62,7 +96,7 @@ impl<'p> Masked<'p> {
         let numbers = keep.choose(value, value.like(0.0)?)?;
         let class = if entry.class == Class::Weight { Class::Weight } else { Class::Literal };
         let fill = program.constant(Tensor::scalar(fill), class).cast(value.dtype())?;
-        let mut masked = Masked { plain: None, keep, fill, is_added: true, needs: BTreeSet::new() };
+        let mut masked = Masked::new(None, keep, fill);
         if elements.iter().any(|&x| x != 0.0 && x.abs() < limits.huge) {
             masked.plain = Some(numbers);
         } else if entry.class == Class::Sized {
@@ -73,8 +107,7 @@ impl<'p> Masked<'p> {
 
     /// A tensor that hides nothing, for use beside one that is filled with `fill`.
     pub fn open(value: Value<'p>, fill: Value<'p>) -> Result<Masked<'p>> {
-        let (keep, needs) = (value.program.scalar(true), BTreeSet::new());
-        let mut open = Masked { plain: Some(value), keep, fill, is_added: true, needs };
+        let mut open = Masked::new(Some(value), value.program.scalar(true), fill);
         let entry = value.entry();
         let public = entry.elements.as_ref().filter(|_| entry.class != Class::Weight);
         if value.number() == Some(0.0) {
@@ -120,7 +153,8 @@ impl<'p> Masked<'p> {
         let fill = if other.level().abs() > self.level().abs() { other.fill } else { self.fill };
         let (is_added, needs) = (self.is_added && other.is_added, &self.needs | &other.needs);
         let agrees = self.level().signum() == other.level().signum();
-        agrees.then_some(Masked { plain, keep, fill, is_added, needs })
+        let is_fill_known = self.is_fill_known && other.is_fill_known;
+        agrees.then_some(Masked { plain, keep, fill, is_fill_known, is_added, needs })
     }
 
     /// `keep`, for use in secret.

@@ -145,8 +145,8 @@ impl<'p> Pass<'p> {
 
     /// An output. Its hidden positions are cleared, since the receiver must not see their scores.
     fn exit(&mut self, value: Value<'p>) -> Result<Exit> {
-        let Some(masked) = self.unheld(value) else {
-            return Ok(Exit { value: value.id, hidden: None });
+        let Some(masked) = self.unheld(value).filter(|masked| masked.is_fill_known) else {
+            return Ok(Exit { value: self.revealed(value)?.id, hidden: None });
         };
         self.assume(&masked)?;
         let masked = masked.whole(value)?;

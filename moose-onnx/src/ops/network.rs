@@ -300,6 +300,7 @@ fn attention<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     }
     let hidden = scores.like(f64::NEG_INFINITY)?;
     if let Some(mask) = node.optional(3) {
+        program.masks.borrow_mut().insert(mask.id);
         // A shorter mask would have to be padded, not broadcast.
         let is_whole = mask.size(-1)?.with(Op::Equal, keys.size(2)?)?;
         is_whole.require("a mask shorter than the keys is not supported")?;
