@@ -74,13 +74,13 @@ impl Translation {
     pub fn suggested_type(&self) -> (Fixed, &'static str) {
         let unscaled = (Fixed::DEFAULT, "the features may be unscaled");
         // Whatever fails here fails again, with its reason, when the graph is made.
-        let scales = |roots| Scales::new(self, roots, Fixed::DEFAULT);
+        let scales = |masks_of| Scales::new(self, self.roots(masks_of)?, Fixed::DEFAULT);
         let is_ordinary = |scales: Scales| !scales.has_extreme_weights() && !scales.has_tiny_values;
         let may_be_narrow = self.is_network() && !self.program.needs_wide_ring.get();
-        if may_be_narrow && scales(&self.narrow).is_ok_and(is_ordinary) {
+        if may_be_narrow && scales(Translation::NARROW).is_ok_and(is_ordinary) {
             return (Translation::NARROW, "a network's values are normalised");
         }
-        let Ok(scales) = scales(self.roots(Fixed::DEFAULT)) else { return unscaled };
+        let Ok(scales) = scales(Fixed::DEFAULT) else { return unscaled };
         match (self.is_network(), scales.wide_type()) {
             (true, wide) => (wide, "some of its weights or values are tiny or large"),
             (false, Fixed::DEFAULT) => unscaled,

@@ -84,7 +84,7 @@ impl Translation {
     ) -> Result<Appended> {
         let wanted = self.inputs.len();
         ensure!(inputs.len() == wanted, "the model takes {wanted} inputs, not {}", inputs.len());
-        let (program, roots) = (&self.program, self.roots(builder.fixed));
+        let (program, roots) = (&self.program, self.roots(builder.fixed)?);
         let scales = Scales::new(self, roots, builder.fixed)?;
         scales.check(builder.fixed)?;
         let (made, nodes) = (HashMap::new(), HashMap::new());

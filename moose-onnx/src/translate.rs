@@ -50,8 +50,8 @@ pub struct Translation {
     pub outputs: Vec<Output>,
     pub(crate) program: Program,
     /// What to compute at a type of few integer bits, and at one of many. They differ in which
-    /// numbers are masks.
-    pub(crate) narrow: Roots,
+    /// numbers are masks, so a model may be refused at the first alone.
+    narrow: Result<Roots>,
     wide: Roots,
     /// The number of rows in the example that it was translated for.
     batch: usize,
@@ -148,7 +148,7 @@ impl Model {
         let exit = |(output, value): (_, Value)| (output, Exit { value: value.id, hidden: None });
         let (outputs, exits) = outputs.into_iter().map(exit).unzip();
         let own = Roots { outputs: exits, checks: program.checks.take(), names: walk.names };
-        let narrow = mask::lower(&program, &own, Limits::NARROW)?;
+        let narrow = mask::lower(&program, &own, Limits::NARROW);
         let wide = mask::lower(&program, &own, Limits::WIDE)?;
         let sampled = options.sample.iter().map(|input| Magnitudes::of(input).median).collect();
         Ok(Translation { inputs, outputs, program, narrow, wide, batch, sampled })
@@ -299,12 +299,13 @@ impl Translation {
     }
 
     /// What to compute at `fixed`.
-    pub(crate) fn roots(&self, fixed: Fixed) -> &Roots {
-        if fixed.integer < Fixed::DEFAULT.integer { &self.narrow } else { &self.wide }
+    pub(crate) fn roots(&self, fixed: Fixed) -> Result<&Roots> {
+        let is_narrow = fixed.integer < Fixed::DEFAULT.integer;
+        if is_narrow { self.narrow.as_ref().map_err(Clone::clone) } else { Ok(&self.wide) }
     }
 
     /// The values that the model needs, masks aside.
     pub(crate) fn live(&self) -> Vec<usize> {
-        self.narrow.live(&self.program)
+        self.narrow.as_ref().unwrap_or(&self.wide).live(&self.program)
     }
 }

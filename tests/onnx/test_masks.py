@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx import TensorProto
-from onnx_tools import chain, make_model, normal, typed
+from onnx_tools import assert_close, chain, make_model, normal, reference, typed
 
 F = np.float32
 NARROW = 5e-3
@@ -211,6 +211,41 @@ def test_a_large_factor_is_no_mask(secret, factor):
     inputs = {"d": F([[1, 2, 3], [0.5, 0.5001, 0.4999]])}
     model = make_model(nodes, inputs, ["y"], {"b": F([0.1, 0.2, 0.3])})
     secret.agrees(model, inputs, tolerance=1e-3)
+
+
+def test_a_large_shift_of_all_scores_is_no_mask(secret):
+    inputs = {"x": F([[1, 2, 3]])}
+    secret.agrees(
+        make_model(chain("s = Add x bert; y = LogSoftmax s"), inputs, ["y"], CONSTANTS), inputs
+    )
+
+
+STEPS = ["Add {} x", "Sub {} x", "Mul {} two", "Div {} two", "Neg {}", "Where causal {} x"]
+STEPS += ["Where causal x {}", "Transpose {}", "Max {} zero", "Min {} one", "Abs {}"]
+ENDS = ["Softmax", "LogSoftmax", "ArgMax", "ArgMin", "ReduceMax", "ReduceMin", "Tanh", "Identity"]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_ops_on_a_mask_agree_or_fail(secret, seed):
+    rng = np.random.default_rng(seed)
+    text, last = MASKS[rng.choice(["endless", "replaced", "bert", "filled", "biased"])], "s"
+    attributes = {"y": {}}
+    for at, step in enumerate(rng.choice(STEPS, rng.integers(4))):
+        text, last = f"{text}; v{at} = {step.format(last)}", f"v{at}"
+        attributes[last] = {"perm": [0, 2, 1]} if "Transpose" in step else {}
+    end, axis = rng.choice(ENDS), int(rng.integers(1, 3))
+    if end not in ["Tanh", "Identity"]:
+        attributes["y"] = {"axes": [axis]} if "Reduce" in end else {"axis": axis}
+    nodes = chain(f"row = Unsqueeze mask axis; {text}; y = {end} {last}", **ATTRIBUTES | attributes)
+    inputs = {"x": normal(2, 6, 6), "mask": PADDED}
+    model = make_model(nodes, inputs, ["y"], CONSTANTS)
+    secret.load(model)
+    done, expected = secret.start(inputs, check=False), reference(model, inputs)["y"]
+    if done.returncode:
+        assert "Softmax" in end and "mask" in done.stderr
+    else:
+        is_number = ~np.isnan(expected)
+        assert_close(secret.result("y")[is_number], expected[is_number], 1e-3)
 
 
 def test_unscaled_scores_may_outweigh_a_mask_of_ten_thousand(secret):
