@@ -4,10 +4,15 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use crate::Result;
-use crate::layout::Pick;
+use crate::layout::{Outside, Pick};
 use crate::op::Sliding;
-use crate::shape::{Tuple, check, lengths};
+use crate::shape::{Tuple, check, lengths, size};
+use crate::{Result, Tensor, host};
+
+/// The most taps of a pooling window along one axis. Each is a pass over the tensor.
+const MOST_POOLED: usize = 1 << 16;
+/// The most windows of a pooling that are looked at one by one, which only uneven ones need.
+const MOST_UNEVEN: usize = 1 << 24;
 
 /// A window sliding along one axis.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -66,42 +71,68 @@ impl Window {
         padded.checked_sub(self.padding[0]).filter(|&position| position < self.input)
     }
 
+    fn tap(&self, tap: usize, outside: Outside) -> Pick {
+        let start = (tap * self.dilation) as isize - self.padding[0] as isize;
+        Pick::Extended { start, step: self.stride, len: self.output, outside }
+    }
+
     /// One tap at every output position, with zeros for padding.
     pub(crate) fn tap_or_zero(&self, tap: usize) -> Pick {
-        Pick::Listed((0..self.output).map(|at| self.source(at, tap)).collect())
+        self.tap(tap, Outside::Zero)
     }
 
     /// One tap at every output position. Padding repeats another tap, which a maximum ignores.
     pub(crate) fn tap_or_repeat(&self, tap: usize) -> Result<Pick> {
-        let position =
-            |at| self.source(at, tap).or_else(|| (0..self.taps).find_map(|t| self.source(at, t)));
-        let positions: Vec<Option<usize>> = (0..self.output).map(position).collect();
+        if tap == 0 {
+            // Only the outermost windows can miss the input, unless taps are further apart than it is long.
+            let inner = if self.dilation > self.input { self.output } else { 0 };
+            ensure!(inner <= MOST_UNEVEN, "`dilation` is larger than the input");
+            let misses =
+                (0..inner).chain([0, self.output - 1]).any(|at| self.counted(at, false) == 0);
+            ensure!(!misses, "a window lies wholly in the padding; use less padding");
+        }
+        Ok(self.tap(tap, Outside::Nearest { period: self.dilation }))
+    }
+
+    /// Refuses windows that would take too many passes to pool.
+    pub(crate) fn check_pooled(windows: &[Window]) -> Result<()> {
+        let fits = windows.iter().all(|window| window.taps <= MOST_POOLED);
         ensure!(
-            !positions.contains(&None),
-            "a window lies wholly in the padding; use less padding"
+            fits,
+            "`kernel` is past the limit of {MOST_POOLED}; to pool a whole axis, use `mean` or `max`"
         );
-        Ok(Pick::Listed(positions))
+        Ok(())
     }
 
     /// How many taps an average counts at output position `at`.
     fn counted(&self, at: usize, with_padding: bool) -> usize {
-        let padded = self.input + self.padding[0] + self.padding[1];
-        let counts = |&tap: &usize| match with_padding {
-            true => at * self.stride + tap * self.dilation < padded,
-            false => self.source(at, tap).is_some(),
+        let [before, after] = self.padding;
+        let counts =
+            if with_padding { 0..before + self.input + after } else { before..before + self.input };
+        let reach = |end: usize| {
+            end.saturating_sub(at * self.stride).div_ceil(self.dilation).min(self.taps)
         };
-        (0..self.taps).filter(counts).count()
+        reach(counts.end) - reach(counts.start)
     }
 
-    /// What to multiply the sum of each window by to get its average, in row-major order.
-    pub(crate) fn average_weights(windows: &[Window], with_padding: bool) -> Result<Vec<f64>> {
-        let counts = windows.iter().fold(vec![1], |counts: Vec<usize>, window| {
-            let row =
-                |count| (0..window.output).map(move |at| count * window.counted(at, with_padding));
-            counts.into_iter().flat_map(row).collect()
-        });
+    /// What to multiply the sum of each window by to get its average. It broadcasts to the result.
+    pub(crate) fn average_weights(windows: &[Window], with_padding: bool) -> Result<Tensor> {
+        let is_even = |window: &Window| {
+            [0, window.output - 1].map(|at| window.counted(at, with_padding)) == [window.taps; 2]
+        };
+        let shape: Vec<usize> =
+            windows.iter().map(|window| if is_even(window) { 1 } else { window.output }).collect();
+        ensure!(
+            size(&shape) <= MOST_UNEVEN,
+            "over {MOST_UNEVEN} windows differ in size; pad with `pad` first"
+        );
+        let counts =
+            windows.iter().zip(&shape).fold(vec![1], |counts: Vec<usize>, (window, &len)| {
+                let row = |count| (0..len).map(move |at| count * window.counted(at, with_padding));
+                counts.into_iter().flat_map(row).collect()
+            });
         ensure!(!counts.contains(&0), "a window lies wholly in the padding; use less padding");
-        Ok(counts.iter().map(|&count| 1.0 / count as f64).collect())
+        Ok(host::shaped(&shape, counts.iter().map(|&count| 1.0 / count as f64).collect()))
     }
 }
 

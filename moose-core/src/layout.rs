@@ -44,22 +44,65 @@ enum Walk {
         len: usize,
         stride: isize,
     },
-    /// An offset for each position, or `None` where the result is zero.
-    Listed(Arc<[Option<isize>]>),
+    /// An offset for each position.
+    Listed(Arc<[isize]>),
+    /// See [`Pick::Extended`]. The source axis has `extent` positions.
+    Extended {
+        start: isize,
+        step: usize,
+        len: usize,
+        outside: Outside,
+        extent: usize,
+        stride: isize,
+    },
+}
+
+/// What stands at a position outside an axis.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub(crate) enum Outside {
+    Zero,
+    /// The nearest element that is a multiple of `period` away.
+    Nearest {
+        period: usize,
+    },
+    /// The elements from the other end.
+    Wrap,
+    /// The mirror image, without repeating the edge.
+    Reflect,
+}
+
+impl Outside {
+    /// The position in an axis of `extent` that `at` stands for, unless it stands for a zero.
+    pub fn position(self, at: isize, extent: usize) -> Option<isize> {
+        let (inside, last) = (0..extent as isize, extent as isize - 1);
+        let position = match self {
+            _ if inside.contains(&at) || extent == 0 => at,
+            Outside::Zero => at,
+            Outside::Nearest { period } if at < 0 => at.rem_euclid(period as isize),
+            Outside::Nearest { period } => last - (last - at).rem_euclid(period as isize),
+            Outside::Wrap => at.rem_euclid(inside.end),
+            Outside::Reflect => last - (at.rem_euclid((2 * last).max(1)) - last).abs(),
+        };
+        inside.contains(&position).then_some(position)
+    }
 }
 
 impl Walk {
     fn len(&self) -> usize {
         match self {
-            Walk::Even { len, .. } => *len,
+            Walk::Even { len, .. } | Walk::Extended { len, .. } => *len,
             Walk::Listed(offsets) => offsets.len(),
         }
     }
 
+    /// The offset of a position, or `None` where the result is zero.
     fn offset(&self, position: usize) -> Option<isize> {
         match self {
             Walk::Even { stride, .. } => Some(position as isize * stride),
-            Walk::Listed(offsets) => offsets[position],
+            Walk::Listed(offsets) => Some(offsets[position]),
+            &Walk::Extended { start, step, outside, extent, stride, .. } => {
+                outside.position(start + (position * step) as isize, extent).map(|at| at * stride)
+            }
         }
     }
 }
@@ -72,8 +115,14 @@ pub(crate) enum Pick {
         step: isize,
         len: usize,
     },
-    /// `None` stands for a zero.
-    Listed(Vec<Option<usize>>),
+    /// As `Every`, going forwards, where some positions may be outside the axis.
+    Extended {
+        start: isize,
+        step: usize,
+        len: usize,
+        outside: Outside,
+    },
+    Listed(Vec<usize>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -149,9 +198,12 @@ impl Layout {
                     origin += start as isize * stride;
                     Walk::Even { len, stride: if len > 1 { step * stride } else { 0 } }
                 }
-                Pick::Listed(positions) => Walk::Listed(
-                    positions.iter().map(|at| at.map(|at| at as isize * stride)).collect(),
-                ),
+                Pick::Extended { start, step, len, outside } => {
+                    Walk::Extended { start, step, len, outside, extent: from[axis], stride }
+                }
+                Pick::Listed(positions) => {
+                    Walk::Listed(positions.iter().map(|&at| at as isize * stride).collect())
+                }
             };
         }
         Layout::gather(walks.iter().map(Walk::len).collect(), origin, walks)
@@ -316,11 +368,28 @@ fn gather<T: Clone + Default>(
                 out.extend(columns.map(|column| at(base + column as isize * stride)))
             }
             (Some(base), Walk::Listed(offsets)) => {
-                out.extend(
-                    offsets[columns]
-                        .iter()
-                        .map(|offset| offset.map_or_else(T::default, |offset| at(base + offset))),
-                );
+                out.extend(offsets[columns].iter().map(|offset| at(base + offset)))
+            }
+            (Some(base), &Walk::Extended { start, step, extent, stride, .. }) => {
+                // The columns that are inside the axis are one run of the source.
+                let reach = |end: isize| {
+                    ((end - start).max(0) as usize).div_ceil(step).clamp(columns.start, columns.end)
+                };
+                let is_run = (1..=LONGEST_STRIDE).contains(&stride.saturating_mul(step as isize));
+                let (from, to) = if is_run {
+                    (reach(0), reach(extent as isize))
+                } else {
+                    (columns.end, columns.end)
+                };
+                let mut one = |column| {
+                    last.offset(column).map_or_else(T::default, |offset| at(base + offset))
+                };
+                out.extend((columns.start..from).map(&mut one));
+                if from < to {
+                    let first = base + (start + (from * step) as isize) * stride;
+                    source.copy(first as usize, step * stride as usize, to - from, out);
+                }
+                out.extend((to..columns.end).map(&mut one));
             }
         }
         first = 0;

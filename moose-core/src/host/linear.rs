@@ -107,8 +107,7 @@ fn pool(op: &Op, x: &Tensor, result: Scalar) -> Result<Tensor> {
         }
     }
     let Op::AvgPool { count_include_pad, .. } = op else { return Ok(pooled) };
-    let weights =
-        shaped(&pooled.shape()[2..], Window::average_weights(&windows, *count_include_pad)?);
+    let weights = Window::average_weights(&windows, *count_include_pad)?;
     super::evaluate(&Op::Multiply, &[pooled, weights], scalar)
 }
 

@@ -129,7 +129,7 @@ fn select(op: &Op, x: &Tensor, mask: &Tensor) -> Result<Tensor> {
     let Lanes { len, .. } = op.lanes(x.shape())?;
     ensure!(mask.shape() == [len], "the mask must be a vector of length {len}");
     let mask = to::<bool>(mask);
-    let kept = mask.iter().enumerate().filter(|(_, keep)| **keep).map(|(at, _)| Some(at)).collect();
+    let kept = mask.iter().enumerate().filter(|(_, keep)| **keep).map(|(at, _)| at).collect();
     Ok(rearrange(&Layout::pick(x.shape(), [(axis, Pick::Listed(kept))]), std::slice::from_ref(x)))
 }
 

@@ -85,7 +85,8 @@ operators! {
         Load "load" [] {
             /// A path inside the data folder. `file#name` picks a tensor in a container.
             key: String,
-            /// Checked against the file. Text formats, which have no dtype, are read as it.
+            /// Numbers are rounded to a float dtype, and text is read as it. Otherwise it is checked
+            /// against the file. Without it, text is int64 for indices, bool for masks and else float64.
             dtype: Option<Scalar> = None,
             /// Checked against the file. -1 stands for any length.
             shape: Option<Ints> = None,

@@ -122,6 +122,44 @@ impl Op {
         !matches!(self, Op::Save { .. } | Op::Check { .. })
     }
 
+    /// Whether each element of its result is an element of an operand, or a padding.
+    pub(crate) fn only_moves(&self) -> bool {
+        use Op::*;
+        match self {
+            Identity | Reshape { .. } | PermuteDims { .. } | Squeeze { .. } | ExpandDims { .. } => {
+                true
+            }
+            Concat { .. } | Stack { .. } | BroadcastTo { .. } | Tile { .. } | Pad { .. } => true,
+            Slice { .. } | Flip { .. } | Take { .. } | Select { .. } => true,
+            _ => false,
+        }
+    }
+
+    /// Whether each element of its result is a sum or a mean of its operands' elements, or one of them
+    /// with either sign. Such an op passes small errors on at about their size.
+    pub(crate) fn only_adds_or_chooses(&self) -> bool {
+        use Op::*;
+        match self {
+            Add
+            | Subtract
+            | Negative
+            | Sum { .. }
+            | CumulativeSum { .. }
+            | Mean { .. }
+            | AvgPool { .. } => true,
+            Abs
+            | Relu
+            | Where
+            | Maximum
+            | Minimum
+            | Clip { .. }
+            | Max { .. }
+            | Min { .. }
+            | MaxPool { .. } => true,
+            _ => self.only_moves(),
+        }
+    }
+
     /// Whether it compares two operands.
     pub fn is_comparison(&self) -> bool {
         use Op::*;

@@ -1,7 +1,7 @@
 //! Layout ops as [`Layout`]s, and the attributes that may come from public inputs.
 
 use super::{Op, PadMode};
-use crate::layout::{Layout, Pick};
+use crate::layout::{Layout, Outside, Pick};
 use crate::shape::{self, Tuple, axes, broadcast, check, lengths, size};
 use crate::{Result, Tensor, host};
 
@@ -145,7 +145,7 @@ impl Op {
         let len = lanes.len as i128;
         let position = |&index: &i128| {
             ensure!((-len..len).contains(&index), "index {index} is out of range for length {len}");
-            Ok(Some(index.rem_euclid(len) as usize))
+            Ok(index.rem_euclid(len) as usize)
         };
         let positions = host::to::<i128>(indices).iter().map(position).collect::<Result<_>>()?;
         let shape = self.result_shape(&[x, indices.shape()])?;
@@ -214,21 +214,25 @@ fn pad(x: &[usize], widths: &[[usize; 2]], mode: PadMode) -> Result<Layout> {
     let mut picks = Vec::new();
     for (axis, &[before, after]) in widths.iter().enumerate().filter(|(_, width)| **width != [0, 0])
     {
-        let n = x[axis] as i64;
         ensure!(
-            n > 0 || mode == PadMode::Constant,
+            x[axis] > 0 || mode == PadMode::Constant,
             "an empty axis can only be padded with a constant"
         );
-        let source = |at: i64| match mode {
-            PadMode::Constant => (0..n).contains(&at).then_some(at as usize),
-            PadMode::Edge => Some(at.clamp(0, n - 1) as usize),
-            PadMode::Wrap => Some(at.rem_euclid(n) as usize),
-            PadMode::Reflect => {
-                Some((n - 1 - (at.rem_euclid((2 * n - 2).max(1)) - n + 1).abs()) as usize)
-            }
+        let outside = match mode {
+            PadMode::Constant => Outside::Zero,
+            PadMode::Edge => Outside::Nearest { period: 1 },
+            PadMode::Wrap => Outside::Wrap,
+            PadMode::Reflect => Outside::Reflect,
         };
-        picks
-            .push((axis, Pick::Listed((-(before as i64)..n + after as i64).map(source).collect())));
+        picks.push((
+            axis,
+            Pick::Extended {
+                start: -(before as isize),
+                step: 1,
+                len: before + x[axis] + after,
+                outside,
+            },
+        ));
     }
     Ok(Layout::pick(x, picks))
 }

@@ -84,6 +84,7 @@ impl Op {
             }
             MaxPool { .. } | AvgPool { .. } => {
                 let windows = self.windows(x)?;
+                Window::check_pooled(&windows)?;
                 x[..2].iter().copied().chain(windows.iter().map(|window| window.output)).collect()
             }
             _ => broadcast(inputs)?,

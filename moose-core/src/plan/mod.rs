@@ -14,6 +14,7 @@ mod moves;
 mod numeric;
 mod planner;
 mod schedule;
+mod scrutiny;
 mod simplify;
 mod stage;
 mod step;
@@ -24,7 +25,7 @@ pub use circuit::{
 };
 pub use cost::{Cost, packed_len};
 pub use inputs::{Inputs, Loaded, StoredSecret, check_declared};
-pub use numeric::simulate::{Rounding, Stop, simulate};
+pub use numeric::simulate::{Halt, Rounding, simulate};
 pub use planner::{Planner, ROUND_BYTES};
 pub use schedule::{Group, Task, WINDOW, groups, schedule};
 pub use stage::{Announcement, Stage};

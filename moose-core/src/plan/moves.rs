@@ -3,7 +3,6 @@
 use super::Planner;
 use super::compose::Input;
 use super::numeric::{Clear, Operation, Secret};
-use crate::shape::size;
 use crate::{DType, HostId, NodeId, PlacementId, Result, Scalar, Tensor, Type};
 
 pub(super) type ValueId = usize;
@@ -37,10 +36,6 @@ pub(super) struct Value {
 impl Value {
     pub fn tensor(&self) -> Option<&Tensor> {
         if let Place::Known(tensor) = &self.place { Some(tensor) } else { None }
-    }
-
-    pub fn len(&self) -> usize {
-        self.shape.as_deref().map_or(0, size)
     }
 }
 

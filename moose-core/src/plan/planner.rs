@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::backend::Backend;
-use super::compose::{Composer, Operand};
+use super::compose::{Call, Composer, Operand};
 use super::moves::{Destination, Place, Value, ValueId};
-use super::numeric::{Clear, Operation};
+use super::numeric::{Clear, Operation, Secret};
+use super::scrutiny::{Scrutiny, scrutiny};
 use super::simplify::simplify;
 use super::stops::Stops;
 use super::{Announcement, Inputs, Loaded, Stage};
@@ -15,6 +16,10 @@ use crate::{Error, Graph, HostId, NodeId, Op, PlacementId, Result, Scalar, Tenso
 
 /// Ops on constants are evaluated while planning, up to this many elements.
 const MOST_FOLDED: usize = 1 << 20;
+/// The elements that folding may make in all, beyond those of the graph's own constants.
+const FOLDING_BUDGET: usize = 1 << 25;
+/// Tensors this small are folded whatever has been spent, since shapes are worked out in them.
+const ALWAYS_FOLDED: usize = 1 << 8;
 
 /// What a round is worth in bytes on a link that nobody has described. A local network's is some tens
 /// of kilobytes and a wide one's some megabytes, so this is never far wrong on either.
@@ -33,6 +38,9 @@ pub struct Planner {
     results: Vec<ValueId>,
     /// For each op, how many ops read its elements, and the last that has it as an input.
     readers: Vec<(usize, NodeId)>,
+    scrutiny: Vec<Scrutiny>,
+    /// The elements that may still be folded.
+    folding_budget: usize,
 }
 
 impl Planner {
@@ -47,6 +55,8 @@ impl Planner {
         let composer = Composer::new(&graph);
         Planner {
             backend: Backend::new(&graph),
+            scrutiny: scrutiny(&graph),
+            folding_budget: FOLDING_BUDGET,
             graph,
             inputs,
             composer,
@@ -173,7 +183,7 @@ impl Planner {
     fn plan_node(&mut self, index: NodeId) -> Result<ValueId> {
         let graph = self.graph.clone();
         let node = &graph.nodes()[index];
-        self.composer.node = index;
+        (self.composer.node, self.composer.scrutiny) = (index, self.scrutiny[index]);
         let inputs: Vec<ValueId> = node.inputs.iter().map(|&input| self.results[input]).collect();
         let result = match &node.op {
             Op::Load { bound, .. } => self.load(node.on, *bound)?,
@@ -222,7 +232,7 @@ impl Planner {
         if let (&Place::Secret { secret, .. }, [Some(low), Some(high)]) =
             (place, limits.map(number))
             && scalar.dtype.is_float()
-            && let Some(secret) = self.composer.clip(secret, low, high)
+            && let Some(secret) = self.composer.clip(secret, on, scalar, [low, high])
         {
             return Ok(self.push(
                 scalar,
@@ -325,17 +335,8 @@ impl Planner {
             .transpose()?;
         let inputs = self.fit_literals(op, inputs, common)?;
 
-        let constants: Option<Vec<Tensor>> =
-            inputs.iter().map(|&x| self.values[x].tensor().cloned()).collect();
-        let largest = inputs.iter().map(|&x| self.values[x].len()).fold(MOST_FOLDED, usize::max);
-        let is_small = matches!(op, Op::Constant { .. })
-            || shape.as_ref().is_some_and(|shape| shape::size(shape) <= largest);
-        if let Some(constants) = constants.filter(|_| is_small && host::is_reproducible(op, result))
-        {
-            // Constants keep their precision until they meet a secret, unless a cast rounds them.
-            let is_cast = matches!(op, Op::Cast { .. } | Op::Constant { .. });
-            let unrounded = Scalar { fixed: result.fixed.filter(|_| is_cast), ..result };
-            return Ok(self.known(host::evaluate(op, &constants, unrounded)?, result));
+        if let Some(folded) = self.fold(op, &inputs, result, shape.as_deref())? {
+            return Ok(self.known(folded, result));
         }
 
         let declared = inputs
@@ -346,6 +347,10 @@ impl Planner {
         let evaluator = match self.sole_owner(op, &inputs, on) {
             Some(owner) => Some((owner, None)),
             None if is_secret && !inputs.iter().all(|&x| self.is_public_on(x, on)) => None,
+            // A host would widen it to the secret type without keeping only its low bits.
+            None if is_secret && matches!(op, Op::Cast { dtype } if dtype.dtype.is_integer()) => {
+                None
+            }
             None => {
                 let trusted = members
                     .iter()
@@ -363,23 +368,87 @@ impl Planner {
                 Place::Host { host, tensor, public }
             }
             None => {
+                let operand = |(&x, &scalar): (&ValueId, &Scalar)| Operand {
+                    secret: None,
+                    scalar,
+                    constant: self.values[x].tensor().cloned(),
+                };
+                let mut operands: Vec<Operand> = inputs.iter().zip(&scalars).map(operand).collect();
                 let common = common.unwrap_or(result);
-                let mut operands = Vec::new();
                 for (index, &input) in inputs.iter().enumerate() {
-                    let wanted =
-                        self.composer.operand_type(on, op, index, scalars[index], common, result);
-                    let secret = self.in_secret(input, on, wanted)?;
-                    let constant = self.values[input].tensor().cloned();
-                    operands.push(Operand { secret, scalar: scalars[index], constant });
+                    let call = Call { op, on, operands: &operands, common, result };
+                    operands[index].secret = self.operand(&call, index, input)?;
                 }
-                let shape = shape.as_deref().unwrap_or_default();
+                let call = Call { op, on, operands: &operands, common, result };
                 Place::Secret {
                     placement: on,
-                    secret: self.composer.lower(op, on, &operands, common, result, shape)?,
+                    secret: self.composer.compose(&call, shape.as_deref().unwrap_or_default())?,
                 }
             }
         };
         Ok(self.push(result, shape, place, declared))
+    }
+
+    /// Brings `input` to the placement of `call`, unless it is a float constant.
+    fn operand(&mut self, call: &Call, index: usize, input: ValueId) -> Result<Option<Secret>> {
+        let value = &self.values[input];
+        let mut wanted = self.composer.operand_type(call, index);
+        match (&value.place, wanted.fixed) {
+            (Place::Known(_), _) if value.scalar.dtype.is_float() => return Ok(None),
+            (&Place::Host { host, .. }, Some(fixed)) => {
+                let finer = self.composer.encoding_for(call, fixed);
+                let largest = value
+                    .declared
+                    .unwrap_or(libm::ldexp(1.0, self.graph.input_integer().unwrap_or(0) as i32));
+                // A client that shared a value twice could give two different ones.
+                let is_one_value =
+                    self.readers[value.node].0 == 1 || self.graph.members(call.on).contains(&host);
+                if is_one_value && finer.fraction as i32 <= Composer::fraction_beside(largest) {
+                    wanted.fixed = Some(finer);
+                }
+            }
+            _ => {}
+        }
+        self.in_secret(input, call.on, wanted).map(Some)
+    }
+
+    /// The value of an op on constants, unless it is too large to work out while planning.
+    fn fold(
+        &mut self,
+        op: &Op,
+        inputs: &[ValueId],
+        result: Scalar,
+        shape: Option<&[usize]>,
+    ) -> Result<Option<Tensor>> {
+        let constants: Option<Vec<Tensor>> =
+            inputs.iter().map(|&x| self.values[x].tensor().cloned()).collect();
+        let (Some(constants), Some(len)) = (constants, shape.map(shape::size)) else {
+            return Ok(None);
+        };
+        if let Op::Constant { .. } = op {
+            // What is in the graph is in memory already, and may be transposed or scaled a few times.
+            self.folding_budget += 4 * len;
+        } else if !host::is_reproducible(op, result) {
+            return Ok(None);
+        } else if len > ALWAYS_FOLDED {
+            if len
+                > constants
+                    .iter()
+                    .map(Tensor::len)
+                    .fold(MOST_FOLDED, usize::max)
+                    .min(self.folding_budget)
+            {
+                return Ok(None);
+            }
+            self.folding_budget -= len;
+        }
+        // Constants keep their precision until they meet a secret, unless a cast rounds them.
+        let unrounded = Scalar { fixed: None, ..result };
+        let named = match *op {
+            Op::Cast { dtype } | Op::Constant { dtype: Some(dtype), .. } => dtype,
+            _ => unrounded,
+        };
+        host::cast(&host::evaluate(op, &constants, named)?, unrounded).map(Some)
     }
 
     /// Gives each Python-like literal the type that it is promoted to, as NumPy does.
@@ -428,8 +497,8 @@ impl Planner {
 fn declared_after(op: &Op, bound: f64, result: Scalar) -> Option<f64> {
     let only_moves = match op {
         Op::Cast { .. } => result.dtype.size() == 8 && !result.dtype.is_unsigned(),
-        Op::Pad { .. } | Op::OneHot { .. } => false,
-        _ => *op == Op::Identity || op.definition().family == "Layout",
+        Op::Pad { .. } => false,
+        _ => op.only_moves(),
     };
     let on_grid = |fixed: crate::Fixed| {
         libm::ldexp(libm::ldexp(bound, fixed.fraction as i32).ceil(), -(fixed.fraction as i32))

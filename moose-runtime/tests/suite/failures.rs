@@ -56,7 +56,7 @@ fn disturbed(
 fn with_share(body: Body, change: fn(&mut Vec<u8>)) -> Option<Body> {
     let Body::Data(data) = body else { return Some(body) };
     let mut payload = data.payload.to_vec();
-    if data.step != u32::MAX && payload.len() == 800 {
+    if data.step != u32::MAX && [800, 1600].contains(&payload.len()) {
         change(&mut payload);
     }
     Some(Body::Data(Data { payload: payload.into(), ..data }))
@@ -110,6 +110,38 @@ fn a_clients_vote_counts_once_and_its_count_is_not_negative() {
         with_share(body, minus_one)
     });
     assert_eq!(error.kind, Failure::Range, "{error}");
+}
+
+#[test]
+fn a_client_cannot_pass_its_bound_by_one() {
+    fn add<const CHANGE: i128>(share: &mut Vec<u8>) {
+        let size = share.len() / 100;
+        let mut word = [0; 16];
+        word[..size].copy_from_slice(&share[..size]);
+        share[..size]
+            .copy_from_slice(&i128::from_le_bytes(word).wrapping_add(CHANGE).to_le_bytes()[..size]);
+    }
+    let (up, down): (fn(&mut Vec<u8>), fn(&mut Vec<u8>)) = (add::<1>, add::<-1>);
+    for (on, edge, bound, change) in [
+        ("secret", vector([1i64; 100]), Some(1.0), up),
+        ("secret", vector([-100i64; 100]), Some(100.5), down),
+        ("secret", vector([100.0; 100]), Some(100.0), up),
+        // Without a dealer it is checked when it moves to a placement that has one.
+        ("group", vector([100i64; 100]), Some(100.0), up),
+        ("group", vector([0u8; 100]), None, down),
+        ("group", vector([false; 100]), None, down),
+        ("group", vector([true; 100]), None, up),
+    ] {
+        let mut trial = Trial::new(NARROW);
+        let x = trial.bounded("dave", &edge, bound);
+        let x = trial.apply(on, "identity", serde_json::json!({}), &[x]);
+        let total = trial.secret("sum", &[x]);
+        trial.output("alice", total);
+        assert_eq!(values(&trial.run().unwrap()[0]), [values(&edge).iter().sum::<f64>()]);
+        let error =
+            disturbed(&trial, DAVE, &[ALICE, BOB, CAROL], move |body| with_share(body, change));
+        assert_eq!(error.kind, Failure::Range, "{edge:?} on {on}: {error}");
+    }
 }
 
 #[test]

@@ -2,13 +2,14 @@
 
 use std::sync::{Arc, LazyLock};
 
-use moose_core::plan::{Cost, Inputs, Loaded, Planner};
-use moose_core::{Fixed, Graph, GraphBuilder, NodeId, Op, Placement, Tensor, Type, host};
+use moose_core::op::Definition;
+use moose_core::plan::{Cost, Halt, Inputs, Loaded, Planner, Rounding, simulate};
+use moose_core::{Fixed, Graph, GraphBuilder, NodeId, Op, Placement, Scalar, Tensor, Type, host};
 use moose_runtime::{Error, Options, Outcome, run_local};
 use moose_storage::Memory;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 pub const NARROW: Fixed = Fixed { integer: 12, fraction: 16 };
 pub const WIDE: Fixed = Fixed::DEFAULT;
@@ -76,8 +77,7 @@ impl Trial {
     pub fn bounded(&mut self, owner: &str, value: &Tensor, bound: Option<f64>) -> NodeId {
         let key = format!("input{}", self.loads.len());
         self.data.insert(&key, value.clone());
-        let node =
-            self.graph.op(owner, op("load", serde_json::json!({"key": key, "bound": bound})), &[]);
+        let node = self.graph.op(owner, op("load", json!({"key": key, "bound": bound})), &[]);
         self.loads.insert(node, Loaded::Tensor(Type::of(value)));
         node
     }
@@ -101,6 +101,13 @@ impl Trial {
 
     pub fn outcomes(&self, options: Options) -> Result<Vec<Outcome>, Error> {
         RUNTIME.block_on(run_local(self.build(), |_| Arc::new(self.data.clone()), options))
+    }
+
+    /// The outputs that the simulator gives.
+    pub fn simulate(&self, rounding: Rounding, seed: u64) -> Result<Vec<Tensor>, Halt> {
+        let load = |(index, &node)| (node, self.data.get(&format!("input{index}")).unwrap());
+        let loads = self.loads.keys().enumerate().map(load).collect();
+        Ok(simulate(&self.build(), &loads, rounding, &mut rng(seed))?.into_values().collect())
     }
 
     /// The outputs, in the order that they were asked for.
@@ -158,4 +165,47 @@ pub fn worst_error(fixed: Fixed, got: &Tensor, expected: &[f64]) -> f64 {
         .zip(expected)
         .map(error)
         .fold(0.0, |worst, error| if error.is_nan() { f64::INFINITY } else { error.max(worst) })
+}
+
+/// The magnitude that the contract promises to accept in a product of `terms` terms.
+pub fn promised(fixed: Fixed, terms: usize) -> f64 {
+    let spare = f64::from(fixed.ring_bits())
+        - 7.0
+        - f64::from(2 * fixed.fraction)
+        - (terms as f64).log2().ceil();
+    2f64.powf(f64::from(fixed.integer).min(spare / 2.0))
+}
+
+/// The values of a formula in secret and on a host. It is a program for a stack: `x` and `y` are the
+/// inputs, of which `owner` has the first, JSON is a constant, a dtype is a cast, and an op pops its inputs.
+pub fn secret_and_clear(
+    fixed: Fixed,
+    owner: &str,
+    formula: &str,
+    inputs: &[Tensor],
+) -> Result<[Vec<f64>; 2], Error> {
+    let mut trial = Trial::new(fixed);
+    for (on, owners) in [("secret", [owner, "bob"]), ("carol", ["carol"; 2])] {
+        let inputs: Vec<NodeId> =
+            inputs.iter().zip(owners).map(|(x, owner)| trial.input(owner, x)).collect();
+        let mut stack = Vec::new();
+        for word in formula.split(' ') {
+            let (name, attributes, pops) = match (word, word.parse::<Json>()) {
+                ("x" | "y", _) => {
+                    stack.push(inputs[usize::from(word == "y")]);
+                    continue;
+                }
+                (_, Ok(value)) => ("constant", json!({"value": value}), 0),
+                _ if word.parse::<Scalar>().is_ok() => ("cast", json!({"dtype": word}), 1),
+                ("clip", _) => (word, json!({}), 3),
+                ("concat", _) => (word, json!({}), 2),
+                _ => (word, json!({}), Definition::named(word).unwrap().arity().0),
+            };
+            let operands = stack.split_off(stack.len() - pops);
+            stack.push(trial.apply(on, name, attributes, &operands));
+        }
+        trial.output("carol", stack[0]);
+    }
+    let outputs = trial.run()?;
+    Ok([values(&outputs[0]), values(&outputs[1])])
 }

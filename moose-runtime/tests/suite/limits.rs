@@ -1,4 +1,6 @@
 //! The range guard: past a limit a run is right or refused, and inside the limits it is never refused.
+//!
+//! The random graphs here are exact and long. Those of `programs.rs` have every op.
 
 use moose_core::explain::Forecast;
 use moose_core::plan::Limit;
@@ -35,15 +37,6 @@ fn reference(name: &str, x: &[i128], y: &[i128]) -> Exact {
         "sum" => total(&|k| Some(x[at / SIDE * SIDE + k])),
         _ => total(&|k| x[at / SIDE * SIDE + k].checked_mul(y[k * SIDE + at % SIDE])),
     })
-}
-
-/// The magnitude that the contract promises to accept in a product of `terms` terms.
-fn promised(fixed: Fixed, terms: usize) -> f64 {
-    let spare = f64::from(fixed.ring_bits())
-        - 7.0
-        - f64::from(2 * fixed.fraction)
-        - (terms as f64).log2().ceil();
-    2f64.powf(f64::from(fixed.integer).min(spare / 2.0))
 }
 
 /// Runs a random graph, and says whether it was refused.
@@ -114,13 +107,10 @@ fn random_graph(rng: &mut ChaCha8Rng) -> bool {
     trial.output("carol", last);
     match trial.run() {
         Ok(got) => {
+            // No ring holds a value that outgrew the reference, so only a refusal can be right then.
             let expected =
                 expected.map(|exact| exact.iter().map(|&n| n as f64).collect::<Vec<f64>>());
-            assert!(
-                expected.as_ref().is_none_or(|expected| *expected == values(&got[0])),
-                "{got:?} is not {expected:?}\n{}",
-                trial.build().to_json()
-            );
+            assert_eq!(Some(values(&got[0])), expected, "{}", trial.build().to_json());
             false
         }
         Err(error) => {

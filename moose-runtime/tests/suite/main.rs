@@ -3,6 +3,7 @@
 mod accuracy;
 mod checks;
 mod consent;
+mod constants;
 mod costs;
 mod failures;
 mod harness;
@@ -11,5 +12,8 @@ mod limits;
 mod operators;
 mod placements;
 mod privacy;
+mod programs;
 mod shortcuts;
+mod steps;
 mod stops;
+mod ties;

@@ -1,6 +1,7 @@
 //! How values enter and leave a secret placement.
 
-use super::{Bound, Clear, Composer, Operation, Secret, raw};
+use super::noise::Noise;
+use super::{Bound, Clear, Composer, Operation, Secret};
 use crate::plan::{Ring, StoredSecret};
 use crate::shape;
 use crate::{DType, HostId, NodeId, PlacementId, Result, Scalar, Type};
@@ -36,7 +37,12 @@ impl Composer {
             ),
             dtype => Bound::Max(1 << (8 * dtype.size() - usize::from(!dtype.is_unsigned()))),
         };
-        let bound = match (input.declared.map(|bound| raw(bound, fraction)), natural) {
+        // The largest encoding of any value that is within the bound.
+        let encoding = |bound: f64| match input.dtype.is_float() {
+            true => libm::ldexp(bound, fraction).round_ties_even() as u128,
+            false => bound as u128,
+        };
+        let bound = match (input.declared.map(encoding), natural) {
             (None, _) | (_, Bound::Bit) => natural,
             (Some(declared), _) if input.dtype.is_float() => Bound::Max(declared),
             (Some(declared), _) => Bound::integer(declared.min(natural.max())),
@@ -53,6 +59,10 @@ impl Composer {
             bound,
         );
         self.charge(x, input.node);
+        self[x].is_unsigned = input.dtype.is_unsigned() || input.dtype == DType::Bool;
+        if input.dtype.is_float() {
+            self[x].noise = Noise::of_encoding(fraction);
+        }
         match input.declared {
             Some(declared) => self[x].promise = declared,
             None if ring != Ring::Bit => self[x].origins.push(x),
@@ -73,10 +83,7 @@ impl Composer {
         if self.placements[self.on].1.members().contains(&owner) {
             self[x].owner = Some((owner, source));
         } else if !self.is_linear_only() {
-            self.distrust(x);
-            if input.dtype.is_unsigned() && self[x].bound != Bound::Wraps {
-                self.require_at_least(x, 0, "a client's unsigned input is not negative");
-            }
+            return self.distrust(x, input.declared.is_some());
         }
         x
     }
@@ -93,17 +100,28 @@ impl Composer {
         Some(self.push_like(input, x, 0, Bound::Max(u64::MAX.into())))
     }
 
-    /// Checks in secret that `x` is within the bound that somebody claims for it.
-    fn distrust(&mut self, x: Secret) {
+    /// Checks in secret that `x` has the sign and the bound that somebody claims for it. A guard
+    /// lets a little more through, so if `is_exact` it is compared with the bound as well.
+    fn distrust(&mut self, x: Secret, is_exact: bool) -> Secret {
         self[x].origins.clear();
-        let Bound::Max(max) = self[x].bound else { return };
+        let Bound::Max(max) = self[x].bound else { return x };
         if Self::checked_in_secret(max).max() > Ring::Z128.room() {
-            return self
-                .fail(error!("a client's input this large cannot be checked; lower its `bound`"));
+            self.fail(error!("a client's input this large cannot be checked; lower its `bound`"));
+            return x;
         }
         let reader = std::mem::replace(&mut self.node, self.numbers[x.0].node);
         self.guard(x, max, true);
+        let is_unsigned = self[x].is_unsigned;
+        let mut checked = x;
+        if is_exact {
+            let lowest = if is_unsigned { 0 } else { -(max as i128) };
+            checked =
+                self.require_within(x, lowest, max as i128, "a client's input is within its bound");
+        } else if is_unsigned {
+            self.require_at_least(x, 0, "a client's unsigned input is not negative");
+        }
         self.node = reader;
+        checked
     }
 
     /// Opens `x` to `host`.
@@ -124,12 +142,11 @@ impl Composer {
         let (x, is_unchecked) = (self.truncate_to_type(x), self.is_linear_only());
         self.enter(to, scalar);
         let y = self.push_like(Operation::Move(x), x, self[x].fraction, self.bound(x));
-        self[y].promise = self[x].promise;
+        (self[y].promise, self[y].settled, self[y].noise) =
+            (self[x].promise, self[x].settled, self[x].noise);
         // Without a dealer nobody could check what clients gave.
-        if is_unchecked && !self.is_linear_only() {
-            self.distrust(y);
-        }
-        y
+        self[y].is_unsigned |= matches!(scalar.dtype, DType::Bool | DType::Uint64);
+        if is_unchecked && !self.is_linear_only() { self.distrust(y, true) } else { y }
     }
 
     pub fn save(&mut self, x: Secret, scalar: Scalar) {

@@ -2,6 +2,8 @@
 
 use super::{Bound, Composer, Operation, Secret, bits, scaled};
 use crate::plan::numeric::{Predicate, Reuse};
+use crate::plan::scrutiny::Scrutiny;
+use crate::{PlacementId, Scalar, Tensor};
 
 /// Which end of an order is wanted.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,6 +37,9 @@ impl Composer {
     /// values less than 2^`skip` below it may go either way.
     pub(super) fn below(&mut self, x: Secret, threshold: i128, skip: u32) -> Secret {
         let max = self.max(x);
+        if let Some(value) = self[x].uniform {
+            return self.uniform_bit(x, value < threshold);
+        }
         if threshold.unsigned_abs() > max || (threshold < 0 && threshold.unsigned_abs() == max) {
             return self.uniform_bit(x, threshold > 0);
         }
@@ -163,26 +168,33 @@ impl Composer {
 
     /// The larger or the smaller of two numbers.
     pub(super) fn extreme(&mut self, x: Secret, y: Secret, end: End) -> Secret {
-        let (difference, y_wins) = self.contest(x, y, end);
-        let masked = self.mask(y_wins, difference);
+        let lead = self.lead(x, y, end);
+        let y_wins = self.is_negative(lead);
+        let masked = self.mask(y_wins, lead);
         self.winner(x, y, end, masked)
     }
 
-    /// As `extreme`, for a result that is compared again. Also says whether `y` strictly wins.
-    pub(super) fn extreme_narrow(&mut self, x: Secret, y: Secret, end: End) -> (Secret, Secret) {
-        let (difference, y_wins) = self.contest(x, y, end);
-        let masked = self.mask_narrow(y_wins, difference, 0);
+    /// As `extreme`, for a result that is compared again. `y` wins only by more than `margin` units,
+    /// and the second result says whether it does.
+    pub(super) fn extreme_narrow(
+        &mut self,
+        x: Secret,
+        y: Secret,
+        end: End,
+        margin: i128,
+    ) -> (Secret, Secret) {
+        let lead = self.lead(x, y, end);
+        let y_wins = self.below(lead, -margin, 0);
+        let masked = self.mask_narrow(y_wins, lead, 0);
         (self.winner(x, y, end, masked), y_wins)
     }
 
-    /// A difference of the two that is negative where `y` strictly wins, and whether it is.
-    fn contest(&mut self, x: Secret, y: Secret, end: End) -> (Secret, Secret) {
-        let difference =
-            if end == End::Largest { self.difference(x, y) } else { self.difference(y, x) };
-        (difference, self.is_negative(difference))
+    /// How far `x` is nearer to that end than `y`.
+    fn lead(&mut self, x: Secret, y: Secret, end: End) -> Secret {
+        if end == End::Largest { self.difference(x, y) } else { self.difference(y, x) }
     }
 
-    /// The winner of a `contest`, given its difference where `y` wins and 0 elsewhere.
+    /// The winner, given the `lead` where `y` wins and 0 elsewhere.
     fn winner(&mut self, x: Secret, y: Secret, end: End, masked: Secret) -> Secret {
         let step = if end == End::Largest { self.weighted(&[(masked, -1)]) } else { masked };
         self.step_towards(y, x, step)
@@ -197,12 +209,26 @@ impl Composer {
         y
     }
 
-    /// `x` between two numbers, if those are in order and within its bound. The two comparisons run
-    /// together, and the result is held in only the bits that those numbers need.
-    pub fn clip(&mut self, x: Secret, low: f64, high: f64) -> Option<Secret> {
+    /// `x` between two numbers, if those are in order and within its bound, and need no more bits than
+    /// it has. The two comparisons run together, and the result has only the bits that they need.
+    pub fn clip(
+        &mut self,
+        x: Secret,
+        on: PlacementId,
+        scalar: Scalar,
+        [low, high]: [f64; 2],
+    ) -> Option<Secret> {
+        self.enter(on, scalar);
         if !(low <= high && low.abs().max(high.abs()) <= self.magnitude(x)) {
             return None;
         }
+        let limits =
+            [low, high].map(|limit| self.addend(&Tensor::scalar(limit), self.magnitude(x)));
+        let is_fine = limits.iter().chain([&x]).any(|&z| self[z].settled > self.fraction());
+        if is_fine || self.scrutiny == Scrutiny::Rounded {
+            return None;
+        }
+        let noise = self[x].noise;
         let x = self.with_fraction(x, self.fraction());
         let fraction = self[x].fraction;
         let [low, high] =
@@ -220,6 +246,7 @@ impl Composer {
         }
         let clipped = self.combine(&terms, 0, fraction, bound);
         self[clipped].promise = self[x].promise.min(self.magnitude(clipped));
+        self[clipped].noise = noise;
         Some(clipped)
     }
 

@@ -6,9 +6,11 @@
 use std::f64::consts::{LN_2, LOG2_E};
 
 use super::compare::End;
+use super::constants::map;
 use super::piecewise::MOST_PRECISION;
 use super::tables::{self, Curve, INDEX_BITS};
 use super::{Bound, Composer, Operation, Secret, raw};
+use crate::{Tensor, host};
 
 /// Whole exponents up to this are worked out by multiplying.
 const MOST_MULTIPLIED: f64 = 64.0;
@@ -98,6 +100,10 @@ impl Composer {
         if exponent == -1.0 {
             return Some(self.divide(one, x));
         }
+        if exponent.fract() != 0.0 {
+            return None;
+        }
+        let x = self.truncate(x, self.fraction());
         if exponent == 2.0 {
             return Some(self.multiply(x, x));
         }
@@ -105,7 +111,7 @@ impl Composer {
         let count = super::bits(exponent as u128);
         let fraction = self.fraction() + count as i32 - 1;
         let fits = self.fixed.integer as i32 + 2 * fraction <= 118;
-        if exponent.fract() != 0.0 || !(0.0..=MOST_MULTIPLIED).contains(&exponent) || !fits {
+        if !(0.0..=MOST_MULTIPLIED).contains(&exponent) || !fits {
             return None;
         }
         // A result that the type accepts bounds each lower power.
@@ -139,6 +145,8 @@ impl Composer {
     fn times_logarithm(&mut self, y: Secret, x: Secret) -> Secret {
         const CLAMP_BITS: i32 = 7;
         let precision = (self.fraction() + CLAMP_BITS + 1).min(MOST_PRECISION);
+        // Bits beyond the type's matter only far below 1.
+        let (fine, x) = (x, self.truncate(x, self.fraction()));
         let x = self.with_fraction(x, 2);
         let (quarter, one) = (1 << (self[x].fraction - 2), self.uniform(&self.shape(x), 1, 0));
         let edges = [2, 15].map(|quarters| self.below(x, quarters * quarter, 0));
@@ -146,7 +154,8 @@ impl Composer {
         let doubled = self.combine(&[(x, 1)], 0, self[x].fraction - 1, self.bound(x));
         let table = tables::table(Curve::LogRatio, precision);
         let ratio = self.look_up(doubled, &table, table.fraction, 0, None);
-        let magnitude = self.classify(x, 1);
+        let magnitude =
+            self.classify(if self[fine].fraction > self[x].fraction { fine } else { x }, 1);
         let logarithm = self.logarithm(&magnitude, Curve::Log, precision);
         let second = self.choose(is_near, ratio, logarithm);
 
@@ -170,7 +179,7 @@ impl Composer {
         self.truncate(product, self.fraction() + 2)
     }
 
-    /// `x ** y`, as exp(y log |x|) with NumPy's results for zero and negative `x`.
+    /// `x ** y`, as exp(y log |x|).
     pub(super) fn power(&mut self, x: Secret, y: Secret) -> Secret {
         let (x_is_negative, x_is_zero) = (self.is_negative(x), self.is_zero(x));
         let magnitude = self.negate_if(x_is_negative, x);
@@ -178,8 +187,37 @@ impl Composer {
         let base = self.choose(x_is_zero, one, magnitude);
         let exponent = self.times_logarithm(y, base);
         let value = self.exp(exponent, self.fixed.integer);
-        let value = self.truncate_to_type(value);
+        self.with_sign_of_base(value, [x_is_negative, x_is_zero], y)
+    }
 
+    /// A constant to the power `y`. Its logarithm is a constant too.
+    pub(super) fn power_of_constant(&mut self, base: &Tensor, y: Secret) -> crate::Result<Secret> {
+        let exponent =
+            self.scale(y, &map(base, |x| if x == 0.0 { 0.0 } else { libm::log(x.abs()) }));
+        let exponent = self.truncate(exponent, self.fraction() + 2);
+        let value = self.exp(exponent, self.fixed.integer);
+        let values = host::to::<f64>(base);
+        if values.iter().all(|&x| x > 0.0) {
+            return Ok(value);
+        }
+        let mut bits = |test: fn(&f64) -> bool| {
+            self.constant(
+                &host::shaped(base.shape(), values.iter().map(test).collect()),
+                crate::DType::Bool.into(),
+            )
+        };
+        let kinds = [bits(|&x| x < 0.0)?, bits(|&x| x == 0.0)?];
+        Ok(self.with_sign_of_base(value, kinds, y))
+    }
+
+    /// `x ** y` from the `value` of |x| ** y, with NumPy's results for negative `x` and for zero.
+    fn with_sign_of_base(
+        &mut self,
+        value: Secret,
+        [x_is_negative, x_is_zero]: [Secret; 2],
+        y: Secret,
+    ) -> Secret {
+        let value = self.truncate_to_type(value);
         let (y_is_negative, y_is_zero) = (self.is_negative(y), self.is_zero(y));
         let is_pole = self.and(x_is_zero, y_is_negative);
         self.forbid(is_pole, "zero is not raised to a negative power");

@@ -1,38 +1,22 @@
-//! Ops whose positions are secret: sorts, and lookups by secret indices.
+//! Lookups by secret indices.
 
-use super::{Bound, Composer, Operation, Secret};
-use crate::layout::{Layout, Pick};
-use crate::op::Sorting;
+use super::{Bound, Composer, Secret};
+use crate::Result;
+use crate::layout::{Layout, Outside, Pick};
 use crate::plan::{Bilinear, Ring};
 use crate::shape::{Lanes, Matmul};
-use crate::{DType, Result, host};
 
 /// Copying this many elements costs about as much as one secret comparison with a position.
 const COPY_PER_INDEX: usize = 4;
 
 impl Composer {
-    /// The integers from 0 up to `len`.
-    fn positions(&mut self, len: usize) -> Result<Secret> {
-        self.constant(&host::shaped(&[len], (0..len as i64).collect()), DType::Int64.into())
-    }
-
-    /// Sorts along the middle one of three axes.
-    pub(super) fn sort(&mut self, x: Secret, sorting: Sorting) -> Result<Secret> {
-        let Lanes { outer, len, inner } = self.lanes(x);
-        let rows = self.rearrange_all(x, Layout::permute(&[outer, len, inner], &[0, 2, 1]));
-        let shape = self.shape(rows);
-        let positions = self.positions(len)?;
-        let positions = self.broadcast(positions, &shape);
-        // With its position in the low bits each key is distinct, so a shuffled order says nothing.
-        let weight = (len as i128) * if sorting.descending { -1 } else { 1 };
-        let bound = Bound::Max((self.max(rows) + 1).saturating_mul(len as u128));
-        let keys = self.combine(&[(rows, weight), (positions, 1)], 0, 0, bound);
-        let payload = if sorting.indices { positions } else { rows };
-        let sort = Operation::Sort { keys, payload, lane: len, keep: sorting.keep };
-        let sorted = self.push(sort, &shape, self[payload].fraction, self.bound(payload));
-        self[sorted].promise = self[payload].promise;
-        let sorted = self.rearrange(sorted, Layout::permute(&shape, &[0, 2, 1]));
-        Ok(self.strided(sorted, 0, 1, sorting.keep))
+    /// The integers from 0 up to `len`. They are running sums, so planning never lists them.
+    pub(super) fn positions(&mut self, len: usize) -> Secret {
+        let (ones, lanes) = (self.uniform(&[len], 1, 0), Lanes { outer: 1, len, inner: 1 });
+        let counts = self.sum_within(ones, lanes, true, Bound::Max(len as u128));
+        let positions =
+            self.combine(&[(counts, 1)], -1, 0, Bound::Max(len.saturating_sub(1) as u128));
+        self.reshape(positions, &[len])
     }
 
     /// Indices as positions among `len`, or the run fails. If `from_end`, negative ones count from the end.
@@ -53,11 +37,11 @@ impl Composer {
 
     /// Booleans on a new last axis that say which of `len` positions each one is. Only as many low
     /// bits are compared as tell the positions apart.
-    pub(super) fn one_hot(&mut self, positions: Secret, len: usize) -> Result<Secret> {
+    pub(super) fn one_hot(&mut self, positions: Secret, len: usize) -> Secret {
         let column = self.reshape(positions, &[&self[positions].shape[..], &[1]].concat());
-        let all = self.positions(len)?;
+        let all = self.positions(len);
         let distances = self.difference(column, all);
-        Ok(self.is_multiple(distances, len.next_power_of_two().ilog2().max(1)))
+        self.is_multiple(distances, len.next_power_of_two().ilog2().max(1))
     }
 
     /// Of three axes, replaces the middle one by the elements at `indices`.
@@ -74,17 +58,16 @@ impl Composer {
         if block < 4 || (blocks * block > len && outer * inner > COPY_PER_INDEX * count) {
             return self.pick_rows(x, positions, &[count]);
         }
-        let padded = (0..blocks * block).map(|row| (row < len).then_some(row)).collect();
+        let padded =
+            Pick::Extended { start: 0, step: 1, len: blocks * block, outside: Outside::Zero };
         let table = match blocks * block > len {
-            true => {
-                self.rearrange(x, Layout::pick(&[outer, len, inner], [(1, Pick::Listed(padded))]))
-            }
+            true => self.rearrange(x, Layout::pick(&[outer, len, inner], [(1, padded)])),
             false => x,
         };
         let table = self.reshape(table, &[outer, blocks, block * inner]);
         let in_blocks =
             self.combine(&[(positions, 1)], 0, block_bits as i32, self.bound(positions));
-        let high = self.floor(in_blocks);
+        let high = self.floor_to(in_blocks, 0);
         let chosen = self.pick_rows(table, high, &[count])?;
         let chosen = self.reshape(chosen, &[outer, count, block, inner]);
         self.pick_rows(chosen, positions, &[count, 1])
@@ -94,7 +77,7 @@ impl Composer {
     fn pick_rows(&mut self, table: Secret, positions: Secret, rows: &[usize]) -> Result<Secret> {
         let (shape, bound) = (self.shape(table), self.bound(table));
         let len = shape[shape.len() - 2];
-        let hot = self.one_hot(positions, len)?;
+        let hot = self.one_hot(positions, len);
         let hot = self.reshape(hot, &[rows, &[len]].concat());
         let hot = if bound == Bound::Bit { hot } else { self.count(hot, bound.ring().bits()) };
         let map = Bilinear::Matmul(Matmul::new(&self[hot].shape, &shape)?);

@@ -1,4 +1,4 @@
-//! Exact integer arithmetic: digits, rounding, division and powers.
+//! Exact integer arithmetic: digits, division and powers.
 
 use super::{Bound, Composer, Secret, bits};
 use crate::plan::Ring;
@@ -43,39 +43,6 @@ impl Composer {
         }
     }
 
-    /// Rounds down to a whole number, with no fraction bits.
-    pub(super) fn floor(&mut self, x: Secret) -> Secret {
-        if self[x].fraction <= 0 {
-            return x;
-        }
-        let rest = self.low_bits(x, self[x].fraction as u32, true);
-        let whole = self.weighted(&[(x, 1), (rest, -1)]);
-        self[whole].promise = self[x].promise;
-        // Truncation is exact on multiples of what it drops.
-        self.truncate(whole, 0)
-    }
-
-    /// Rounds down after adding `base` units, and `extra` more where `bit` is set.
-    fn floor_after(&mut self, x: Secret, base: i128, bit: Secret, extra: i128) -> Secret {
-        let bound = Bound::Max(self.max(x) + (base + extra) as u128);
-        let one = self.count(bit, bound.width() + 2);
-        let nudged = self.combine(&[(x, 1), (one, extra)], base, self[x].fraction, bound);
-        self.floor(nudged)
-    }
-
-    /// Rounds to the nearest whole number, and halves to the even one.
-    pub(super) fn round(&mut self, x: Secret) -> Secret {
-        let fraction @ 1.. = self[x].fraction else { return x };
-        let is_odd = self.bit(x, fraction as u32);
-        self.floor_after(x, (1 << (fraction - 1)) - 1, is_odd, 1)
-    }
-
-    pub(super) fn towards_zero(&mut self, x: Secret) -> Secret {
-        let fraction @ 1.. = self[x].fraction else { return x };
-        let is_negative = self.is_negative(x);
-        self.floor_after(x, 0, is_negative, (1 << fraction) - 1)
-    }
-
     /// `x / count` to within two units in the last place however large it is, and what that leaves over.
     pub(super) fn rough_divmod(&mut self, x: Secret, count: u128) -> (Secret, Secret) {
         let (shape, fraction) = (self.shape(x), self[x].fraction);
@@ -96,6 +63,29 @@ impl Composer {
             quotient = self.weighted(&[(quotient, 1), (share, 1)]);
         }
         (quotient, rest)
+    }
+
+    /// Python's `divmod` of floats. A dividend within its tolerance of a multiple is that multiple.
+    pub(super) fn float_divmod(&mut self, x: Secret, y: Secret) -> (Secret, Secret) {
+        // 0.1 is a little over a tenth, and NumPy's 1 // 0.1 is 9. So how `x` was rounded is no reason
+        // to take it for a multiple of a divisor that has more bits than it has.
+        let mut noise = self[x].noise;
+        if self[y].fraction > self[x].fraction.max(self.fraction()) {
+            noise.encoding = 0.0;
+        }
+        let tolerance = self.tolerance(noise, x, self[x].fraction);
+        if self[tolerance].uniform == Some(0) {
+            return self.divmod(x, y);
+        }
+        let is_backwards = self.is_negative(y);
+        let forwards = self.negate_if(is_backwards, tolerance);
+        let raised = self.nudge(x, forwards, 1);
+        let (quotient, rest) = self.divmod(raised, y);
+        // The remainder has the divisor's sign, so what the nudge alone left of it is nothing.
+        let rest = self.negate_if(is_backwards, rest);
+        let rest = self.nudge(rest, tolerance, -1);
+        let rest = self.relu(rest);
+        (quotient, self.negate_if(is_backwards, rest))
     }
 
     /// Python's `divmod`, exactly. The quotient of two encodings at one scale is that of their values.

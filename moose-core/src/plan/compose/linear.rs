@@ -62,6 +62,8 @@ impl Composer {
             terms.iter().map(|&(x, weight)| self[x].promise * weight.unsigned_abs() as f64).sum();
         let sum = self.combine(&aligned, 0, fraction, bound(max));
         self[sum].promise = promise;
+        self[sum].settled =
+            terms.iter().map(|term| self[term.0].settled).fold(self[sum].settled, i32::max);
         sum
     }
 
@@ -98,6 +100,11 @@ impl Composer {
         self.copy(x, &self.shape(x), true)
     }
 
+    /// The same number, about which something else can be recorded.
+    pub(super) fn for_any_use(&mut self, x: Secret) -> Secret {
+        self.copy(x, &self.shape(x), false)
+    }
+
     fn copy(&mut self, x: Secret, shape: &[usize], is_compared: bool) -> Secret {
         let operation =
             self[x].uniform.map_or(Operation::Reshape { x, is_compared }, Operation::Uniform);
@@ -132,7 +139,8 @@ impl Composer {
             _ => Operation::Rearrange { parts: vec![x], layout: Arc::new(layout) },
         };
         let y = self.push(operation, &shape, self[x].fraction, self.bound(x));
-        (self[y].promise, self[y].settled) = (self[x].promise, self[x].settled);
+        (self[y].promise, self[y].settled, self[y].noise) =
+            (self[x].promise, self[x].settled, self[x].noise);
         y
     }
 
@@ -194,6 +202,7 @@ impl Composer {
         };
         let y = self.push(sum, &shape, self[x].fraction, bound);
         self[y].promise = self[x].promise * lanes.len as f64;
+        self[y].settled = self[y].settled.max(self[x].settled);
         y
     }
 }

@@ -7,24 +7,33 @@
 
 mod arithmetic;
 mod boundary;
+mod cast;
 mod compare;
 mod constants;
+mod decide;
 mod exponential;
 mod indexing;
 mod integers;
 mod linear;
 mod network;
+mod noise;
 mod normalise;
 mod operands;
 mod ops;
 mod piecewise;
 mod range;
 mod reduce;
+mod round;
+mod scale;
+mod sort;
 mod tables;
 mod truncate;
 
 pub(super) use boundary::Input;
-pub(super) use operands::Operand;
+pub(super) use operands::{Call, Operand};
+
+use super::scrutiny::Scrutiny;
+use noise::Noise;
 
 use super::Ring;
 use super::numeric::{Bound, Clear, Instruction, Operation, Secret, bits, raw, scaled};
@@ -38,9 +47,11 @@ pub(super) struct Number {
     node: NodeId,
     shape: Vec<usize>,
     fraction: i32,
-    /// The fraction bits of its type. It is truncated to these when it must be.
+    /// The fraction bits that it is truncated to when it must be: its type's, or more for the sake
+    /// of a tiny constant in it, or of a rounding that follows.
     settled: i32,
     bound: Bound,
+    noise: Noise,
     /// A magnitude that no check may refuse, beyond what the type promises.
     promise: f64,
     /// The inputs that its elements are, if lowering their owners' limits is all it takes to lower
@@ -50,6 +61,8 @@ pub(super) struct Number {
     owner: Option<(HostId, Clear)>,
     /// Whether every member knows it.
     is_public: bool,
+    /// Whether it follows from its inputs' dtypes that it is not negative.
+    is_unsigned: bool,
     /// Its encoding, if it is public and the same everywhere.
     uniform: Option<i128>,
     /// The number that it was last truncated to or, for a bit or a wrapping integer, converted to.
@@ -60,6 +73,8 @@ pub(super) struct Number {
 pub(super) struct Composer {
     /// The op being planned.
     pub node: NodeId,
+    /// How closely its readers look at it.
+    pub scrutiny: Scrutiny,
     program: Vec<Instruction>,
     /// One for each instruction.
     numbers: Vec<Number>,
@@ -68,8 +83,10 @@ pub(super) struct Composer {
     placements: Vec<(String, Placement)>,
     on: PlacementId,
     default: Fixed,
-    /// The type of the op being planned.
+    /// The type that the op being planned computes in, which may be finer than its own.
     fixed: Fixed,
+    /// The fraction bits of its own type.
+    typed_fraction: i32,
     /// The ring that its results are kept in, if checks can make them fit.
     home: Ring,
     /// The first failure. Compositions carry on after one, so they read as plain algebra.
@@ -82,6 +99,8 @@ impl Composer {
             |(id, placement): (PlacementId, &Placement)| (graph.name(id).into(), placement.clone());
         Composer {
             node: 0,
+            scrutiny: Scrutiny::None,
+            typed_fraction: 0,
             program: vec![],
             numbers: vec![],
             first: 0,
@@ -98,6 +117,7 @@ impl Composer {
     pub fn enter(&mut self, on: PlacementId, scalar: Scalar) {
         self.on = on;
         self.fixed = scalar.fixed.unwrap_or(self.default);
+        self.typed_fraction = self.fraction();
         // Where nothing can be truncated later, start wide.
         let is_wide =
             self.is_linear_only() || scalar.fixed.is_some_and(|fixed| fixed.ring_bits() > 64);
@@ -176,6 +196,18 @@ impl Composer {
             }
             _ => false,
         };
+        let reads_unsigned = || operation.inputs().iter().all(|&x| self.numbers[x].is_unsigned);
+        let is_unsigned = match operation {
+            Operation::Uniform(value) => value >= 0,
+            Operation::Linear { ref terms, offset } => {
+                offset >= 0 && terms.iter().all(|term| term.1 >= 0) && reads_unsigned()
+            }
+            Operation::Move(_) | Operation::Reshape { .. } | Operation::Rearrange { .. } => {
+                reads_unsigned()
+            }
+            Operation::Sum { .. } | Operation::Product { .. } => reads_unsigned(),
+            _ => false,
+        };
         let (node, shape) = (self.node, shape.to_vec());
         self.numbers.push(Number {
             node,
@@ -183,10 +215,12 @@ impl Composer {
             fraction,
             settled: self.fraction(),
             bound,
+            noise: Noise::default(),
             promise: 0.0,
             origins: vec![],
             owner: None,
             is_public,
+            is_unsigned,
             uniform: if let Operation::Uniform(value) = operation { Some(value) } else { None },
             derived: None,
         });

@@ -3,10 +3,10 @@
 use super::compare::End;
 use super::tables::Curve;
 use super::{Bound, Composer, Secret, bits, raw};
+use crate::Result;
 use crate::conv::Window;
 use crate::layout::Layout;
 use crate::plan::numeric::Reuse;
-use crate::{Result, host};
 
 /// The bits to which a layer norm corrects the rounding of its mean.
 const SHIFT_BITS: i32 = 6;
@@ -70,11 +70,16 @@ impl Composer {
         let fraction =
             bits(self.max(deviations)) as i32 + self.fraction() - self[deviations].fraction;
         let magnitude = self.classify(total, floor);
+        // No deviation exceeds the root of the sum of all their squares, so none is scaled past the root
+        // of their number. The tenth and the 1 cover the relative and the absolute error of the inverse.
+        let most = 1.1 * count.sqrt() + 1.0;
+        let largest_inverse = (count / libm::ldexp(floor as f64, -self[squares].fraction)).sqrt();
+        if fraction + self.fraction() > Self::fraction_beside(largest_inverse) {
+            return self.over_root(deviations, &magnitude, count.sqrt(), most, fraction);
+        }
         let fine = self.power_of(&magnitude, Curve::Rsqrt, count.sqrt(), fraction);
         let inverse = self.truncate(fine, fraction);
-        // No deviation exceeds the root of the sum of all their squares.
-        let bound =
-            raw(1.1 * count.sqrt() + 1.0, self[deviations].fraction + self[inverse].fraction);
+        let bound = raw(most, self[deviations].fraction + self[inverse].fraction);
         let standard = self.multiply_within(deviations, inverse, Bound::Max(bound));
         // The mean's rounding shifts a whole lane, which the next layer's sums would add up.
         let shift = bits(count as u128) as i32 + SHIFT_BITS;
@@ -102,7 +107,7 @@ impl Composer {
             while taps.len() > 1 {
                 let larger = |pair: &[Secret]| match *pair {
                     [a, b] if self[a].bound == Bound::Bit => self.or(a, b),
-                    [a, b] => self.extreme_narrow(a, b, End::Largest).0,
+                    [a, b] => self.extreme_narrow(a, b, End::Largest, 0).0,
                     _ => pair[0],
                 };
                 taps = taps.chunks(2).map(larger).collect();
@@ -137,8 +142,7 @@ impl Composer {
             sum = self.weighted(&taps);
         }
         self[sum].promise = self[x].promise.max(self.accepted()) * count as f64;
-        let weights =
-            host::shaped(&self[sum].shape[2..], Window::average_weights(windows, with_padding)?);
+        let weights = Window::average_weights(windows, with_padding)?;
         let mean = self.scale(sum, &weights);
         self[mean].promise = self[x].promise;
         Ok(mean)

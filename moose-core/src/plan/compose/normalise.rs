@@ -7,8 +7,8 @@
 use super::piecewise::MOST_PRECISION;
 use super::tables::{self, Curve};
 use super::{Bound, Composer, Operation, Secret, bits, raw};
-use crate::plan::WINDOW_STEP;
 use crate::plan::numeric::{Index, Reuse, Windows};
+use crate::plan::{Ring, WINDOW_STEP};
 
 /// A mantissa is under 2 to this.
 const MANTISSA_BITS: u32 = 3;
@@ -147,6 +147,33 @@ impl Composer {
         self.multiply_within(mantissa, factor, bound)
     }
 
+    /// `x` times `gain` over the root of a number, for a result within `most`. As in a division, `x` is
+    /// scaled first. That takes one more product than `power_of` and a product do, but far fewer bits.
+    pub(super) fn over_root(
+        &mut self,
+        x: Secret,
+        of: &Magnitude,
+        gain: f64,
+        most: f64,
+        fraction: i32,
+    ) -> Secret {
+        let inverse = self.inverse_power(of, 0);
+        let mantissa = self.of_mantissa(of, inverse, Curve::Rsqrt, self.fraction(), true, 0);
+        let factor = self.by_magnitude(of, fraction, self.home.bits(), |power| gain / power.sqrt());
+        // The root of a mantissa is under 3.
+        let scaled = self.multiply_within(
+            x,
+            factor,
+            Bound::Max(raw(3.0 * most, self[x].fraction + fraction)),
+        );
+        let scaled = self.truncate(scaled, self.fraction() + 2);
+        self.multiply_within(
+            scaled,
+            mantissa,
+            Bound::Max(raw(most, self[scaled].fraction + self[mantissa].fraction)),
+        )
+    }
+
     pub(super) fn root(&mut self, x: Secret, curve: Curve) -> Secret {
         let magnitude = self.classify(x, 1);
         match curve {
@@ -155,7 +182,12 @@ impl Composer {
             }
             _ => self.require_sign(&magnitude, |sign| sign > 0.0, "the operand is positive"),
         }
-        self.power_of(&magnitude, curve, 1.0, self.fraction())
+        // The root of a tiny guard is tiny too, and has half as many leading zeros.
+        let extra =
+            if curve == Curve::Sqrt { (self[x].settled - self.fraction()).max(0) / 2 } else { 0 };
+        let root = self.power_of(&magnitude, curve, 1.0, self.fraction() + extra);
+        self[root].settled += extra;
+        root
     }
 
     /// A logarithm, which fails the run unless `x` is positive.
@@ -188,11 +220,37 @@ impl Composer {
             self.of_mantissa(&magnitude, inverse, Curve::Reciprocal, self.fraction(), true, 0);
         // Scaling x first, which is exact, keeps the precision of a tiny x over a tiny y.
         self[inverse].promise = self.magnitude(inverse);
-        let scaled_x = self.multiply(x, inverse);
+        let scaled_x = match self.least_product(x, inverse, self.accepted()) <= Ring::Z128.room() {
+            true => self.multiply(x, inverse),
+            false => self.scale_within_type(x, &magnitude, inverse),
+        };
         let scaled_x = self.truncate(scaled_x, self.fraction() + 1);
         self[scaled_x].promise = self.accepted() * f64::from(1 << MANTISSA_BITS) + 1.0;
         self[reciprocal].promise = self.magnitude(reciprocal);
         self.multiply(scaled_x, reciprocal)
+    }
+
+    /// `x` times the `inverse` power of a divisor with so many bits that the product could outgrow the
+    /// ring. The run fails unless the quotient is within the type, and then it does not.
+    fn scale_within_type(&mut self, x: Secret, of: &Magnitude, inverse: Secret) -> Secret {
+        let most = self.accepted() * f64::from(1 << MANTISSA_BITS);
+        let x = self.check_against_type(x);
+        let x = self.truncate(x, Self::fraction_beside(most) + 6 - self[inverse].fraction);
+        let (reach, fraction) = (self.magnitude(x), self[x].fraction);
+        let limit =
+            self.by_magnitude(of, fraction, 0, |power| (most * power.abs()).min(2.0 * reach));
+        let limit = self.flip(limit, vec![of.index], [self.bound(limit).width() + 1; 2]);
+        let (lowest, exactly) = (self.weighted(&[(limit, -1)]), self.uniform(&[], 0, 0));
+        for (less, more) in [(x, lowest), (limit, x)] {
+            let is_past = self.is_less(less, more, exactly);
+            self.forbid(is_past, "the quotient fits the type");
+        }
+        // A limit that was rounded up to one unit from half of one lets twice as much through.
+        self.multiply_within(
+            x,
+            inverse,
+            Bound::Max(raw(2.0 * most, fraction + self[inverse].fraction)),
+        )
     }
 
     /// The encoding of `value` at the scale of `x`, rounded down.

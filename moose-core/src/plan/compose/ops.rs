@@ -1,10 +1,11 @@
 //! From a graph op to the composition that computes it.
 
 use super::compare::End;
-use super::operands::{Call, Operand};
+use super::constants::{check_finite, map};
+use super::operands::Call;
 use super::tables::Curve;
 use super::{Bound, Composer, Secret};
-use crate::layout::Layout;
+use crate::layout::{Layout, Outside, Pick};
 use crate::op::PadMode;
 use crate::plan::Bilinear;
 use crate::shape::{Lanes, Matmul, size};
@@ -26,22 +27,36 @@ impl Composer {
         Ok(Some(match call.op {
             Op::Concat { .. } | Op::Stack { .. } => self.join(inputs, layout),
             Op::Slice { .. } | Op::Take { .. } => self.rearrange(x, layout),
-            Op::Pad { mode: PadMode::Constant, constant_values: Some(_), .. } => {
-                let zeros = host::shaped(&self[x].shape, vec![false; self.len(x)]);
-                let border =
-                    self.constant(&host::evaluate(call.op, &[zeros], call.result)?, call.result)?;
-                let padded = self.rearrange(x, layout);
-                match self.bound(x) {
-                    Bound::Bit => self.xor(padded, border),
-                    Bound::Wraps => {
-                        self.weighted_within(&[(padded, 1), (border, 1)], |_| Bound::Wraps)
-                    }
-                    _ => self.weighted(&[(padded, 1), (border, 1)]),
-                }
+            Op::Pad { mode: PadMode::Constant, constant_values: Some(value), .. } => {
+                self.pad(x, layout, value, call)?
             }
             _ if size(&layout.shape) == 0 => self.rearrange(x, layout),
             _ => self.rearrange_all(x, layout),
         }))
+    }
+
+    /// Pads `x` with `value`, where `layout` pads with zeros.
+    fn pad(&mut self, x: Secret, layout: Layout, value: &Tensor, call: &Call) -> Result<Secret> {
+        let is_bit = self.bound(x) == Bound::Bit;
+        let value = host::cast(value, call.result.dtype.into())?;
+        crate::shape::broadcast(&[value.shape(), &layout.shape])?;
+        let value = match call.is_float() {
+            true => check_finite(&value).map(|()| self.addend(&value, self.magnitude(x)))?,
+            false => {
+                self.constant(&value, if is_bit { DType::Bool } else { DType::Int64 }.into())?
+            }
+        };
+        let ones =
+            if is_bit { self.uniform_bit(x, true) } else { self.uniform(&self.shape(x), 1, 0) };
+        let inside = self.rearrange(ones, layout.clone());
+        let outside = self.combine(&[(inside, -1)], 1, 0, self.bound(ones));
+        let border = self.multiply_within(outside, value, self.bound(value));
+        self[border].settled = self[value].settled;
+        let padded = self.rearrange(x, layout);
+        Ok(match self.bound(x) {
+            Bound::Max(_) => self.weighted(&[(padded, 1), (border, 1)]),
+            bound => self.combine(&[(padded, 1), (border, 1)], 0, 0, bound),
+        })
     }
 
     pub(super) fn compute(&mut self, call: &Call, inputs: &[Secret]) -> Result<Secret> {
@@ -62,8 +77,9 @@ impl Composer {
                 let holds = self.uniform_bit(x, true);
                 self.broadcast(holds, &[])
             }
-            Abs | Relu | Floor | Ceil | Round if is_bit => x,
-            Cast { .. } => self.cast(x, call.operands[0].scalar, call.result),
+            Abs | Relu if is_bit => x,
+            Floor | Ceil | Round if !call.is_float() => x,
+            Cast { dtype } => self.cast(x, call.operands[0].scalar, dtype.dtype),
             Where => self.choose(x, y, inputs[2]),
             LogicalNot => self.not(x),
             LogicalXor => self.xor(x, y),
@@ -87,24 +103,18 @@ impl Composer {
             }
             Sign => {
                 let x = self.exact(x, call.is_unsigned(0));
-                let below = [0, 1].map(|threshold| {
-                    let bit = self.below(x, threshold, 0);
-                    (self.count(bit, self.home.bits()), -1)
-                });
-                self.combine(&below, 1, 0, Bound::Max(1))
+                self.sign(x)
             }
             FloorDivide | Remainder => {
                 let (x, y) =
                     (self.exact(x, call.is_unsigned(0)), self.exact(y, call.is_unsigned(1)));
-                let (quotient, remainder) = self.divmod(x, y);
+                let (quotient, remainder) =
+                    if call.is_float() { self.float_divmod(x, y) } else { self.divmod(x, y) };
                 if *op == Remainder { remainder } else { quotient }
             }
             Floor => self.floor(x),
-            Ceil if self[x].fraction > 0 => {
-                let raised = self.offset(x, (1 << self[x].fraction) - 1);
-                self.floor(raised)
-            }
-            Ceil | Round => self.round(x),
+            Ceil => self.ceil(x),
+            Round => self.round_to(x, 0),
             Op::Matmul | Conv { .. } => self.bilinear(call, inputs)?,
             MaxPool { .. } => {
                 let x = if call.is_float() {
@@ -120,11 +130,8 @@ impl Composer {
             OneHot { num_classes, .. } => {
                 let x = self.exact(x, call.is_unsigned(0));
                 let positions = self.position(x, *num_classes as usize, false);
-                let hot = self.one_hot(positions, *num_classes as usize)?;
-                self.prepare(
-                    &Operand { secret: hot, scalar: DType::Bool.into(), constant: None },
-                    call.result,
-                )
+                let hot = self.one_hot(positions, *num_classes as usize);
+                self.convert(hot, DType::Bool, call.result.dtype)
             }
             CumulativeSum { .. }
             | Sort { .. }
@@ -139,30 +146,6 @@ impl Composer {
         })
     }
 
-    fn compare(&mut self, call: &Call, x: Secret, y: Secret) -> Secret {
-        use Op::*;
-        let [x, y] = [(0, x), (1, y)].map(|(index, z)| match call.constant(index) {
-            Some(value) if value.dtype().is_float() => {
-                self.comparand(value, call.operands[1 - index].scalar.dtype.is_float())
-            }
-            _ => z,
-        });
-        let is_equality = matches!(call.op, Equal | NotEqual);
-        let same_words =
-            is_equality && call.operands[0].scalar.dtype == call.operands[1].scalar.dtype;
-        let (x, y) = match same_words {
-            true => (x, y),
-            false => (self.exact(x, call.is_unsigned(0)), self.exact(y, call.is_unsigned(1))),
-        };
-        let difference = if matches!(call.op, Greater | LessEqual) {
-            self.difference(y, x)
-        } else {
-            self.difference(x, y)
-        };
-        let bit = if is_equality { self.is_zero(difference) } else { self.is_negative(difference) };
-        if matches!(call.op, Less | Greater | Equal) { bit } else { self.not(bit) }
-    }
-
     fn bilinear(&mut self, call: &Call, inputs: &[Secret]) -> Result<Secret> {
         let (left, right) = (&self[inputs[0]].shape, &self[inputs[1]].shape);
         let map = match call.op {
@@ -170,10 +153,10 @@ impl Composer {
             conv => Bilinear::Conv(conv.conv(left, right)?),
         };
         let product = if call.is_float() {
-            let [x, y] = [0, 1].map(|index| {
-                call.constant(index).map_or(inputs[index], |weights| self.weights(weights))
-            });
-            self.contract(x, y, map)
+            match (0..2).rev().find_map(|side| Some((side, call.constant(side)?))) {
+                Some((side, weights)) => self.contract_with(inputs[1 - side], weights, side, map),
+                None => self.contract(inputs[0], inputs[1], map),
+            }
         } else {
             let max = self
                 .max(inputs[0])
@@ -229,11 +212,8 @@ impl Composer {
             (Multiply | Square, ..) => self.multiply(x, y),
             (Divide, _, Some(divisor)) => {
                 ensure!(!host::to::<f64>(divisor).contains(&0.0), "the divisor is a constant zero");
-                let inverse = host::evaluate(
-                    &Reciprocal,
-                    std::slice::from_ref(divisor),
-                    DType::Float64.into(),
-                )?;
+                let inverse = map(divisor, f64::recip);
+                check_finite(&inverse)?;
                 self.scale(x, &inverse)
             }
             (Divide, ..) => self.divide(x, y),
@@ -258,6 +238,7 @@ impl Composer {
             }
             (Sin, ..) => self.periodic(x, Curve::Sine),
             (Cos, ..) => self.periodic(x, Curve::Cosine),
+            (Pow, Some(base), _) => self.power_of_constant(base, y)?,
             (Pow, ..) => {
                 let exponent =
                     self[y].uniform.map(|value| libm::ldexp(value as f64, -self[y].fraction));
@@ -339,10 +320,13 @@ impl Composer {
         Ok(match *call.op {
             Op::CumulativeSum { include_initial, .. } => {
                 let sums = self.total(call, x, true);
-                let before = usize::from(include_initial);
-                let positions = (0..lanes.len + before).map(|at| at.checked_sub(before)).collect();
-                let shifted =
-                    Layout::pick(&lanes.shape(), [(1, crate::layout::Pick::Listed(positions))]);
+                let pick = Pick::Extended {
+                    start: -1,
+                    step: 1,
+                    len: lanes.len + 1,
+                    outside: Outside::Zero,
+                };
+                let shifted = Layout::pick(&lanes.shape(), [(1, pick)]);
                 if include_initial { self.rearrange_as_is(sums, shifted) } else { sums }
             }
             Op::Take { .. } => {
@@ -367,13 +351,16 @@ impl Composer {
                 let mut y = self.reshape(standard, &shape);
                 if let Some(&scale) = inputs.get(1) {
                     y = self.truncate_to_type(y);
-                    y = self.multiply(y, scale);
+                    y = match call.constant(1) {
+                        Some(factor) => self.scale(y, factor),
+                        None => self.multiply(y, scale),
+                    };
                 }
                 inputs.get(2).map_or(y, |&bias| self.add(y, bias, 1))
             }
             _ => {
                 let x = self.exact(x, call.is_unsigned(0));
-                self.sort(x, call.op.sorting(lanes.len))?
+                self.sort(x, call.op.sorting(lanes.len))
             }
         })
     }

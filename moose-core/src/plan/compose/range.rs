@@ -88,6 +88,25 @@ impl Composer {
         self.forbid(is_low, reason);
     }
 
+    /// `x` with the bound that follows from failing the run unless its encoding is from `lowest` to
+    /// `highest`. Unlike a guard this is exact, and costs two comparisons.
+    pub(super) fn require_within(
+        &mut self,
+        x: Secret,
+        lowest: i128,
+        highest: i128,
+        reason: &'static str,
+    ) -> Secret {
+        let (is_low, is_not_high) = (self.below(x, lowest, 0), self.below(x, highest + 1, 0));
+        let is_inside = self.xor(is_low, is_not_high);
+        let is_outside = self.not(is_inside);
+        self.forbid(is_outside, reason);
+        let y = self.for_any_use(x);
+        let bound = Bound::Max(self.max(x).min(lowest.unsigned_abs().max(highest.unsigned_abs())));
+        (self[y].bound, self.program[y.0].bound) = (bound, bound);
+        y
+    }
+
     /// The encoding of the magnitude that must be accepted for `x`, given that the op accepts `least`.
     fn promised(&self, x: Secret, least: f64) -> u128 {
         raw(least.max(self[x].promise), self[x].fraction)
@@ -120,14 +139,19 @@ impl Composer {
             return x;
         }
         let x = self.truncate_to_type(x);
+        let x = self.truncate_to_fit(x, factor);
         self.limit_to_fit(x, target, self.accepted());
         x
     }
 
+    /// The least that the bound of `x` can be made without refusing `least`.
+    pub(super) fn least_bound(&self, x: Secret, least: f64) -> u128 {
+        self.bound_after(x, self.promised(x, least))
+    }
+
     /// The least that `max(x) * max(y)` can be made without refusing `least`.
     pub(super) fn least_product(&self, x: Secret, y: Secret, least: f64) -> u128 {
-        let [x, y] = [x, y].map(|z| self.bound_after(z, self.promised(z, least)));
-        x.saturating_mul(y)
+        self.least_bound(x, least).saturating_mul(self.least_bound(y, least))
     }
 
     /// Checks the operands of a sum of `terms` products, as generously as lets it fit the home ring.
@@ -140,7 +164,7 @@ impl Composer {
             return;
         }
         // Each gets an even share, unless the other cannot use its own or cannot go that low.
-        let floor = |z: Secret| self.bound_after(z, self.promised(z, least)).max(1);
+        let floor = |z: Secret| self.least_bound(z, least).max(1);
         let share = budget.isqrt().min(budget / floor(x)).max(floor(y)).min(self.max(y));
         self.limit_to_fit(x, budget / share.max(1), least);
         self.limit_to_fit(y, budget / self.max(x).max(1), least);

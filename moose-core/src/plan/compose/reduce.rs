@@ -4,7 +4,7 @@ use super::compare::End;
 use super::tables::Curve;
 use super::{Bound, Composer, Secret};
 use crate::Tensor;
-use crate::layout::{Layout, Pick};
+use crate::layout::{Layout, Outside, Pick};
 use crate::plan::Ring;
 use crate::shape::Lanes;
 
@@ -40,17 +40,19 @@ impl Composer {
 
     pub(super) fn extreme_of(&mut self, x: Secret, end: End) -> Secret {
         let x = self.for_comparing(x);
-        self.tournament([x], |this, [left], [right], _| [this.extreme_narrow(left, right, end).0])
-            [0]
+        self.tournament([x], |this, [left], [right], _| {
+            [this.extreme_narrow(left, right, end, 0).0]
+        })[0]
     }
 
-    /// The position of the first extreme element.
-    pub(super) fn position_of_extreme(&mut self, x: Secret, end: End) -> Secret {
+    /// The position of the extreme element, where a later one wins only by more than a public `tolerance`.
+    pub(super) fn position_of_winner(&mut self, x: Secret, end: End, tolerance: Secret) -> Secret {
+        let margin = self[tolerance].uniform.unwrap_or(0);
         let len = self.lanes(x).len as u128;
         let (x, start) = (self.for_comparing(x), self.uniform(&self.shape(x), 0, 0));
         // Each winner carries its position within the elements that it stands for.
         self.tournament([x, start], |this, [left, left_at], [right, right_at], span| {
-            let (winner, right_wins) = this.extreme_narrow(left, right, end);
+            let (winner, right_wins) = this.extreme_narrow(left, right, end, margin);
             let bound = Bound::Max((2 * span as u128).min(len));
             let distance = this.combine(
                 &[(right_at, 1), (left_at, -1)],
@@ -110,8 +112,9 @@ impl Composer {
         let mut squares = self.multiply_within(deviations, deviations, group_bound);
         if bound.ring() > group_bound.ring() {
             let groups = lanes.len.div_ceil(group);
-            let padded = (0..groups * group).map(|at| (at < lanes.len).then_some(at)).collect();
-            let layout = Layout::pick(&lanes.shape(), [(1, Pick::Listed(padded))]);
+            let padded =
+                Pick::Extended { start: 0, step: 1, len: groups * group, outside: Outside::Zero };
+            let layout = Layout::pick(&lanes.shape(), [(1, padded)]);
             squares = if groups * group > lanes.len {
                 self.rearrange_as_is(squares, layout)
             } else {

@@ -46,6 +46,7 @@ impl Composer {
         );
         self.charge(y, self[x].node);
         (self[y].promise, self[y].settled) = (self[x].promise, self[x].settled);
+        self[y].noise = self[x].noise.truncated(fraction);
         self[x].derived = Some(y);
         y
     }
@@ -53,5 +54,14 @@ impl Composer {
     /// `x` with no more fraction bits than its type has.
     pub fn truncate_to_type(&mut self, x: Secret) -> Secret {
         self.truncate(x, self[x].settled)
+    }
+
+    /// `x` with room to be multiplied by `factor`, if dropping bits beyond its type's makes that.
+    pub(super) fn truncate_to_fit(&mut self, x: Secret, factor: u128) -> Secret {
+        if self[x].settled <= self.fraction() {
+            return x;
+        }
+        let most = Self::fraction_beside(self.magnitude(x) * factor as f64) + 4;
+        self.truncate(x, most.max(self.fraction()))
     }
 }

@@ -26,7 +26,7 @@ pub enum Rounding {
 
 /// Why a simulation gave no results. Each error names its op.
 #[derive(Clone, Debug)]
-pub enum Stop {
+pub enum Halt {
     /// The graph cannot be planned for these inputs.
     Plan(Error),
     /// A real run could fail here, as it should.
@@ -41,18 +41,18 @@ pub fn simulate(
     loads: &BTreeMap<NodeId, Tensor>,
     rounding: Rounding,
     random: &mut dyn Rng,
-) -> Result<BTreeMap<NodeId, Tensor>, Stop> {
+) -> Result<BTreeMap<NodeId, Tensor>, Halt> {
     let types: Inputs =
         loads.iter().map(|(&node, x)| (node, Loaded::Tensor(Type::of(x)))).collect();
     let mut planner = Planner::new(graph.clone(), types);
     let chance = Chance { rounding, random };
     let mut machine = Machine { loads, chance, values: vec![], saved: BTreeMap::new() };
     loop {
-        let hidden = planner.compose_stage().map_err(Stop::Plan)?;
+        let hidden = planner.compose_stage().map_err(Halt::Plan)?;
         let kept = if hidden.is_some() { planner.still_needed() } else { vec![] };
         machine.run(graph, planner.composer.finish_stage(), &kept)?;
         let Some((node, _, tensor)) = hidden else { return Ok(machine.saved) };
-        planner.learn_shape(node, machine.tensor(tensor.0).shape().to_vec()).map_err(Stop::Plan)?;
+        planner.learn_shape(node, machine.tensor(tensor.0).shape().to_vec()).map_err(Halt::Plan)?;
     }
 }
 
@@ -124,7 +124,7 @@ impl Machine<'_> {
         graph: &Graph,
         instructions: &[Instruction],
         kept: &[usize],
-    ) -> Result<(), Stop> {
+    ) -> Result<(), Halt> {
         let first = self.values.len();
         let mut last_reader = vec![0; first + instructions.len()];
         for (id, instruction) in (first..).zip(instructions) {
@@ -136,9 +136,9 @@ impl Machine<'_> {
             let value =
                 self.compute(instruction).and_then(|value| within_bound(value, instruction));
             self.values.push(value.map_err(|stop| match stop {
-                Stop::Plan(error) => Stop::Plan(at(error)),
-                Stop::Refused(error) => Stop::Refused(at(error)),
-                Stop::Broken(error) => Stop::Broken(at(error)),
+                Halt::Plan(error) => Halt::Plan(at(error)),
+                Halt::Refused(error) => Halt::Refused(at(error)),
+                Halt::Broken(error) => Halt::Broken(at(error)),
             })?);
             for input in instruction.operation.inputs() {
                 if last_reader[input] == id {
@@ -154,7 +154,7 @@ impl Machine<'_> {
         tensor
     }
 
-    fn compute(&mut self, instruction: &Instruction) -> Result<Value, Stop> {
+    fn compute(&mut self, instruction: &Instruction) -> Result<Value, Halt> {
         use Operation::*;
         let (len, fraction) = (size(&instruction.shape), instruction.fraction);
         let (values, chance) = (&self.values, &mut self.chance);
@@ -178,7 +178,7 @@ impl Machine<'_> {
                 let inputs: Vec<Tensor> = inputs.iter().map(|x| tensor(x.0)).collect();
                 return host::evaluate(op, &inputs, result)
                     .map(Value::Tensor)
-                    .map_err(Stop::Refused);
+                    .map_err(Halt::Refused);
             }
             Transfer { x, .. } => return Ok(Value::Tensor(tensor(x.0))),
             Save(x) => {
@@ -258,7 +258,7 @@ impl Machine<'_> {
             Magnitude { x, windows, .. } => {
                 if number(x).iter().any(|x| x.unsigned_abs() > 7 << windows.exponent(windows.count))
                 {
-                    return Err(Stop::Broken(error!("a value is past the highest window")));
+                    return Err(Halt::Broken(error!("a value is past the highest window")));
                 }
                 let positions = number(x).iter().map(|&x| chance.class(x, windows)).collect();
                 return Ok(Value::Index(Box::new(Positions {
@@ -291,7 +291,7 @@ impl Machine<'_> {
             }
             Forbid { fault, reason } => {
                 return match number(fault).contains(&1) {
-                    true => Err(Stop::Refused(error!("it needs that {reason}"))),
+                    true => Err(Halt::Refused(error!("it needs that {reason}"))),
                     false => Ok(Value::None),
                 };
             }
@@ -301,14 +301,14 @@ impl Machine<'_> {
 }
 
 /// The value, with booleans reduced modulo 2, if it keeps the bound of its instruction.
-fn within_bound(mut value: Value, instruction: &Instruction) -> Result<Value, Stop> {
+fn within_bound(mut value: Value, instruction: &Instruction) -> Result<Value, Halt> {
     match (&mut value, instruction.bound) {
         (Value::Number(encodings, _), Bound::Bit) => encodings.iter_mut().for_each(|bit| *bit &= 1),
         (Value::Number(encodings, _), Bound::Max(max)) => {
             if let Some(x) = encodings.iter().find(|x| x.unsigned_abs() > max) {
                 let operation: String =
                     format!("{:?}", instruction.operation).chars().take(100).collect();
-                return Err(Stop::Broken(error!("{x} is past the bound {max} of {operation}")));
+                return Err(Halt::Broken(error!("{x} is past the bound {max} of {operation}")));
             }
         }
         _ => {}
@@ -317,17 +317,17 @@ fn within_bound(mut value: Value, instruction: &Instruction) -> Result<Value, St
 }
 
 /// Refuses an encoding past `passes`, as one past the stated `limit`.
-fn check_limit(encodings: &[i128], fraction: i32, limit: u128, passes: u128) -> Result<(), Stop> {
+fn check_limit(encodings: &[i128], fraction: i32, limit: u128, passes: u128) -> Result<(), Halt> {
     let Some(&x) = encodings.iter().find(|x| x.unsigned_abs() > passes) else { return Ok(()) };
     let [x, limit] = [x as f64, limit as f64].map(|encoding| libm::ldexp(encoding, -fraction));
-    Err(Stop::Refused(error!("the value {x} is past the limit of {limit}")))
+    Err(Halt::Refused(error!("the value {x} is past the limit of {limit}")))
 }
 
-fn encode(tensor: &Tensor, fraction: i32, limit: Option<u128>) -> Result<Vec<i128>, Stop> {
+fn encode(tensor: &Tensor, fraction: i32, limit: Option<u128>) -> Result<Vec<i128>, Halt> {
     let encodings: Vec<i128> = if tensor.dtype().is_float() {
         let values = host::to::<f64>(tensor);
         if values.iter().any(|x| !x.is_finite()) {
-            return Err(Stop::Refused(error!("a value is NaN or infinite")));
+            return Err(Halt::Refused(error!("a value is NaN or infinite")));
         }
         values.iter().map(|&x| libm::ldexp(x, fraction).round_ties_even() as i128).collect()
     } else {
@@ -396,12 +396,12 @@ fn product(x: &[i128], y: &[i128], map: &Bilinear, len: usize) -> Vec<i128> {
     out
 }
 
-fn sort(keys: &[i128], payload: &[i128], lane: usize) -> Result<Vec<i128>, Stop> {
+fn sort(keys: &[i128], payload: &[i128], lane: usize) -> Result<Vec<i128>, Halt> {
     let mut pairs: Vec<(i128, i128)> = keys.iter().copied().zip(payload.iter().copied()).collect();
     for run in pairs.chunks_mut(lane.max(1)) {
         run.sort_unstable();
         if run.windows(2).any(|pair| pair[0].0 == pair[1].0) {
-            return Err(Stop::Broken(error!(
+            return Err(Halt::Broken(error!(
                 "two keys of a sort are equal, which its comparisons would show"
             )));
         }
