@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::OnceLock;
 
+use super::region::Nesting;
 use super::{Graph, MOST_HOSTS, Node, NodeId, Placement, PlacementId, label};
 use crate::{Fixed, Op, Result, Tensor, closest};
 
@@ -144,16 +145,24 @@ impl GraphBuilder {
             Ok(rename(placement, |host| hosts.partition_point(|other| other < host)))
         };
         let placements = declared.iter().map(resolve).collect::<Result<Vec<_>>>()?;
-        let nodes = Vec::with_capacity(self.nodes.len());
-        let mut graph =
-            Graph { fixed, input_integer, names, placements, nodes, digest: OnceLock::new() };
+        let mut graph = Graph {
+            fixed,
+            input_integer,
+            names,
+            placements,
+            nodes: Vec::with_capacity(self.nodes.len()),
+            regions: Vec::new(),
+            region_of: Vec::with_capacity(self.nodes.len()),
+            digest: OnceLock::new(),
+        };
         let ids: HashMap<String, PlacementId> = graph.names.iter().cloned().zip(0..).collect();
-        let mut checker = Checker::default();
+        let (mut checker, mut nesting) = (Checker::default(), Nesting::default());
         for (index, (on, mut node)) in self.nodes.into_iter().enumerate() {
-            let checked = match ids.get(&on) {
+            let follows_loop = matches!(node.op, Op::While | Op::EndLoop | Op::Result { .. });
+            let checked = match ids.get(&on).or(follows_loop.then_some(&0)) {
                 Some(&id) => {
                     node.on = id;
-                    checker.check(&graph, &node)
+                    nesting.admit(&mut graph, &mut node).and_then(|()| checker.check(&graph, &node))
                 }
                 None => {
                     let advice = closest(&on, graph.names.iter().map(String::as_str));
@@ -165,6 +174,7 @@ impl GraphBuilder {
             })?;
             graph.nodes.push(node);
         }
+        nesting.finish(&graph)?;
         name_inputs(&mut graph.nodes, checker.names);
         Ok(graph)
     }
@@ -237,7 +247,8 @@ impl Checker {
             definition.inputs.join(", ")
         );
         node.op.check_stand_ins(given)?;
-        for &input in &node.inputs {
+        // A result reads the end of its loop, which has no value of its own.
+        for &input in node.inputs.iter().filter(|_| !matches!(node.op, Op::Result { .. })) {
             let has_value = graph.nodes.get(input).is_some_and(|input| input.op.has_value());
             ensure!(
                 has_value,
@@ -307,10 +318,12 @@ impl Checker {
 }
 
 fn name_inputs(nodes: &mut [Node], mut taken: HashSet<String>) {
-    let used: Vec<NodeId> = nodes.iter().flat_map(|node| node.inputs.iter().copied()).collect();
-    for index in used {
+    let inputs = nodes.iter().flat_map(|node| node.inputs.iter().copied());
+    // `graph.json` lists a loop's carries and results by name, whether or not anything reads them.
+    let markers = (0..nodes.len()).filter(|&index| nodes[index].op.is_marker());
+    for index in inputs.chain(markers).collect::<Vec<NodeId>>() {
         let node = &mut nodes[index];
-        if node.name.is_none() {
+        if node.name.is_none() && node.op.has_value() {
             let mut name = format!("{}_{index}", node.op.name());
             while !taken.insert(name.clone()) {
                 name.push('_');

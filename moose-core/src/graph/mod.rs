@@ -4,11 +4,13 @@ mod builder;
 mod json;
 mod parse;
 mod reference;
+mod region;
 
 use std::sync::OnceLock;
 
 pub use builder::{GraphBuilder, check_name};
 pub use reference::{json_schema, operator_reference};
+pub use region::{MOST_DEPTH, MOST_STEPS, Region};
 
 use crate::{Fixed, Op};
 
@@ -101,6 +103,9 @@ pub struct Graph {
     names: Vec<String>,
     placements: Vec<Placement>,
     nodes: Vec<Node>,
+    regions: Vec<Region>,
+    /// For each op, the position in `regions` of the innermost loop that it is in.
+    region_of: Vec<Option<usize>>,
     digest: OnceLock<[u8; 32]>,
 }
 

@@ -28,8 +28,10 @@ macro_rules! operators {
 
         enum Position { $($($variant,)*)* }
 
-        /// Every operator, in the order of the reference.
-        pub static DEFINITIONS: &[Definition] = &[$($(Definition {
+        /// Every operator, in the order of the reference. The markers of loops are left out.
+        pub static DEFINITIONS: &[Definition] = TABLE.split_at(Position::Loop as usize).0;
+
+        static TABLE: &[Definition] = &[$($(Definition {
             name: $name,
             family: $family,
             doc: concat!($($doc),+).trim_ascii(),
@@ -45,7 +47,7 @@ macro_rules! operators {
         impl Op {
             /// Its entry in the table.
             pub fn definition(&self) -> &'static Definition {
-                match self { $($(Op::$variant { .. } => &DEFINITIONS[Position::$variant as usize],)*)* }
+                match self { $($(Op::$variant { .. } => &TABLE[Position::$variant as usize],)*)* }
             }
 
             /// The op called `name`, with attributes as `graph.json` writes them.
@@ -522,6 +524,28 @@ operators! {
             ceil_mode: bool = false,
             /// Whether padding counts towards the divisor.
             count_include_pad: bool = true,
+        }
+    }
+    // These come last. `graph/region.rs` says how they make up a loop.
+    "Markers" {
+        /// Opens a loop. Its value is the index: a public int64 scalar, known only at run time.
+        Loop "loop" [] {
+            /// The first index.
+            start: i64 = 0,
+            /// The number of steps or, with a condition, the most.
+            steps: i64,
+        }
+        /// A carried value, as the body sees it: `initial` on the first step.
+        Carry "carry" ["loop", "initial"]
+        /// Ends the loop, with the carried values as they are, if the boolean scalar `condition` is
+        /// false. The run fails if it is still true after the last step.
+        While "while" ["loop", "condition"]
+        /// Closes a loop. After the loop itself, its inputs are the next value of each carry.
+        EndLoop "end_loop" ["inputs..."]
+        /// The last value of a carry.
+        Result "result" ["end"] {
+            /// The position of the carry.
+            index: i64,
         }
     }
 }

@@ -119,7 +119,12 @@ impl Op {
 
     /// Whether later ops can read it.
     pub fn has_value(&self) -> bool {
-        !matches!(self, Op::Save { .. } | Op::Check { .. })
+        !matches!(self, Op::Save { .. } | Op::Check { .. } | Op::While | Op::EndLoop)
+    }
+
+    /// Whether it is one of the markers that make up a loop. See [`crate::graph::Region`].
+    pub fn is_marker(&self) -> bool {
+        matches!(self, Op::Loop { .. } | Op::Carry | Op::While | Op::EndLoop | Op::Result { .. })
     }
 
     /// Whether each element of its result is an element of an operand, or a padding.

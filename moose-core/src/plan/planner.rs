@@ -195,6 +195,7 @@ impl Planner {
                 // The host that is told may be a client, which could ignore what it hears.
                 self.apply(&node.op, node.on, &[holds])?
             }
+            op if op.is_marker() => bail!("loops are not planned yet"),
             Op::Clip { min, max } => self.clip(node.on, &inputs, [min, max])?,
             op => self.apply(op, node.on, &inputs)?,
         };
