@@ -4,8 +4,6 @@ use std::io::{Write, stdout};
 
 use clap::Args;
 use moose_storage::LoadOptions;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::task::spawn_blocking;
 
 use crate::inspect::{GraphOptions, is_graph};
 use crate::run::{graph_in, is_onnx};
@@ -51,19 +49,11 @@ pub struct Convert {
 }
 
 impl Convert {
-    pub async fn run(self) -> anyhow::Result<()> {
-        // A signal's default would end the process with a temporary file left behind.
-        let mut interrupt = signal(SignalKind::interrupt())?;
-        let mut terminate = signal(SignalKind::terminate())?;
-        let options = LoadOptions { columns: self.columns, dtype: None };
-        let work = spawn_blocking(move || moose_storage::convert(&self.from, &self.to, &options));
-        tokio::select! {
-            done = work => return Ok(done??),
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-        let is_saved = moose_storage::stop_saving();
-        anyhow::ensure!(is_saved, "interrupted, and nothing was saved");
-        Ok(())
+    pub fn run(self) -> anyhow::Result<()> {
+        Ok(moose_storage::convert(
+            &self.from,
+            &self.to,
+            &LoadOptions { columns: self.columns, dtype: None },
+        )?)
     }
 }

@@ -11,6 +11,7 @@ mod keys;
 mod progress;
 mod run;
 mod serve;
+mod signals;
 mod table;
 
 use std::ffi::OsString;
@@ -80,13 +81,17 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, release_memory: fn())
         Command::Run(run) => block_on(threads, run.run()),
         Command::Serve(serve) => block_on(threads, serve.run(release_memory)),
         Command::Doctor(doctor) => block_on(threads, doctor.run()),
-        Command::Import(import) => block_on(threads, import.run()),
+        Command::Import(import) => {
+            signals::exit_unless_saved(FAILURE).and_then(|()| block_on(threads, import.run()))
+        }
         Command::Init(init) => init.run(),
         Command::Keygen(keygen) => keygen.run(),
         Command::Check(check) => block_on(threads, check.run()),
         Command::Inspect(inspect) => inspect.run(),
         Command::Compile(compile) => compile.run(),
-        Command::Convert(convert) => block_on(threads, convert.run()),
+        Command::Convert(convert) => {
+            signals::exit_unless_saved(FAILURE).and_then(|()| convert.run())
+        }
     };
     let Err(error) = outcome else { return 0 };
     // A reader such as `head` has had enough.

@@ -10,12 +10,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use moose_core::{Graph, Op, Placement, Tensor, with_array};
-use moose_runtime::{Interrupt, Options, Outcome, Saved, read_graph, run_local, run_role};
+use moose_runtime::{Options, Outcome, Saved, read_graph, run_local, run_role};
 use moose_storage::{Folder, Storage};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::keys::{CLUSTER_FILE, Credentials};
 use crate::progress::Progress;
+use crate::signals::first_signal;
 
 #[derive(Args)]
 pub struct Run {
@@ -90,15 +90,6 @@ pub fn read_runnable(path: &Path) -> Result<Arc<Graph>> {
     Ok(graph)
 }
 
-/// A signal's default would end the process with files staged, or with only some of them in place.
-fn interrupt_on_signals(interrupt: &Interrupt) -> Result<()> {
-    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
-        let (mut signal, interrupt) = (signal(kind)?, interrupt.clone());
-        tokio::spawn(async move { signal.recv().await.inspect(|()| interrupt.trigger()) });
-    }
-    Ok(())
-}
-
 impl Run {
     pub async fn run(self) -> Result<()> {
         let graph = read_runnable(&self.graph)?;
@@ -114,7 +105,11 @@ impl Run {
             staged: self.benchmark.is_some(),
             ..Options::default()
         };
-        interrupt_on_signals(&options.interrupt)?;
+        let (signal, interrupt) = (first_signal()?, options.interrupt.clone());
+        tokio::spawn(async move {
+            signal.await;
+            interrupt.trigger();
+        });
         let outcomes = self.outcomes(graph, options).await?;
         drop(progress);
         if let Some(path) = &self.report {

@@ -112,7 +112,7 @@ impl Cache for RunCache {
     }
 
     fn keep_plan(&self, key: [u8; 32], plan: Arc<Plan>) {
-        if plan.tasks.len() <= MOST_CACHED_TASKS {
+        if plan.task_count <= MOST_CACHED_TASKS {
             lock(&self.caches.plans).put(key, plan);
         }
     }

@@ -8,9 +8,9 @@
 //! But memory that a group frees is certainly free before its readers start, so they reuse it, and
 //! take from the budget only what they need beyond that.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use moose_core::plan::{CHUNK, Group, Inputs, Kernel, Loaded, Stage, Step, StepId, WINDOW, groups};
+use moose_core::plan::{CHUNK, Group, Inputs, Kernel, Loaded, Stage, Step, StepId, WINDOW};
 use moose_core::{Graph, HostId, NodeId, Type};
 
 use super::Budget;
@@ -70,14 +70,13 @@ struct Unit {
 }
 
 impl Peak {
-    /// What `hosts` need together.
-    pub fn of(workload: &Workload, hosts: impl Iterator<Item = HostId>) -> Peak {
-        let groups = groups(workload.stage.numbered());
+    /// What `hosts` need together. `groups` are the stage's.
+    pub fn of(workload: &Workload, groups: &[Group], hosts: impl Iterator<Item = HostId>) -> Peak {
         let tasks: Total = workload.stage.steps.iter().map(|step| step.tasks() as Total).sum();
         let (mut peak, mut total, mut alone) = (Peak::default(), 0, Vec::new());
         for host in hosts {
             let sizer = Sizer { workload, host };
-            total += tasks * Total::from(TASK_BYTES) + sizer.peak(&groups);
+            total += tasks * Total::from(TASK_BYTES) + sizer.peak(groups);
             peak.saved_bytes = peak.saved_bytes.saturating_add(sizer.saved_bytes());
             alone.extend(sizer.own_steps().map(|step| (step.node, sizer.alone(step))));
         }
@@ -140,15 +139,17 @@ impl Sizer<'_> {
             Kernel::Evaluate { op, .. } => {
                 let inputs = &graph.nodes()[step.node].inputs;
                 let operands = inputs.iter().take(op.operand_count(inputs.len()));
-                let operands: Vec<Type> = operands.filter_map(|&input| types(input)).collect();
-                scratch(step, &operands, types(step.node).as_ref())
+                let operands: Option<Vec<Type>> = operands.map(|&input| types(input)).collect();
+                // An op whose shapes depend on data reserves its memory when it runs.
+                let result = types(step.node).filter(|_| operands.is_some());
+                scratch(step, self.host, &operands.unwrap_or_default(), result.as_ref())
             }
-            _ => scratch(step, &[], None),
+            _ => scratch(step, self.host, &[], None),
         }
     }
 
     fn alone(&self, step: &Step) -> u64 {
-        self.value_bytes(step) + self.scratch(step)
+        self.value_bytes(step).saturating_add(self.scratch(step))
     }
 
     /// The size of each value that this host saves.
@@ -173,7 +174,7 @@ impl Sizer<'_> {
         let Workload { graph, stage, inputs, runs, .. } = self.workload;
         let is_skipped =
             |(id, step): &(StepId, &Step)| matches!(step.kernel, Kernel::Load) && !runs(*id);
-        let skipped: std::collections::HashSet<NodeId> =
+        let skipped: HashSet<NodeId> =
             stage.numbered().filter(is_skipped).map(|(_, step)| step.node).collect();
         let (mut all, mut reading) = (0, 0);
         for (&node, loaded) in inputs.iter().filter(|_| stage.first == 0) {
@@ -234,8 +235,7 @@ impl Sizer<'_> {
             }
         }
         let (mut maker, mut readers) = (HashMap::new(), HashMap::<StepId, Vec<usize>>::new());
-        let mut lasting: std::collections::HashSet<StepId> =
-            self.workload.stage.keep.iter().copied().collect();
+        let mut lasting: HashSet<StepId> = self.workload.stage.keep.iter().copied().collect();
         for (at, (steps, _)) in own.iter().enumerate() {
             for &(id, step) in steps {
                 maker.insert(id, at);
@@ -272,7 +272,7 @@ impl Sizer<'_> {
             match steps[..] {
                 [(id, step)] if step.tasks() == 1 => {
                     let unread = if outlasts(&id) { 0 } else { self.value_bytes(step) };
-                    unit.scratch = (self.scratch(step) + unread).into();
+                    unit.scratch = Total::from(self.scratch(step)) + Total::from(unread);
                     unit.is_local = step.bytes(step.len) == 0;
                 }
                 _ => unit.scratch = Total::from(at_once * self.chunk_peak(steps, outlasts)),

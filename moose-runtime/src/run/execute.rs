@@ -6,10 +6,13 @@ use moose_core::plan::schedule;
 
 use super::agree::Agreement;
 use super::plan::Planned;
-use super::{Plan, RunContext, reserve};
+use super::{Plan, RunContext, blocking, reserve};
 use crate::executor::Executor;
 use crate::session::Links;
 use crate::{Error, Figures, Options};
+
+/// More tasks than this are listed away from the threads that do I/O.
+const SCHEDULED_INLINE: usize = 1 << 16;
 
 /// Runs a first stage that the parties have confirmed, then plans and runs the others. Gives the
 /// figures of the middle phase, if the run is [staged](Options::staged).
@@ -22,7 +25,11 @@ pub(super) async fn all_stages(
     (mut rest, mut plan): Planned,
 ) -> Result<Option<Figures>, Error> {
     loop {
-        let Plan { stage, tasks, .. } = &*plan;
+        if plan.task_count > SCHEDULED_INLINE {
+            let (plan, _busy) = (plan.clone(), links.activity.busy());
+            blocking(move || Ok(plan.tasks().len())).await?;
+        }
+        let (stage, tasks) = (&plan.stage, plan.tasks());
         let (role, steps) = (links.role(), stage.steps.len());
         tracing::debug!(role, steps, tasks = tasks.len(), "running a stage");
         if options.staged && stage.announcement.is_none() {
@@ -44,10 +51,11 @@ pub(super) async fn all_stages(
 /// Runs the three phases of a stage with barriers between, and measures the middle one.
 async fn in_phases(
     executor: &mut Executor,
-    Plan { stage, tasks, .. }: &Plan,
+    plan: &Plan,
     agreement: &Agreement,
     options: &Options,
 ) -> Result<Figures, Error> {
+    let (stage, tasks) = (&plan.stage, plan.tasks());
     let (mut position, mut figures) = (tasks.first().map_or(0, |task| task.position), Vec::new());
     for (steps, keep) in stage.phases() {
         let tasks =

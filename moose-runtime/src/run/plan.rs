@@ -1,9 +1,9 @@
 //! Planning a run, stage by stage, within its memory.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use moose_core::HostId;
-use moose_core::plan::{Announcement, Inputs, Planner, Stage, Task, schedule};
+use moose_core::plan::{Announcement, Inputs, Planner, Stage, Task, groups, schedule};
 
 use super::resident::ResidentSteps;
 use super::{Payer, RunContext, blocking};
@@ -17,7 +17,10 @@ const PLANNED_INLINE: usize = 256;
 /// One stage, ready to run.
 pub(crate) struct Plan {
     pub stage: Arc<Stage>,
-    pub tasks: Vec<Task>,
+    pub task_count: usize,
+    /// The position of its first task.
+    start: u64,
+    tasks: OnceLock<Vec<Task>>,
     pub digest: [u8; 32],
     pub resident: ResidentSteps,
     /// What this process needs if it runs every step.
@@ -25,6 +28,13 @@ pub(crate) struct Plan {
     /// What it needs, apart from the shares themselves, if resident shares stand in for some steps.
     pub peak_if_resident: Peak,
     heaviest: u64,
+}
+
+impl Plan {
+    /// The schedule. It grows with the tensors, so it is made only for a run that has its memory.
+    pub fn tasks(&self) -> &[Task] {
+        self.tasks.get_or_init(|| schedule(self.stage.numbered(), self.start))
+    }
 }
 
 /// A plan that has stages to come.
@@ -76,18 +86,18 @@ impl Planning {
         (announcement, shape): (Announcement, Vec<usize>),
     ) -> Result<Planned, Error> {
         self.planner.learn(announcement, shape)?;
-        let end = last.tasks.last().map_or(0, |task| task.position + task.weight);
+        let end = last.tasks().last().map_or(0, |task| task.position + task.weight);
         self.stage(links, context, end).await
     }
 
-    /// Plans one stage, and schedules it from `position`.
+    /// Plans one stage, whose first task is at `start`.
     async fn stage(
         mut self,
         links: &Links,
         context: &RunContext,
-        position: u64,
+        start: u64,
     ) -> Result<Planned, Error> {
-        let (graph, budget) = (links.graph.clone(), context.memory.budget.clone());
+        let graph = links.graph.clone();
         let holders = context.cache.as_ref().map_or(vec![], |cache| cache.holders().to_vec());
         let hosts = match context.payer {
             Payer::EachHost => links.host..links.host + 1,
@@ -98,10 +108,12 @@ impl Planning {
         let plan = move || {
             let stage = self.planner.next_stage()?;
             let resident = ResidentSteps::new(&graph, &stage, &holders);
+            let groups = groups(stage.numbered());
             let peak_of = |runs: &dyn Fn(_) -> bool| {
                 let (inputs, types) = (&self.inputs, &|node| self.planner.type_of(node));
                 Peak::of(
                     &Workload { graph: &graph, stage: &stage, inputs, types, runs },
+                    &groups,
                     hosts.clone(),
                 )
             };
@@ -110,14 +122,13 @@ impl Planning {
                 Some(_) => peak_of(&|step| !resident.parts.contains_key(&step)),
                 None => peak.clone(),
             };
-            // The schedule grows with the tensors, so this comes first.
-            peak_if_resident.check(0, &budget, &graph)?;
-            let tasks = schedule(stage.numbered(), position);
             let plan = Plan {
                 digest: stage.digest(),
-                heaviest: tasks.iter().map(|task| task.weight).max().unwrap_or(0),
+                heaviest: groups.iter().flatten().map(|&(_, _, weight)| weight).max().unwrap_or(0),
+                task_count: stage.steps.iter().map(|step| step.tasks()).sum(),
                 stage: Arc::new(stage),
-                tasks,
+                start,
+                tasks: OnceLock::new(),
                 resident,
                 peak,
                 peak_if_resident,

@@ -71,6 +71,7 @@ pub(super) async fn extend_and_confirm(
     context: &RunContext,
     plan: &Plan,
 ) -> Result<(), Error> {
+    plan.peak.check(context.memory.planned(), &context.memory.budget, &links.graph)?;
     admit_saves(context, plan).await?;
     let bytes = own_part(links, context, plan.peak.bytes);
     context.memory.hold(context.memory.budget.take_now(bytes)?);
