@@ -123,6 +123,8 @@ class Site:
 
     def serve(self, role: str, threads: int = 1) -> None:
         command = [MOOSE, "serve", "--role", role, "graph.json", "--threads", threads]
+        # One client has up to 32 queries under way, and each must be allowed to fail.
+        command += ["--max-range-faults", 1000]
         with (self.folder / f"{role}.log").open("w") as log:
             self.servers[role] = self.start(role, *command, stderr=log)
         wait_until(lambda: bool(self.log(role, "serving")))

@@ -39,10 +39,6 @@ spec:
             - --key=/etc/moose/key/bob.key
             - --listen=0.0.0.0:7001
             - --monitor=0.0.0.0:9464
-            - --max-runs=8
-            - --max-client-runs=4
-            - --max-memory=1GiB
-            - --max-resident=4GiB
           ports:
             - {name: moose, containerPort: 7001}
             - {name: monitor, containerPort: 9464}
@@ -52,6 +48,7 @@ spec:
           livenessProbe:
             httpGet: {path: /metrics, port: monitor}
             timeoutSeconds: 10
+          # The server takes its memory budget from this limit.
           resources:
             requests: {cpu: "2", memory: 16Gi}
             limits: {memory: 16Gi}

@@ -2,13 +2,16 @@
 
 import json
 import re
+import shutil
 import signal
 import socket
 import ssl
+import subprocess
+import time
 
 import numpy as np
 import pytest
-from graphs import ROLES, Parties, finish, graph, op, product, write
+from graphs import ROLES, ROOT, Parties, finish, graph, op, product, write
 
 X, W = np.arange(6.0).reshape(2, 3), np.array([[1.0, -1], [0.5, 2], [-1, 0.25]])
 
@@ -272,3 +275,67 @@ def test_keys_are_private_and_never_replaced(moose, parties):
     for command in ["init", "alice=127.0.0.1:1"], ["keygen", "alice"]:
         assert "already exists" in moose(*command, cwd=parties.folder, check=False).stderr
     assert key.read_bytes() == before
+
+
+def test_a_load_that_fails_tells_the_others_nothing_of_why(parties):
+    write(parties.folder, graph(product(shape=[3, 2])))
+    heard = set()
+    for damage in [
+        lambda path: np.save(path, W.T),
+        lambda path: path.write_bytes(b"\x93NUMPY"),
+        lambda path: path.unlink(),
+    ]:
+        damage(parties.folder / "bob/w.npy")
+        heard.add(parties.run()["alice"][1].splitlines()[-1])
+    assert heard == {"error: bob failed: it cannot load its input"}
+
+
+def test_text_takes_its_dtype_from_its_uses_and_never_from_its_values(moose, tmp_path):
+    ops = [op(name, "load", "alice", key=f"{name}.csv") for name in ("x", "at", "keep")]
+    ops += [op("one", "constant", "secret", value=1), op("back", "flip", "secret", "at")]
+    ops += [op("from_zero", "subtract", "secret", "back", "one")]
+    ops += [op("picked", "take", "secret", "x", "from_zero")]
+    ops += [op("flat", "reshape", "alice", "keep", shape=[-1])]
+    ops += [op("kept", "select", "alice", "x", "flat")]
+    saved = ["x", "at", "keep", "picked", "kept"]
+    ops += [op(f"{name}_out", "save", "bob", name, key=f"{name}.npy") for name in saved]
+    write(tmp_path, graph(ops))
+    (tmp_path / "alice").mkdir()
+    for name, text in {"x": "10\n20\n30\n", "at": "1\n3\n", "keep": "1\n0\n1\n"}.items():
+        (tmp_path / f"alice/{name}.csv").write_text(text)
+    moose("run", "graph.json", cwd=tmp_path)
+    found = {name: np.load(tmp_path / f"bob/{name}.npy") for name in saved}
+    assert [found[name].dtype for name in saved[:3]] == [np.float64, np.int64, bool]
+    assert [found[name].ravel().tolist() for name in saved[3:]] == [[30, 10], [10, 30]]
+    assert "int64 (2," in moose("inspect", "graph.json", cwd=tmp_path).stdout
+
+
+@pytest.mark.parametrize("how", ["SIGINT", "SIGTERM"])
+@pytest.mark.parametrize("moment", [".moose-*", "y*.npy"])
+@pytest.mark.parametrize("roles", [[], ROLES], ids=["local", "apart"])
+def test_an_interrupt_saves_every_output_or_none(moose, parties, roles, moment, how):
+    saves = [op(f"y{n}", "save", ROLES[n % 2], "z", key=f"y{n}.npy") for n in range(600)]
+    write(parties.folder, graph(product()[:-1] + saves))
+    if not roles:
+        command = [moose.path, "run", "graph.json"]
+        pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+        parties.started.append(subprocess.Popen(command, cwd=parties.folder, **pipes))
+    processes = [parties.start(role) for role in roles] or parties.started
+    while processes[0].poll() is None and not any((parties.folder / "alice").glob(moment)):
+        time.sleep(0.001)
+    processes[0].send_signal(getattr(signal, how))
+    (status,) = {finish(process)[0] for process in processes}
+    assert status == 0 or (status, moment) == (1, ".moose-*")
+    left = [path for role in ROLES[:2] for path in (parties.folder / role).iterdir()]
+    assert len(left) == 2 + (600 if status == 0 else 0)
+
+
+def test_a_cluster_file_and_keys_from_an_earlier_release_still_work(parties):
+    released = ROOT / "tests/data/cluster-v1"
+    shutil.copytree(released / "test-keys", parties.folder / "keys", dirs_exist_ok=True)
+    text = (released / "cluster.toml").read_text()
+    for number, role in enumerate(ROLES):
+        text = text.replace(f':700{number + 1}"', f':{parties.ports[role]}"')
+    (parties.folder / "cluster.toml").write_text(text)
+    assert succeeded(parties.run())
+    assert np.array_equal(np.load(parties.folder / "alice/z.npy"), np.maximum(X @ W, 0))

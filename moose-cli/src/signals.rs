@@ -24,7 +24,7 @@ pub fn exit_unless_saved(status: u8) -> Result<()> {
     std::thread::spawn(move || {
         runtime.block_on(signal);
         if !moose_storage::stop_saving() {
-            eprintln!("error: it was interrupted");
+            eprintln!("error: interrupted, and nothing was saved");
             std::process::exit(status.into());
         }
     });

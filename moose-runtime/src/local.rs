@@ -5,8 +5,8 @@ use std::sync::Arc;
 use moose_core::{Graph, HostId};
 use moose_storage::Storage;
 
-use crate::executor::Witness;
 use crate::run::{Payer, RunContext};
+use crate::session::Witness;
 use crate::{Channel, Error, Failure, Interrupt, Options, Outcome, Party, Session};
 
 /// Runs every host of `graph` here, with the real protocols. `storage` gives each role its data.
@@ -94,6 +94,8 @@ pub async fn run_local_through(
         Some(error) if error.kind == Failure::Range => Err(witness.fault(&graph).unwrap_or(error)),
         Some(mut error) => {
             error.in_doubt &= in_doubt;
+            // The limit on memory is the process's, and no one party's.
+            error.role.take_if(|_| error.kind == Failure::Limit);
             Err(error)
         }
         None => Ok(outcomes),

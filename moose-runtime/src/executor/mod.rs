@@ -5,7 +5,6 @@
 //! which keeps chunks in cache. A task is admitted only within a window of every party's earliest unfinished one. The earliest
 //! of all is inside every window, so nobody deadlocks, and nobody runs ahead without bound.
 
-mod faults;
 mod resident;
 mod task;
 mod values;
@@ -17,7 +16,6 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-pub(crate) use faults::{Faults, Witness};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use moose_core::plan::{Stage, StepId, Task, WINDOW};

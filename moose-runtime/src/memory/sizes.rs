@@ -91,6 +91,12 @@ pub(super) fn host_scratch(op: &Op, operands: &[Type], result: &Type) -> u64 {
         CARRIER * all.map(elements).sum::<u64>()
     };
     match op {
+        // These move elements as they are, along even strides.
+        Op::Reshape { .. }
+        | Op::Squeeze { .. }
+        | Op::ExpandDims { .. }
+        | Op::PermuteDims { .. } => 0,
+        Op::Slice { .. } | Op::Flip { .. } | Op::BroadcastTo { .. } => 0,
         // One lane is reduced where it lies.
         Op::Sum { .. } | Op::Mean { .. } | Op::Max { .. } | Op::Min { .. }
             if elements(result) == 1 =>

@@ -1,12 +1,13 @@
 //! One party's links for one run.
 //!
 //! A [`Session`] owns the run's lifetime. `Links` is what its tasks share: the peers, the inbox, flow
-//! control, the first failure and the state of the commit, each of which has a file here.
+//! control, failed checks, the first failure and the state of the commit, each of which has a file here.
 
 mod activity;
 mod channel;
 mod commit;
 mod failure;
+mod faults;
 mod flow;
 mod inbox;
 mod links;
@@ -17,6 +18,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 pub use channel::Channel;
+pub(crate) use faults::Witness;
 pub(crate) use links::Links;
 use moose_core::{Graph, HostId, lock};
 use tokio::task::JoinSet;

@@ -25,7 +25,7 @@ pub(crate) struct Faults {
 
 impl Faults {
     /// Keeps a failure to itself. The host must go on as if nothing had happened, until a stop.
-    pub(super) fn defer(&self, task: Task, error: Error) {
+    pub fn defer(&self, task: Task, error: Error) {
         let (mut own, place) = (lock(&self.own), (task.step, task.chunk));
         if own.as_ref().is_none_or(|(earliest, _)| place < *earliest) {
             *own = Some((place, error));
@@ -39,7 +39,7 @@ impl Faults {
 
     /// What this host gives a stop: zero if it has not failed, and otherwise a word that nobody else
     /// can guess, and so nobody can cancel.
-    pub(super) fn objection(&self) -> Result<Piece, Error> {
+    pub fn objection(&self) -> Result<Piece, Error> {
         let mut word = [0; 16];
         if lock(&self.own).is_some() {
             SysRng.try_fill_bytes(&mut word).map_err(Error::setup)?;
@@ -59,7 +59,7 @@ pub(crate) struct Witness {
 
 impl Witness {
     /// Takes one party's accumulators for a task of a secret check.
-    pub(super) fn add(&self, task: Task, step: &Step, accumulators: Chunks) {
+    pub fn add(&self, task: Task, step: &Step, accumulators: Chunks) {
         let mut bytes = Vec::new();
         accumulators.write(&mut bytes);
         let (mut partial, place) = (lock(&self.partial), (task.step, task.chunk));
