@@ -19,6 +19,6 @@ pub fn title(graph: &Graph, index: NodeId) -> String {
     match (&node.name, &node.op) {
         (_, Op::Save { key, .. }) => format!("save {key:?}"),
         (Some(name), op) => format!("{} ({})", name.escape_debug(), op.name()),
-        (None, op) => format!("#{} ({})", index + 1, op.name()),
+        (None, op) => format!("#{} ({})", graph.number(index), op.name()),
     }
 }

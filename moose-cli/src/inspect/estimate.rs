@@ -70,7 +70,10 @@ pub fn summary(graph: &Graph, forecast: &Forecast, detail: Detail) -> String {
 
 fn name(graph: &Graph, node: NodeId) -> String {
     let name = graph.nodes()[node].name.as_deref();
-    name.map_or_else(|| format!("op #{}", node + 1), |name| Detail::Abridged.word(name, ""))
+    name.map_or_else(
+        || format!("op #{}", graph.number(node)),
+        |name| Detail::Abridged.word(name, ""),
+    )
 }
 
 /// How many checks there are of each kind, and the lowest limit among them.

@@ -82,7 +82,7 @@ impl<'a> Formulas<'a> {
     pub fn name(&self, node: NodeId) -> String {
         match &self.graph.nodes()[node].name {
             Some(name) => self.detail.word(name, ""),
-            None => format!("#{}", node + 1),
+            None => format!("#{}", self.graph.number(node)),
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::OnceLock;
 
 use super::region::Nesting;
-use super::{Graph, MOST_HOSTS, Node, NodeId, Placement, PlacementId, label};
+use super::{Graph, MOST_HOSTS, Node, NodeId, Placement, PlacementId};
 use crate::{Fixed, Op, Result, Tensor, closest};
 
 /// Builds a [`Graph`]. Mistakes are reported by [`build`](GraphBuilder::build).
@@ -68,6 +68,11 @@ impl GraphBuilder {
         let node = Node { name: None, op, on: 0, inputs: inputs.to_vec(), source: None };
         self.nodes.push((on.into(), node));
         self.nodes.len() - 1
+    }
+
+    /// The position that the next op will have.
+    pub fn next_id(&self) -> NodeId {
+        self.nodes.len()
     }
 
     /// Names an op that this builder made.
@@ -152,12 +157,19 @@ impl GraphBuilder {
             placements,
             nodes: Vec::with_capacity(self.nodes.len()),
             regions: Vec::new(),
+            numbers: Vec::with_capacity(self.nodes.len()),
             region_of: Vec::with_capacity(self.nodes.len()),
             digest: OnceLock::new(),
         };
         let ids: HashMap<String, PlacementId> = graph.names.iter().cloned().zip(0..).collect();
         let (mut checker, mut nesting) = (Checker::default(), Nesting::default());
+        let mut count = 0;
         for (index, (on, mut node)) in self.nodes.into_iter().enumerate() {
+            // The first input of a loop's other markers is its head or its end.
+            let head = node.inputs.first().filter(|_| node.op.is_marker());
+            let number = head.and_then(|&head| graph.numbers.get(head).copied());
+            count += usize::from(number.is_none());
+            graph.numbers.push(number.unwrap_or(count));
             let follows_loop = matches!(node.op, Op::While | Op::EndLoop | Op::Result { .. });
             let checked = match ids.get(&on).or(follows_loop.then_some(&0)) {
                 Some(&id) => {
@@ -169,9 +181,7 @@ impl GraphBuilder {
                     Err(error!("field `on`: no placement is called {on:?}; {advice}"))
                 }
             };
-            checked.map_err(|error| {
-                error.at(index, label(index, node.name.as_deref(), Some(node.op.name())))
-            })?;
+            checked.map_err(|error| error.at(index, node.label(graph.numbers[index])))?;
             graph.nodes.push(node);
         }
         nesting.finish(&graph)?;

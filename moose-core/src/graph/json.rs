@@ -1,29 +1,26 @@
 //! The canonical text of a graph, and a JSON reader that loses no field.
 
 use std::fmt;
+use std::ops::Range;
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value as Json, json};
 
-use super::{FORMAT_VERSION, Graph, HostId, Node, Placement};
+use super::{FORMAT_VERSION, Graph, HostId, Node, NodeId, Placement, Region};
 
 impl Graph {
     /// The graph as `graph.json`, with one line for each placement and op.
     pub fn to_json(&self) -> String {
-        self.write(|node| {
-            let mut fields = self.node_json(node);
-            fields.extend(node.source.iter().map(|source| ("source".into(), json!(source))));
-            fields
-        })
+        self.write(true)
     }
 
     /// The same without the notes of sources. The digest is of this text, so it must not change
     /// between releases.
     pub fn to_canonical_json(&self) -> String {
-        self.write(|node| self.node_json(node))
+        self.write(false)
     }
 
-    fn write(&self, fields: impl Fn(&Node) -> Map<String, Json>) -> String {
+    fn write(&self, has_sources: bool) -> String {
         let mut fixed = json!(self.fixed);
         if let Some(bits) = self.input_integer {
             fixed["input_integer"] = json!(bits);
@@ -32,12 +29,12 @@ impl Graph {
         let placements = placements.map(|(name, placement)| {
             format!("{}: {}", json!(name), Spaced(&self.placement_json(placement)))
         });
-        let ops = self.nodes.iter().map(|node| Spaced(&Json::Object(fields(node))).to_string());
+        let ops = self.write_ops(0..self.nodes.len(), 4, has_sources);
         format!(
             "{{\n  \"moose\": {FORMAT_VERSION},\n  \"fixed\": {},\n  \"placements\": {{\n    {}\n  }},\n  \"ops\": [\n    {}\n  ]\n}}\n",
             Spaced(&fixed),
             placements.collect::<Vec<_>>().join(",\n    "),
-            ops.collect::<Vec<_>>().join(",\n    "),
+            ops.join(",\n    "),
         )
     }
 
@@ -53,6 +50,25 @@ impl Graph {
         }
     }
 
+    /// The ops in `range`, each as it starts in column `indent`.
+    fn write_ops(&self, range: Range<NodeId>, indent: usize, has_sources: bool) -> Vec<String> {
+        let (mut ops, mut id) = (Vec::new(), range.start);
+        while id < range.end {
+            let node = &self.nodes[id];
+            let region = self.region(id).filter(|region| region.head == id);
+            let mut fields = region.map_or_else(|| self.node_json(node), |it| self.head_json(it));
+            let source = node.source.iter().filter(|_| has_sources);
+            fields.extend(source.map(|source| ("source".into(), json!(source))));
+            let mut text = Spaced(&Json::Object(fields)).to_string();
+            if let Some(region) = region {
+                text.insert_str(text.len() - 1, &self.write_lists(region, indent, has_sources));
+            }
+            ops.push(text);
+            id = region.map_or(id + 1, |region| region.results().end);
+        }
+        ops
+    }
+
     fn node_json(&self, node: &Node) -> Map<String, Json> {
         let mut fields = Map::new();
         if let Some(name) = &node.name {
@@ -61,11 +77,45 @@ impl Graph {
         fields.insert("op".into(), json!(node.op.name()));
         fields.insert("on".into(), json!(self.name(node.on)));
         if !node.inputs.is_empty() {
-            let inputs = node.inputs.iter().map(|&input| json!(self.nodes[input].name));
-            fields.insert("inputs".into(), inputs.collect());
+            fields.insert("inputs".into(), node.inputs.iter().map(|&id| self.named(id)).collect());
         }
         fields.extend(node.op.attributes());
         fields
+    }
+
+    fn named(&self, node: NodeId) -> Json {
+        json!(self.nodes[node].name)
+    }
+
+    /// The fields on a loop's first line.
+    fn head_json(&self, region: &Region) -> Map<String, Json> {
+        let mut fields = self.node_json(&self.nodes[region.head]);
+        fields["name"] = region.results().map(|id| self.named(id)).collect();
+        fields.insert("index".into(), self.named(region.head));
+        fields
+    }
+
+    /// The other fields of a loop, with a line for each entry of their lists.
+    fn write_lists(&self, region: &Region, indent: usize, has_sources: bool) -> String {
+        let list = |field: &str, entries: Vec<String>| {
+            let lines = entries.iter().map(|entry| format!("\n{:indent$}  {entry}", ""));
+            format!(", \"{field}\": [{}\n{:indent$}]", lines.collect::<Vec<_>>().join(","), "")
+        };
+        let carry = |(id, &next): (NodeId, &NodeId)| {
+            let Node { name, on, inputs, .. } = &self.nodes[id];
+            let (initial, next) = (self.named(inputs[1]), self.named(next));
+            Spaced(&json!({"name": name, "on": self.name(*on), "initial": initial, "next": next}))
+                .to_string()
+        };
+        let carries = region.carries.clone().zip(&self.nodes[region.end].inputs[1..]);
+        let mut text = list("carry", carries.map(carry).collect());
+        if let Some(test) = region.test {
+            text +=
+                &list("test", self.write_ops(region.carries.end..test, indent + 2, has_sources));
+            text += &format!(", \"while\": {}", self.named(self.nodes[test].inputs[1]));
+        }
+        let body = region.test.map_or(region.carries.end, |test| test + 1)..region.end;
+        text + &list("body", self.write_ops(body, indent + 2, has_sources))
     }
 }
 

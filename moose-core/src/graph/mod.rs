@@ -106,6 +106,7 @@ pub struct Graph {
     regions: Vec<Region>,
     /// For each op, the position in `regions` of the innermost loop that it is in.
     region_of: Vec<Option<usize>>,
+    numbers: Vec<usize>,
     digest: OnceLock<[u8; 32]>,
 }
 
@@ -163,9 +164,20 @@ impl Graph {
         &self.nodes
     }
 
+    /// An op's place in `graph.json`, counted from 1. A loop counts once, before the ops in it, and
+    /// all its markers have its number.
+    pub fn number(&self, node: NodeId) -> usize {
+        self.numbers[node]
+    }
+
+    /// The number of ops in `graph.json`.
+    pub fn op_count(&self) -> usize {
+        self.numbers.iter().max().copied().unwrap_or(0)
+    }
+
     /// How messages refer to an op.
     pub fn label(&self, node: NodeId) -> String {
-        label(node, self.nodes[node].name.as_deref(), Some(self.nodes[node].op.name()))
+        self.nodes[node].label(self.numbers[node])
     }
 
     /// A hash of the canonical form, which spacing, the order of fields, spelt-out defaults and
@@ -180,10 +192,18 @@ impl Graph {
     }
 }
 
-fn label(index: NodeId, name: Option<&str>, op: Option<&str>) -> String {
+impl Node {
+    fn label(&self, number: usize) -> String {
+        // An index is no name for its loop, and may be one that the builder made up.
+        let name = self.name.as_deref().filter(|_| !matches!(self.op, Op::Loop { .. }));
+        label(number, name, Some(if self.op.is_marker() { "loop" } else { self.op.name() }))
+    }
+}
+
+fn label(number: usize, name: Option<&str>, op: Option<&str>) -> String {
     let op = op.map(|op| format!(" ({})", op.escape_debug())).unwrap_or_default();
     match name {
         Some(name) => format!("op `{}`{op}", name.escape_debug()),
-        None => format!("op #{}{op}", index + 1),
+        None => format!("op #{number}{op}"),
     }
 }

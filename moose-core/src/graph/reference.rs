@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use super::FORMAT_VERSION;
+use super::{FORMAT_VERSION, MOST_STEPS};
 use crate::Fixed;
 use crate::op::{DEFINITIONS, Definition};
 
@@ -20,6 +20,7 @@ pub fn json_schema() -> String {
         object(&shared, json!({"kind": {"const": "additive"}, "parties": parties(2), "dealer": {"type": "string"}})),
         object(&shared, json!({"kind": {"const": "mirrored"}, "parties": parties(1)})),
     ]});
+    let names = json!({"type": ["array", "string"], "items": {"type": "string"}});
     let op = |definition: &Definition| {
         let (fewest, most) = definition.arity();
         let mut required = vec!["op", "on"];
@@ -31,6 +32,10 @@ pub fn json_schema() -> String {
             "inputs": {"type": ["array", "string"], "items": {"type": "string"}, "minItems": fewest},
             "source": {"type": "string"},
         });
+        if definition.name == "top_k" {
+            properties["name"] = names.clone();
+            properties["name"]["maxItems"] = json!(2);
+        }
         if most != usize::MAX {
             properties["inputs"]["maxItems"] = json!(most);
         }
@@ -45,6 +50,33 @@ pub fn json_schema() -> String {
         }
         object(&required, properties).to_string()
     };
+    let text = |description: &str| json!({"type": "string", "description": description});
+    let ops = |description: &str| json!({"$ref": "#/properties/ops", "description": description});
+    let carry = object(
+        &["name", "initial", "next"],
+        json!({
+            "name": text("What the ops in the loop call it."),
+            "on": text("Where it is kept. By default, the loop's placement."),
+            "initial": text("Its value on the first step."),
+            "next": text("Its value on the next step."),
+        }),
+    );
+    let whole_loop = object(
+        &["op", "on", "steps", "body"],
+        json!({
+            "name": names,
+            "op": {"const": "loop", "description": "Repeats `body`. Its results are the last values of `carry`."},
+            "on": {"type": "string"},
+            "source": {"type": "string"},
+            "index": text("A name for the index, which is a public integer."),
+            "start": {"type": "integer", "description": "The first index.", "default": 0},
+            "steps": {"type": "integer", "minimum": 0, "maximum": MOST_STEPS, "description": "The number of steps or, with `while`, the most."},
+            "carry": {"type": "array", "items": carry},
+            "test": ops("The ops that compute the condition, before each step."),
+            "while": text("A boolean scalar. The loop ends when it is false."),
+            "body": ops("The ops of one step."),
+        }),
+    );
     let most = bits(Fixed::MOST_BITS);
     let mut schema = object(
         &["moose", "placements", "ops"],
@@ -59,7 +91,7 @@ pub fn json_schema() -> String {
     schema["$schema"] = json!("https://json-schema.org/draft/2020-12/schema");
     schema["title"] = json!("Moose graph");
     // One line for each op keeps the file short and its changes readable.
-    let ops: Vec<String> = DEFINITIONS.iter().map(op).collect();
+    let ops: Vec<String> = DEFINITIONS.iter().map(op).chain([whole_loop.to_string()]).collect();
     format!("{schema:#}\n").replace("\"OPS\"", &ops.join(",\n          "))
 }
 
@@ -71,7 +103,8 @@ pub fn operator_reference() -> String {
          Names and semantics are NumPy's, as in the Python Array API standard. Elementwise ops broadcast. \
          An input marked `?` may be left out, and one marked `...` is one or more. An input that stands in \
          for an attribute, such as `shape`, must follow from constants and shapes alone. \
-         [numbers.md](numbers.md) gives ranges and accuracy in secret.\n",
+         [numbers.md](numbers.md) gives ranges and accuracy in secret, and \
+         [graph-format.md](graph-format.md#loops) describes `loop`.\n",
     );
     for family in DEFINITIONS.chunk_by(|a, b| a.family == b.family) {
         page += &format!(

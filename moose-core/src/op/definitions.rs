@@ -348,7 +348,8 @@ operators! {
             /// Whether the largest comes first.
             descending: bool = false,
         }
-        /// The `k` largest elements, largest first. Equal elements keep their order.
+        /// The `k` largest elements, largest first. Equal elements keep their order. With a list of
+        /// two names, it gives the elements and their indices.
         TopK "top_k" ["x"] {
             /// How many to keep.
             k: i64,

@@ -59,6 +59,10 @@ impl Definition {
             !["median", "quantile"].contains(&name),
             "there is no op {name:?}; `sort`, then `take` the positions"
         );
+        ensure!(
+            !["for", "fori_loop", "while", "while_loop", "scan"].contains(&name),
+            "there is no op {name:?}; every kind of loop is a `loop`"
+        );
         DEFINITIONS.iter().find(|definition| definition.name == name).ok_or_else(|| {
             let meant = ELSEWHERE.iter().find(|pair| pair.0 == name).map_or(name, |pair| pair.1);
             error!("unknown op {name:?}; {}", closest(meant, DEFINITIONS.iter().map(|op| op.name)))

@@ -94,7 +94,7 @@ impl Page<'_> {
             "Digest: {}\n{}. Secret floats are {fixed}, in the {}-bit ring.{}\n\
              This page follows from the graph alone, so it holds whatever data the parties bring.\n",
             graph.digest_hex(),
-            counted(graph.nodes().len(), "op"),
+            counted(graph.op_count(), "op"),
             fixed.ring_bits(),
             headroom.unwrap_or_default(),
         );

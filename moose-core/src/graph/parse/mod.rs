@@ -1,14 +1,15 @@
 //! Reading `graph.json`.
 
-use std::collections::HashMap;
+mod ops;
+
 use std::str::FromStr;
 
 use serde_json::{Map, Value as Json};
 
 use super::json::Unambiguous;
-use super::{FORMAT_VERSION, Graph, GraphBuilder, NodeId, Placement, label};
+use super::{FORMAT_VERSION, Graph, GraphBuilder, Placement};
 use crate::op::Attribute;
-use crate::{Error, Fixed, Op, Result, closest};
+use crate::{Error, Fixed, Result, closest};
 
 impl FromStr for Graph {
     type Err = Error;
@@ -38,17 +39,7 @@ impl FromStr for Graph {
                 .map_err(|error| error.within(format_args!("placement {name:?}")))?;
             builder.placement(&name, placement);
         }
-        let Json::Array(ops) = top.required("ops")? else { bail!("field `ops` must be a list") };
-        let mut names: HashMap<String, NodeId> = HashMap::new();
-        for (index, op) in ops.iter().enumerate() {
-            if let Some(name) = op["name"].as_str() {
-                names.entry(name.into()).or_insert(index);
-            }
-        }
-        for (index, op) in ops.into_iter().enumerate() {
-            let label = label(index, op["name"].as_str(), op["op"].as_str());
-            parse_op(op, index, &names, &mut builder).map_err(|error| error.at(index, label))?;
-        }
+        ops::parse(top.required("ops")?, &mut builder)?;
         builder.build()
     }
 }
@@ -108,41 +99,4 @@ fn parse_placement(json: Json) -> Result<Placement<String>> {
         Some(extra) => bail!("a {kind} placement has no field `{extra}`; remove it"),
         None => Ok(placement),
     }
-}
-
-fn parse_op(
-    json: Json,
-    index: NodeId,
-    names: &HashMap<String, NodeId>,
-    builder: &mut GraphBuilder,
-) -> Result<()> {
-    let mut fields = Fields::of(json, "an op")?;
-    let name: Option<String> = fields.optional("name")?;
-    let on: Option<String> = fields.optional("on")?;
-    let source: Option<String> = fields.optional("source")?;
-    let advise = |error: Error| {
-        error!("{error}; an input is the name of an op, so write a number as a `constant` op")
-    };
-    let inputs: Vec<String> = fields.optional("inputs").map_err(advise)?.unwrap_or_default();
-    let op = Op::parse(&fields.take::<String>("op")?, &fields.0)?;
-    let on =
-        on.ok_or_else(|| error!("field `on` is missing; name the placement that runs this op"))?;
-    let resolve = |input: &String| match names.get(input) {
-        Some(&earlier) if earlier < index => Ok(earlier),
-        Some(_) => bail!("field `inputs`: {input:?} is not defined before this op; move it up"),
-        None => {
-            let mut earlier: Vec<_> = names.iter().filter(|(_, at)| **at < index).collect();
-            earlier.sort_by_key(|(_, at)| **at);
-            let advice = closest(input, earlier.iter().map(|(name, _)| name.as_str()));
-            bail!("field `inputs`: no op is called {input:?}; {advice}")
-        }
-    };
-    builder.op(&on, op, &inputs.iter().map(resolve).collect::<Result<Vec<_>>>()?);
-    if let Some(name) = name {
-        builder.name(index, &name);
-    }
-    if let Some(source) = source {
-        builder.source(index, &source);
-    }
-    Ok(())
 }
