@@ -17,6 +17,7 @@ pub mod plan;
 pub mod quota;
 pub mod shape;
 mod tensor;
+pub mod typed;
 mod types;
 mod uses;
 

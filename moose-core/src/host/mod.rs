@@ -68,6 +68,10 @@ pub fn evaluate(op: &Op, inputs: &[Tensor], result: Scalar) -> Result<Tensor> {
             value.clone()
         }
         (Op::Identity | Op::Cast { .. }, _) => inputs[0].clone(),
+        (Op::Clip { min: Some(min), max: Some(max) }, _) => {
+            let raised = evaluate(&Op::Maximum, &[inputs[0].clone(), min.clone()], result)?;
+            evaluate(&Op::Minimum, &[raised, max.clone()], result)?
+        }
         (Op::Check { message, .. }, _) => {
             ensure!(!to::<bool>(&inputs[0]).contains(&false), "{}", message.escape_debug());
             Tensor::scalar(true)

@@ -110,15 +110,12 @@ impl Op {
             inputs.len()
         );
         self.check_stand_ins(inputs.len())?;
-        let here = |scalar: Scalar| secret.map_or(scalar, |fixed| scalar.in_secret(fixed));
         let mut operands = inputs[..self.operand_count(inputs.len())].to_vec();
         if let Op::Clip { min, max } = self {
             let limits = min.iter().chain(max);
             operands.extend(limits.map(|limit| Scalar { weak: true, ..limit.dtype().into() }));
         }
-        // Floats get their fixed type first, while integers promote as they are and widen afterwards.
-        let promoted = |scalar: Scalar| if scalar.dtype.is_float() { here(scalar) } else { scalar };
-        self.result_scalar(&operands.into_iter().map(promoted).collect::<Vec<_>>()).map(here)
+        Ok(crate::typed::Signature::of(self, &operands, secret)?.result)
     }
 
     /// Whether later ops can read it.

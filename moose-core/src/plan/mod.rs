@@ -19,6 +19,7 @@ mod simplify;
 mod stage;
 mod step;
 pub mod stops;
+mod typing;
 
 pub use circuit::{
     Circuit, Digit, Gate, LEANEST_DIGIT, Level, Question, WIDEST_DIGIT, WINDOW_STEP,

@@ -3,9 +3,8 @@
 use super::Planner;
 use super::compose::Input;
 use super::numeric::{Clear, Operation, Secret};
-use crate::{DType, HostId, NodeId, PlacementId, Result, Scalar, Tensor, Type};
-
-pub(super) type ValueId = usize;
+use crate::typed::{Value, ValueId};
+use crate::{DType, HostId, PlacementId, Result, Scalar, Tensor, Type};
 
 #[derive(Clone)]
 pub(super) enum Place {
@@ -23,22 +22,6 @@ pub(super) enum Place {
     },
 }
 
-pub(super) struct Value {
-    pub node: NodeId,
-    pub scalar: Scalar,
-    /// `None` while it depends on data.
-    pub shape: Option<Vec<usize>>,
-    pub place: Place,
-    /// The `bound` of the load that its elements came from.
-    pub declared: Option<f64>,
-}
-
-impl Value {
-    pub fn tensor(&self) -> Option<&Tensor> {
-        if let Place::Known(tensor) = &self.place { Some(tensor) } else { None }
-    }
-}
-
 /// A place that a value has been moved to, so that it need not move again.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Destination {
@@ -49,7 +32,7 @@ pub(super) enum Destination {
 impl Planner {
     /// Whether every member of `placement` may see the value.
     pub(super) fn is_public_on(&self, value: ValueId, placement: PlacementId) -> bool {
-        match self.values[value].place {
+        match self.places[value] {
             Place::Known(_) => true,
             // A host outside the placement could give each member another value.
             Place::Host { host, public: Some(public), .. } => {
@@ -66,10 +49,10 @@ impl Planner {
         if let Some(&Place::Host { tensor, .. }) = self.moved.get(&(id, Destination::Host(host))) {
             return Ok(tensor);
         }
-        let value = &self.values[id];
+        let value = &self.typing.typed[id];
         let shape = value.shape.as_deref().unwrap_or_default();
         let ty = Type { scalar: value.scalar, shape: shape.to_vec() };
-        let tensor = match value.place {
+        let tensor = match self.places[id] {
             Place::Host { host: owner, tensor, .. } if owner == host => return Ok(tensor),
             Place::Known(ref tensor) => {
                 self.composer.clear(host, Operation::Constant(tensor.clone()), shape)
@@ -96,11 +79,11 @@ impl Planner {
         on: PlacementId,
         wanted: Scalar,
     ) -> Result<Secret> {
-        let Value { node, scalar: own, declared, .. } = self.values[id];
+        let (&Value { node, scalar: own, .. }, declared) = (self.value(id), self.declared[id]);
         ensure!(own.dtype != DType::String, "strings cannot be shared");
         // A member shares a boolean as a number if the op wants one, which saves converting it. A
         // client's stays a bit where that is possible, since then it cannot be anything else.
-        let scalar = match (own.dtype, &self.values[id].place) {
+        let scalar = match (own.dtype, &self.places[id]) {
             (_, Place::Secret { .. }) => own,
             (DType::Bool, Place::Host { host, .. })
                 if !self.graph.members(on).contains(host)
@@ -113,27 +96,24 @@ impl Planner {
             _ => Scalar { weak: false, ..own }.in_secret(self.graph.fixed()),
         };
         let destination = Destination::Secret { placement: on, scalar };
-        let shape = self.values[id].shape.clone().unwrap_or_default();
+        let shape = self.value(id).shape.clone().unwrap_or_default();
         let input =
             Input { node, dtype: own.dtype, shape, declared, headroom: self.graph.input_integer() };
         self.composer.enter(on, scalar);
-        let secret =
-            match self.moved.get(&(id, destination)).unwrap_or(&self.values[id].place).clone() {
-                Place::Secret { placement, secret } if placement == on => return Ok(secret),
-                Place::Secret { placement, secret } => {
-                    self.composer.reshare(secret, placement, on, scalar)
-                }
-                Place::Known(tensor) => self.composer.constant(&tensor, scalar)?,
-                Place::Host { .. } if self.is_public_on(id, on) => {
-                    let copies =
-                        self.graph.members(on).into_iter().map(|member| self.on_host(id, member));
-                    let copies = copies.collect::<Result<Vec<_>>>()?;
-                    self.composer.encode(copies, None, &input, scalar)
-                }
-                Place::Host { host, tensor, .. } => {
-                    self.composer.share(host, tensor, input, scalar)
-                }
-            };
+        let secret = match self.moved.get(&(id, destination)).unwrap_or(&self.places[id]).clone() {
+            Place::Secret { placement, secret } if placement == on => return Ok(secret),
+            Place::Secret { placement, secret } => {
+                self.composer.reshare(secret, placement, on, scalar)
+            }
+            Place::Known(tensor) => self.composer.constant(&tensor, scalar)?,
+            Place::Host { .. } if self.is_public_on(id, on) => {
+                let copies =
+                    self.graph.members(on).into_iter().map(|member| self.on_host(id, member));
+                let copies = copies.collect::<Result<Vec<_>>>()?;
+                self.composer.encode(copies, None, &input, scalar)
+            }
+            Place::Host { host, tensor, .. } => self.composer.share(host, tensor, input, scalar),
+        };
         self.moved.insert((id, destination), Place::Secret { placement: on, secret });
         Ok(secret)
     }

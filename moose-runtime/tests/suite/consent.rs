@@ -36,6 +36,8 @@ fn random_graph(seed: u64, placements: &[&str]) -> Arc<Graph> {
     }
     let numbers = [json!(1), json!([2, 0])]
         .map(|value| graph.op("alice", op("constant", json!({"value": value})), &[]));
+    // A plan opens a repeated op once, where the page lists it each time.
+    let mut tried = BTreeSet::new();
     for _ in 0..24 {
         let [x, y] = [(); 2].map(|()| *values.choose(&mut rng).unwrap());
         let (axis, number) = (rng.random_range(-2..2), *numbers.choose(&mut rng).unwrap());
@@ -63,9 +65,10 @@ fn random_graph(seed: u64, placements: &[&str]) -> Arc<Graph> {
         ];
         let (name, attributes, inputs) = choices.choose(&mut rng).unwrap();
         let mut longer = graph.clone();
-        let node =
-            longer.op(placements.choose(&mut rng).unwrap(), op(name, attributes.clone()), inputs);
-        if forecast(&Arc::new(longer.clone().build().unwrap()), ROWS).is_some() {
+        let on = placements.choose(&mut rng).unwrap();
+        let node = longer.op(on, op(name, attributes.clone()), inputs);
+        let is_new = tried.insert(format!("{name} {attributes} {inputs:?} {on}"));
+        if is_new && forecast(&Arc::new(longer.clone().build().unwrap()), ROWS).is_some() {
             graph = longer;
             values.extend((*name != "check").then_some(node));
         }

@@ -125,3 +125,24 @@ fn a_negative_operand_is_refused_at_every_magnitude() {
         }
     }
 }
+
+#[test]
+fn repeated_work_is_done_once() {
+    let bytes = |copies: usize| {
+        let mut trial = Trial::new(NARROW);
+        let x = trial.input("alice", &floats(&mut rng(0), &[100], 4.0));
+        let copy = |_| {
+            let half = trial.graph.scalar("secret", 0.5);
+            let scaled = trial.secret("multiply", &[x, half]);
+            trial.secret("sigmoid", &[scaled])
+        };
+        let all: Vec<NodeId> = (0..copies).map(copy).collect();
+        all.into_iter().for_each(|value| trial.output("bob", value));
+        let outputs = trial.run().unwrap();
+        assert!(outputs.iter().all(|output| *output == outputs[0]));
+        let mut cost = Cost::new(&trial.build());
+        cost.add(&plan(&trial));
+        cost.bytes
+    };
+    assert_eq!(bytes(5), bytes(2));
+}

@@ -1,9 +1,9 @@
 //! Booleans: comparisons, logic, and choosing by a secret bit.
 
+use super::constants::check_finite;
 use super::{Bound, Composer, Operation, Secret, bits, scaled};
 use crate::plan::numeric::{Predicate, Reuse};
-use crate::plan::scrutiny::Scrutiny;
-use crate::{PlacementId, Scalar, Tensor};
+use crate::{Tensor, host};
 
 /// Which end of an order is wanted.
 #[derive(Clone, Copy, PartialEq)]
@@ -209,26 +209,29 @@ impl Composer {
         y
     }
 
-    /// `x` between two numbers, if those are in order and within its bound, and need no more bits than
-    /// it has. The two comparisons run together, and the result has only the bits that they need.
-    pub fn clip(
-        &mut self,
-        x: Secret,
-        on: PlacementId,
-        scalar: Scalar,
-        [low, high]: [f64; 2],
-    ) -> Option<Secret> {
-        self.enter(on, scalar);
-        if !(low <= high && low.abs().max(high.abs()) <= self.magnitude(x)) {
-            return None;
+    /// `x` between two numbers.
+    pub(super) fn clip(&mut self, x: Secret, [low, high]: [&Tensor; 2]) -> crate::Result<Secret> {
+        let limits = [self.clamped(low, x, [true, false]), self.clamped(high, x, [false, true])];
+        limits.iter().try_for_each(check_finite)?;
+        let [low, high] = limits.each_ref().map(|limit| host::to::<f64>(limit)[0]);
+        let limits = limits.map(|limit| self.addend(&limit, self.magnitude(x)));
+        let settled = limits.iter().chain([&x]).map(|&z| self[z].settled).fold(0, i32::max);
+        if settled <= self.fraction()
+            && low <= high
+            && low.abs().max(high.abs()) <= self.magnitude(x)
+        {
+            return Ok(self.clip_at_once(x, [low, high]));
         }
-        let limits =
-            [low, high].map(|limit| self.addend(&Tensor::scalar(limit), self.magnitude(x)));
-        let is_fine = limits.iter().chain([&x]).any(|&z| self[z].settled > self.fraction());
-        if is_fine || self.scrutiny == Scrutiny::Rounded {
-            return None;
-        }
-        let noise = self[x].noise;
+        let raised = self.extreme(x, limits[0], End::Largest);
+        let clipped = self.extreme(raised, limits[1], End::Smallest);
+        self[clipped].settled = settled;
+        self[clipped].noise.has_guard = limits.iter().any(|&limit| self[limit].noise.has_guard);
+        Ok(clipped)
+    }
+
+    /// `x` between two numbers that are in order, within its bound and of its type. The two comparisons
+    /// run together, and the result has only the bits that those numbers need.
+    fn clip_at_once(&mut self, x: Secret, [low, high]: [f64; 2]) -> Secret {
         let x = self.with_fraction(x, self.fraction());
         let fraction = self[x].fraction;
         let [low, high] =
@@ -246,8 +249,7 @@ impl Composer {
         }
         let clipped = self.combine(&terms, 0, fraction, bound);
         self[clipped].promise = self[x].promise.min(self.magnitude(clipped));
-        self[clipped].noise = noise;
-        Some(clipped)
+        clipped
     }
 
     pub(super) fn relu(&mut self, x: Secret) -> Secret {

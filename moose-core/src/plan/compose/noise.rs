@@ -145,6 +145,7 @@ impl Composer {
         match (call.op, constant(0), constant(1)) {
             (Floor | Ceil | Round | Sign | FloorDivide | OneHot { .. }, ..) => Noise::default(),
             (Cast { .. }, ..) => own,
+            (Clip { .. }, ..) => Noise { has_guard: any.has_guard || own.has_guard, ..any },
             (Add | Subtract | Remainder, left, right) => {
                 let total = first.encoding + second.encoding;
                 let keeps_grid = left.is_some() || right.is_some();

@@ -91,6 +91,7 @@ impl Composer {
                     (self.exact(x, call.is_unsigned(0)), self.exact(y, call.is_unsigned(1)));
                 self.extreme(x, y, if *op == Maximum { End::Largest } else { End::Smallest })
             }
+            Clip { min: Some(low), max: Some(high) } => self.clip(x, [low, high])?,
             Abs | Relu if call.is_unsigned(0) => x,
             Abs => {
                 let is_negative = self.bit(x, u32::MAX - 1);

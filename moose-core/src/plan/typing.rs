@@ -1,0 +1,141 @@
+//! From a graph and the types of its inputs to the typed graph, a stage at a time.
+
+use std::sync::Arc;
+
+use super::scrutiny::{Scrutiny, scrutiny};
+use super::{Inputs, Loaded};
+use crate::typed::{Location, TypedGraph, ValueId};
+use crate::{Error, Graph, NodeId, Op, Placement, PlacementId, Result};
+
+/// What the rest of the graph does with a value.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Uses {
+    /// How many ops read its elements.
+    pub readers: usize,
+    /// Whether an op of a later stage does.
+    pub is_read_later: bool,
+    pub scrutiny: Scrutiny,
+}
+
+/// A graph, typed as far as its shapes are known.
+pub(super) struct Typing {
+    graph: Arc<Graph>,
+    pub inputs: Inputs,
+    pub typed: TypedGraph,
+    /// The value of each op typed so far.
+    pub results: Vec<ValueId>,
+    /// One for each value.
+    pub uses: Vec<Uses>,
+    scrutiny: Vec<Scrutiny>,
+}
+
+impl Typing {
+    pub fn new(graph: Arc<Graph>, inputs: Inputs) -> Typing {
+        let (scrutiny, typed) = (scrutiny(&graph), TypedGraph::default());
+        Typing { graph, inputs, typed, results: vec![], uses: vec![], scrutiny }
+    }
+
+    /// Types up to the end of the graph, or up to an op whose value is about to leave its host with a
+    /// shape that depends on data. It gives that op.
+    pub fn next_stage(&mut self) -> Result<Option<NodeId>> {
+        let (graph, mut hidden) = (self.graph.clone(), None);
+        self.typed.forget_ops();
+        while let Some(node) = graph.nodes().get(self.results.len()) {
+            let is_leaving = |input: &NodeId| {
+                self.typed[self.results[*input]].shape.is_none()
+                    && graph.nodes()[*input].on != node.on
+            };
+            hidden = node.inputs.iter().copied().find(is_leaving);
+            if hidden.is_some() {
+                break;
+            }
+            let index = self.results.len();
+            let result = self.type_node(index).map_err(|error| self.explain(error, index))?;
+            self.results.push(result);
+        }
+        self.find_uses();
+        Ok(hidden)
+    }
+
+    fn location(&self, on: PlacementId) -> Location {
+        let placement = &self.graph.placements()[on];
+        Location {
+            on,
+            secret: placement.is_secret().then(|| self.graph.fixed()),
+            is_host: *placement == Placement::Host,
+        }
+    }
+
+    fn type_node(&mut self, index: NodeId) -> Result<ValueId> {
+        let graph = self.graph.clone();
+        let node = &graph.nodes()[index];
+        let (at, inputs) =
+            (self.location(node.on), node.inputs.iter().map(|&input| self.results[input]));
+        let inputs: Vec<ValueId> = inputs.collect();
+        self.typed.node = index;
+        match &node.op {
+            Op::Load { .. } => match (self.inputs.get(&index), at.secret) {
+                (Some(Loaded::Tensor(ty)), None) if ty.scalar == ty.scalar.dtype.into() => {
+                    self.typed.input(ty.clone())
+                }
+                (Some(Loaded::Shares(stored, _)), Some(_)) => self.typed.input(stored.ty.clone()),
+                _ => bail!("the input's type is not known"),
+            },
+            Op::Check { tell: Some(host), .. } => {
+                let holds =
+                    self.typed.apply(&Op::All { axis: None, keepdims: false }, at, &inputs)?;
+                self.typed.apply(&node.op, self.location(graph.host(host)?), &[holds])?;
+                // The host that is told may be a client, which could ignore what it hears.
+                self.typed.apply(&node.op, at, &[holds])
+            }
+            op if op.is_marker() => bail!("loops are not planned yet"),
+            op => self.typed.apply(op, at, &inputs),
+        }
+    }
+
+    fn find_uses(&mut self) {
+        let values = self.typed.values();
+        self.uses = values
+            .iter()
+            .map(|value| Uses { scrutiny: self.scrutiny[value.node], ..Uses::default() })
+            .collect();
+        values
+            .iter()
+            .flat_map(|value| value.inputs())
+            .for_each(|&input| self.uses[input].readers += 1);
+        // A value that stands for several ops serves the most demanding.
+        for (&value, &scrutiny) in self.results.iter().zip(&self.scrutiny) {
+            self.uses[value].scrutiny = self.uses[value].scrutiny.max(scrutiny);
+        }
+        for later in &self.graph.nodes()[self.results.len()..] {
+            for &value in later.inputs.iter().filter_map(|&input| self.results.get(input)) {
+                let uses = &mut self.uses[value];
+                (uses.readers, uses.is_read_later) = (uses.readers + 1, true);
+            }
+        }
+    }
+
+    /// Names the op, and the files that its operands came from.
+    pub fn explain(&self, mut error: Error, index: NodeId) -> Error {
+        let nodes = self.graph.nodes();
+        let mut upstream = vec![false; index + 1];
+        nodes[index].inputs.iter().for_each(|&input| upstream[input] = true);
+        let mut sources = Vec::new();
+        for at in (0..index).rev() {
+            if upstream[at] {
+                nodes[at].inputs.iter().for_each(|&input| upstream[input] = true);
+                if let (Op::Load { key, .. }, Some(Loaded::Tensor(ty))) =
+                    (&nodes[at].op, self.inputs.get(&at))
+                {
+                    sources
+                        .push(format!("{} loaded {key:?} as {ty}", self.graph.name(nodes[at].on)));
+                }
+            }
+        }
+        if !sources.is_empty() {
+            sources.truncate(4);
+            error.message += &format!(" ({})", sources.join("; "));
+        }
+        error.at(index, self.graph.label(index))
+    }
+}

@@ -1,0 +1,66 @@
+//! What a graph writes in one op, and the typed graph in several.
+
+use super::{Location, TypedGraph, ValueId};
+use crate::{Op, Result, Scalar, Tensor, host};
+
+impl TypedGraph {
+    /// A maximum and then a minimum. A secret float between two numbers stays a `clip`, with those as
+    /// its attributes, since its two comparisons can then run together.
+    pub(super) fn clip(
+        &mut self,
+        at: Location,
+        inputs: &[ValueId],
+        given: [&Option<Tensor>; 2],
+    ) -> Result<ValueId> {
+        let mut limits = [1, 2].map(|index| inputs.get(index).copied());
+        for (limit, value) in limits.iter_mut().zip(given) {
+            if let Some(value) = value.clone() {
+                *limit = Some(self.apply(&Op::Constant { value, dtype: None }, at, &[])?);
+            }
+        }
+        let mut value = self.apply(&Op::Identity, at, &inputs[..1])?;
+        let scalar = self[value].scalar;
+        let number = |limit: Option<ValueId>| {
+            let limit = &self[limit?];
+            let keeps_type = limit.scalar.weak || limit.scalar.in_secret(at.secret?) == scalar;
+            limit.constant().filter(|tensor| tensor.shape().is_empty() && keeps_type).cloned()
+        };
+        if let [min @ Some(_), max @ Some(_)] = limits.map(number)
+            && at.secret.is_some()
+            && scalar.dtype.is_float()
+        {
+            return self.apply_whole(&Op::Clip { min, max }, at, &[value]);
+        }
+        for (op, limit) in [Op::Maximum, Op::Minimum].iter().zip(limits) {
+            value = limit.map_or(Ok(value), |limit| self.apply(op, at, &[value, limit]))?;
+        }
+        Ok(value)
+    }
+
+    /// Gives each Python-like literal the type that it is promoted to, as NumPy does.
+    pub(super) fn fit_literals(
+        &mut self,
+        op: &Op,
+        inputs: &[ValueId],
+        common: Option<Scalar>,
+    ) -> Result<Vec<ValueId>> {
+        let mut fitted = inputs.to_vec();
+        let Some(common) = common.filter(|common| !common.weak && common.fixed.is_none()) else {
+            return Ok(fitted);
+        };
+        // Integers are compared and divided by value, whether or not the literal fits.
+        if (op.is_comparison() || *op == Op::Divide) && !common.dtype.is_float() {
+            return Ok(fitted);
+        }
+        for (index, input) in fitted.iter_mut().enumerate() {
+            if let Some(value) = self[*input].constant()
+                && self[*input].scalar.weak
+                && op.promotes(index)
+            {
+                let literal = Op::Constant { value: value.clone(), dtype: Some(common) };
+                *input = self.constant(host::evaluate(&literal, &[], common)?, common);
+            }
+        }
+        Ok(fitted)
+    }
+}

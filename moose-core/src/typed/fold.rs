@@ -1,0 +1,64 @@
+//! Working out ops on constants, within a budget, so that no graph can make planning fill memory.
+
+use crate::shape::size;
+use crate::{Op, Result, Scalar, Tensor, host};
+
+/// Tensors this small are folded whatever has been spent, since shapes are worked out in them.
+const ALWAYS_FOLDED: usize = 1 << 8;
+/// What is in the graph is in memory already, and may be transposed or scaled this many times.
+const FOLDS_PER_ELEMENT: usize = 4;
+
+/// How much may be folded. An op that is past it stays an op, and runs with the others.
+#[derive(Clone, Copy, Debug)]
+pub struct Folding {
+    /// The most elements of one result that is larger than its operands.
+    pub largest: usize,
+    /// The elements that may still be made in all.
+    pub budget: usize,
+    /// Whether every machine must get the same bits, as parties that plan apart must.
+    pub is_reproducible: bool,
+}
+
+impl Default for Folding {
+    fn default() -> Folding {
+        Folding { largest: 1 << 20, budget: 1 << 25, is_reproducible: true }
+    }
+}
+
+impl Folding {
+    /// The value of `op` on `constants`, which has type `result`, if it is to be worked out now.
+    pub(super) fn fold(
+        &mut self,
+        op: &Op,
+        constants: &[Tensor],
+        result: Scalar,
+        shape: &[usize],
+    ) -> Result<Option<Tensor>> {
+        let len = size(shape);
+        match op {
+            Op::Constant { .. } => {
+                self.budget = self.budget.saturating_add(FOLDS_PER_ELEMENT * len)
+            }
+            Op::Save { .. } => return Ok(None),
+            _ if self.is_reproducible && !host::is_reproducible(op, result) => return Ok(None),
+            _ if len <= ALWAYS_FOLDED => {}
+            _ if len
+                > constants
+                    .iter()
+                    .map(Tensor::len)
+                    .fold(self.largest, usize::max)
+                    .min(self.budget) =>
+            {
+                return Ok(None);
+            }
+            _ => self.budget -= len,
+        }
+        // Constants keep their precision until they meet a secret, unless a cast rounds them.
+        let unrounded = Scalar { fixed: None, ..result };
+        let named = match *op {
+            Op::Cast { dtype } | Op::Constant { dtype: Some(dtype), .. } => dtype,
+            _ => unrounded,
+        };
+        host::cast(&host::evaluate(op, constants, named)?, unrounded).map(Some)
+    }
+}

@@ -1,0 +1,218 @@
+//! The typed graph: ops whose types and shapes are known, with constants folded and repeats merged.
+//!
+//! It is the first level of the compiler, and knows nothing of fixed-point arithmetic or protocols.
+//! The planner makes one from a [`Graph`](crate::Graph) and the types of its inputs, and the ONNX
+//! importer makes one from a model. Both passes run as ops are added, so neither needs a second look.
+
+mod expand;
+mod fold;
+mod signature;
+
+use std::collections::HashMap;
+
+pub use fold::Folding;
+pub use signature::Signature;
+
+use crate::{DType, Fixed, NodeId, Op, PlacementId, Result, Scalar, Tensor, Type, host, shape};
+
+/// The position of a value in a [`TypedGraph`].
+pub type ValueId = usize;
+
+/// Constants up to this size are merged with equal ones, so that the ops that read them can be.
+const MOST_MERGED: usize = 16;
+
+/// Where an op runs, as far as its type depends on that.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Location {
+    /// The placement. Ops are merged only with those on the same one.
+    pub on: PlacementId,
+    /// On a secret placement, the type that floats become.
+    pub secret: Option<Fixed>,
+    /// Whether it is one host, where alone a shape may depend on data.
+    pub is_host: bool,
+}
+
+/// How a value comes about.
+#[derive(Clone, Debug)]
+pub enum Source {
+    /// It is given from outside, as what a `load` reads is.
+    Input,
+    /// It follows from constants and shapes.
+    Constant(Tensor),
+    /// An op makes it. Attributes that constants stood in for are in the op, and not among `inputs`.
+    Op {
+        /// What it computes.
+        op: Box<Op>,
+        /// The values that it reads.
+        inputs: Vec<ValueId>,
+        /// Where it runs.
+        on: PlacementId,
+        /// The types that it reads them as.
+        signature: Signature,
+    },
+}
+
+/// One value.
+#[derive(Clone, Debug)]
+pub struct Value {
+    /// The op that it was first made for, which errors name.
+    pub node: NodeId,
+    /// How it comes about.
+    pub source: Source,
+    /// Its element type.
+    pub scalar: Scalar,
+    /// Its shape, unless that depends on data.
+    pub shape: Option<Vec<usize>>,
+}
+
+impl Value {
+    /// Its elements, if it is a constant.
+    pub fn constant(&self) -> Option<&Tensor> {
+        if let Source::Constant(tensor) = &self.source { Some(tensor) } else { None }
+    }
+
+    /// The values that its op reads.
+    pub fn inputs(&self) -> &[ValueId] {
+        if let Source::Op { inputs, .. } = &self.source { inputs } else { &[] }
+    }
+
+    /// Its type, unless its shape depends on data.
+    pub fn ty(&self) -> Option<Type> {
+        Some(Type { scalar: self.scalar, shape: self.shape.clone()? })
+    }
+}
+
+/// Values, each after those that it is made from.
+#[derive(Default)]
+pub struct TypedGraph {
+    /// The op that new values are made for.
+    pub node: NodeId,
+    /// How much may be worked out now.
+    pub folding: Folding,
+    values: Vec<Value>,
+    /// Each op so far, by how it prints, its placement and its inputs.
+    ops: HashMap<(String, PlacementId, Vec<ValueId>), ValueId>,
+    constants: HashMap<(Type, DType, Vec<u8>), ValueId>,
+}
+
+impl TypedGraph {
+    /// Every value so far.
+    pub fn values(&self) -> &[Value] {
+        &self.values
+    }
+
+    fn push(&mut self, source: Source, scalar: Scalar, shape: Option<Vec<usize>>) -> ValueId {
+        self.values.push(Value { node: self.node, source, scalar, shape });
+        self.values.len() - 1
+    }
+
+    /// Adds a value that is given from outside. It is never merged with another.
+    pub fn input(&mut self, ty: Type) -> Result<ValueId> {
+        shape::check(&ty.shape)?;
+        Ok(self.push(Source::Input, ty.scalar, Some(ty.shape)))
+    }
+
+    /// Adds a constant of type `scalar`, or finds an equal one.
+    pub fn constant(&mut self, tensor: Tensor, scalar: Scalar) -> ValueId {
+        let ty = Type { scalar, shape: tensor.shape().to_vec() };
+        let is_merged = tensor.len() <= MOST_MERGED && tensor.dtype() != DType::String;
+        let key = is_merged.then(|| (ty.clone(), tensor.dtype(), host::to_bytes(&tensor)));
+        if let Some(&known) = key.as_ref().and_then(|key| self.constants.get(key)) {
+            return known;
+        }
+        let id = self.push(Source::Constant(tensor), scalar, Some(ty.shape));
+        self.constants.extend(key.map(|key| (key, id)));
+        id
+    }
+
+    /// Says that no op so far may stand in for a later one, because its value will be gone by then.
+    pub fn forget_ops(&mut self) {
+        self.ops.clear();
+    }
+
+    /// Gives a shape that depended on data.
+    pub fn learn_shape(&mut self, value: ValueId, shape: Vec<usize>) -> Result<()> {
+        shape::check(&shape)?;
+        self.values[value].shape = Some(shape);
+        Ok(())
+    }
+
+    /// Adds any op but a `load`. It gives a constant if it can be folded, and an earlier value if it
+    /// repeats one.
+    pub fn apply(&mut self, op: &Op, at: Location, inputs: &[ValueId]) -> Result<ValueId> {
+        match op {
+            Op::Clip { min, max } => self.clip(at, inputs, [min, max]),
+            Op::Shape if self[inputs[0]].shape.is_some() => {
+                let lengths: Vec<i64> =
+                    self[inputs[0]].shape.iter().flatten().map(|&n| n as i64).collect();
+                Ok(self.constant(host::shaped(&[lengths.len()], lengths), op.result_scalar(&[])?))
+            }
+            _ => self.apply_whole(op, at, inputs),
+        }
+    }
+
+    /// As `apply`, for an op that stays one op.
+    fn apply_whole(&mut self, op: &Op, at: Location, inputs: &[ValueId]) -> Result<ValueId> {
+        let (operands, stand_ins) = inputs.split_at(op.operand_count(inputs.len()));
+        let stand_ins = self.constants_of(stand_ins);
+        ensure!(
+            stand_ins.is_some() || at.is_host,
+            "a shape or position must follow from constants and shapes alone, except on a host"
+        );
+        let bound = stand_ins
+            .as_ref()
+            .filter(|values| !values.is_empty())
+            .map(|values| op.bind(values))
+            .transpose()?;
+        let (op, inputs) = bound.as_ref().map_or((op, inputs), |op| (op, operands));
+
+        let scalars: Vec<Scalar> = operands.iter().map(|&x| self[x].scalar).collect();
+        let mut signature = Signature::of(op, &scalars, at.secret)?;
+        // A length that depends on data stays an int64: nothing could check that it fits less.
+        signature.result.weak &= *op != Op::Shape;
+        let shapes: Option<Vec<&[usize]>> =
+            inputs.iter().map(|&x| self[x].shape.as_deref()).collect();
+        let depends_on_data = stand_ins.is_none() || matches!(op, Op::Select { .. });
+        let shape = shapes
+            .filter(|_| !depends_on_data)
+            .map(|shapes| op.result_shape(&shapes))
+            .transpose()?;
+        let inputs = self.fit_literals(op, inputs, signature.common)?;
+        let result = signature.result;
+
+        let key = (op.has_value() && shape.is_some() && !inputs.is_empty())
+            .then(|| (format!("{op:?}"), at.on, inputs.clone()));
+        // Long tensors print with gaps, so ops that print alike may still differ.
+        let is_same = |known: &ValueId| matches!(&self[*known].source, Source::Op { op: other, .. } if **other == *op);
+        if let Some(known) = key.as_ref().and_then(|key| self.ops.get(key).copied()).filter(is_same)
+        {
+            return Ok(known);
+        }
+        let folded = match (self.constants_of(&inputs), &shape) {
+            (Some(constants), Some(shape)) => self.folding.fold(op, &constants, result, shape)?,
+            _ => None,
+        };
+        if let Some(tensor) = folded {
+            return Ok(self.constant(tensor, result));
+        }
+        let id = self.push(
+            Source::Op { op: Box::new(op.clone()), inputs, on: at.on, signature },
+            result,
+            shape,
+        );
+        self.ops.extend(key.map(|key| (key, id)));
+        Ok(id)
+    }
+
+    fn constants_of(&self, values: &[ValueId]) -> Option<Vec<Tensor>> {
+        values.iter().map(|&x| self[x].constant().cloned()).collect()
+    }
+}
+
+impl std::ops::Index<ValueId> for TypedGraph {
+    type Output = Value;
+
+    fn index(&self, id: ValueId) -> &Value {
+        &self.values[id]
+    }
+}
