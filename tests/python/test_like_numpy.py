@@ -103,8 +103,11 @@ TYPED = [
     ("np.round(x, -1)", np.float64(TIES)),
     ("np.round(x, -5)", np.float64([123456, 250000, -350000])),
     ("np.round(x, 1)", np.float64([0.25, 0.75, -1.25])),
+    ("np.floor(np.log10(x))", 10.0 ** np.arange(9)),
+    ("np.floor(np.exp2(x))", np.arange(20.0)),
     ("np.reciprocal(x)", np.int8([1, -1, 2, -128])),
     ("np.reciprocal(x)", np.uint8([1, 255])),
+    ("x.astype(np.int8)", np.int64([300, -200, 128])),
     ("np.sqrt(x)", np.uint8([4, 121])),
 ]
 

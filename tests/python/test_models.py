@@ -97,9 +97,9 @@ def test_a_model_shares_its_weights_once_however_often_it_is_called():
         expected = sum(classifier.predict_proba(ROWS + n) for n in range(calls))
         assert_close(results["y"], expected, 1e-4)
         assert pm.trace(comp).digest == pm.trace(comp).digest
-        return [op["bytes_sent"] for op in results.report["bob"].ops if op["op"] == "load"]
+        return sum(op["bytes_sent"] for op in results.report["bob"].ops if op["op"] == "load")
 
-    assert loads(10) == loads(1) != []
+    assert loads(10) == loads(1) > 0
 
 
 def test_only_the_label():

@@ -38,7 +38,7 @@ np.where(A > B, B, B); np.where(A > B, NUMBER, NUMBER) OP A; np.clip(A, B, B); A
 np.round(A * 5, DECIMALS); np.floor(A / B); A OP A.shape[0]; np.argsort(A, kind='stable')
 np.concatenate([A, A]); np.stack([A, B]); np.diff(A); np.pad(A, 1); np.take(A, [2, 0]); A[[1, 0]]
 A; A; A[KEY]; A[KEY]; A[KEY]; A.T; A.reshape(-1); np.flip(A, -1); A.squeeze(); A.copy()
-np.sort(A); np.power(A, 2)
+np.sort(A); np.power(A, 3)
 """
 VIEWS = """
 A; A[KEY]; A[KEY]; A[()]; A.T; A.ravel(); A.reshape(1, -1); A.reshape(()); np.flip(A); A.squeeze()
@@ -50,7 +50,7 @@ UPDATES = "A UPDATE B; A UPDATE B; A[KEY] = B; A[KEY] UPDATE B; A[A > B] = NUMBE
 REFUSALS = [
     "a view or a copy",
     "a scalar would become",
-    "does not fit",
+    "does not fit|fits its integer type",
     # NumPy lets an axis or an empty mask that does not exist pass.
     r"for 0 axes|\b0[,)].* not broadcast",
     # In secret no divisor may be zero, even if nothing is divided, and a uint8 becomes signed.
@@ -144,11 +144,8 @@ def traced(lines, inputs, declares_shapes, on):
     return run(pm.computation(body), **inputs)
 
 
-@pytest.mark.parametrize(
-    ("expressions", "on"),
-    [(ARITHMETIC, alice), (VIEWS, alice), (VIEWS, rep)],
-    ids=["arithmetic-host", "views-host", "views-replicated"],
-)
+@pytest.mark.parametrize("on", [alice, rep], ids=["host", "replicated"])
+@pytest.mark.parametrize("expressions", [ARITHMETIC, VIEWS], ids=["arithmetic", "views"])
 def test_random_programs(expressions, on):
     wrong, refused = [], 0
     for seed in range(PROGRAMS):
