@@ -24,7 +24,7 @@ REASONS = {
     "types": "element type|strings are|only tensors|only integers|only floats|float power",
     "options": "attribute .* not supported|inputs are not supported|output . is not supported"
     "|training mode|windows of|shorter than the keys",
-    "values": "NaN|infinit|nothing to choose from|empty axis|out of range|too large|limit",
+    "values": "NaN|infinit|nothing to choose from|empty axis|out of range|too large|limit|domain",
 }
 # Inputs that give shapes, axes and counts, which real models hold as constants.
 STRUCTURAL = {
