@@ -122,6 +122,15 @@ impl Step {
         }
     }
 
+    /// The rounds that it adds to a chain. What P0 deals waits for nobody, and adds none.
+    pub(super) fn rounds(&self) -> usize {
+        let mut count = 0;
+        self.messages(self.len, &mut |round| {
+            count += usize::from(round.iter().any(|message| message.0 != 0))
+        });
+        count
+    }
+
     /// The bytes that all hosts together send in a task on `len` elements.
     pub fn bytes(&self, len: usize) -> u64 {
         let mut total = 0;

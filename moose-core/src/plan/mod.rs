@@ -6,6 +6,7 @@
 //! first, by its owner if it has one and otherwise in secret.
 
 mod backend;
+mod batch;
 mod circuit;
 mod compose;
 mod cost;

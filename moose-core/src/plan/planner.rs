@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::backend::Backend;
+use super::batch::batch;
 use super::compose::{Call, Composer, Operand};
 use super::moves::{Destination, Place};
 use super::numeric::{Clear, Operation, Secret};
@@ -64,7 +65,7 @@ impl Planner {
         let hidden = self.compose_stage()?;
         let (first, steps) = self.backend.lower(self.composer.finish_stage());
         let Some((node, host, tensor)) = hidden else {
-            let steps = simplify(first, steps);
+            let steps = batch(first, simplify(first, steps));
             return Ok(self.stops.place(&self.graph, Stage { first, steps, ..Stage::default() }));
         };
         let announcement = Some(Announcement { node, host, step: self.backend.step(tensor.0) });

@@ -146,3 +146,54 @@ fn repeated_work_is_done_once() {
     };
     assert_eq!(bytes(5), bytes(2));
 }
+
+#[test]
+fn many_small_ops_cost_about_as_much_as_one_large_one() {
+    let x = floats(&mut rng(0), &[2000], 4.0);
+    for (fixed, name) in
+        [(NARROW, "relu"), (WIDE, "relu"), (NARROW, "sigmoid"), (WIDE, "exp"), (NARROW, "sign")]
+    {
+        let [one, many] = [2000, 4].map(|len| {
+            let mut trial = Trial::new(fixed);
+            for part in values(&x).chunks(len) {
+                let input = trial.input("bob", &vector(part.iter().copied()));
+                let result = trial.secret(name, &[input]);
+                trial.output("alice", result);
+            }
+            let results: Vec<f64> = trial.run().unwrap().iter().flat_map(values).collect();
+            let mut cost = Cost::new(&trial.build());
+            cost.add(&plan(&trial));
+            (results, cost.bytes.iter().sum::<u64>() as f64, cost.rounds.into_iter().max().unwrap())
+        });
+        println!("{name} at {fixed}: {:.3} times the bytes", many.1 / one.1);
+        assert!(worst_error(fixed, &vector(many.0), &one.0) <= 16.0, "{name} at {fixed}");
+        assert!(
+            many.1 <= 1.2 * one.1 && many.2 <= one.2,
+            "{name} at {fixed}: {:?} against {:?}",
+            (many.1, many.2),
+            (one.1, one.2)
+        );
+    }
+}
+
+#[test]
+fn batches_keep_each_op_its_own_operands() {
+    let mut rng = rng(7);
+    let mut trial = Trial::new(NARROW);
+    for index in 0..60 {
+        let shape = [rng.random_range(1..700)];
+        let inputs = [["alice", "bob", "dave"][index % 3], "bob"]
+            .map(|owner| trial.input(owner, &whole(rng.random(), &shape)));
+        let factor = trial.graph.constant("secret", whole(rng.random(), &shape));
+        for on in [["secret", "pair"][index / 30], "carol"] {
+            let mut apply =
+                |name: &str, inputs: &[NodeId]| trial.apply(on, name, json!({}), inputs);
+            let product = apply("multiply", &[inputs[0], [inputs[1], factor][index % 2]]);
+            let larger = apply("maximum", &[product, inputs[1]]);
+            let result = apply(["abs", "floor", "square"][index / 3 % 3], &[larger]);
+            trial.output("carol", result);
+        }
+    }
+    assert!(trial.run().unwrap().chunks(2).all(|pair| pair[0] == pair[1]));
+    assert!(count(&trial, |kernel| matches!(kernel, Kernel::Test { .. })) < 60);
+}
