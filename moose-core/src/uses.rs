@@ -45,7 +45,9 @@ fn use_of(op: &Op, position: usize, result: Use) -> Use {
     match (op, position) {
         (Take { .. }, 1) | (OneHot { .. }, 0) => Use::Index,
         (Select { .. } | Softmax { .. }, 1) => Use::Mask,
-        (Where, 0) | (LogicalAnd | LogicalOr | LogicalXor | LogicalNot, _) => Use::Condition,
+        (Where | Check { .. }, 0) | (LogicalAnd | LogicalOr | LogicalXor | LogicalNot, _) => {
+            Use::Condition
+        }
         (Shape, _) => Use::Any,
         // These only move their operands' elements.
         (Identity | Where | Reshape { .. } | PermuteDims { .. } | Concat { .. }, _)

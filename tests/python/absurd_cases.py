@@ -4,7 +4,6 @@ alice has the inputs, which are all small files. Each op is tried on bob and in 
 """
 
 import json
-import re
 from pathlib import Path
 
 import numpy as np
@@ -131,23 +130,15 @@ def cases_of(kind, on):
         yield name, apply(kind, on, [load("small")], ["small"] * count, **usual | absurd)
 
 
-# The planner still lists a whole axis for these, or loops over one.
-NOT_YET = [
-    "pad on .*mode=",
-    "one_hot on secret: num_classes=536870912",
-    "take on secret: huge",
-    "(sort|top_k|take|_pool) on secret: long",
-    r"_pool on .*kernel=.* padding=",
-    "avg_pool on secret: (huge|empty)",
-    "var on secret: correction=-",
-]
+# The planner overflows on these, so they fail with a panic's message in place of a refusal.
+NOT_YET = ["take on secret: huge", "take on secret: long", "var on secret: correction=-1e+308"]
 CASES = {
     f"{kind} on {on}: {name}": ops
     for kind in OPS
     if kind not in ("load", "save", "constant")
     for on in ("bob", "secret")
     for name, ops in cases_of(kind, on)
-    if not re.search("|".join(NOT_YET), f"{kind} on {on}: {name}")
+    if f"{kind} on {on}: {name}" not in NOT_YET
 }
 
 

@@ -37,7 +37,7 @@ def served(ops):
 
 
 CLIENT = pm.Client("alice") if sys.argv[1] == "served" else None
-for name in sys.argv[2:] or CASES:
+for name in sys.argv[2:]:
     print(name, end="\t", flush=True)
     try:
         (served if CLIENT else traced)(CASES[name])

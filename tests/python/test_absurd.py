@@ -1,7 +1,7 @@
 """Under `ulimit -v`, every entry point refuses absurd shapes and attributes, and none aborts.
 
-Python and a server try every case. A command takes a process for each, so it tries a fixed sample,
-or all of them with MOOSE_ABSURD_EVERY=1.
+Python tries every case. The commands and a server are slower, so each tries a fixed sample, or all
+of them with MOOSE_ABSURD_EVERY=1.
 """
 
 import json
@@ -18,6 +18,7 @@ from graphs import free_ports
 from onnx import TensorProto, helper, numpy_helper
 
 EVERY = int(os.environ.get("MOOSE_ABSURD_EVERY", 17))
+HARMLESS = "leaky_relu on bob: negative_slope=1e+308"
 SERVERS = ["bob", "carol", "dave"]
 
 
@@ -60,8 +61,8 @@ def test_a_file_that_cannot_fit_is_refused_unread(moose, tmp_path):
     assert "op `x` (load): the run needs about" in refusal(moose, tmp_path, "run", "graph.json")
 
 
-def in_python(folder, how):
-    child = limited(sys.executable, Path(__file__).with_name("absurd_child.py"), how)
+def in_python(folder, how, names):
+    child = limited(sys.executable, Path(__file__).with_name("absurd_child.py"), how, *names)
     # Each thread takes address space.
     few = dict.fromkeys(["OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS", "TOKIO_WORKER_THREADS"], "2")
     done = subprocess.run(
@@ -69,7 +70,7 @@ def in_python(folder, how):
     )
     assert done.returncode == 0 and "panicked" not in done.stderr, done.stdout[-200:] + done.stderr
     outcomes = dict(line.split("\t") for line in done.stdout.splitlines())
-    assert list(outcomes) == list(CASES)
+    assert list(outcomes) == names
     for name, outcome in outcomes.items():
         kinds = ["Plan", "Limit"] + ["ran", "Range", "Input", "Evaluate"] * (
             not must_be_refused(name)
@@ -79,9 +80,9 @@ def in_python(folder, how):
 
 
 def test_python(tmp_path):
-    outcomes = in_python(tmp_path, "traced")
+    outcomes = in_python(tmp_path, "traced", list(CASES))
     assert outcomes["relu on secret: huge"].startswith("Limit")
-    assert outcomes["leaky_relu on bob: negative_slope=1e+308"] == "ran"
+    assert outcomes[HARMLESS] == "ran"
 
 
 def test_a_server(moose, tmp_path):
@@ -94,15 +95,16 @@ def test_a_server(moose, tmp_path):
             with (tmp_path / f"{role}.log").open("w") as log:
                 command = limited(moose.path, "serve", "--role", role, *options)
                 servers.append(subprocess.Popen(command, cwd=tmp_path, stderr=log))
-        outcomes = in_python(tmp_path, "served")
+        names = [*list(CASES)[:: EVERY // 2 + 1], "top_k on secret: long", HARMLESS]
+        outcomes = in_python(tmp_path, "served", list(dict.fromkeys(names)))
         assert [server.poll() for server in servers] == [None] * 3
     finally:
         for server in servers:
             server.kill()
             server.wait()
     assert not any("panicked" in log.read_text() for log in tmp_path.glob("*.log"))
-    assert "--max-memory" in outcomes["top_k on secret: huge"]
-    assert outcomes["leaky_relu on bob: negative_slope=1e+308"] == "ran"
+    assert "--max-memory" in outcomes["top_k on secret: long"]
+    assert outcomes[HARMLESS] == "ran"
 
 
 def ints(*values):
@@ -130,8 +132,6 @@ ONNX_CASES = {
 
 @pytest.mark.parametrize("case", ONNX_CASES)
 def test_import(moose, tmp_path, case):
-    if "Pool" in case:
-        pytest.skip("pooling still loops over every tap")
     kind, example = case.split()[0], np.ones((1, 1, 4, 4), np.float32)
     first = [] if kind in ("ConstantOfShape", "Range") else ["first"]
     for size, is_constant in (2**29, True), (2**29, False), (HUGE, True), (2**62, False):

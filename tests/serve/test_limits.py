@@ -33,7 +33,6 @@ def at_once(cluster, count):
     return [run.communicate(timeout=120)[1] for run in runs]
 
 
-@pytest.mark.skip(reason="the planner still lists the positions of a sorted axis")
 def test_a_small_query_with_a_huge_plan_is_refused_by_default(cluster):
     ops = [X, op("column", "expand_dims", "secret", "x", axis=[1])]
     ops += [op("gaps", "subtract", "secret", "column", "x")]

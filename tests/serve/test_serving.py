@@ -203,7 +203,7 @@ def test_an_unknown_certificate_and_a_borrowed_role_are_refused(cluster):
 
 def test_sizes_past_a_limit_are_refused_by_name(cluster):
     cluster.serve("--max-input", "1MiB", roles=["bob", "dave"])
-    cluster.serve("--max-memory", "1MB", roles=["carol"])
+    cluster.serve("--max-input", "1MiB", "--max-memory", "1MB", roles=["carol"])
     assert "limit of 1.0 MiB (--max-input)" in cluster.refusal(x=np.ones((2000, FEATURES)))
     errors = cluster.refusal(x=np.ones((1000, FEATURES)))
     assert "carol failed" in errors and "--max-memory" in errors

@@ -2,6 +2,7 @@
 //! peak from its plan, and reserves that from a budget before it allocates anything large.
 
 mod budget;
+mod overlap;
 mod peak;
 mod sizes;
 

@@ -1,12 +1,4 @@
 //! The most memory that one host needs for a stage of a plan, without listing its tasks.
-//!
-//! The schedule is a list of groups: one step, or elementwise steps that go chunk by chunk. A host may
-//! start any group within a window of its earliest unfinished one, in any order that the inputs allow.
-//! So a group's memory counts from a window before it starts, until all that reads it has ended.
-//!
-//! That alone would add up a whole chain of local steps, which send nothing and so share one window.
-//! But memory that a group frees is certainly free before its readers start, so they reuse it, and
-//! take from the budget only what they need beyond that.
 
 use std::collections::{HashMap, HashSet};
 
@@ -14,6 +6,7 @@ use moose_core::plan::{CHUNK, Group, Inputs, Kernel, Loaded, Stage, Step, StepId
 use moose_core::{Graph, HostId, NodeId, Type};
 
 use super::Budget;
+use super::overlap::{Ancestors, Total, Unit, sweep};
 use super::sizes::{element_bytes, scratch, share_bytes, tensor_bytes};
 use crate::Error;
 
@@ -23,9 +16,6 @@ const TASK_BYTES: u64 = 64;
 const OWN_TASK_BYTES: u64 = 192;
 /// What each saved file takes on disk beyond its contents: a block, and one for its folder.
 const FILE_BYTES: u64 = 8 << 10;
-
-/// Sums of sizes, which absurd shapes would take past 64 bits.
-type Total = u128;
 
 /// A stage, with what sizing it needs to know.
 pub(crate) struct Workload<'a> {
@@ -47,26 +37,6 @@ pub(crate) struct Peak {
     pub saved_bytes: u64,
     /// Each op that needs more by itself than any before it, and how much.
     records: Vec<(NodeId, u64)>,
-}
-
-/// One host's part of a group.
-#[derive(Default)]
-struct Unit {
-    /// Its positions in the schedule.
-    start: u64,
-    end: u64,
-    /// The values that it makes and that outlast it.
-    kept: Total,
-    /// What it needs only while it runs.
-    scratch: Total,
-    /// Whether that is only while it has a thread to itself.
-    is_local: bool,
-    /// The earlier units whose values it reads.
-    sources: Vec<usize>,
-    /// The values that are certainly freed when it ends, since it follows all their other readers.
-    frees: Total,
-    /// The other values that it is the last in the schedule to read.
-    outlasts: Total,
 }
 
 impl Peak {
@@ -304,51 +274,4 @@ impl Sizer<'_> {
         }
         peak
     }
-}
-
-/// For each unit, which of the 128 that end with it certainly end before it does.
-struct Ancestors(Vec<u128>);
-
-impl Ancestors {
-    fn of(units: &[Unit]) -> Ancestors {
-        let mut masks: Vec<u128> = Vec::with_capacity(units.len());
-        for (at, unit) in units.iter().enumerate() {
-            let through = |&source: &usize| masks[source].unbounded_shl((at - source) as u32);
-            masks.push(unit.sources.iter().map(through).fold(1, |all, mask| all | mask));
-        }
-        Ancestors(masks)
-    }
-
-    fn includes(&self, unit: usize, earlier: usize) -> bool {
-        self.0[unit].unbounded_shr((unit - earlier) as u32) & 1 == 1
-    }
-}
-
-/// The most that is held at once, starting from `held`, as the earliest unfinished unit moves on.
-fn sweep(units: &[Unit], mut held: Total, scratch: impl Fn(&Unit) -> Total) -> Total {
-    // What each unit takes anew, and what it frees that no reader reuses.
-    let (mut taken, mut spare): (Vec<Total>, Vec<Total>) = (Vec::new(), Vec::new());
-    for unit in units {
-        let mut reused = 0;
-        // Memory from before the window has gone back to the budget by the time that this could start.
-        for &source in &unit.sources {
-            if unit.start <= units[source].end.saturating_add(WINDOW) {
-                reused += std::mem::take(&mut spare[source]);
-            }
-        }
-        let needed = unit.kept + scratch(unit);
-        taken.push(needed.saturating_sub(reused));
-        spare.push(reused.saturating_sub(needed) + scratch(unit) + unit.frees);
-    }
-    let (mut peak, mut admitted) = (held, 0);
-    for (at, unit) in units.iter().enumerate() {
-        while units.get(admitted).is_some_and(|next| next.start <= unit.end.saturating_add(WINDOW))
-        {
-            held += taken[admitted];
-            admitted += 1;
-        }
-        peak = peak.max(held);
-        held = held.saturating_sub(spare[at] + unit.outlasts);
-    }
-    peak
 }

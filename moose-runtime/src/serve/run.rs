@@ -126,6 +126,7 @@ impl Run {
         let party = Party {
             storage: Arc::new(RunStorage {
                 storage: self.approved.data.storage.clone(),
+                describing: self.approved.data.describing.clone(),
                 run: self.id,
             }),
             options: Options { interrupt: self.state.interrupt.clone(), ..Options::default() },

@@ -85,6 +85,9 @@ impl SavedRuns {
 /// A server's data, with saves put where no other run's go.
 pub(super) struct RunStorage {
     pub storage: Arc<dyn Storage>,
+    /// Held while a type is found. Text is decoded for that before its run has reserved any memory,
+    /// so runs take turns, and then all see the one decoded copy that the folder keeps.
+    pub describing: Arc<Mutex<()>>,
     pub run: RunId,
 }
 
@@ -96,6 +99,7 @@ impl Storage for RunStorage {
     }
 
     fn info(&self, key: &str, options: &LoadOptions) -> Stored<TensorInfo> {
+        let _turn = lock(&self.describing);
         self.storage.info(key, options)
     }
 

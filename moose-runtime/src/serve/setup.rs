@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use moose_core::Graph;
@@ -46,6 +46,7 @@ pub struct Setup {
 #[derive(Clone)]
 pub(super) struct DataFolder {
     pub storage: Arc<dyn Storage>,
+    pub describing: Arc<Mutex<()>>,
     pub saved: Arc<SavedRuns>,
 }
 
@@ -106,6 +107,7 @@ impl Settings {
             let earlier = previous.and_then(|previous| previous.folders.get(&path));
             let new = |path: &PathBuf| DataFolder {
                 storage: Arc::new(Folder::new(path)),
+                describing: Arc::default(),
                 saved: earlier.map_or_else(|| SavedRuns::new(path).into(), |it| it.saved.clone()),
             };
             folders.entry(path).or_insert_with_key(new).clone()
