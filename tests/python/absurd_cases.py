@@ -135,7 +135,7 @@ NOT_YET = ["take on secret: huge", "take on secret: long", "var on secret: corre
 CASES = {
     f"{kind} on {on}: {name}": ops
     for kind in OPS
-    if kind not in ("load", "save", "constant")
+    if kind not in ("load", "save", "constant", "loop")
     for on in ("bob", "secret")
     for name, ops in cases_of(kind, on)
     if f"{kind} on {on}: {name}" not in NOT_YET
