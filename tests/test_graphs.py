@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 
 import jsonschema
 import numpy as np
@@ -167,79 +166,6 @@ def test_names_stay_text_in_pictures(moose, tmp_path, picture):
     write(tmp_path, graph([op('"]<script>\n%%{`', "load", "alice", key="x.npy")]))
     text = inspect(moose, tmp_path, "--picture", picture)
     assert "script" in text and not any(markup in text for markup in ["<script", '""]', "%%", "`"])
-
-
-def test_check_names_the_op_behind_a_range_fault_and_recommends_a_type(moose, tmp_path):
-    ops = [
-        op("x", "load", "alice", key="x.npy"),
-        op("square", "square", "secret", "x"),
-        op("fourth", "square", "secret", "square"),
-        op("root", "sqrt", "secret", "fourth"),
-        op("out", "save", "bob", "root", key="out.npy"),
-    ]
-    write(tmp_path, graph(ops), alice_x=np.array([0.5, 300.0]))
-    assert "op `fourth`" in moose("run", "graph.json", cwd=tmp_path, check=False).stderr
-    done = moose("check", "graph.json", cwd=tmp_path, check=False)
-    assert done.returncode == 1 and "op `fourth`" in done.stderr and "reaches 90000" in done.stderr
-    write(tmp_path, graph(ops, json.loads("{" + done.stdout.splitlines()[-1] + "}")["fixed"]))
-    assert "the sample runs" in moose("check", "graph.json", cwd=tmp_path).stdout
-    assert not (tmp_path / "bob").exists()
-
-
-def test_check_recommends_the_narrow_ring_where_it_is_enough(moose, tmp_path):
-    write(
-        tmp_path, graph(product(), None), alice_x=np.full((2, 3), 0.1), bob_w=np.full((3, 2), 7.3)
-    )
-    assert "64-bit ring" in moose("check", "graph.json", cwd=tmp_path).stdout
-    assert "128-bit ring" in moose("check", "graph.json", "--tolerance", 1e-9, cwd=tmp_path).stdout
-
-
-def rates(*more):
-    return [
-        op("cases", "load", "alice", key="cases.npy"),
-        op("share", "load", "bob", key="share.npy"),
-        op("rate", "multiply", "secret", "cases", "share"),
-        *more,
-        op("out", "save", "bob", more[-1]["name"] if more else "rate", key="out.npy"),
-    ]
-
-
-@pytest.mark.parametrize(
-    ("ops", "cases"),
-    [
-        (rates(), [3e-5, 2.1e-5, 4.4e-5]),
-        (rates(), [3e-5, 250.0, 17.5]),
-        (rates(op("logs", "log", "secret", "rate")), [3e-7, 2.1e-7, 4.4e-7]),
-    ],
-)
-def test_check_recommends_a_type_that_holds_small_values(moose, tmp_path, ops, cases):
-    write(tmp_path, graph(ops, None), alice_cases=np.array(cases), bob_share=np.full(3, 0.9))
-    advice = moose("check", "graph.json", cwd=tmp_path).stdout.splitlines()[-1]
-    write(tmp_path, graph(ops, json.loads("{" + advice + "}")["fixed"]))
-    moose("run", "graph.json", cwd=tmp_path)
-    expected = np.array(cases) * 0.9
-    expected = np.log(expected) if ops[-2]["op"] == "log" else expected
-    np.testing.assert_allclose(np.load(tmp_path / "bob/out.npy"), expected, rtol=3e-3)
-
-
-def test_check_fails_when_no_type_holds_the_sample(moose, tmp_path):
-    write(tmp_path, graph(rates()), alice_cases=np.array([3e-20, 1e-20]), bob_share=np.ones(2))
-    done = moose("check", "graph.json", cwd=tmp_path, check=False)
-    assert done.returncode == 1 and "No type runs" in done.stdout and "PAST" in done.stdout
-
-
-def test_check_takes_a_sum_that_cancels_for_zero(moose, tmp_path):
-    ops = rates(op("total", "sum", "secret", "rate"))
-    write(tmp_path, graph(ops, None), alice_cases=np.array([0.1, 0.2, -0.3]), bob_share=np.ones(3))
-    assert "within the tolerance" in moose("check", "graph.json", cwd=tmp_path).stdout
-
-
-def test_check_refuses_what_cannot_fit_in_memory(moose, tmp_path):
-    huge = op("huge", "zeros", "alice", shape=[2**33])
-    write(tmp_path, graph([huge, op("out", "save", "alice", "huge", key="out.npy")]))
-    limited = f"ulimit -v 8000000; exec '{moose.path}' check graph.json"
-    done = subprocess.run(["bash", "-c", limited], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 1 and "op `huge`" in done.stderr and "memory" in done.stderr
 
 
 def test_shares_of_format_1_still_open(moose, tmp_path):

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use moose_core::{Graph, Op};
-use moose_runtime::rehearse::{Recommendation, Rehearsal};
+use moose_core::Graph;
+use moose_runtime::rehearse::{Errors, Recommendation, Rehearsal, Scale, Search, is_about_type};
 use moose_runtime::{Error, Failure};
 
 use crate::run::{folders, graph_in, read_runnable};
@@ -40,23 +40,18 @@ impl Check {
     pub async fn run(self) -> Result<()> {
         let graph = read_runnable(&self.graph)?;
         let samples = folders(&self.graph, self.data.as_deref());
-        let rehearsal = Rehearsal::new(graph.clone(), &samples).await?;
-        let outcome = rehearsal.element_error(graph.fixed()).await;
-        // Opening every value can need checks that the graph itself does not.
-        let errors =
-            if outcome.is_ok() { rehearsal.errors().await.unwrap_or_default() } else { vec![] };
+        let rehearsal = Rehearsal::new(graph.clone(), &samples)?;
+        let Errors { of_ops, outcome } = rehearsal.errors();
 
         let mut rows = vec![["op", "on", "type", "largest", "error"].map(String::from)];
         for (index, node) in graph.nodes().iter().enumerate() {
-            let shown = if let Op::Save { .. } = node.op { node.inputs[0] } else { index };
-            let ty = rehearsal.types[shown].as_ref().map(ToString::to_string).unwrap_or_default();
-            let error = errors.get(index).copied().flatten();
+            let ty = rehearsal.types[index].as_ref().map(ToString::to_string).unwrap_or_default();
             rows.push([
                 title(&graph, index),
                 graph.name(node.on).into(),
                 ty,
                 number(rehearsal.largest[index]),
-                number(error),
+                number(of_ops[index]),
             ]);
         }
         let mut out = std::io::stdout();
@@ -72,10 +67,13 @@ impl Check {
                 if is_accurate { "within" } else { "PAST" }
             )?;
         }
-        // No type makes a run fit in memory.
-        let is_too_large = outcome.as_ref().is_err_and(|error| error.kind == Failure::Limit);
-        let recommendation =
-            if is_too_large { None } else { rehearsal.recommend(self.tolerance).await };
+        if let Err(error) = &outcome
+            && !is_about_type(error)
+        {
+            return Err(error.clone().into());
+        }
+        let search = Search { tolerance: self.tolerance, scale: Scale::Elements, needs_room: true };
+        let recommendation = search.run(rehearsal.candidates(), |_| anyhow::Ok(&rehearsal))?.found;
         match recommendation {
             Some(Recommendation { fixed, error }) => {
                 let (ring, error) = (fixed.ring_bits(), number(Some(error)));

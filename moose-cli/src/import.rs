@@ -13,13 +13,13 @@ use moose_core::{Fixed, Op, Tensor, Type, closest};
 use moose_onnx::{
     Dimension, Imported, Model, Options, Port, Roles, Translation, WEIGHTS_FILE, file_name,
 };
-use moose_runtime::rehearse::Rehearsal;
+use moose_runtime::rehearse::{Recommendation, Rehearsal, Scale, Search};
 use moose_storage::{Folder, LoadOptions, Memory, Save, Storage};
 
 use crate::run::folder_of;
 use crate::table::table;
 
-/// The errors that a sample may show: see [`Rehearsal::output_error`].
+/// The errors that a sample may show: see [`Scale::Whole`].
 const NETWORK_TOLERANCE: f64 = 0.02;
 const CLASSICAL_TOLERANCE: f64 = 1e-4;
 
@@ -127,7 +127,7 @@ impl Import {
 
         let roles = self.roles();
         let (fixed, reason) = match (&self.sample, self.fixed) {
-            (Some(_), _) => self.confirm(&translation, &roles, sample).await?,
+            (Some(_), _) => self.confirm(&translation, &roles, sample)?,
             (None, Some(fixed)) => (fixed, "you chose it".into()),
             (None, None) => {
                 let (fixed, reason) = translation.suggested_type();
@@ -190,7 +190,7 @@ impl Import {
     }
 
     /// The first type at which a run in secret agrees with one in the clear.
-    async fn confirm(
+    fn confirm(
         &self,
         translation: &Translation,
         roles: &Roles,
@@ -213,21 +213,23 @@ impl Import {
             ],
         };
         candidates.dedup();
-        let mut failures = String::new();
-        for fixed in candidates {
+        let tolerance = self.tolerance.unwrap_or(usual);
+        let search = Search { tolerance, scale: Scale::Whole, needs_room: false };
+        let choice = search.run(candidates, |fixed| {
             writeln!(std::io::stderr(), "Trying {fixed} on the sample")?;
             let Imported { graph, weights, .. } = translation.graph(roles, fixed)?;
             weights.into_iter().for_each(|(key, tensor)| sample.insert(key, tensor));
             let storage = |_: &str| -> Arc<dyn Storage> { Arc::new(sample.clone()) };
-            let rehearsal = Rehearsal::new(Arc::new(graph), &storage).await.context("--sample")?;
-            match rehearsal.output_error(fixed).await {
-                Ok(error) if error <= self.tolerance.unwrap_or(usual) => {
-                    return Ok((fixed, format!("the largest error on the sample is {error:.1e}")));
-                }
-                Ok(error) => failures += &format!("\n  {fixed}: the largest error is {error:.1e}"),
-                Err(error) => failures += &format!("\n  {fixed}: {error}"),
-            }
+            Rehearsal::new(Arc::new(graph), &storage).context("--sample")
+        })?;
+        if let Some(Recommendation { fixed, error }) = choice.found {
+            return Ok((fixed, format!("the largest error on the sample is {error:.1e}")));
         }
+        let failures: String = choice
+            .rejected
+            .iter()
+            .map(|(fixed, reason)| format!("\n  {fixed}: {reason}"))
+            .collect();
         bail!(
             "no type keeps the model's answers on the sample; try --fixed or --tolerance{failures}"
         )

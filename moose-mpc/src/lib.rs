@@ -25,4 +25,4 @@ pub use context::{Context, Fault, Link, Message, Path};
 pub use dispatch::{is_heavy, run};
 pub use encoding::{decode, encode};
 pub use random::{Key, Keys};
-pub use share::{Chunks, Piece};
+pub use share::{Chunks, Piece, reconstruct};

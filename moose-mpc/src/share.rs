@@ -83,6 +83,23 @@ impl Piece {
     }
 }
 
+/// The encodings that the pieces of all members, in the order of their roles, add up to. No party of a
+/// real run has those: this is for a rehearsal on sample files.
+pub fn reconstruct(ring: Ring, members: &[Piece]) -> Vec<i128> {
+    let summands: Vec<&Bytes> = match members {
+        // P0 has (x0, x1), and the first plane of P1 is b.
+        [p0, p1, _] if !p0.0[1].is_empty() => vec![&p0.0[0], &p0.0[1], &p1.0[0]],
+        _ => members.iter().map(|piece| &piece.0[0]).collect(),
+    };
+    with_word!(ring, W => {
+        let mut sums = vec![W::ZERO; summands[0].len() / ring.size()];
+        for summand in summands {
+            update(&mut sums, [words::<W>(summand)], |sum, [word]| *sum += word);
+        }
+        sums.into_iter().map(W::signed).collect()
+    })
+}
+
 /// The pieces of a whole tensor.
 #[derive(Clone, Copy)]
 pub struct Chunks<'a>(pub &'a [Piece]);

@@ -116,6 +116,11 @@ impl Graph {
         self.fixed
     }
 
+    /// The same graph, with floats that become `fixed` in secret.
+    pub fn with_fixed(&self, fixed: Fixed) -> Graph {
+        Graph { fixed, digest: OnceLock::new(), ..self.clone() }
+    }
+
     /// The integer bits that inputs may reach where their uses allow, if more than their type's.
     pub fn input_integer(&self) -> Option<u32> {
         self.input_integer

@@ -8,7 +8,7 @@ use crate::shape::size;
 use crate::{DType, Element, Op, Result, Scalar, Tensor};
 
 /// The arithmetic of a carrier: IEEE for floats, wrapping for integers.
-pub(super) trait Number: Carrier + Element {
+pub(crate) trait Number: Carrier + Element {
     fn plus(self, other: Self) -> Self;
     fn minus(self, other: Self) -> Self;
     fn times(self, other: Self) -> Self;

@@ -8,7 +8,7 @@ use ndarray::{ArrayView2, ArrayViewMut2, LinalgScalar};
 
 use super::elementwise::Number;
 use super::{rearrange, shaped, to, with_carrier};
-use crate::conv::Window;
+use crate::conv::{Conv, Window};
 use crate::layout::Layout;
 use crate::shape::{Matmul, size};
 use crate::{DType, Op, Result, Scalar, Tensor};
@@ -34,7 +34,7 @@ pub(super) fn evaluate(
 }
 
 /// `out = x y`, where `x` is `m x k` and `y` is `k x n`.
-fn multiply<T: Number + Pod>([m, k, n]: [usize; 3], x: &[T], y: &[T], out: &mut [T]) {
+pub(crate) fn multiply<T: Number + Pod>([m, k, n]: [usize; 3], x: &[T], y: &[T], out: &mut [T]) {
     fn typed<T: LinalgScalar>(
         [m, k, n]: [usize; 3],
         x: &[T],
@@ -68,23 +68,40 @@ fn product<T: Number + Pod>(op: &Op, inputs: &[Tensor], shape: &[usize]) -> Resu
     if out.is_empty() {
         return Ok(out);
     }
-    if *op == Op::Matmul {
-        let matmul @ Matmul { m, k, n, .. } = &Matmul::new(inputs[0].shape(), inputs[1].shape())?;
-        for (out, [left, right]) in out.chunks_mut(m * n).zip(matmul.starts()) {
-            multiply([*m, *k, *n], &x[left..], &y[right..], out);
-        }
-    } else {
-        let conv = op.conv(inputs[0].shape(), inputs[1].shape())?;
-        let [m, k, n] = [conv.filters, conv.terms(), conv.positions()];
-        let mut patches = vec![T::default(); k * n];
-        for (image, out) in out.chunks_mut(m * n).enumerate() {
-            for (term, row) in patches.chunks_mut(n).enumerate() {
-                conv.patches(&x[image * conv.image_len()..], term, 0, row);
-            }
-            multiply([m, k, n], &y[image % conv.groups * m * k..], &patches, out);
-        }
+    let (left, right) = (inputs[0].shape(), inputs[1].shape());
+    match op {
+        Op::Matmul => matmul(&Matmul::new(left, right)?, [&x, &y], &mut out, multiply),
+        _ => convolve(&op.conv(left, right)?, [&x, &y], &mut out, multiply),
     }
     Ok(out)
+}
+
+/// A function like [`multiply`].
+type Multiply<T> = fn([usize; 3], &[T], &[T], &mut [T]);
+
+/// Fills `out`, which is not empty, with a batch of matrix products.
+pub(crate) fn matmul<T>(matmul: &Matmul, [x, y]: [&[T]; 2], out: &mut [T], multiply: Multiply<T>) {
+    let &Matmul { m, k, n, .. } = matmul;
+    for (out, [left, right]) in out.chunks_mut(m * n).zip(matmul.starts()) {
+        multiply([m, k, n], &x[left..], &y[right..], out);
+    }
+}
+
+/// Fills `out`, which is not empty, with the convolution of `x` by the weights `y`.
+pub(crate) fn convolve<T: Copy + Default>(
+    conv: &Conv,
+    [x, y]: [&[T]; 2],
+    out: &mut [T],
+    multiply: Multiply<T>,
+) {
+    let [m, k, n] = [conv.filters, conv.terms(), conv.positions()];
+    let mut patches = vec![T::default(); k * n];
+    for (image, out) in out.chunks_mut(m * n).enumerate() {
+        for (term, row) in patches.chunks_mut(n).enumerate() {
+            conv.patches(&x[image * conv.image_len()..], term, 0, row);
+        }
+        multiply([m, k, n], &y[image % conv.groups * m * k..], &patches, out);
+    }
 }
 
 /// Pools one axis after the other, which equals pooling over the whole window.

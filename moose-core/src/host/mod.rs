@@ -7,7 +7,7 @@ mod convert;
 mod elementwise;
 pub(crate) mod functions;
 mod lanes;
-mod linear;
+pub(crate) mod linear;
 mod memory;
 
 pub use convert::{Carrier, cast, first_past, from_bytes, row_major_tensor, to, to_bytes};
@@ -41,6 +41,16 @@ use with_carrier;
 
 /// Applies `op`, which is neither `load` nor `save`, to give a tensor of type `result`.
 pub fn evaluate(op: &Op, inputs: &[Tensor], result: Scalar) -> Result<Tensor> {
+    evaluate_if(op, inputs, result, ensure_room)
+}
+
+/// As [`evaluate`], with `ensure_room` asked first for the bytes that it will take.
+pub(crate) fn evaluate_if(
+    op: &Op,
+    inputs: &[Tensor],
+    result: Scalar,
+    mut ensure_room: impl FnMut(u64) -> Result<()>,
+) -> Result<Tensor> {
     let (inputs, stand_ins) = inputs.split_at(op.operand_count(inputs.len()));
     let bound = (!stand_ins.is_empty()).then(|| op.bind(stand_ins)).transpose()?;
     let op = bound.as_ref().unwrap_or(op);

@@ -27,7 +27,9 @@ pub use circuit::{
 };
 pub use cost::{Cost, packed_len};
 pub use inputs::{Inputs, Loaded, StoredSecret, check_declared};
-pub use numeric::simulate::{Halt, Rounding, simulate};
+pub use numeric::simulate::{
+    Halt, Reference, Rounding, Sample, Samples, Simulation, Watcher, simulate,
+};
 pub use planner::{Planner, ROUND_BYTES};
 pub use schedule::{Group, Task, WINDOW, groups, schedule};
 pub use stage::{Announcement, Stage};

@@ -4,18 +4,48 @@
 //! to lie near zero, which no type gets relatively right. So below a *floor*, errors are relative to
 //! the floor. It is at most 1, and lower where the value as a whole is small.
 
-use moose_core::{Graph, NodeId, Op};
+use moose_core::{Graph, Node, NodeId, Op, Tensor, host};
+
+/// Where the floor of an output lies.
+#[derive(Clone, Copy, Debug)]
+pub enum Scale {
+    /// Under all but the few elements that lie near zero.
+    Elements,
+    /// At the largest element. It suits scores, of which only the large ones decide anything.
+    Whole,
+}
+
+impl Scale {
+    /// The floor of op `node`, whose value in the clear is `value`.
+    pub(super) fn floor(
+        self,
+        graph: &Graph,
+        node: NodeId,
+        largest: &[Option<f64>],
+        value: &Tensor,
+    ) -> f64 {
+        match self {
+            Scale::Elements => of_elements(graph, node, largest, value),
+            Scale::Whole => of_whole(graph, node, largest),
+        }
+    }
+}
 
 /// A sum of float64 values has about 2^-53 of rounding for each term. One that cancels to less than
 /// this share of its terms is taken for a zero.
 const CANCELLED: f64 = 1.0 / (1u64 << 44) as f64;
 
 /// The op that computed a value, which later ops only moved or converted.
-fn producer(graph: &Graph, mut node: NodeId) -> &moose_core::Node {
-    while let Op::Save { .. } | Op::Identity | Op::Cast { .. } = graph.nodes()[node].op {
-        node = graph.nodes()[node].inputs[0];
+fn producer(graph: &Graph, mut node: NodeId) -> &Node {
+    loop {
+        node = match (&graph.nodes()[node], graph.carry_of(node).and_then(|it| graph.next_of(it))) {
+            (Node { op: Op::Save { .. } | Op::Identity | Op::Cast { .. }, inputs, .. }, _) => {
+                inputs[0]
+            }
+            (_, Some(next)) => next,
+            (producer, None) => return producer,
+        };
     }
-    &graph.nodes()[node]
 }
 
 /// The magnitude up to which an element of `node` is only the rounding of the run in the clear.
@@ -31,19 +61,14 @@ fn noise(graph: &Graph, node: NodeId, largest: &[Option<f64>]) -> f64 {
 }
 
 /// A floor from the largest element. `largest` has that of each op.
-pub fn of_whole(graph: &Graph, node: NodeId, largest: &[Option<f64>]) -> f64 {
+pub(super) fn of_whole(graph: &Graph, node: NodeId, largest: &[Option<f64>]) -> f64 {
     let size = largest[node].filter(|&size| size > noise(graph, node, largest));
     size.map_or(1.0, |size| size.min(1.0))
 }
 
 /// A floor that nine tenths of the elements other than zeros reach, so that a rate counts though it
 /// stands beside a total. The tails of a curve that falls to zero are tiny by design, and do not count.
-pub fn of_elements(
-    graph: &Graph,
-    node: NodeId,
-    largest: &[Option<f64>],
-    mut magnitudes: Vec<f64>,
-) -> f64 {
+fn of_elements(graph: &Graph, node: NodeId, largest: &[Option<f64>], value: &Tensor) -> f64 {
     let has_tail = matches!(
         producer(graph, node).op,
         Op::Softmax { .. }
@@ -54,7 +79,8 @@ pub fn of_elements(
             | Op::Silu
     );
     let noise = noise(graph, node, largest);
-    magnitudes.retain(|&magnitude| magnitude > noise);
+    let mut magnitudes: Vec<f64> =
+        host::to::<f64>(value).iter().map(|x| x.abs()).filter(|&it| it > noise).collect();
     if has_tail || magnitudes.is_empty() {
         return of_whole(graph, node, largest);
     }

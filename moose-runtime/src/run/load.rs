@@ -112,7 +112,8 @@ impl<'a> Reader<'a> {
         Holder::new(self.graph, self.graph.nodes()[node].on, self.host)
     }
 
-    fn read(&self, node: NodeId) -> Result<(Loaded, Data), Error> {
+    /// What a load is, and its tensor or this host's share.
+    pub fn read(&self, node: NodeId) -> Result<(Loaded, Data), Error> {
         let (key, options, float) = self.request(node)?;
         if self.is_shares(node) {
             let file = self.storage.load_bytes(key).map_err(|error| self.failure(node, error))?;

@@ -141,6 +141,13 @@ impl Composer {
         std::iter::successors(Some(x), |&x| self[x].derived)
     }
 
+    /// `x` as later ops read it: after its truncation, if it got one that keeps the bits of its type.
+    pub fn as_read(&self, x: Secret) -> Secret {
+        let is_rounding =
+            |y: &Secret| (self[x].settled..self[x].fraction).contains(&self[*y].fraction);
+        self.versions(x).filter(is_rounding).last().unwrap_or(x)
+    }
+
     pub fn take_error(&mut self) -> Result<()> {
         self.error.take().map_or(Ok(()), Err)
     }

@@ -1,0 +1,360 @@
+//! What each instruction of the numeric program computes.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::chance::{Chance, Rounding, low_bits};
+use super::kernels::{
+    add_multiple, decode, elementwise_product, encode, past_limit, product, sort, sum,
+};
+use super::memory::{Memory, tensor_bytes};
+use super::{Halt, Sample, Samples, Simulation, Watcher};
+use crate::plan::Bilinear;
+use crate::plan::numeric::{Bound, GUARD_SLACK, Index, Instruction, Operation, Predicate, Secret};
+use crate::shape::size;
+use crate::{Graph, NodeId, Op, Tensor, Type, host};
+
+/// The bytes of an encoding.
+const ENCODING: u64 = size_of::<i128>() as u64;
+
+/// The value of an [`Index`].
+#[derive(Default)]
+struct Positions {
+    positions: Vec<usize>,
+    signs: Vec<i128>,
+    /// Of a segment, the rests and the bits below it.
+    rests: Vec<i128>,
+    skip: u32,
+}
+
+enum Value {
+    None,
+    Tensor(Tensor),
+    /// Encodings, modulo 2^128, and their fraction bits.
+    Number(Vec<i128>, i32),
+    Index(Box<Positions>),
+}
+
+impl Value {
+    fn bytes(&self) -> u64 {
+        match self {
+            Value::None => 0,
+            Value::Tensor(tensor) => tensor_bytes(tensor),
+            Value::Number(encodings, _) => ENCODING * encodings.len() as u64,
+            Value::Index(index) => 3 * ENCODING * index.positions.len() as u64,
+        }
+    }
+}
+
+/// An op whose value the watcher is to see.
+pub(super) struct Watched {
+    pub node: NodeId,
+    pub ty: Type,
+}
+
+pub(super) struct Machine<'a> {
+    graph: &'a Graph,
+    samples: &'a Samples,
+    chance: Chance<'a>,
+    memory: Memory,
+    watcher: Option<Watcher<'a>>,
+    /// By the instruction that makes their value.
+    watched: HashMap<usize, Vec<Watched>>,
+    /// The step of each loop that is running, from the outermost in.
+    steps: Vec<u64>,
+    /// One for each instruction so far.
+    values: Vec<Value>,
+    pub saved: BTreeMap<NodeId, Tensor>,
+}
+
+impl<'a> Machine<'a> {
+    pub fn new(simulation: Simulation<'a>) -> Machine<'a> {
+        let Simulation { graph, samples, rounding, random, memory, watcher } = simulation;
+        Machine {
+            graph,
+            samples,
+            chance: Chance { rounding, random },
+            memory: Memory::new(memory),
+            watcher,
+            watched: HashMap::new(),
+            steps: vec![],
+            values: vec![],
+            saved: BTreeMap::new(),
+        }
+    }
+
+    /// Shows the watcher the value of instruction `id` whenever it runs.
+    pub fn watch(&mut self, id: usize, watched: Watched) {
+        self.watched.entry(id).or_default().push(watched);
+    }
+
+    /// Runs a stage, and frees each value at its last reader unless it is `kept`.
+    pub fn run(&mut self, instructions: &[Instruction], kept: &[usize]) -> Result<(), Halt> {
+        let first = self.values.len();
+        self.values.resize_with(first + instructions.len(), || Value::None);
+        let mut last_reader: Vec<usize> = (0..self.values.len()).collect();
+        for (id, instruction) in (first..).zip(instructions) {
+            instruction.operation.inputs().into_iter().for_each(|input| last_reader[input] = id);
+        }
+        kept.iter().for_each(|&id| last_reader[id] = usize::MAX);
+        for (id, instruction) in (first..).zip(instructions) {
+            self.step(id, instruction).map_err(|halt| halt.at(self.graph, instruction.node))?;
+            for input in instruction.operation.inputs().into_iter().chain([id]) {
+                if last_reader[input] == id {
+                    self.set(input, Value::None);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs one instruction, asserts its bound, and shows its value to the watcher.
+    fn step(&mut self, id: usize, instruction: &Instruction) -> Result<(), Halt> {
+        self.memory.admit(self.working_bytes(instruction))?;
+        let value = within_bound(self.compute(instruction)?, instruction)?;
+        self.set(id, value);
+        let (Some(watcher), Some(watched)) = (&mut self.watcher, self.watched.get(&id)) else {
+            return Ok(());
+        };
+        for Watched { node, ty } in watched {
+            match &self.values[id] {
+                Value::Tensor(tensor) => watcher(*node, &self.steps, tensor),
+                Value::Number(encodings, fraction) => {
+                    watcher(*node, &self.steps, &decode((encodings, *fraction), ty));
+                }
+                Value::None | Value::Index(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, id: usize, value: Value) {
+        self.memory.held = self.memory.held + value.bytes() - self.values[id].bytes();
+        self.values[id] = value;
+    }
+
+    fn save(&mut self, node: NodeId, tensor: Tensor) -> Value {
+        self.memory.held += tensor_bytes(&tensor);
+        self.saved.insert(node, tensor);
+        Value::None
+    }
+
+    /// At least the bytes that an instruction allocates at once. A host op asks for its own.
+    fn working_bytes(&self, instruction: &Instruction) -> u64 {
+        use Operation::*;
+        let result = ENCODING * size(&instruction.shape) as u64;
+        match &instruction.operation {
+            Load | Constant(_) | Evaluate { .. } | Transfer { .. } | Save(_) => 0,
+            Guard { .. } | Forbid { .. } | Expect { .. } => 0,
+            Segment { .. } | Magnitude { .. } | Sort { .. } => 4 * result,
+            Product { x, y, map, .. } if !matches!(**map, Bilinear::Elementwise) => {
+                // A limb of each operand and the patches of one image, in float64.
+                let patches = match &**map {
+                    Bilinear::Conv(conv) => conv.terms().saturating_mul(conv.positions()),
+                    _ => 0,
+                };
+                let limbs = (self.values[x.0].bytes() + self.values[y.0].bytes()) / 2;
+                (patches as u64).saturating_mul(8).saturating_add(limbs + 2 * result)
+            }
+            // The result, and a copy that is converted or shown.
+            _ => 2 * result,
+        }
+    }
+
+    pub fn tensor(&self, id: usize) -> &Tensor {
+        let Value::Tensor(tensor) = &self.values[id] else { unreachable!("a `Clear` is a tensor") };
+        tensor
+    }
+
+    fn compute(&mut self, instruction: &Instruction) -> Result<Value, Halt> {
+        use Operation::*;
+        let op = &self.graph.nodes()[instruction.node].op;
+        let (len, fraction) = (size(&instruction.shape), instruction.fraction);
+        let (values, chance) = (&self.values, &mut self.chance);
+        let tensor = |id: usize| match &values[id] {
+            Value::Tensor(tensor) => tensor.clone(),
+            _ => unreachable!("a `Clear` is a tensor"),
+        };
+        let scaled_number = |x: Secret| match &values[x.0] {
+            Value::Number(encodings, fraction) => (&encodings[..], *fraction),
+            _ => unreachable!("a `Secret` is a number"),
+        };
+        let number = |x: Secret| scaled_number(x).0;
+        let index = |index: Index| match &values[index.0] {
+            Value::Index(positions) => &**positions,
+            _ => unreachable!("an `Index` is positions"),
+        };
+        let encodings = match instruction.operation {
+            Load | LoadShares(_) => return load(op, &self.samples[&instruction.node]),
+            Constant(ref tensor) => return Ok(Value::Tensor(tensor.clone())),
+            Evaluate { ref op, result, ref inputs } => {
+                let inputs: Vec<Tensor> = inputs.iter().map(|x| tensor(x.0)).collect();
+                return self.memory.evaluate(op, &inputs, result).map(Value::Tensor);
+            }
+            Transfer { x, .. } => return Ok(Value::Tensor(tensor(x.0))),
+            Save(x) => return Ok(self.save(instruction.node, tensor(x.0))),
+            Input { ref sources, limit, .. } => encode(&tensor(sources[0].0), fraction, limit)?,
+            Open { x, ref ty, .. } => return Ok(Value::Tensor(decode(scaled_number(x), ty))),
+            SaveShares { x, scalar } => {
+                let ty = Type { scalar, shape: instruction.shape.clone() };
+                return Ok(self.save(instruction.node, decode(scaled_number(x), &ty)));
+            }
+            Expect { .. } => return Ok(Value::None),
+
+            Uniform(value) => vec![value; len],
+            Move(x) | Reshape { x, .. } | Count { bit: x, .. } => number(x).to_vec(),
+            Rearrange { ref parts, ref layout } => {
+                layout.apply(&parts.iter().map(|&x| number(x)).collect::<Vec<_>>())
+            }
+            Linear { ref terms, offset } => {
+                let mut sums = vec![offset; len];
+                for &(x, weight) in terms {
+                    add_multiple(&mut sums, number(x), weight);
+                }
+                sums
+            }
+            Sum { x, lanes, running } => sum(number(x), lanes, running),
+            Product { x, y, ref map, doubled, .. } => {
+                let products = product(number(x), number(y), map, len);
+                products.into_iter().map(|product| product << u32::from(doubled)).collect()
+            }
+            Truncate { x, dropped, .. } => {
+                number(x).iter().map(|&x| chance.shift(x, dropped)).collect()
+            }
+
+            Test { x, offset, skip, width, predicate } => {
+                let test = |&x: &i128| {
+                    let tested = low_bits(chance.shift(x.wrapping_add(offset), skip), width);
+                    match predicate {
+                        Predicate::IsNegative => tested >> (width - 1),
+                        Predicate::IsZero => (tested == 0).into(),
+                    }
+                };
+                number(x).iter().map(test).collect()
+            }
+            Select { bit, x, .. } => elementwise_product(number(bit), number(x)),
+
+            Segment { x, skip, index_bits } => {
+                // x is in its own run or the one before, unless it is the last of its run.
+                let segment = |&x: &i128| chance.shift(x.wrapping_add(1), skip).wrapping_sub(1);
+                let segments: Vec<i128> = number(x).iter().map(segment).collect();
+                let rests = number(x)
+                    .iter()
+                    .zip(&segments)
+                    .map(|(x, h)| x.wrapping_sub(h << skip))
+                    .collect();
+                let positions =
+                    segments.iter().map(|&h| low_bits(h, index_bits) as usize).collect();
+                return Ok(Value::Index(Box::new(Positions {
+                    positions,
+                    signs: chance.signs(len),
+                    rests,
+                    skip,
+                })));
+            }
+            Rest { segment, .. } => index(segment).rests.clone(),
+            Exp2 { segment, precision } => {
+                let Positions { signs, rests, skip, .. } = index(segment);
+                // The rest is the sum of two parts under 1, and the power of each is rounded.
+                let factor = |part: i128| {
+                    let power = libm::exp2(libm::ldexp(part as f64, -(*skip as i32)));
+                    libm::ldexp(power, precision as i32).round() as i128
+                };
+                signs
+                    .iter()
+                    .zip(rests)
+                    .map(|(sign, rest)| sign * factor(rest / 2) * factor(rest - rest / 2))
+                    .collect()
+            }
+            Magnitude { x, windows, .. } => {
+                if number(x).iter().any(|x| x.unsigned_abs() > 7 << windows.exponent(windows.count))
+                {
+                    return Err(Halt::Broken(error!("a value is past the highest window")));
+                }
+                let positions = number(x).iter().map(|&x| chance.class(x, windows)).collect();
+                return Ok(Value::Index(Box::new(Positions {
+                    positions,
+                    signs: chance.signs(len),
+                    ..Positions::default()
+                })));
+            }
+            Lookup { index: at, ref entries, .. } => {
+                let Positions { positions, signs, .. } = index(at);
+                positions
+                    .iter()
+                    .zip(signs)
+                    .map(|(&position, sign)| sign * entries[position])
+                    .collect()
+            }
+            Flip { x, ref indices, .. } => indices
+                .iter()
+                .fold(number(x).to_vec(), |x, &at| elementwise_product(&x, &index(at).signs)),
+            Sort { keys, payload, lane, .. } => sort(number(keys), number(payload), lane)?,
+
+            Guard { x, limit, .. } => {
+                let passes = if chance.rounding == Rounding::Random {
+                    1 << limit
+                } else {
+                    (GUARD_SLACK << limit) - 1
+                };
+                let (encodings, fraction) = scaled_number(x);
+                let Some(at) = encodings.iter().position(|x| x.unsigned_abs() > passes) else {
+                    return Ok(Value::None);
+                };
+                let value = libm::ldexp(encodings[at] as f64, -fraction);
+                let limit = libm::ldexp(1.0, limit as i32 - fraction);
+                return Err(Halt::Refused(error!(
+                    "a secret value, {value}, is past a limit of {limit}"
+                )));
+            }
+            Forbid { fault, reason } => {
+                if !number(fault).contains(&1) {
+                    return Ok(Value::None);
+                }
+                return Err(Halt::Refused(match op {
+                    Op::Check { message, .. } => error!("{}", message.escape_debug()),
+                    _ => {
+                        error!("a secret value is outside its domain, which requires that {reason}")
+                    }
+                }));
+            }
+        };
+        Ok(Value::Number(encodings, fraction))
+    }
+}
+
+/// A sample, unless it is past the bound that its `load` or its files declare.
+fn load(op: &Op, sample: &Sample) -> Result<Value, Halt> {
+    match sample {
+        Sample::Tensor(tensor) => {
+            if let Op::Load { bound: Some(bound), .. } = *op
+                && let Some(at) = host::first_past(tensor, bound)
+            {
+                return Err(past_limit(host::to::<f64>(tensor)[at], at, tensor.shape(), bound));
+            }
+            Ok(Value::Tensor(tensor.clone()))
+        }
+        Sample::Secret(stored, encodings) => {
+            if encodings.iter().any(|x| stored.bound.is_some_and(|bound| x.unsigned_abs() > bound))
+            {
+                return Err(Halt::Refused(error!("its shares add up to more than their bound")));
+            }
+            Ok(Value::Number(encodings.clone(), stored.fraction))
+        }
+    }
+}
+
+/// The value, with booleans reduced modulo 2, if it keeps the bound of its instruction.
+fn within_bound(mut value: Value, instruction: &Instruction) -> Result<Value, Halt> {
+    match (&mut value, instruction.bound) {
+        (Value::Number(encodings, _), Bound::Bit) => encodings.iter_mut().for_each(|bit| *bit &= 1),
+        (Value::Number(encodings, _), Bound::Max(max)) => {
+            if let Some(x) = encodings.iter().find(|x| x.unsigned_abs() > max) {
+                let operation: String =
+                    format!("{:?}", instruction.operation).chars().take(100).collect();
+                return Err(Halt::Broken(error!("{x} is past the bound {max} of {operation}")));
+            }
+        }
+        _ => {}
+    }
+    Ok(value)
+}

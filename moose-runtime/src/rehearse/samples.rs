@@ -1,0 +1,85 @@
+//! Reading every party's sample data.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use moose_core::plan::{Inputs, Loaded, Sample, Samples};
+use moose_core::{Graph, NodeId, Op, shape};
+use moose_storage::Storage;
+
+use crate::executor::Data;
+use crate::memory::Budget;
+use crate::run::load::Reader;
+use crate::{Error, Failure};
+
+/// Gives each role its sample data.
+pub type Storages<'a> = &'a dyn Fn(&str) -> Arc<dyn Storage>;
+
+/// The most bytes that an element of a stored secret takes: two planes of the wide ring at each of
+/// three parties, and their sum.
+const SECRET_BYTES: usize = 7 * 16;
+
+/// Calls `f` with a reader for each host.
+fn with_readers<T>(graph: &Graph, storages: Storages, f: impl FnOnce(&[Reader]) -> T) -> T {
+    let storages: Vec<_> = graph.hosts().iter().map(|host| storages(host)).collect();
+    let readers = storages.iter().enumerate().map(|(host, it)| Reader::new(graph, host, &**it));
+    f(&readers.collect::<Vec<_>>())
+}
+
+/// What each `load` would find, from headers alone where the format allows.
+pub fn peek(graph: &Graph, storages: Storages) -> BTreeMap<NodeId, Result<Loaded, Error>> {
+    with_readers(graph, storages, |readers| {
+        let describe = |(index, node): (NodeId, &moose_core::Node)| {
+            let mut found = Err(Error::new(Failure::Load, "nobody holds it").at(graph, index));
+            // Any member's share describes a stored secret.
+            for host in graph.members(node.on) {
+                found = found.or_else(|_| readers[host].describe(index));
+            }
+            (index, found)
+        };
+        let nodes = graph.nodes().iter().enumerate();
+        nodes.filter(|(_, node)| matches!(node.op, Op::Load { .. })).map(describe).collect()
+    })
+}
+
+/// Reads `inputs` if they fit in memory, and gives the bytes that are left beside them.
+pub(super) fn read(
+    graph: &Graph,
+    storages: Storages,
+    inputs: &Inputs,
+) -> Result<(Samples, u64), Error> {
+    let (budget, mut total) = (Budget::of_process(), 0u64);
+    for (&node, loaded) in inputs {
+        let element = match loaded {
+            Loaded::Tensor(ty) => ty.scalar.dtype.size(),
+            Loaded::Shares(..) => SECRET_BYTES,
+        };
+        total = total.saturating_add((shape::size(&loaded.ty().shape) * element) as u64);
+        budget.check(total).map_err(|error| error.at(graph, node))?;
+    }
+    let samples = with_readers(graph, storages, |readers| {
+        let read = |&node: &NodeId| Ok((node, read_one(graph, readers, node)?));
+        inputs.keys().map(read).collect::<Result<Samples, Error>>()
+    })?;
+    Ok((samples, budget.total - total))
+}
+
+/// A host's tensor, or the sum of every member's share.
+fn read_one(graph: &Graph, readers: &[Reader], node: NodeId) -> Result<Sample, Error> {
+    let (mut found, mut pieces) = (Vec::new(), Vec::new());
+    for host in graph.members(graph.nodes()[node].on) {
+        match readers[host].read(node).map_err(|error| error.by(graph.name(host)))? {
+            (_, Data::Tensor(tensor)) => return Ok(Sample::Tensor(tensor)),
+            (loaded, shares) => {
+                found.push(loaded);
+                pieces.extend_from_slice(shares.pieces());
+            }
+        }
+    }
+    found.dedup();
+    let [Loaded::Shares(stored, _)] = &found[..] else {
+        let detail = "the parties' shares come from different saves";
+        return Err(Error::new(Failure::Mismatch, detail).at(graph, node));
+    };
+    Ok(Sample::Secret(stored.clone(), moose_mpc::reconstruct(stored.ring, &pieces)))
+}
