@@ -113,10 +113,6 @@ fn condition(graph: &Graph, flow: &Flow, node: &Node) -> Option<&'static str> {
         Op::Cast { dtype } if !is_secret && dtype.dtype.is_integer() => "each float fits the dtype",
         _ if !is_secret => return None,
         Op::Divide if is_data(1) => "the divisor is not zero",
-        Op::Reciprocal => "the operand is not zero",
-        Op::Sqrt => "the operand is not negative",
-        Op::Rsqrt | Op::Log | Op::Log2 | Op::Log10 => "the operand is positive",
-        Op::Log1p => "the operand is above -1",
-        _ => return None,
+        op => op.definition().real.as_ref()?.domain.condition()?,
     })
 }

@@ -123,6 +123,9 @@ pub(super) fn evaluate(
     result: Scalar,
     shape: &[usize],
 ) -> Result<Tensor> {
+    if let Some(function) = &op.definition().real {
+        return Ok(shaped(shape, (function.on_each)(&to::<f64>(&inputs[0]))));
+    }
     let real = |f: fn(f64) -> f64| unary(inputs, f);
     Ok(match op {
         // No dtype holds both int64 and uint64, but they still compare exactly.
@@ -147,23 +150,8 @@ pub(super) fn evaluate(
         Op::Ceil => real(f64::ceil),
         Op::Round => real(f64::round_ties_even),
         Op::Divide => binary(inputs, shape, |x: f64, y| x / y),
-        Op::Reciprocal => real(f64::recip),
-        Op::Sqrt => real(f64::sqrt),
-        Op::Rsqrt => real(functions::rsqrt),
-        Op::Exp => real(libm::exp),
-        Op::Log => real(libm::log),
-        Op::Log2 => real(libm::log2),
-        Op::Log10 => real(libm::log10),
-        Op::Log1p => real(libm::log1p),
-        Op::Expm1 => real(libm::expm1),
-        Op::Sin => real(libm::sin),
-        Op::Cos => real(libm::cos),
-        Op::Sigmoid => real(functions::sigmoid),
-        Op::Tanh => real(libm::tanh),
-        Op::Erf => real(libm::erf),
         Op::Gelu { approximate: false } => real(functions::gelu),
         Op::Gelu { approximate: true } => real(functions::gelu_tanh),
-        Op::Silu => real(functions::silu),
         Op::LeakyRelu { negative_slope } => {
             unary(inputs, |x: f64| if x < 0.0 { x * negative_slope } else { x })
         }

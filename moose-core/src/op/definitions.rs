@@ -1,84 +1,13 @@
-//! The table of operators.
+//! The table of operators. `table.rs` says how to write an entry.
 
 use serde_json::{Map, Value as Json};
 
-use super::{Attribute, AttributeDefinition, Definition, Ints, PadMode, Padding, field};
+use super::table::{given, operators};
+use super::{
+    Attribute, AttributeDefinition, Definition, Domain, Ints, PadMode, Padding, RealFunction, field,
+};
+use crate::host::functions;
 use crate::{DType, Result, Scalar, Tensor, closest};
-
-macro_rules! given {
-    () => {
-        None
-    };
-    ($default:expr) => {
-        Some($default)
-    };
-}
-
-macro_rules! operators {
-    ($($family:literal { $(
-        $(#[doc = $doc:literal])+
-        $variant:ident $name:literal [$($input:literal),*]
-        $({ $($(#[doc = $field_doc:literal])+ $field:ident: $type:ty $(= $default:expr)?,)* })?
-    )* })*) => {
-        /// An operator with its attributes. Names and semantics are those of the Python Array API.
-        #[derive(Clone, Debug, PartialEq)]
-        pub enum Op {
-            $($($(#[doc = $doc])+ $variant $({ $($(#[doc = $field_doc])+ $field: $type,)* })?,)*)*
-        }
-
-        enum Position { $($($variant,)*)* }
-
-        /// Every operator, in the order of the reference. The markers of loops are left out.
-        pub static DEFINITIONS: &[Definition] = TABLE.split_at(Position::Loop as usize).0;
-
-        static TABLE: &[Definition] = &[$($(Definition {
-            name: $name,
-            family: $family,
-            doc: concat!($($doc),+).trim_ascii(),
-            inputs: &[$($input),*],
-            attributes: &[$($(AttributeDefinition {
-                name: stringify!($field),
-                doc: concat!($($field_doc),+).trim_ascii(),
-                schema: <$type>::schema,
-                default: || given!($($default)?).map(|value: $type| value.to_json()),
-            }),*)?],
-        },)*)*];
-
-        impl Op {
-            /// Its entry in the table.
-            pub fn definition(&self) -> &'static Definition {
-                match self { $($(Op::$variant { .. } => &TABLE[Position::$variant as usize],)*)* }
-            }
-
-            /// The op called `name`, with attributes as `graph.json` writes them.
-            pub fn parse(name: &str, fields: &Map<String, Json>) -> Result<Op> {
-                let known = Definition::named(name)?.attributes.iter().map(|attribute| attribute.name);
-                if let Some(unknown) = fields.keys().find(|key| !known.clone().any(|name| name == *key)) {
-                    let all = known.chain(["name", "op", "on", "inputs"]);
-                    bail!("unknown field {unknown:?}; {}", closest(unknown, all));
-                }
-                Ok(match name {
-                    $($($name => Op::$variant $({
-                        $($field: field(fields, stringify!($field), given!($($default)?))?,)*
-                    })?,)*)*
-                    _ => unreachable!("the table has this name"),
-                })
-            }
-
-            /// The attributes that differ from their defaults, as `graph.json` writes them.
-            pub fn attributes(&self) -> Map<String, Json> {
-                let values: Vec<Json> = match self {
-                    $($(Op::$variant $({ $($field,)* })? => vec![$($($field.to_json(),)*)?],)*)*
-                };
-                let fields = self.definition().attributes.iter().zip(values);
-                fields
-                    .filter(|(attribute, value)| (attribute.default)().as_ref() != Some(value))
-                    .map(|(attribute, value)| (attribute.name.into(), value))
-                    .collect()
-            }
-        }
-    };
-}
 
 operators! {
     "Values" {
@@ -185,27 +114,27 @@ operators! {
         /// `x * x`.
         Square "square" ["x"]
         /// `1 / x`. In secret, `x` must not be zero.
-        Reciprocal "reciprocal" ["x"]
+        Reciprocal "reciprocal" ["x"] = real(f64::recip, NotZero)
         /// The square root. In secret, `x` must not be negative.
-        Sqrt "sqrt" ["x"]
+        Sqrt "sqrt" ["x"] = real(f64::sqrt, NotNegative)
         /// `1 / sqrt(x)`. In secret, `x` must be positive.
-        Rsqrt "rsqrt" ["x"]
+        Rsqrt "rsqrt" ["x"] = real(functions::rsqrt, Positive)
         /// `e ** x`.
-        Exp "exp" ["x"]
+        Exp "exp" ["x"] = real(libm::exp, All)
         /// The natural logarithm. In secret, `x` must be positive.
-        Log "log" ["x"]
+        Log "log" ["x"] = real(libm::log, Positive)
         /// The logarithm to base 2. In secret, `x` must be positive.
-        Log2 "log2" ["x"]
+        Log2 "log2" ["x"] = real(libm::log2, Positive)
         /// The logarithm to base 10. In secret, `x` must be positive.
-        Log10 "log10" ["x"]
+        Log10 "log10" ["x"] = real(libm::log10, Positive)
         /// `log(1 + x)`. In secret, `x` must be above -1.
-        Log1p "log1p" ["x"]
+        Log1p "log1p" ["x"] = real(libm::log1p, AboveMinusOne)
         /// `exp(x) - 1`.
-        Expm1 "expm1" ["x"]
+        Expm1 "expm1" ["x"] = real(libm::expm1, All)
         /// The sine of an angle in radians.
-        Sin "sin" ["x"]
+        Sin "sin" ["x"] = real(libm::sin, All)
         /// The cosine of an angle in radians.
-        Cos "cos" ["x"]
+        Cos "cos" ["x"] = real(libm::cos, All)
         /// Rounds down.
         Floor "floor" ["x"]
         /// Rounds up.
@@ -456,18 +385,18 @@ operators! {
             negative_slope: f64 = 0.01,
         }
         /// `1 / (1 + exp(-x))`.
-        Sigmoid "sigmoid" ["x"]
+        Sigmoid "sigmoid" ["x"] = real(functions::sigmoid, All)
         /// The hyperbolic tangent.
-        Tanh "tanh" ["x"]
+        Tanh "tanh" ["x"] = real(libm::tanh, All)
         /// The error function.
-        Erf "erf" ["x"]
+        Erf "erf" ["x"] = real(libm::erf, All)
         /// `x * (1 + erf(x / sqrt(2))) / 2`.
         Gelu "gelu" ["x"] {
             /// Whether to use the form with `tanh`, as GPT-2 does.
             approximate: bool = false,
         }
         /// `x * sigmoid(x)`.
-        Silu "silu" ["x"]
+        Silu "silu" ["x"] = real(functions::silu, All)
         /// `exp(x)`, scaled to sum to 1. Positions where `mask` is false get exactly 0, even if
         /// that is all of them.
         Softmax "softmax" ["x", "mask?"] {

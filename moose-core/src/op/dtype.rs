@@ -87,28 +87,14 @@ impl Op {
             Sum { .. } | CumulativeSum { .. } if !common.dtype.is_float() => DType::Int64.into(),
             FloorDivide | Remainder | Pow | Square if is_bool => DType::Int8.into(),
             Conv { .. } if is_bool => DType::Int64.into(),
+            _ if self.definition().real.is_some() => common.floating(),
             Divide
-            | Reciprocal
-            | Sqrt
-            | Rsqrt
-            | Exp
-            | Log
-            | Log2
-            | Log10
-            | Log1p
-            | Expm1
-            | Sin
-            | Cos
             | Inv
             | Mean { .. }
             | Var { .. }
             | Std { .. }
             | LeakyRelu { .. }
-            | Sigmoid
-            | Tanh
-            | Erf
             | Gelu { .. }
-            | Silu
             | Softmax { .. }
             | LogSoftmax { .. }
             | LayerNorm { .. }

@@ -4,13 +4,16 @@
 mod attribute;
 mod definitions;
 mod dtype;
+mod real;
 mod rearrange;
 mod shape;
+mod table;
 
 use serde_json::{Map, Value as Json};
 
 pub use attribute::{Attribute, Ints, PadMode, Padding};
 pub use definitions::{DEFINITIONS, Op};
+pub use real::{Domain, RealFunction};
 pub(crate) use shape::Sorting;
 
 use crate::{Fixed, Result, Scalar, closest};
@@ -28,6 +31,8 @@ pub struct Definition {
     pub inputs: &'static [&'static str],
     /// Its other fields.
     pub attributes: &'static [AttributeDefinition],
+    /// The function that it applies to each element, if that is all it does.
+    pub real: Option<RealFunction>,
 }
 
 /// What the table says of one attribute.

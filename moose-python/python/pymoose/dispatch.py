@@ -25,9 +25,6 @@ _BITWISE = {
     "bitwise_xor": "logical_xor",
     "invert": "logical_not",
 }
-# The ufuncs of one operand that NumPy has for floats only.
-_REAL = {"sqrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tanh"}
-_REAL |= {"fabs", "rint"}
 
 
 def _as_float(x: Expression, must_convert: bool) -> Expression:
@@ -76,7 +73,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: Any
         return logical(_BITWISE[name], *inputs)
     if name not in _COMPOSED and name not in ops.DEFINITIONS:
         raise _unsupported(ufunc.__name__)
-    if ufunc.__name__ in _REAL:
+    # NumPy has some functions of one operand for floats only.
+    if "e->e" in ufunc.types and "b->b" not in ufunc.types:
         inputs = [_as_float(inputs[0], must_convert=name in ("abs", "round"))]
     return _tensor(_COMPOSED[name](*inputs) if name in _COMPOSED else apply(name, inputs))
 

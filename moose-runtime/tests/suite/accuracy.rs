@@ -68,9 +68,10 @@ fn measure(fixed: Fixed, name: &str, tuples: Vec<Vec<f64>>) -> f64 {
 /// Run with `--nocapture` for the table in `docs/numbers.md`.
 #[test]
 fn every_function_is_within_its_bound() {
-    let unary = "square reciprocal sqrt rsqrt exp expm1 log log2 log10 log1p sin cos sigmoid tanh erf gelu silu leaky_relu abs sign floor ceil round relu";
+    let others =
+        "square gelu leaky_relu abs sign floor ceil round relu multiply divide pow maximum";
     let (mut table, mut failed) = (String::new(), false);
-    for name in unary.split(' ').chain(["multiply", "divide", "pow", "maximum"]) {
+    for name in real_functions().map(|(name, _)| name).chain(others.split(' ')) {
         write!(table, "\n| `{name}` |").unwrap();
         for (integer, fraction) in TYPES {
             let fixed = Fixed::new(integer, fraction).unwrap();
@@ -81,7 +82,7 @@ fn every_function_is_within_its_bound() {
                 if name == "pow" && x < 0.0 { y.trunc() } else { y }
             };
             let others: Vec<f64> = points.iter().copied().map(other).collect();
-            let arity = if unary.split(' ').any(|each| each == name) { 1 } else { 2 };
+            let arity = op(name, json!({})).definition().arity().0;
             let worst = measure(
                 fixed,
                 name,
@@ -99,13 +100,25 @@ fn every_function_is_within_its_bound() {
 
 #[test]
 fn curves_are_within_their_bound_at_every_precision() {
-    let curves = "sigmoid tanh erf gelu silu exp log log2 log10 sin cos sqrt rsqrt reciprocal";
     for fraction in 6..=48 {
         let fixed = Fixed::new(8, fraction).unwrap();
         let points: Vec<Vec<f64>> = sweep(fixed).into_iter().step_by(7).map(|x| vec![x]).collect();
-        for name in curves.split(' ') {
+        for name in real_functions().map(|(name, _)| name).chain(["gelu"]) {
             let error = measure(fixed, name, points.clone());
             assert!(error <= 16.0, "{name} at {fixed} is off by {error} units");
+        }
+    }
+}
+
+#[test]
+fn a_real_function_fails_exactly_outside_its_domain() {
+    for (name, domain) in real_functions() {
+        for x in [-2.0, -1.0, -0.5, 0.0, 0.5] {
+            let on_host =
+                host::evaluate(&op(name, json!({})), &[vector([x])], DType::Float64.into());
+            assert_eq!(values(&on_host.unwrap())[0].is_finite(), domain.contains(x), "{name}({x})");
+            let in_secret = secretly(NARROW, name, json!({}), &[vector([x])]);
+            assert_eq!(in_secret.is_ok(), domain.contains(x), "{name}({x}) in secret");
         }
     }
 }

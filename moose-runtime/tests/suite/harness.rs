@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use moose_core::op::Definition;
+use moose_core::op::{DEFINITIONS, Definition, Domain};
 use moose_core::plan::{Cost, Halt, Inputs, Loaded, Planner, Rounding, simulate};
 use moose_core::{Fixed, Graph, GraphBuilder, NodeId, Op, Placement, Scalar, Tensor, Type, host};
 use moose_runtime::{Error, Options, Outcome, run_local};
@@ -23,6 +23,11 @@ pub fn rng(seed: u64) -> ChaCha8Rng {
 
 pub fn op(name: &str, attributes: Json) -> Op {
     Op::parse(name, &attributes.as_object().cloned().unwrap_or_default()).unwrap()
+}
+
+/// The ops that the table defines as real functions, which the tests pick up by themselves.
+pub fn real_functions() -> impl Iterator<Item = (&'static str, Domain)> {
+    DEFINITIONS.iter().filter_map(|op| Some((op.name, op.real.as_ref()?.domain)))
 }
 
 pub fn vector<T: moose_core::Element>(values: impl IntoIterator<Item = T>) -> Tensor {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use moose_core::op::DEFINITIONS;
+use moose_core::op::{DEFINITIONS, Domain};
 use moose_core::{Fixed, NodeId, Tensor, host};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
@@ -68,13 +68,11 @@ fn cases() -> Vec<Case> {
     };
     let none = json!({});
     for (x, y) in [(&[3, 1, 5][..], &[4, 1][..]), (&[], &[]), (&[0, 3], &[3])] {
-        add(
-            "negative square exp expm1 sin cos sigmoid tanh erf gelu silu leaky_relu",
-            none.clone(),
-            &[(Real, x)],
-        );
+        add("negative square gelu leaky_relu", none.clone(), &[(Real, x)]);
         add("gelu", json!({"approximate": true}), &[(Real, x)]);
-        add("reciprocal sqrt rsqrt log log2 log10 log1p", none.clone(), &[(Positive, x)]);
+        for (name, domain) in real_functions() {
+            add(name, none.clone(), &[(if domain == Domain::All { Real } else { Positive }, x)]);
+        }
         add("divide", none.clone(), &[(Real, x), (Positive, y)]);
         add("pow", none.clone(), &[(Positive, x), (Coarse, y)]);
         add("divide", none.clone(), &[(Int, x), (Int, y)]);
@@ -255,7 +253,9 @@ fn check(case: &Case, fixed: Fixed, on: &str, rng: &mut ChaCha8Rng) -> Result<()
     trial.output("alice", clear);
     let outputs = trial.run().map_err(|error| format!("{error}\n{}", trial.build().to_json()))?;
     let (got, expected) = (&outputs[0], &outputs[1]);
-    let is_exact = !"exp expm1 sin cos log10 log1p sigmoid tanh erf gelu silu leaky_relu reciprocal sqrt rsqrt log log2 divide pow mean var std softmax log_softmax layer_norm avg_pool".split(' ').any(|name| name == case.name);
+    let others = "gelu leaky_relu divide pow mean var std softmax log_softmax layer_norm avg_pool";
+    let mut approximate = real_functions().map(|(name, _)| name).chain(others.split(' '));
+    let is_exact = !approximate.any(|name| name == case.name);
     let agrees = got.shape() == expected.shape()
         && got.dtype().is_float() == expected.dtype().is_float()
         && match got.dtype().is_float() {

@@ -6,7 +6,7 @@ use moose_core::NodeId;
 use moose_core::op::DEFINITIONS;
 use serde_json::{Value as Json, json};
 
-use crate::harness::Trial;
+use crate::harness::{Trial, real_functions};
 
 pub const SIDE: usize = 4;
 
@@ -60,16 +60,9 @@ pub static STEPS: std::sync::LazyLock<Vec<Step>> = std::sync::LazyLock::new(|| {
         ),
         (
             Kind::Close,
-            "x y multiply; x y multiply; x square; x y divide; x y divide; x reciprocal; x y pow; x abs y pow",
+            "x y multiply; x y multiply; x square; x y divide; x y divide; x y pow; x abs y pow",
         ),
-        (
-            Kind::Close,
-            "x abs sqrt; x abs rsqrt; x abs log; x log2; x abs log10; x abs log1p; x exp; x expm1; x sin; x cos",
-        ),
-        (
-            Kind::Close,
-            "x sigmoid; x tanh; x erf; x gelu; x gelu_tanh; x silu; x leaky_relu; x softmax; x log_softmax",
-        ),
+        (Kind::Close, "x log2; x gelu; x gelu_tanh; x leaky_relu; x softmax; x log_softmax"),
         (
             Kind::Sums,
             "x y matmul; x y matmul; x y multiply z add; x y multiply sum rows; x y matmul mean rows",
@@ -120,12 +113,19 @@ pub static STEPS: std::sync::LazyLock<Vec<Step>> = std::sync::LazyLock::new(|| {
                 1
             },
             broadcasts: !has("matmul conv concat stack clip3"),
-            has_domain: has("divide reciprocal pow rsqrt log log2 log10 floor_divide remainder"),
+            has_domain: has("divide pow floor_divide remainder")
+                || real_functions().any(|(name, domain)| has(name) && !domain.contains(0.0)),
         }
     };
+    // Most programs would fail if negative numbers met a function that has none.
+    let functions = real_functions().map(|(name, domain)| {
+        let operand = if domain.contains(-2.0) { "x" } else { "x abs" };
+        step(Kind::Close, format!("{operand} {name}").leak())
+    });
     table
         .into_iter()
         .flat_map(|(kind, all)| all.split("; ").map(move |ops| step(kind, ops)))
+        .chain(functions)
         .collect()
 });
 
