@@ -3,7 +3,7 @@
 //! A dtype is public, and text has none of its own. Guessing one from the numbers would tell every
 //! party whether they hold a fraction, so a `load` that declares none takes it from the graph.
 
-use crate::{DType, Graph, Op};
+use crate::{DType, Graph, NodeId, Op};
 
 /// How the ops that read a value use it. Where they differ, the latest in this order decides.
 #[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
@@ -23,12 +23,17 @@ enum Use {
 /// For each op, the dtype that its value's uses ask for: int64, bool, or `None` for any number.
 pub fn dtypes_by_use(graph: &Graph) -> Vec<Option<DType>> {
     let mut uses = vec![Use::Any; graph.nodes().len()];
-    for (index, node) in graph.nodes().iter().enumerate().rev() {
-        for (position, &input) in node.inputs.iter().enumerate() {
-            let is_stand_in = position >= node.op.operand_count(node.inputs.len());
-            let here =
-                if is_stand_in { Use::Index } else { use_of(&node.op, position, uses[index]) };
-            uses[input] = uses[input].max(here);
+    // From the last op backwards. A carry reads a later op, which then needs another visit.
+    let mut pending: Vec<NodeId> = (0..uses.len()).collect();
+    while let Some(index) = pending.pop() {
+        let (op, reads) = (&graph.nodes()[index].op, graph.reads(index));
+        for (position, &input) in reads.iter().enumerate() {
+            let is_stand_in = position >= op.operand_count(reads.len());
+            let here = if is_stand_in { Use::Index } else { use_of(op, position, uses[index]) };
+            if here > uses[input] {
+                uses[input] = here;
+                pending.extend(graph.region(input).map(|_| input));
+            }
         }
     }
     let dtype = |found| match found {
@@ -44,13 +49,14 @@ fn use_of(op: &Op, position: usize, result: Use) -> Use {
     use Op::*;
     match (op, position) {
         (Take { .. }, 1) | (OneHot { .. }, 0) => Use::Index,
-        (Select { .. } | Softmax { .. }, 1) => Use::Mask,
+        (Select { .. } | Softmax { .. }, 1) | (While, _) => Use::Mask,
         (Where | Check { .. }, 0) | (LogicalAnd | LogicalOr | LogicalXor | LogicalNot, _) => {
             Use::Condition
         }
         (Shape, _) => Use::Any,
         // These only move their operands' elements.
-        (Identity | Where | Reshape { .. } | PermuteDims { .. } | Concat { .. }, _)
+        (Carry | Result { .. }, _)
+        | (Identity | Where | Reshape { .. } | PermuteDims { .. } | Concat { .. }, _)
         | (Stack { .. } | Squeeze { .. } | ExpandDims { .. } | BroadcastTo { .. }, _)
         | (
             Slice { .. } | Pad { .. } | Flip { .. } | Tile { .. } | Take { .. } | Select { .. },

@@ -77,10 +77,11 @@ impl Facts<'_> {
         let from = self.graph.nodes()[*node].on;
         let is_secret = self.graph.placements()[from].is_secret();
         format!(
-            "{}, {} from {}; it depends on the inputs of {}",
+            "{}, {} from {}{}; it depends on the inputs of {}",
             self.typed(*node),
             if is_secret { "opened" } else { "sent in the clear" },
             self.graph.name(from),
+            if self.graph.region(*node).is_some() { " on each step" } else { "" },
             in_words(self.names(sources))
         )
     }
@@ -98,6 +99,7 @@ impl Facts<'_> {
             "op": node,
             "name": self.graph.nodes()[*node].name,
             "what": what,
+            "on_each_step": self.graph.region(*node).is_some(),
             "to": self.names(to),
             "depends_on": self.names(self.flow.sources(*node)),
             "rows": rows.collect::<Map<_, _>>(),

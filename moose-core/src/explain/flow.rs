@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use crate::graph::Region;
 use crate::{Graph, HostId, NodeId, Op, Placement, PlacementId};
 
 /// A set of placements. Most values have the same one as an input, so they share it.
@@ -23,7 +24,7 @@ pub(super) fn unite(parties: &mut Parties, more: &Parties) {
 /// A value that a host sees in the clear, and did not make itself.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Disclosure {
-    /// The op that makes the value, or a `check` whose outcome the host is told.
+    /// The op that makes the value, or a `check` or a loop's test whose outcome the host is told.
     pub node: NodeId,
     /// The hosts, and secret placements with stored shares, whose inputs it depends on.
     pub sources: Vec<PlacementId>,
@@ -45,28 +46,20 @@ pub struct Flow {
 impl Flow {
     /// Follows every value of `graph`.
     pub fn of(graph: &Graph) -> Flow {
-        let mut sources: Vec<Parties> = Vec::with_capacity(graph.nodes().len());
-        let mut has_hidden_shape = Vec::with_capacity(graph.nodes().len());
+        let (sources, has_hidden_shape) = follow(graph);
         let mut learns = vec![BTreeMap::new(); graph.hosts().len()];
         let (mut public_shapes, mut unchecked) = (BTreeMap::new(), BTreeSet::new());
-        for node in graph.nodes() {
+        for (index, node) in graph.nodes().iter().enumerate() {
             let placement = &graph.placements()[node.on];
-            let mut own =
-                Rc::new(BTreeSet::from_iter(matches!(node.op, Op::Load { .. }).then_some(node.on)));
-            let mut is_hidden = matches!(node.op, Op::Select { .. });
-            for (index, &input) in node.inputs.iter().enumerate() {
+            for input in moved(graph, index).filter(|&input| !sources[input].is_empty()) {
                 let from = graph.nodes()[input].on;
-                if has_hidden_shape[input] && from != node.on {
+                if has_hidden_shape[input] {
                     public_shapes.insert(input, sources[input].clone());
                 }
-                let stays_hidden = has_hidden_shape[input] && from == node.on;
-                // Constants are in the graph, and shapes are public.
-                if sources[input].is_empty() || (node.op == Op::Shape && !stays_hidden) {
+                if node.op == Op::Shape {
                     continue;
                 }
-                is_hidden |= stays_hidden || index >= node.op.operand_count(node.inputs.len());
-                unite(&mut own, &sources[input]);
-                if from != node.on && !placement.is_secret() {
+                if !placement.is_secret() {
                     for host in graph.members(node.on).into_iter().filter(|&host| host != from) {
                         learns[host].insert(input, sources[input].clone());
                     }
@@ -78,15 +71,14 @@ impl Flow {
                     unchecked.insert((from, node.on));
                 }
             }
-            if let Op::Check { tell: Some(host), .. } = &node.op
-                && let Ok(host) = graph.host(host)
-                && host != node.on
-                && !own.is_empty()
-            {
-                learns[host].insert(sources.len(), own.clone());
+            let told = match (&node.op, graph.region(index)) {
+                _ if sources[index].is_empty() => BTreeSet::new(),
+                (Op::While, Some(region)) => hosts_in(graph, region),
+                _ => told_by(graph, &node.op).into_iter().collect(),
+            };
+            for host in told.into_iter().filter(|&host| host != node.on) {
+                learns[host].insert(index, sources[index].clone());
             }
-            has_hidden_shape.push(is_hidden);
-            sources.push(own);
         }
         let list = |learnt: BTreeMap<NodeId, Parties>| {
             learnt
@@ -109,4 +101,71 @@ impl Flow {
     pub fn sources(&self, node: NodeId) -> &BTreeSet<PlacementId> {
         &self.sources[node]
     }
+
+    /// Those whose inputs decide whether an op fails: its own sources, and those of the conditions
+    /// that decide how often it runs.
+    pub fn tested(&self, graph: &Graph, node: NodeId) -> Rc<BTreeSet<PlacementId>> {
+        with_conditions(graph, &self.sources, node)
+    }
+}
+
+/// What `parties` has for `node`, and for the test of each loop around it.
+pub(super) fn with_conditions(graph: &Graph, parties: &[Parties], node: NodeId) -> Parties {
+    let mut all = parties[node].clone();
+    for test in graph.regions_around(node).filter_map(|region| region.test) {
+        unite(&mut all, &parties[test]);
+    }
+    all
+}
+
+/// The values that an op reads from other placements.
+pub(super) fn moved(graph: &Graph, node: NodeId) -> impl Iterator<Item = NodeId> {
+    let nodes = graph.nodes();
+    let reads = graph.reads(node).into_owned().into_iter();
+    reads.filter(move |&read| nodes[read].on != nodes[node].on && nodes[read].op.has_value())
+}
+
+/// The sources of each op, and whether its shape depends on data and has not left its host.
+fn follow(graph: &Graph) -> (Vec<Parties>, Vec<bool>) {
+    let mut sources = vec![Parties::default(); graph.nodes().len()];
+    let mut has_hidden_shape = vec![false; graph.nodes().len()];
+    graph.propagate(|index| {
+        let (node, reads) = (&graph.nodes()[index], graph.reads(index));
+        let mut own =
+            Rc::new(BTreeSet::from_iter(matches!(node.op, Op::Load { .. }).then_some(node.on)));
+        let mut is_hidden = matches!(node.op, Op::Select { .. });
+        for (position, &input) in reads.iter().enumerate() {
+            let stays_hidden = has_hidden_shape[input] && graph.nodes()[input].on == node.on;
+            // Constants are in the graph, and shapes are public.
+            if sources[input].is_empty() || (node.op == Op::Shape && !stays_hidden) {
+                continue;
+            }
+            is_hidden |= stays_hidden || position >= node.op.operand_count(reads.len());
+            unite(&mut own, &sources[input]);
+        }
+        is_hidden &= node.op.has_value();
+        let has_grown = (own.len(), is_hidden) != (sources[index].len(), has_hidden_shape[index]);
+        (sources[index], has_hidden_shape[index]) = (own, is_hidden);
+        has_grown
+    });
+    (sources, has_hidden_shape)
+}
+
+/// The host that a `check` tells of its outcome.
+fn told_by(graph: &Graph, op: &Op) -> Option<HostId> {
+    let Op::Check { tell: Some(host), .. } = op else { return None };
+    graph.host(host).ok()
+}
+
+/// The hosts that may have work in a loop, each of which must know whether it goes on.
+pub(super) fn hosts_in(graph: &Graph, region: &Region) -> BTreeSet<HostId> {
+    let nodes = graph.nodes();
+    let inside = region.head..region.end;
+    let reads = inside.clone().flat_map(|node| moved(graph, node));
+    // An index is public, wherever its loop is placed.
+    let is_placed = |&node: &NodeId| !matches!(nodes[node].op, Op::Loop { .. } | Op::EndLoop);
+    let placements: BTreeSet<PlacementId> =
+        inside.clone().chain(reads).filter(is_placed).map(|node| nodes[node].on).collect();
+    let members = placements.into_iter().flat_map(|placement| graph.members(placement));
+    members.chain(inside.filter_map(|node| told_by(graph, &nodes[node].op))).collect()
 }

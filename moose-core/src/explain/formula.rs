@@ -64,15 +64,18 @@ impl<'a> Formulas<'a> {
     pub fn new(graph: &'a Graph, detail: Detail) -> Formulas<'a> {
         let nodes = graph.nodes();
         let mut readers = vec![Vec::new(); nodes.len()];
-        for node in nodes {
-            node.inputs.iter().for_each(|&input| readers[input].push(node));
+        for (index, node) in nodes.iter().enumerate() {
+            node.inputs.iter().for_each(|&input| readers[input].push(index));
         }
         // Loads are listed by themselves, as the inputs.
         let is_given = nodes.iter().map(|node| matches!(node.op, Op::Load { .. })).collect();
         let mut formulas = Formulas { graph, detail, expressions: vec![], is_given };
-        for (node, readers) in nodes.iter().zip(readers) {
-            let (text, precedence) = formulas.write(node);
-            let is_nested = text.len() <= LONGEST_NESTED && may_nest(node, &readers);
+        for (node, readers) in readers.into_iter().enumerate() {
+            let (text, precedence) = match formulas.write_marker(node) {
+                Some(text) => (text, Precedence::Atom),
+                None => formulas.write(&nodes[node]),
+            };
+            let is_nested = text.len() <= LONGEST_NESTED && may_nest(graph, node, &readers);
             formulas.expressions.push(Expression { text, precedence, is_nested });
         }
         formulas
@@ -95,11 +98,17 @@ impl<'a> Formulas<'a> {
     pub fn line(&self, id: NodeId) -> String {
         let (node, expression) = (&self.graph.nodes()[id], &self.expressions[id]);
         let mut line = String::new();
-        if node.op.has_value() && !expression.is_nested {
+        let is_head = matches!(node.op, Op::Loop { .. });
+        if node.op.has_value() && !expression.is_nested && !is_head {
             line = format!("{} = ", self.name(id));
         }
         line += &expression.text;
         line += &format!("   # on {}", self.detail.word(self.graph.name(node.on), ".-"));
+        // A loop's lines can be spread over several releases, so each says which loop it is in.
+        if let Some(region) = self.graph.regions_around(id).nth(usize::from(is_head)) {
+            line += &format!("; for each {}", self.name(region.head));
+            line += if is_before_test(self.graph, id) { ", and once more" } else { "" };
+        }
         if let Some(source) = &node.source {
             line += &format!("; source {}", self.detail.word(source, "./:-"));
         }
@@ -111,13 +120,37 @@ impl<'a> Formulas<'a> {
         let (mut waiting, mut found) = (Vec::from_iter(roots), Vec::new());
         while let Some(node) = waiting.pop() {
             if !std::mem::replace(&mut self.is_given[node], true) {
-                waiting.extend(&self.graph.nodes()[node].inputs);
+                waiting.extend(self.graph.reads(node).iter());
+                let loops = self.graph.regions_around(node);
+                waiting.extend(loops.flat_map(|it| [Some(it.head), it.test]).flatten());
                 found.push(node);
             }
         }
         found.retain(|&node| !self.expressions[node].is_nested);
         found.sort_unstable();
-        found.into_iter().map(|node| self.line(node)).collect()
+        let indent = |node: NodeId| {
+            "  ".repeat(self.graph.regions_around(node).filter(|it| it.head != node).count())
+        };
+        found.into_iter().map(|node| indent(node) + &self.line(node)).collect()
+    }
+
+    /// The text of a marker of a loop.
+    fn write_marker(&self, id: NodeId) -> Option<String> {
+        let node = &self.graph.nodes()[id];
+        Some(match node.op {
+            Op::Loop { start, steps } => {
+                let has_test = self.graph.region(id)?.test.is_some();
+                let ending = if has_test { ", failing unless it stops by then" } else { "" };
+                format!("for {} in range({start}, {}){ending}:", self.name(id), start + steps)
+            }
+            Op::Carry => {
+                let next = self.name(self.graph.next_of(id)?);
+                format!("{} at first, then {next}", self.reference(node.inputs[1]))
+            }
+            Op::While => format!("stop unless {}", self.reference(node.inputs[1])),
+            Op::Result { .. } => format!("the last {}", self.name(self.graph.carry_of(id)?)),
+            _ => return None,
+        })
     }
 
     fn operand(&self, node: NodeId) -> (String, Precedence) {
@@ -186,20 +219,33 @@ impl<'a> Formulas<'a> {
     }
 }
 
+/// Whether an op runs before the test of the loop around it, and so also when that ends the loop.
+fn is_before_test(graph: &Graph, node: NodeId) -> bool {
+    let mut loops = graph.regions_around(node).filter(|region| region.head != node);
+    loops.next().and_then(|region| region.test).is_some_and(|test| node <= test)
+}
+
 /// Whether an op can be written inside its readers with nothing lost: neither a name that its author
-/// chose, nor its placement, nor its source. A constant is the same wherever it is placed.
-fn may_nest(node: &Node, readers: &[&Node]) -> bool {
+/// chose, nor its placement, nor its source, nor how often it runs. A constant is the same anywhere.
+fn may_nest(graph: &Graph, id: NodeId, readers: &[NodeId]) -> bool {
+    let node = &graph.nodes()[id];
+    let place = |id: NodeId| {
+        let Node { on, source, .. } = &graph.nodes()[id];
+        (on, source, graph.region(id), is_before_test(graph, id))
+    };
+    // A carry's line comes before its next value, so it can only name that.
+    let is_next = readers.iter().any(|&reader| graph.nodes()[reader].op == Op::EndLoop);
     let number = node.name.as_deref().and_then(|name| name.strip_prefix(node.op.name()));
     let is_generated = number
         .and_then(|number| number.strip_prefix('_'))
         .is_some_and(|number| number.trim_end_matches('_').parse::<usize>().is_ok());
     match (&node.op, readers) {
-        _ if !is_generated => false,
+        _ if !is_generated || is_next || node.op.is_marker() => false,
         (Op::Load { .. }, _) => false,
         (Op::Constant { .. }, _) => true,
-        (_, [reader]) => {
-            (reader.on, &reader.source) == (node.on, &node.source)
-                && !matches!(reader.op, Op::Save { .. } | Op::Shape)
+        (_, &[reader]) => {
+            place(reader) == place(id)
+                && !matches!(graph.nodes()[reader].op, Op::Save { .. } | Op::Shape)
         }
         _ => false,
     }

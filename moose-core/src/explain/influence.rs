@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::rc::Rc;
 
 use super::Flow;
-use super::flow::{Parties, unite};
+use super::flow::{Parties, hosts_in, moved, unite, with_conditions};
 use crate::{Graph, HostId, Node, NodeId, Op, PlacementId, host};
 
 /// The influence of each host on a run. It follows from the graph alone.
@@ -37,41 +37,37 @@ impl Influence {
             tests: vec![BTreeSet::new(); graph.hosts().len()],
             conditions: vec![],
         };
-        // The hosts that have a say in each value: its sources, and clients that ran an op on the way.
-        let mut choosers: Vec<Parties> = Vec::with_capacity(graph.nodes().len());
+        let choosers = choosers(graph, flow, &clients);
         let mut meetings = HashSet::new();
         for (index, node) in graph.nodes().iter().enumerate() {
             let is_secret = graph.placements()[node.on].is_secret();
-            let chooser = match node.op {
-                Op::Load { .. } => Some(node.on).filter(|_| !is_secret),
-                Op::Constant { .. } => None,
-                Op::Shape if flow.sources(index).is_empty() => None,
-                _ => clients[node.on],
-            };
-            let mut own = Rc::new(BTreeSet::from_iter(chooser));
-            let moves = node.op != Op::Shape || !flow.sources(index).is_empty();
-            for &input in node.inputs.iter().filter(|_| moves) {
-                unite(&mut own, &choosers[input]);
+            let mut given: Vec<NodeId> = vec![];
+            if reads_elements(graph, flow, index) {
+                given.extend(moved(graph, index));
+            }
+            // A condition stays where it is, but every other host in its loop acts on it.
+            if let (Op::While, Some(region)) = (&node.op, graph.region(index))
+                && hosts_in(graph, region).iter().any(|&host| host != node.on)
+            {
+                given.push(node.inputs[1]);
+            }
+            for input in given.into_iter().filter(|&input| !choosers[input].is_empty()) {
                 let from = &graph.nodes()[input];
-                if let Some(client) = clients[from.on]
-                    && from.on != node.on
-                    && !choosers[input].is_empty()
-                {
-                    let values = match from.op {
-                        Op::Load { bound: Some(_), .. } if !is_secret => &mut influence.unbounded,
-                        Op::Load { .. } => continue,
-                        _ => &mut influence.replaceable,
-                    };
-                    values.entry(client).or_default().insert(input);
-                }
+                let Some(client) = clients[from.on] else { continue };
+                let values = match from.op {
+                    Op::Load { bound: Some(_), .. } if !is_secret => &mut influence.unbounded,
+                    Op::Load { .. } => continue,
+                    _ => &mut influence.replaceable,
+                };
+                values.entry(client).or_default().insert(input);
             }
             // A `check` of shapes tests no data, but it does decide whether anything is released.
-            let is_check = matches!(node.op, Op::Check { .. });
-            if is_check || (can_fail(graph, node) && !flow.sources(index).is_empty()) {
-                meetings.insert((own.clone(), flow.sources(index)));
-                influence.conditions.extend(condition(graph, flow, node).map(|rule| (index, rule)));
+            let is_check = matches!(node.op, Op::Check { .. } | Op::While);
+            let tested = flow.tested(graph, index);
+            if is_check || (can_fail(graph, node) && !tested.is_empty()) {
+                meetings.insert((with_conditions(graph, &choosers, index), tested));
+                influence.conditions.extend(condition(graph, flow, index).map(|it| (index, it)));
             }
-            choosers.push(own);
         }
         for (choosers, sources) in meetings {
             for &host in choosers.iter() {
@@ -82,21 +78,46 @@ impl Influence {
     }
 }
 
+/// Whether an op needs more of its inputs than their public shapes.
+fn reads_elements(graph: &Graph, flow: &Flow, node: NodeId) -> bool {
+    graph.nodes()[node].op != Op::Shape || !flow.sources(node).is_empty()
+}
+
+/// The hosts that have a say in each value: its sources, and clients that ran an op on the way.
+fn choosers(graph: &Graph, flow: &Flow, clients: &[Option<HostId>]) -> Vec<Parties> {
+    let mut choosers = vec![Parties::default(); graph.nodes().len()];
+    graph.propagate(|index| {
+        let node = &graph.nodes()[index];
+        let chooser = match node.op {
+            _ if !reads_elements(graph, flow, index) => return false,
+            Op::Load { .. } => Some(node.on).filter(|&on| !graph.placements()[on].is_secret()),
+            Op::Constant { .. } | Op::Loop { .. } | Op::While | Op::EndLoop => None,
+            _ => clients[node.on],
+        };
+        let mut own = Rc::new(BTreeSet::from_iter(chooser));
+        graph.reads(index).iter().for_each(|&input| unite(&mut own, &choosers[input]));
+        own.len() != std::mem::replace(&mut choosers[index], own.clone()).len()
+    });
+    choosers
+}
+
 /// Whether some inputs could make the op fail. Which secret ops get a range check depends on shapes
 /// and dtypes, so any may, unless the placement has no dealer to check with.
 fn can_fail(graph: &Graph, node: &Node) -> bool {
     let placement = &graph.placements()[node.on];
     match node.op {
-        Op::Load { .. } => false,
+        Op::Load { .. } | Op::Loop { .. } | Op::EndLoop => false,
         Op::Save { .. } => placement.is_secret() && !placement.lacks_dealer(),
         _ => !placement.lacks_dealer(),
     }
 }
 
 /// What the op requires of data, apart from the range of its type.
-fn condition(graph: &Graph, flow: &Flow, node: &Node) -> Option<&'static str> {
+fn condition(graph: &Graph, flow: &Flow, index: NodeId) -> Option<&'static str> {
+    let node = &graph.nodes()[index];
     let is_secret = graph.placements()[node.on].is_secret();
-    let is_data = |position: usize| !flow.sources(node.inputs[position]).is_empty();
+    // How far a loop's index gets can depend on data too.
+    let is_data = |position: usize| !flow.tested(graph, node.inputs[position]).is_empty();
     let is_count = |position: usize| match &graph.nodes()[node.inputs[position]].op {
         Op::Constant { value, .. } => {
             host::to::<f64>(value).iter().all(|&n| n >= 0.0 && n.fract() == 0.0)
@@ -105,6 +126,7 @@ fn condition(graph: &Graph, flow: &Flow, node: &Node) -> Option<&'static str> {
     };
     Some(match &node.op {
         Op::Check { .. } => "its condition holds",
+        Op::While => "the loop ends within its steps",
         Op::Take { .. } if is_data(1) => "each index is in range",
         Op::OneHot { .. } => "each index is in range",
         Op::FloorDivide | Op::Remainder if is_data(1) => "the divisor is not zero",

@@ -14,6 +14,8 @@ pub enum Released {
     Value,
     /// Whether it, a `check`, holds.
     Outcome,
+    /// Whether it, a loop's test, holds on each step, and so the number of steps.
+    Steps,
     /// Its shape, which depends on data.
     Shape,
     /// The shares that it, a `save`, stores. Enough of them together open the value.
@@ -38,8 +40,11 @@ pub fn releases(graph: &Graph, flow: &Flow) -> Vec<Release> {
     let mut receivers: BTreeMap<(NodeId, Released), Vec<HostId>> = BTreeMap::new();
     for (host, disclosures) in flow.learns.iter().enumerate() {
         for each in disclosures {
-            let has_value = graph.nodes()[each.node].op.has_value();
-            let what = if has_value { Released::Value } else { Released::Outcome };
+            let what = match graph.nodes()[each.node].op {
+                Op::Check { .. } => Released::Outcome,
+                Op::While => Released::Steps,
+                _ => Released::Value,
+            };
             receivers.entry((each.node, what)).or_default().push(host);
         }
     }

@@ -51,24 +51,48 @@ pub(super) fn exposures(
 ) -> BTreeMap<NodeId, Vec<(Exposure, NodeId)>> {
     let mut found: BTreeMap<_, _> = wanted.into_iter().map(|node| (node, vec![])).collect();
     let mut last_reader = vec![0; graph.nodes().len()];
-    for (index, node) in graph.nodes().iter().enumerate() {
-        node.inputs.iter().for_each(|&input| last_reader[input] = index);
+    for index in 0..graph.nodes().len() {
+        graph.reads(index).iter().for_each(|&input| last_reader[input] = index);
     }
-    let mut values: Vec<Rows> = Vec::with_capacity(graph.nodes().len());
-    for (index, node) in graph.nodes().iter().enumerate() {
-        let value = follow(node, index, &values, flow);
+    let mut values = vec![Rows::default(); graph.nodes().len()];
+    graph.propagate(|index| {
+        let (node, reads) = (&graph.nodes()[index], graph.reads(index));
+        let value = match node.op.is_marker() {
+            true => merge(&reads, &values),
+            false => follow(node, index, &values, flow),
+        };
         if let Some(exposures) = found.get_mut(&index) {
             let mut marks: Vec<_> = value.marks.iter().collect();
             marks.dedup_by_key(|(mark, _)| mark.owner);
-            exposures.extend(marks.into_iter().map(|(mark, &load)| (mark.exposure, load)));
+            *exposures = marks.into_iter().map(|(mark, &load)| (mark.exposure, load)).collect();
             exposures.sort_unstable();
         }
-        values.push(value);
-        for &input in node.inputs.iter().filter(|&&input| last_reader[input] == index) {
-            values[input].marks = Rc::default();
+        let has_grown = value.marks.len() != values[index].marks.len();
+        values[index] = value;
+        // An op in a loop is followed again, and still needs its inputs.
+        if graph.region(index).is_none() {
+            for &input in reads.iter().filter(|&&input| last_reader[input] == index) {
+                values[input].marks = Rc::default();
+            }
+        }
+        has_grown
+    });
+    found
+}
+
+/// The rows in a marker, which has the shape of the first op that it `reads` and the rows of all.
+fn merge(reads: &[NodeId], values: &[Rows]) -> Rows {
+    let Some(&first) = reads.first() else { return Rows::default() };
+    let Rows { rank, mut marks } = values[first].clone();
+    for other in reads[1..].iter().map(|&read| &values[read]) {
+        // An axis that rests on an assumed rank means nothing at another, or at one that is certain.
+        let is_alike = rank.axes == other.rank.axes && (rank.is_assumed || !other.rank.is_assumed);
+        for (&mark, &load) in other.marks.iter() {
+            let axis = mark.axis.filter(|_| is_alike || mark.is_first);
+            Rc::make_mut(&mut marks).entry(Mark { axis, ..mark }).or_insert(load);
         }
     }
-    found
+    Rows { rank, marks }
 }
 
 fn follow(node: &Node, index: NodeId, values: &[Rows], flow: &Flow) -> Rows {

@@ -3,6 +3,7 @@
 mod builder;
 mod json;
 mod parse;
+mod reads;
 mod reference;
 mod region;
 

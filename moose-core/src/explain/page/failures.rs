@@ -24,26 +24,26 @@ impl Page<'_> {
         ];
         entries.extend(self.detail.first(self.tests(), MOST_ENTRIES));
         let condition = |&(node, rule): &(NodeId, &str)| {
-            let data = self.data(self.flow.sources(node));
+            let data = self.data(&*self.flow.tested(self.graph, node));
             format!("It fails unless {rule}, which tests {data}:\n  {}", self.formulas.line(node))
         };
         // Those that mix parties' data come first, since only they let one party question another.
         let mut conditions = self.influence.conditions.clone();
-        conditions.sort_by_key(|&(node, _)| self.flow.sources(node).len() < 2);
+        conditions.sort_by_key(|&(node, _)| self.flow.tested(self.graph, node).len() < 2);
         entries.extend(
             self.detail.first(conditions.iter().map(condition).collect(), MOST_ENTRIES / 2),
         );
 
         let nodes = self.graph.nodes().iter().enumerate();
         let on_data = nodes.filter(|(index, node)| match node.op {
-            Op::Save { .. } => false,
-            Op::Check { .. } => true,
-            _ => !self.flow.sources(*index).is_empty(),
+            Op::Save { .. } | Op::EndLoop => false,
+            Op::Check { .. } | Op::While => true,
+            _ => !self.flow.tested(self.graph, *index).is_empty(),
         });
         let listed = conditions.iter().take(self.detail.shown(conditions.len(), MOST_ENTRIES / 2));
         let listed: BTreeSet<String> = listed.map(|&(node, _)| self.formulas.line(node)).collect();
         let mut others = self.formulas.take(on_data.map(|(index, _)| index));
-        others.retain(|line| !listed.contains(line));
+        others.retain(|line| !listed.contains(line.trim_start()));
         if !others.is_empty() {
             entries.push("These ops lead to no release, but they run too:".into());
             entries.extend(indented(self.detail.last(others, MOST_ENTRIES)));

@@ -17,7 +17,10 @@ impl Page<'_> {
         for (index, release) in releases.iter().enumerate() {
             let mut formula = self.formulas.take([release.node]);
             if formula.is_empty() {
-                formula.push(format!("{} is defined above.", self.formulas.name(release.node)));
+                formula.push(match release.what {
+                    Released::Steps => "The loop is defined above.".into(),
+                    _ => format!("{} is defined above.", self.formulas.name(release.node)),
+                });
             }
             let mut body = self.warnings(release);
             body.extend(indented(self.detail.last(formula, MOST_LINES / shown)));
@@ -42,17 +45,32 @@ impl Page<'_> {
         let op = &self.graph.nodes()[*node];
         let (name, on) = (self.formulas.name(*node), self.party(op.on));
         let (receivers, s) = (self.names(to), if to.len() == 1 { "s" } else { "" });
-        let event = match what {
+        let mut event = match what {
             Released::Value if self.graph.placements()[op.on].is_secret() => {
                 format!("{receivers} learn{s} {name}, opened from {on}")
             }
             Released::Value => format!("{receivers} learn{s} {name}, sent in the clear from {on}"),
             Released::Outcome => format!("{receivers} learn{s} whether check {name} holds"),
+            Released::Steps => {
+                let condition = self.formulas.reference(op.inputs[1]);
+                let most = self.graph.region(*node).map_or(0, |region| region.steps);
+                let index = self.formulas.name(op.inputs[0]);
+                format!(
+                    "{receivers} learn{s} how many steps the loop over {index} takes, from 0 to {most}: \
+                     whether {condition} holds before each"
+                )
+            }
             Released::Shape => format!("Everyone learns the shape of {name}"),
             Released::Shares => {
                 format!("{receivers} store shares of {}", self.formulas.reference(op.inputs[0]))
             }
         };
+        // A test's own loop has been named already.
+        let loops = self.graph.regions_around(*node).skip(usize::from(*what == Released::Steps));
+        let indices: Vec<String> = loops.map(|region| self.formulas.name(region.head)).collect();
+        if !indices.is_empty() {
+            event += &format!(", ON EACH STEP of the loop over {}", self.list(indices));
+        }
         format!("{event}. It depends on {}.", self.data(self.flow.sources(*node)))
     }
 
@@ -84,6 +102,10 @@ impl Page<'_> {
                     "!! With shapes that the graph leaves open, it may have a value for each row of {data}."
                 ),
             });
+        }
+        let is_chosen = release.rows.iter().any(|rows| rows.0 == Exposure::ChosenRows);
+        if is_chosen && self.graph.region(release.node).is_some() {
+            lines.push("!! Each step can choose others, until EVERY ROW has been shown.".into());
         }
         let askers: Vec<_> = release.to.iter().filter(|host| sources.contains(host)).collect();
         if release.what != Released::Shares && sources.len() > 1 && !askers.is_empty() {
