@@ -48,6 +48,8 @@ mod _native {
     #[pymodule_export]
     const MOST_BITS: u32 = Fixed::MOST_BITS;
     #[pymodule_export]
+    const MOST_STEPS: i64 = moose_core::graph::MOST_STEPS;
+    #[pymodule_export]
     const DEFAULT_FIXED: (u32, u32) = (Fixed::DEFAULT.integer, Fixed::DEFAULT.fraction);
 
     /// Runs the `moose` command, and gives its exit status.

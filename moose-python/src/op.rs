@@ -70,6 +70,32 @@ impl Op {
         }))
     }
 
+    // The markers of a loop, which have no spelling in JSON.
+    #[staticmethod]
+    fn r#loop(start: i64, steps: i64) -> Op {
+        Op(moose_core::Op::Loop { start, steps })
+    }
+
+    #[staticmethod]
+    fn carry() -> Op {
+        Op(moose_core::Op::Carry)
+    }
+
+    #[staticmethod]
+    fn loop_test() -> Op {
+        Op(moose_core::Op::While)
+    }
+
+    #[staticmethod]
+    fn end_loop() -> Op {
+        Op(moose_core::Op::EndLoop)
+    }
+
+    #[staticmethod]
+    fn loop_result(index: i64) -> Op {
+        Op(moose_core::Op::Result { index })
+    }
+
     #[getter]
     fn name(&self) -> &'static str {
         self.0.name()

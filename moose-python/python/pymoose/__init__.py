@@ -24,6 +24,7 @@ from pymoose.legacy.elk_compiler import trace_and_compile as trace_and_compile
 from pymoose.legacy.functions import *
 from pymoose.legacy.grpc_runtime import GrpcMooseRuntime as GrpcMooseRuntime
 from pymoose.legacy.paths import *
+from pymoose.loops import *
 from pymoose.onnx import from_onnx as from_onnx
 from pymoose.ops import *
 from pymoose.placements import *

@@ -13,6 +13,7 @@ from pymoose.arrays import as_array, pack
 from pymoose.dtypes import DType, DTypeLike, as_dtype
 from pymoose.node import IDENTITY, Check, Node, make_op, result_type
 from pymoose.placements import Placement, chosen, innermost
+from pymoose.scopes import current_scope
 from pymoose.value_types import (
     AesKeyType,
     AesTensorType,
@@ -170,12 +171,14 @@ class Expression:
     the innermost `with`. Python numbers and arrays that meet it become public constants.
     """
 
-    __slots__ = ("is_array", "is_row_major", "last_node", "view")
+    __slots__ = ("is_array", "is_row_major", "last_node", "scope", "view")
 
     def __init__(self, node: Node, *, is_array: bool = False, is_row_major: bool = True) -> None:
         #: Its value, unless it is a view whose base has since been updated.
         self.last_node = node
         self.view: View | None = None
+        #: The loop that it was made in, and the only one that may update it in place.
+        self.scope = current_scope()
         #: Whether it is surely an array in NumPy, and not a scalar.
         self.is_array = is_array or bool(node.rank)
         #: Whether NumPy would surely keep its elements side by side, in row-major order.
@@ -395,7 +398,8 @@ class Expression:
     def __bool__(self) -> NoReturn:
         raise TypeError(
             "a traced value cannot steer Python's `if`, `while`, `and`, `or` or `not`, since it "
-            "has no data yet and may be secret; use where(condition, x, y), or &, | and ~"
+            "has no data yet and may be secret; use where(condition, x, y), while_loop, "
+            "or &, | and ~"
         )
 
     def __array__(self, *_: object, **__: object) -> NoReturn:

@@ -90,6 +90,11 @@ def _is_integer(item: object) -> bool:
     return isinstance(item, int | np.integer)
 
 
+def _varies(item: object) -> bool:
+    """Whether it is known only when a loop runs."""
+    return isinstance(item, Expression) and item.node.varies
+
+
 def index(x: Expression, key: object) -> Expression:
     """`x[key]`, which is a view unless the key holds an array."""
     parsed = _Key(key)
@@ -210,9 +215,12 @@ def _replaced(x: Expression, key: _Key, new: Expression) -> Expression:
     if key.picks:
         new = apply("expand_dims", [new], None, {"axis": list(key.picks)})
     # Cut down one axis after the other, and then put the pieces back from the smallest up.
-    cuts = []
+    cuts: list[tuple[Expression, int, slice | Expression]] = []
     for axis, item in (key.slices | key.picks).items():
-        if axis in key.picks:
+        if axis in key.picks and _varies(item):
+            cuts.append((x, axis, item))
+            x = apply("take", [x, [item]], None, {"axis": axis})
+        elif axis in key.picks:
             cuts.append((x, axis, slice(item, _FAR)))
             x = sliced(sliced(x, {axis: slice(item, None)}), {axis: slice(1)})
         elif not _is_all(item):
@@ -220,9 +228,22 @@ def _replaced(x: Expression, key: _Key, new: Expression) -> Expression:
             x = sliced(x, {axis: item})
     new = apply("broadcast_to", [new, x.shape])
     for whole, axis, part in reversed(cuts):
-        splice = _with_run if part.step in (None, 1) else _with_steps
-        new = splice(whole, axis, part, new)
+        if isinstance(part, Expression):
+            new = _with_position(whole, axis, part, new)
+        elif part.step in (None, 1) and not _varies(part.start):
+            new = _with_run(whole, axis, part, new)
+        else:
+            new = _with_steps(whole, axis, part, new)
     return apply("squeeze", [new], None, {"axis": key.new}) if key.new else new
+
+
+def _with_position(x: Expression, axis: int, at: Expression, new: Expression) -> Expression:
+    """`x` with `new` at one position of `axis`, which is known only at run time."""
+    length = x.shape[axis]
+    positions = apply("arange", [length])
+    is_new = (positions == at) | (positions - length == at)
+    both = apply("concat", [x, new], None, {"axis": axis})
+    return both.take(apply("where", [is_new, length, positions]), axis)
 
 
 def _with_run(x: Expression, axis: int, part: slice, new: Expression) -> Expression:
@@ -235,7 +256,7 @@ def _with_run(x: Expression, axis: int, part: slice, new: Expression) -> Express
 
 def _with_steps(x: Expression, axis: int, part: slice, new: Expression) -> Expression:
     """`x` with `new` at the positions of `axis` that `part` steps through."""
-    length, step = x.shape[axis], operator.index(part.step)
+    length, step = x.shape[axis], operator.index(part.step or 1)
     positions = apply("arange", [length])
     distance = positions - sliced(positions, {0: part})[:1].sum()
     count = distance // step

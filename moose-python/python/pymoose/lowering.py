@@ -9,9 +9,11 @@ from functools import lru_cache
 from pymoose import _native, keys
 from pymoose.errors import Origin, error_at, pointing_at
 from pymoose.expression import Expression
+from pymoose.markers import End
 from pymoose.node import Check, Node, Trace, Unknowable, make_op
 from pymoose.placements import AdditivePlacement, HostPlacement, Placement, SharedPlacement
 from pymoose.program import MooseComputation, Weights
+from pymoose.scopes import order
 from pymoose.value_types import StringType, UnitType
 from pymoose.values import Output, Weight
 
@@ -52,7 +54,12 @@ def _needed(roots: Iterable[Node]) -> list[Node]:
         if node.serial not in found:
             found[node.serial] = node
             pending += [*node.inputs, *node.checks]
-    return [found[serial] for serial in sorted(found)]
+            pending += [node.scope.head] if node.scope and node.scope.head else []
+    needed = set(found)
+    for node in found.values():
+        if isinstance(node, End):
+            node.keep(needed)
+    return sorted(found.values(), key=order)
 
 
 def _check_knowable(nodes: Sequence[Node]) -> None:

@@ -14,8 +14,9 @@ import numpy as np
 
 from pymoose import _native, dtypes
 from pymoose.dtypes import DType
-from pymoose.errors import Origin, caller
+from pymoose.errors import Origin, caller, error_at
 from pymoose.placements import Placement
+from pymoose.scopes import current_scope
 from pymoose.value_types import TensorType, UnitType, ValueType
 
 
@@ -39,12 +40,16 @@ def current_trace() -> Trace:
     return active_trace.get() or Trace()
 
 
-_serials = itertools.count()
+next_serial = itertools.count().__next__
 # An input of unknown type is tried as each of these.
 _CANDIDATES = [
     dtype.scalar
     for dtype in (dtypes.bool_, dtypes.int64, dtypes.uint64, dtypes.float32, dtypes.fixed(1, 27))
 ]
+_ESCAPED = (
+    "a value that was made inside a loop is used after it; only what the body returns leaves a "
+    "loop, so add it to `init`. It was made here:"
+)
 
 
 class Node:
@@ -61,7 +66,9 @@ class Node:
         "placement",
         "rank",
         "scalar",
+        "scope",
         "serial",
+        "varies",
     )
 
     def __init__(
@@ -86,7 +93,14 @@ class Node:
         #: Its name in the graph, if it needs a particular one.
         self.name: str | None = None
         self.origin: Origin = caller()
-        self.serial = next(_serials)
+        self.serial = next_serial()
+        #: The loop that it is in. A load reads the same on every step, so it runs before them all.
+        self.scope = None if op.name == "load" else current_scope()
+        #: Whether it can differ between the steps of a loop, and so is not known while planning.
+        self.varies: bool = op.name != "shape" and any(node.varies for node in inputs)
+        for node in inputs:
+            if node.scope is not None and node.scope.closed_at is not None:
+                raise error_at(_ESCAPED, node.origin)
 
     @property
     def vtype(self) -> ValueType:

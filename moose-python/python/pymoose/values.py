@@ -10,6 +10,7 @@ from pymoose.errors import MooseError
 from pymoose.expression import Expression, Operand, apply, literal, operand
 from pymoose.node import IDENTITY, Check, Node, active_trace, make_op
 from pymoose.placements import HostPlacement, Placement, chosen
+from pymoose.scopes import current_scope
 from pymoose.value_types import (
     AesKeyType,
     AesTensorType,
@@ -143,6 +144,8 @@ def save(
     It only happens if the computation returns it. `columns` names those of a table.
     """
     placement = chosen(placement)
+    if current_scope() is not None:
+        raise MooseError("a loop cannot save; return the value from its body, and save the result")
     op = make_op("save", {"key": _key(key, placement), "columns": columns})
     is_aes = isinstance(value, Expression) and isinstance(value.vtype, AesKeyType | AesTensorType)
     source = value if is_aes and isinstance(value, Expression) else operand(value, placement)

@@ -20,6 +20,7 @@ import numpy as np
 from pymoose.expression import Expression, apply, guarded
 from pymoose.node import IDENTITY, Node, Unknowable, result_type
 from pymoose.placements import Placement, chosen
+from pymoose.scopes import current_scope, inside
 
 #: Takes a view from its base.
 Read: TypeAlias = Callable[[Expression], Expression]
@@ -88,6 +89,7 @@ def _root(x: Expression) -> Expression:
     if x.view is None and not x.is_array:
         # If `x` is a scalar it must keep its value, so another expression takes the updates.
         root = Expression(x.node, is_array=True)
+        root.scope = x.scope
         x.view = View(root, _same, _replace, True, x.node, root, x.node)
     return x if x.view is None else x.view.root
 
@@ -100,18 +102,30 @@ def refresh(x: Expression) -> None:
         x = x.view.base
     for x, view in reversed(stale):
         base = view.base.last_node
-        if view.read is None:
-            x.last_node = Unknowable(x.last_node, _UNSURE)
-        else:
-            # Where the base is, so that nobody sees more of it.
-            with base.placement:
-                shared = view.read(Expression(base)).node
-            x.last_node = _if_array(view.doubt, shared, x.last_node)
+        # A loop may be the first to read a view that outlasts it.
+        with inside(x.scope):
+            if view.read is None:
+                x.last_node = Unknowable(x.last_node, _UNSURE)
+            else:
+                # Where the base is, so that nobody sees more of it.
+                with base.placement:
+                    shared = view.read(Expression(base)).node
+                x.last_node = _if_array(view.doubt, shared, x.last_node)
         view.root_node, view.overwritten = view.root.last_node, None
+
+
+def _check_may_update(x: Expression) -> None:
+    """A loop's body is traced once, so an update of what is outside it would happen once."""
+    if (x if x.view is None else x.view.root).scope is not current_scope():
+        raise ValueError(
+            "an array can be updated in place only in the loop body that made it or was given it; "
+            "carry it in `init`, or take a .copy() first"
+        )
 
 
 def assign(x: Expression, node: Node) -> None:
     """Gives `x` a new value, and writes it through to its bases."""
+    _check_may_update(x)
     written = []
     while x.view is not None:
         view, base = x.view, x.view.base.node
@@ -158,6 +172,7 @@ def update(x: Expression, result: Expression) -> Expression:
     """Finishes `x += y` or its like, where `result` is `x + y`."""
     if x.is_scalar:
         return result
+    _check_may_update(x)
     old, new = x.node, result.node
     here, wanted = result_type(IDENTITY, [old], new.placement, None)
     found = new.dtype

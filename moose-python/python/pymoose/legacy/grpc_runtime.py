@@ -31,16 +31,23 @@ def _driven_by(
     positions: list[int] = []
     origins: list[Origin] = []
     supplied: dict[str, object] = {}
-    for position, name, on, op, reads in graph.nodes(False):
-        inputs = [positions[read] for read in reads]
+    # These loads come first, since a constant may be inside a loop.
+    sent: dict[int, tuple[int, str]] = {}
+    for position, _, on, op, _ in graph.nodes(False):
         constant = json.loads(op.attributes()) if op.name == "constant" and on in hosts else {}
         dtype = constant.get("dtype", "")
         # Programs for 0.2.2 keep a host's data in constants, which a graph would show to all.
         if dtype.startswith(("float", "fixed")):
-            name = f"constant {position}"
-            supplied[name] = np.array(constant["value"], np.float64)
-            sent = builder.op(driver, make_op("load", {"key": keys.file_of(name)}), [], name)
-            made = builder.op(on, make_op("cast", {"dtype": dtype}), [sent], None)
+            key = f"constant {position}"
+            supplied[key] = np.array(constant["value"], np.float64)
+            load = make_op("load", {"key": keys.file_of(key)})
+            sent[position] = builder.op(driver, load, [], key), dtype
+            origins += program.origins[position : position + 1]
+    for position, name, on, op, reads in graph.nodes(False):
+        inputs = [positions[read] for read in reads]
+        if position in sent:
+            loaded, dtype = sent[position]
+            made = builder.op(on, make_op("cast", {"dtype": dtype}), [loaded], None)
         elif position in arguments:
             made = builder.op(on, move, [builder.op(driver, op, [], name)], None)
         elif position in results:
