@@ -38,7 +38,7 @@ np.where(A > B, B, B); np.where(A > B, NUMBER, NUMBER) OP A; np.clip(A, B, B); A
 np.round(A * 5, DECIMALS); np.floor(A / B); A OP A.shape[0]; np.argsort(A, kind='stable')
 np.concatenate([A, A]); np.stack([A, B]); np.diff(A); np.pad(A, 1); np.take(A, [2, 0]); A[[1, 0]]
 A; A; A[KEY]; A[KEY]; A[KEY]; A.T; A.reshape(-1); np.flip(A, -1); A.squeeze(); A.copy()
-np.sort(A); np.power(A, 3)
+np.sort(A); np.power(A, 2)
 """
 VIEWS = """
 A; A[KEY]; A[KEY]; A[()]; A.T; A.ravel(); A.reshape(1, -1); A.reshape(()); np.flip(A); A.squeeze()

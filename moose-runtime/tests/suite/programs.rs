@@ -66,11 +66,12 @@ fn draw(rng: &mut ChaCha8Rng, fixed: Fixed, shape: &[usize]) -> Tensor {
 }
 
 fn constant(rng: &mut ChaCha8Rng, fixed: Fixed, shape: &[usize]) -> Tensor {
-    match rng.random_range(0..3) {
+    match rng.random_range(0..4) {
         0 => draw(rng, fixed, shape),
         1 => filled(shape, || {
             *[0.1, 0.001, 1e-5, 1e-10, 0.5, 2.0, 3.0, 10.0, -1.0, -0.5].choose(rng).unwrap()
         }),
+        2 => filled(shape, || f64::from(rng.random_range(-2..9))),
         _ => filled(shape, || rng.random_range(-40.0..fixed.integer as f64).exp2()),
     }
 }
@@ -289,6 +290,14 @@ impl Program {
             };
             // Later steps can give an operand more bits, and so take it to zero or across it.
             let is_near_pole = step.has_domain && all.iter().any(|x| x.abs() <= 32.0 * self.unit());
+            // This step may ask for more bits of an earlier one, whose operand is past the limits.
+            let is_earlier = error.op.as_ref().is_some_and(|op| {
+                op.0 < self.trial(at, true).0.build().nodes().len() - known.0.len()
+            });
+            let is_past = |x: &f64| x.abs() >= top;
+            if is_earlier && known.1.iter().any(|output| values(output).iter().any(is_past)) {
+                return Ok(());
+            }
             let is_fair = all.iter().any(|x| x.abs() >= limit * 0.999)
                 || is_near_pole
                 || self.references(at, &operands).iter().any(is_outside);

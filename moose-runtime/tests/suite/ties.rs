@@ -55,6 +55,9 @@ fn whole_quotients_and_roots_round_as_numpy_does() {
                 }),
             );
         }
+        for power in ["2", "3", "0.5", "-1"] {
+            agrees(fixed, &format!("x {power} pow floor"), &[whole(1..16)]);
+        }
         agrees(fixed, "x x 10 divide floor 10 multiply subtract", &[tens]);
     }
 }

@@ -8,7 +8,16 @@ use crate::shape::{Lanes, broadcast};
 impl Composer {
     /// Broadcasts numbers whose shapes are known to agree to one shape.
     pub(super) fn broadcast_all<const N: usize>(&mut self, all: [Secret; N]) -> [Secret; N] {
-        let shape = broadcast(&all.map(|x| &self[x].shape[..])).unwrap_or_default();
+        let shape = match broadcast(&all.map(|x| &self[x].shape[..])) {
+            Ok(shape) => shape,
+            Err(error) => {
+                // A composition's own tensors may be past the limits. It carries on with empty ones.
+                self.fail(error);
+                return all.map(|x| {
+                    self.push(Operation::Uniform(0), &[0], self[x].fraction, self[x].bound)
+                });
+            }
+        };
         all.map(|x| self.broadcast(x, &shape))
     }
 
@@ -84,6 +93,8 @@ impl Composer {
 
     /// The magnitude that the contract promises to accept in a sum of `terms` products.
     pub(super) fn accepted_in(&self, terms: usize) -> f64 {
+        // Of the ring's bits, one is a sign, one is spare, one is for doubling and four are for two
+        // guards' slack: see docs/numbers.md.
         let spare = self.fixed.ring_bits() as i32
             - 7
             - 2 * self.fraction()

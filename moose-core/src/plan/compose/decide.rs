@@ -2,7 +2,7 @@
 
 use super::compare::End;
 use super::operands::Call;
-use super::{Composer, Secret};
+use super::{Bound, Composer, Secret};
 use crate::Op;
 
 impl Composer {
@@ -93,7 +93,7 @@ impl Composer {
             let bit = self.below(x, threshold, 0);
             (self.count(bit, self.home.bits()), -1)
         });
-        self.combine(&below, 1, 0, super::Bound::Max(1))
+        self.combine(&below, 1, 0, Bound::Max(1))
     }
 
     /// Along the middle one of three axes, the position of the first element that ties with the extreme.
@@ -111,7 +111,14 @@ impl Composer {
         } else {
             self.is_less(extreme, x, tolerance)
         };
-        let (loses, none) = (self.count(loses, 4), self.uniform(&[], 0, 0));
-        self.position_of_winner(loses, End::Smallest, none)
+        // The position is the number of elements that lose, as do all before them.
+        let (mut all_lose, lanes) = (loses, self.lanes(x));
+        for distance in (0..lanes.len.next_power_of_two().ilog2()).map(|pass| 1 << pass) {
+            let earlier = self.earlier(all_lose, distance);
+            all_lose = self.and(all_lose, earlier);
+        }
+        let bound = Bound::Max(lanes.len as u128);
+        let counted = self.count(all_lose, bound.width() + 1);
+        self.sum_within(counted, lanes, false, bound)
     }
 }

@@ -27,12 +27,16 @@ impl Composer {
     ) -> Secret {
         self.check_precision();
         let x = self.with_fraction(x, 1);
+        // Below this the result is under half a unit. The comparison skips the fraction bits, so
+        // what goes on may be up to 1 lower.
         let lowest = -(f64::from(fraction + 1) * LN_2).ceil() as i128;
         let underflows = self.below(x, lowest << self[x].fraction, self[x].fraction as u32);
         let mut live = self.not(underflows);
         if let Some(keep) = keep {
             live = self.and(live, keep);
         }
+        // The rounding of log2(e) moves an exponent by under 2^-precision, which 0.05 covers from five
+        // bits of precision on. A segment may be one below the exponent's floor, and that one lower.
         let top = (highest * LOG2_E + 0.05).floor() as i32;
         let bottom = ((lowest - 1) as f64 * LOG2_E).floor() as i32 - 2;
         let index_bits = ((top - bottom + 1).max(2) as u32).next_power_of_two().ilog2();
@@ -64,8 +68,11 @@ impl Composer {
             let exponent = top - (top - position).rem_euclid(1 << index_bits) + fraction + 1;
             if exponent < 0 { 0 } else { 1 << exponent.min(126) }
         };
+        // The exact result, the mantissa's relative error, and its largest value times one unit of the
+        // table. That error is under 4 2^-precision: two rounded factors, a truncation, and log2(e).
+        let error = libm::ldexp(4.0, -precision);
         let bound = Bound::Max(
-            raw(1.01 * libm::exp(highest) + 0.01, fraction + 1 + precision)
+            raw((1.0 + error) * libm::exp(highest), fraction + 1 + precision)
                 .saturating_add(4 << precision),
         );
         let power = self.column(
@@ -81,6 +88,7 @@ impl Composer {
     pub(super) fn exp(&mut self, x: Secret, result_bits: u32) -> Secret {
         const SLACK_BITS: i32 = 2;
         let x = self.with_fraction(x, SLACK_BITS);
+        // With its fraction bits the result must fit the ring's 124, with 6 to spare for what reads it.
         let most = f64::from(result_bits.min(118 - self.fixed.fraction)) * LN_2;
         let steps = raw(most, SLACK_BITS) + 1;
         let skip = (self[x].fraction - SLACK_BITS) as u32;
@@ -110,11 +118,13 @@ impl Composer {
         // Each squaring doubles the relative error, so the steps keep as many more bits.
         let count = super::bits(exponent as u128);
         let fraction = self.fraction() + count as i32 - 1;
-        let fits = self.fixed.integer as i32 + 2 * fraction <= 118;
+        // A guard on each operand of the last product may let through six times what it promises.
+        let fits = self.fixed.integer as i32 + 2 * fraction <= 124 - 6;
         if !(0.0..=MOST_MULTIPLIED).contains(&exponent) || !fits {
             return None;
         }
-        // A result that the type accepts bounds each lower power.
+        // A result that the type accepts bounds each lower power. This is a promise and not a bound,
+        // and the hundredth keeps the rounding of earlier products from being refused.
         let accepted = self.accepted();
         let reach = |degree: f64| 1.01 * libm::pow(accepted, degree / exponent);
         let (mut power, mut degree) = (one, 0.0);
@@ -149,6 +159,7 @@ impl Composer {
         let (fine, x) = (x, self.truncate(x, self.fraction()));
         let x = self.with_fraction(x, 2);
         let (quarter, one) = (1 << (self[x].fraction - 2), self.uniform(&self.shape(x), 1, 0));
+        // The table of the ratio covers 2x from 1 to 8, so x from 2 to 15 quarters. There |x - 1| < 3.
         let edges = [2, 15].map(|quarters| self.below(x, quarters * quarter, 0));
         let is_near = self.xor(edges[0], edges[1]);
         let doubled = self.combine(&[(x, 1)], 0, self[x].fraction - 1, self.bound(x));

@@ -78,6 +78,7 @@ impl Composer {
         let (shape, bound) = (self.shape(table), self.bound(table));
         let len = shape[shape.len() - 2];
         let hot = self.one_hot(positions, len);
+        self.take_error()?;
         let hot = self.reshape(hot, &[rows, &[len]].concat());
         let hot = if bound == Bound::Bit { hot } else { self.count(hot, bound.ring().bits()) };
         let map = Bilinear::Matmul(Matmul::new(&self[hot].shape, &shape)?);

@@ -48,6 +48,7 @@ impl Composer {
         let (shape, fraction) = (self.shape(x), self[x].fraction);
         let (mut quotient, mut rest) = (self.uniform(&shape, 0, fraction), x);
         // Each pass divides what the last one left over, and gains `precision` bits.
+        // The product with the inverse must fit the ring, and 1 << shift must fit a word.
         let precision = (Ring::Z128.bits() - 4).saturating_sub(bits(self.max(x))).clamp(8, 62);
         let shift = precision + count.ilog2();
         while self.max(rest) > 2 * count && self.error.is_none() {
@@ -58,6 +59,7 @@ impl Composer {
                 Bound::Max(self.max(rest).saturating_mul(self.max(inverse))),
             );
             let share = self.truncate(share, fraction);
+            // The inverse is short by under 2^-precision of itself, and the truncation by one `count`.
             let left = Bound::Max((self.max(rest) >> (precision - 1)) + count + 1);
             rest = self.weighted_within(&[(rest, 1), (share, -(count as i128))], |_| left);
             quotient = self.weighted(&[(quotient, 1), (share, 1)]);

@@ -8,6 +8,10 @@ use crate::conv::Window;
 use crate::layout::Layout;
 use crate::plan::numeric::Reuse;
 
+/// The least sum of a softmax's exponentials. Its maximum is found on whole numbers that were rounded
+/// either way, so the largest score is within 1 of it, and contributes at least 1/e less an op's error.
+const LEAST_TOTAL: f64 = 0.3;
+
 /// The bits to which a layer norm corrects the rounding of its mean.
 const SHIFT_BITS: i32 = 6;
 
@@ -42,19 +46,22 @@ impl Composer {
     pub(super) fn softmax(&mut self, x: Secret, mask: Option<Secret>) -> Secret {
         let [_, powers, total] = self.exponentials(x, mask);
         let fraction = self.fraction() + 3;
-        let magnitude = self.classify(total, self.units(total, 0.3));
+        let magnitude = self.classify(total, self.units(total, LEAST_TOTAL));
         let inverse = self.power_of(&magnitude, Curve::Reciprocal, 1.0, fraction);
         let (powers, inverse) = (self.truncate(powers, fraction), self.truncate(inverse, fraction));
+        // A share of the total is at most 1, before the table's relative error of 6 2^-f and the
+        // roundings to f + 3 bits of a power (times an inverse under 3.4) and of the inverse (times e).
+        let most = 1.0 + libm::ldexp(8.0, -self.fraction());
         self.multiply_within(
             powers,
             inverse,
-            Bound::Max(raw(1.25, self[powers].fraction + self[inverse].fraction)),
+            Bound::Max(raw(most, self[powers].fraction + self[inverse].fraction)),
         )
     }
 
     pub(super) fn log_softmax(&mut self, x: Secret) -> Secret {
         let [shifted, _, total] = self.exponentials(x, None);
-        let magnitude = self.classify(total, self.units(total, 0.3));
+        let magnitude = self.classify(total, self.units(total, LEAST_TOTAL));
         let logarithm = self.logarithm(&magnitude, Curve::Log, self.fraction());
         let logarithm = self.truncate_to_type(logarithm);
         self.difference(shifted, logarithm)

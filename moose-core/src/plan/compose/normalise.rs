@@ -6,7 +6,7 @@
 
 use super::piecewise::MOST_PRECISION;
 use super::tables::{self, Curve};
-use super::{Bound, Composer, Operation, Secret, bits, raw};
+use super::{Bound, Composer, Operation, Secret, bits, raw, scaled};
 use crate::plan::numeric::{Index, Reuse, Windows};
 use crate::plan::{Ring, WINDOW_STEP};
 
@@ -175,19 +175,32 @@ impl Composer {
     }
 
     pub(super) fn root(&mut self, x: Secret, curve: Curve) -> Secret {
-        let magnitude = self.classify(x, 1);
-        match curve {
-            Curve::Sqrt => {
-                self.require_sign(&magnitude, |sign| sign >= 0.0, "the operand is not negative")
+        // Before it is truncated, a root has the fraction bits of a table and of a factor.
+        let room = Ring::Z128.room().ilog2() as i32 - (self.fraction() + 4) - (self.fraction() + 1);
+        if curve == Curve::Rsqrt {
+            let mut magnitude = self.classify(x, 1);
+            if self[x].fraction / 2 >= room {
+                self.leave_out_below(&mut magnitude, libm::ldexp(1.0, 2 - 2 * room));
             }
-            _ => self.require_sign(&magnitude, |sign| sign > 0.0, "the operand is positive"),
+            self.require_sign(&magnitude, |sign| sign > 0.0, "the operand is positive");
+            return self.power_of(&magnitude, curve, 1.0, self.fraction());
         }
+        self.limit_to_fit(x, scaled(1, 2 * (room - 1) + self[x].fraction), self.accepted());
+        let magnitude = self.classify(x, 1);
+        self.require_sign(&magnitude, |sign| sign >= 0.0, "the operand is not negative");
         // The root of a tiny guard is tiny too, and has half as many leading zeros.
-        let extra =
-            if curve == Curve::Sqrt { (self[x].settled - self.fraction()).max(0) / 2 } else { 0 };
+        let free = room - 1 - bits(raw(self.magnitude(x).sqrt(), 0)) as i32;
+        let extra = ((self[x].settled - self.fraction()) / 2).min(free).max(0);
         let root = self.power_of(&magnitude, curve, 1.0, self.fraction() + extra);
         self[root].settled += extra;
         root
+    }
+
+    /// Takes the elements whose power of two is below `least` for zeros.
+    fn leave_out_below(&self, of: &mut Magnitude, least: f64) {
+        let units = libm::ldexp(least, self[of.x].fraction);
+        of.powers.iter_mut().filter(|power| power.abs() < units).for_each(|power| *power = 0.0);
+        of.lowest = of.lowest.max(units as u128);
     }
 
     /// A logarithm, which fails the run unless `x` is positive.
@@ -201,6 +214,7 @@ impl Composer {
     pub(super) fn logarithm(&mut self, of: &Magnitude, curve: Curve, precision: i32) -> Secret {
         let fraction = tables::table(curve, precision.min(MOST_PRECISION)).fraction;
         let whole = self.by_magnitude(of, fraction, 0, |power| curve.at(power));
+        // The logarithm of a mantissa is at most 3, to base 2.
         let room = self.max(whole) + raw(4.0, fraction);
         let whole = self.flip(whole, vec![of.index], [Bound::Max(room).width() + 1; 2]);
         let inverse = self.inverse_power(of, 0);

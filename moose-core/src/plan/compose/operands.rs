@@ -72,8 +72,7 @@ impl Call<'_> {
     fn reads_bits(&self) -> bool {
         use Op::*;
         match self.op {
-            Pow => self.constant(1).is_some(),
-            Divide | Reciprocal | Sqrt | Rsqrt | Log | Log2 | Log10 => true,
+            Divide | Pow | Reciprocal | Sqrt | Rsqrt | Log | Log2 | Log10 => true,
             Floor | Ceil | Round | Sign | Cast { .. } | FloorDivide | Remainder => true,
             op => {
                 self.keeps_bits()
@@ -87,8 +86,17 @@ impl Call<'_> {
     /// well within one, however large it is, so the ops that can do so get more fraction bits.
     fn working_type(&self, fixed: Fixed, scrutiny: Scrutiny) -> Fixed {
         use Op::*;
-        let can = self.keeps_bits()
-            || matches!(self.op, Divide | Reciprocal | Sqrt | Rsqrt | Log | Log2 | Log10 | Pow);
+        // A whole power is products, which have no room for more bits and are exact on whole numbers.
+        let is_whole = |exponent: &Tensor| {
+            host::to::<f64>(exponent).iter().all(|&y| y >= 0.0 && y.fract() == 0.0)
+        };
+        let can = match self.op {
+            Pow => !self.constant(1).is_some_and(is_whole),
+            op => {
+                self.keeps_bits()
+                    || matches!(op, Divide | Reciprocal | Sqrt | Rsqrt | Log | Log2 | Log10)
+            }
+        };
         // A quotient takes i + 2f + 11 bits of the ring's 124, and tables reach 48 fraction bits.
         let finer = (113u32.saturating_sub(fixed.integer) / 2).min(48).min(fixed.fraction + 16);
         match can && self.is_float() && scrutiny == Scrutiny::Rounded {
@@ -257,6 +265,7 @@ impl Composer {
         // A small value, such as a choice between constants, has room for more bits in a product.
         let whole_bits = bits(raw(self.magnitude(x), 0)) as i32;
         let most = match call.op {
+            Op::Pow if index == 1 => self.fraction(),
             _ if call.reads_bits() => self[x].settled,
             Op::Multiply | Op::Square | Op::Matmul => {
                 self.fraction() + (self.fixed.integer as i32 - whole_bits).max(0)
@@ -336,6 +345,7 @@ impl Composer {
         let finest =
             inputs.iter().map(|&x| self[x].fraction.min(self[x].settled)).max().unwrap_or(0);
         let finest = finest.max(self.fraction());
+        // Values with extra bits leave the narrow ring if under 8 of its 60 would be left for sums.
         if (self.fixed.integer as i32) + finest > 52 && finest > self.typed_fraction {
             self.home = Ring::Z128;
         }

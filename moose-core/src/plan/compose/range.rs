@@ -126,6 +126,7 @@ impl Composer {
     pub(super) fn check_against_type(&mut self, x: Secret) -> Secret {
         let x = self.truncate_to_type(x);
         let promised = self.promised(x, self.accepted());
+        // A guard leaves up to six times what it promises, so under 64 it would save only three bits.
         if self.max(x) / 64 > promised {
             self.limit(x, promised);
         }
@@ -144,6 +145,17 @@ impl Composer {
         x
     }
 
+    /// Whether the elements of `x` are an input's, whose `bound` is never lowered.
+    fn is_input(&self, mut x: Secret) -> bool {
+        loop {
+            x = match self.program[x.0].operation {
+                Operation::Reshape { x, .. } | Operation::Move(x) => x,
+                Operation::Rearrange { ref parts, .. } => parts[0],
+                ref operation => return matches!(operation, Operation::Input { .. }),
+            }
+        }
+    }
+
     /// The least that the bound of `x` can be made without refusing `least`.
     pub(super) fn least_bound(&self, x: Secret, least: f64) -> u128 {
         self.bound_after(x, self.promised(x, least))
@@ -157,6 +169,12 @@ impl Composer {
     /// Checks the operands of a sum of `terms` products, as generously as lets it fit the home ring.
     /// If that would refuse `least`, it is made to fit the wide ring instead.
     pub(super) fn fit_product(&mut self, x: Secret, y: Secret, terms: u128, least: f64) {
+        // A sum of many values promises all their bounds together, which no ring may hold.
+        if self.least_product(x, y, least) > Ring::Z128.room() / terms.max(1) {
+            for z in [x, y].into_iter().filter(|&z| !self.is_input(z)).collect::<Vec<_>>() {
+                self[z].promise = self[z].promise.min(self.accepted());
+            }
+        }
         let needed = self.least_product(x, y, least);
         let budgets = [self.home, Ring::Z128].map(|ring| ring.room() / terms.max(1));
         let budget = if needed <= budgets[0] { budgets[0] } else { budgets[1] };

@@ -6,7 +6,7 @@ use super::{Bound, Composer, Secret};
 use crate::Tensor;
 use crate::layout::{Layout, Outside, Pick};
 use crate::plan::Ring;
-use crate::shape::Lanes;
+use crate::shape::{Lanes, MOST_ELEMENTS};
 
 /// In the narrow ring, squares are summed this many at a time before moving to the wide one.
 const SQUARES_AT_ONCE: usize = 16;
@@ -92,6 +92,7 @@ impl Composer {
         let least = self.accepted_in(lanes.len);
         let is_wide = self.home == Ring::Z128;
         if is_wide {
+            // The squares are of up to four units more than `x`, which one more term in 64 covers.
             self.fit_product(x, x, (lanes.len + lanes.len / 64 + 1) as u128, least);
         }
         let sum = self.sum(x, lanes, false);
@@ -102,7 +103,8 @@ impl Composer {
             self[deviations].promise = 2.0 * self[x].promise.max(least);
             self.fit_product(deviations, deviations, group as u128, 0.0);
         }
-        // Over a whole lane, the deviations' squares sum to no more than the elements' do.
+        // Over a whole lane, the deviations' squares sum to no more than the elements' do, and the
+        // mean is rounded by at most two units, which twice as many cover.
         let squares =
             |max: u128, count: usize| max.saturating_mul(max).saturating_mul(count as u128);
         let total = squares(self.max(deviations).min(self.max(x) + 4), lanes.len);
@@ -136,6 +138,10 @@ impl Composer {
         let count = self.lanes(x).len as f64 - correction;
         if count <= 0.0 {
             self.fail(error!("there are too few elements for a variance"));
+        }
+        if count.is_nan() || count > 2.0 * MOST_ELEMENTS as f64 {
+            self.fail(error!("`correction` is too far below zero"));
+            return x;
         }
         let [.., squares] = self.deviations(x);
         if root {

@@ -111,7 +111,7 @@ impl Composer {
     }
 
     /// The element `distance` before each, or else the first of its lane.
-    fn earlier(&mut self, x: Secret, distance: usize) -> Secret {
+    pub(super) fn earlier(&mut self, x: Secret, distance: usize) -> Secret {
         let (start, len) = (-(distance as isize), self.lanes(x).len);
         let pick = Pick::Extended { start, step: 1, len, outside: Outside::Nearest { period: 1 } };
         self.rearrange(x, Layout::pick(&self[x].shape, [(1, pick)]))

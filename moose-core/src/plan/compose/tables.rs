@@ -137,6 +137,8 @@ fn fit(curve: Curve, precision: i32) -> Table {
         }
         terms[0] = terms[0] / 2.0 + middle;
         let tolerance = 6.0 * unit * if is_power { middle } else { 1.0 };
+        // The error is at most the sum of the terms left out. Those of these curves shrink at least
+        // fivefold each, so the second and all after it come to 1.25 times the second.
         while degree < NODES - 3
             && terms[degree + 1].abs() + 1.25 * terms[degree + 2].abs() > tolerance
         {
