@@ -130,15 +130,12 @@ def cases_of(kind, on):
         yield name, apply(kind, on, [load("small")], ["small"] * count, **usual | absurd)
 
 
-# The planner overflows on these, so they fail with a panic's message in place of a refusal.
-NOT_YET = ["take on secret: huge", "take on secret: long", "var on secret: correction=-1e+308"]
 CASES = {
     f"{kind} on {on}: {name}": ops
     for kind in OPS
     if kind not in ("load", "save", "constant", "loop")
     for on in ("bob", "secret")
     for name, ops in cases_of(kind, on)
-    if f"{kind} on {on}: {name}" not in NOT_YET
 }
 
 
