@@ -63,7 +63,7 @@ impl Planner {
             }
             Place::Secret { placement, secret } => {
                 self.composer.enter(placement, value.scalar);
-                self.composer.reveal(secret, host, ty)
+                self.composer.reveal(secret, host, ty, self.typing.uses[id].scrutiny)
             }
         };
         self.moved

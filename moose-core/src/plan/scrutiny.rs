@@ -14,6 +14,8 @@ pub(super) enum Scrutiny {
     Magnified,
     /// A whole step: the value is rounded to a whole number.
     Rounded,
+    /// The same, by a host that it is opened to, which knows no tolerance.
+    RoundedInTheClear,
 }
 
 /// The scrutiny of each op's value. It passes back through the secret ops that can keep more bits
@@ -30,13 +32,14 @@ pub(super) fn scrutiny(graph: &Graph) -> Vec<Scrutiny> {
     }
     let mut levels = vec![Scrutiny::None; nodes.len()];
     for (id, node) in nodes.iter().enumerate().rev() {
-        if graph.placements()[node.on].is_secret() {
-            let has_constant =
-                |index: usize| node.inputs.get(index).is_some_and(|&x| is_constant[x]);
-            for (index, &input) in node.inputs.iter().enumerate() {
-                let asked = of_operand(&node.op, index, levels[id], [0, 1].map(has_constant));
-                levels[input] = levels[input].max(asked);
-            }
+        let has_constant = |index: usize| node.inputs.get(index).is_some_and(|&x| is_constant[x]);
+        for (index, &input) in node.inputs.iter().enumerate() {
+            let asked = of_operand(&node.op, index, levels[id], [0, 1].map(has_constant));
+            levels[input] = levels[input].max(match asked {
+                _ if graph.placements()[node.on].is_secret() => asked.min(Scrutiny::Rounded),
+                Scrutiny::Rounded | Scrutiny::RoundedInTheClear => Scrutiny::RoundedInTheClear,
+                _ => Scrutiny::None,
+            });
         }
     }
     levels

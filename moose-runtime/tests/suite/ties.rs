@@ -220,3 +220,21 @@ fn a_cast_to_a_narrow_integer_keeps_the_low_bits() {
     agrees(NARROW, "x int8", &[vector([127.9, -128.9])]);
     assert!(secretly(NARROW, "cast", json!({"dtype": "int8"}), &[Tensor::scalar(128.0)]).is_err());
 }
+
+#[test]
+fn a_host_rounds_an_opened_tie_as_numpy_does() {
+    for (fixed, rounding) in [(WIDE, "floor"), (NARROW, "ceil"), (WIDE, "round")] {
+        let mut trial = Trial::new(fixed);
+        let inputs =
+            [trial.input("alice", &whole(-400..400)), trial.input("dave", &whole([10; 800]))];
+        for on in ["secret", "carol"] {
+            let quotient = trial.apply(on, "divide", json!({}), &inputs);
+            trial.output("carol", quotient);
+            let rounded = trial.apply("carol", rounding, json!({}), &[quotient]);
+            trial.output("carol", rounded);
+        }
+        let outputs = trial.run().unwrap();
+        assert!(worst_error(fixed, &outputs[0], &values(&outputs[2])) <= 16.0);
+        assert_eq!(values(&outputs[1]), values(&outputs[3]), "{rounding} at {fixed}");
+    }
+}

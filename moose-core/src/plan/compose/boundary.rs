@@ -2,6 +2,7 @@
 
 use super::noise::Noise;
 use super::{Bound, Clear, Composer, Operation, Secret};
+use crate::plan::scrutiny::Scrutiny;
 use crate::plan::{Ring, StoredSecret};
 use crate::shape;
 use crate::{DType, HostId, NodeId, PlacementId, Result, Scalar, Type};
@@ -125,8 +126,11 @@ impl Composer {
     }
 
     /// Opens `x` to `host`.
-    pub fn reveal(&mut self, x: Secret, host: HostId, ty: Type) -> Clear {
-        let x = self.truncate_to_type(x);
+    pub fn reveal(&mut self, x: Secret, host: HostId, ty: Type, scrutiny: Scrutiny) -> Clear {
+        let mut x = self.truncate_to_type(x);
+        if scrutiny == Scrutiny::RoundedInTheClear && !self.is_linear_only() {
+            x = self.snap_to_halves(x);
+        }
         Clear(self.state(Operation::Open { x, to: host, ty }, x))
     }
 

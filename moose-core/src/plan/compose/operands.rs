@@ -99,7 +99,7 @@ impl Call<'_> {
         };
         // A quotient takes i + 2f + 11 bits of the ring's 124, and tables reach 48 fraction bits.
         let finer = (113u32.saturating_sub(fixed.integer) / 2).min(48).min(fixed.fraction + 16);
-        match can && self.is_float() && scrutiny == Scrutiny::Rounded {
+        match can && self.is_float() && scrutiny >= Scrutiny::Rounded {
             true => Fixed { fraction: finer.max(fixed.fraction), ..fixed },
             false => fixed,
         }
@@ -221,7 +221,7 @@ impl Composer {
             }
             Op::Remainder => Some(self[y].fraction),
             // A product has the bits already, so a rounding of it may as well see more of them.
-            Op::Multiply | Op::Square | Op::Matmul if self.scrutiny == Scrutiny::Rounded => {
+            Op::Multiply | Op::Square | Op::Matmul if self.scrutiny >= Scrutiny::Rounded => {
                 Some((self.fraction() + 8).min(Self::fraction_beside(self.magnitude(y))))
             }
             _ => None,

@@ -45,6 +45,18 @@ impl Composer {
         self.floor_either(up, is_negative, gap, 0)
     }
 
+    /// `x`, or the multiple of a half that it ties with, so that a host rounds it as the tie demands.
+    pub(super) fn snap_to_halves(&mut self, x: Secret) -> Secret {
+        let tolerance = self.rounding_tolerance(x, 0.5);
+        if self[tolerance].uniform == Some(0) {
+            return x;
+        }
+        let raised = self.nudge(x, tolerance, 1);
+        let half = self.floor_to(raised, 1);
+        let is_above = self.is_less(half, x, tolerance);
+        self.choose(is_above, x, half)
+    }
+
     /// `weight` times the encoding of `x`, plus `offset`.
     fn combine_offset(&mut self, x: Secret, weight: i128, offset: i128) -> Secret {
         let max = self.max(x) * weight.unsigned_abs() + offset.unsigned_abs();
