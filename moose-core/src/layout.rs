@@ -170,6 +170,11 @@ impl Layout {
         Layout::gather(shape, 0, [Walk::Even { len, stride: 1 }])
     }
 
+    /// The first element of the source, everywhere.
+    pub fn fill(shape: &[usize]) -> Layout {
+        Layout::broadcast(&[], shape)
+    }
+
     pub(crate) fn permute(from: &[usize], order: &[usize]) -> Layout {
         let strides = strides(from);
         let walks = order.iter().map(|&axis| Walk::Even { len: from[axis], stride: strides[axis] });

@@ -16,6 +16,15 @@ pub struct Path {
     pub step: u32,
     /// The chunk of that step.
     pub chunk: u32,
+    /// Tells apart the runs of a step in a loop. It grows from each to the next, and is 0 outside loops.
+    pub iteration: u64,
+}
+
+impl Path {
+    /// The path of a task that is in no loop.
+    pub const fn new(step: u32, chunk: u32) -> Path {
+        Path { step, chunk, iteration: 0 }
+    }
 }
 
 /// One message of a task.

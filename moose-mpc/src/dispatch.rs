@@ -3,12 +3,14 @@
 use std::ops::Range;
 
 use futures_util::future::BoxFuture;
-use moose_core::layout::Source;
-use moose_core::plan::{Bilinear, Kernel, Ring, Step};
+use moose_core::layout::{Layout, Source};
+use moose_core::plan::{Bilinear, FAULT_WORDS, Kernel, Ring, Step};
+use moose_core::shape::size;
 
 use crate::gemm::Multiply;
 use crate::protocol::{compare, guard, input, lookup, output, reshare, select, sort, stop};
-use crate::word::{Bit, with_word};
+use crate::simd::update;
+use crate::word::{Bit, W128, Word, with_word};
 use crate::{Chunks, Context, Fault, Piece, local, product};
 
 /// Work under this many operations takes about as long as handing it to another thread.
@@ -43,6 +45,19 @@ pub fn run<'a>(
         _ => step.ring.unwrap_or(Ring::Bit),
     };
     with_word!(ring, W => Box::pin(typed::<W>(ctx, &step.kernel, range, inputs)))
+}
+
+/// The elements of the whole value `x` that `layout` names. No messages.
+pub fn rearrange(ring: Ring, layout: &Layout, x: Chunks) -> Piece {
+    let (range, planes) = (0..size(&layout.shape), 1 + usize::from(!x.0[0].0[1].is_empty()));
+    with_word!(ring, W => local::rearrange::<W>(layout, &[x], range, planes))
+}
+
+/// The sum of some checks' fault accumulators, which stands for all of them.
+pub fn add_accumulators<'a>(all: impl Iterator<Item = &'a Piece>) -> Piece {
+    let mut total = vec![W128::ZERO; FAULT_WORDS];
+    all.for_each(|piece| update(&mut total, [piece.first::<W128>()], |sum, [word]| *sum += word));
+    Piece::one(total)
 }
 
 async fn typed<W: Multiply>(
@@ -122,6 +137,13 @@ async fn typed<W: Multiply>(
         | Kernel::Save
         | Kernel::SaveShares(_)
         | Kernel::Encode { .. }
-        | Kernel::Decode { .. } => unreachable!("the executor runs steps on tensors and files"),
+        | Kernel::Decode { .. }
+        | Kernel::Pick(_)
+        | Kernel::Loop { .. }
+        | Kernel::Carry
+        | Kernel::While
+        | Kernel::EndLoop => {
+            unreachable!("the executor runs loops, and steps on tensors and files")
+        }
     })
 }

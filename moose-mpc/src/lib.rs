@@ -22,7 +22,7 @@ mod wire;
 mod word;
 
 pub use context::{Context, Fault, Link, Message, Path};
-pub use dispatch::{is_heavy, run};
+pub use dispatch::{add_accumulators, is_heavy, rearrange, run};
 pub use encoding::{decode, encode};
 pub use random::{Key, Keys};
 pub use share::{Chunks, Piece, reconstruct};

@@ -16,10 +16,24 @@ impl Key {
         Key(Aes128Enc::new(&bytes.into()))
     }
 
-    /// The words of one draw. The counter block is the path, the draw and a 40-bit count of blocks,
-    /// so no two draws overlap.
+    /// The key of one iteration of a loop. No plan has a step 2^32 - 1, so no draw has this block.
+    fn of_iteration(&self, iteration: u64) -> Key {
+        let mut block = (u128::from(u64::MAX) << 64 | u128::from(iteration)).to_le_bytes().into();
+        self.0.encrypt_block(&mut block);
+        Key(Aes128Enc::new(&block))
+    }
+
+    /// The words of one draw. The counter block is the step, the chunk, the draw and a 40-bit count
+    /// of blocks, and each iteration has its own key, so no two draws overlap.
     pub(crate) fn words<W: Word>(&self, path: Path, draw: u32, len: usize) -> Vec<W> {
         assert!(draw < 1 << 24, "a task draws masks a few times");
+        if path.iteration > 0 {
+            return self.of_iteration(path.iteration).words(
+                Path { iteration: 0, ..path },
+                draw,
+                len,
+            );
+        }
         let name = u64::from(path.step) << 32 | u64::from(path.chunk);
         let first = u64::from(draw) << 40;
         // Writing the counters in place and encrypting them there takes half the passes of a stream cipher.
@@ -38,17 +52,18 @@ pub struct Keys {
     /// For each secret placement that this party is a member of, the key that only its members have.
     pub placements: Vec<Option<Key>>,
     #[cfg(debug_assertions)]
-    used: std::sync::Mutex<std::collections::HashSet<Path>>,
+    latest: std::sync::Mutex<std::collections::HashMap<(u32, u32), u64>>,
 }
 
 impl Keys {
     /// Notes that a task draws masks under `path`. Debug builds assert that no other has.
     pub(crate) fn claim(&self, _path: Path) {
         #[cfg(debug_assertions)]
-        assert!(
-            self.used.lock().is_ok_and(|mut used| used.insert(_path)),
-            "masks of {_path:?} are used twice"
-        );
+        {
+            let before =
+                moose_core::lock(&self.latest).insert((_path.step, _path.chunk), _path.iteration);
+            assert!(before < Some(_path.iteration), "masks of {_path:?} are used twice");
+        }
     }
 }
 
@@ -66,7 +81,7 @@ mod tests {
         let mut expected = [0; 8 * 333];
         ctr::Ctr64LE::<aes::Aes128>::new(&[9; 16].into(), &first.to_le_bytes().into())
             .apply_keystream(&mut expected);
-        let words = Key::new([9; 16]).words::<crate::word::W64>(Path { step: 5, chunk: 6 }, 7, 333);
+        let words = Key::new([9; 16]).words::<crate::word::W64>(Path::new(5, 6), 7, 333);
         assert_eq!(bytemuck::cast_slice::<_, u8>(&words), expected);
     }
 
@@ -74,8 +89,9 @@ mod tests {
     fn no_two_draws_share_a_block() {
         let key = Key::new([7; 16]);
         let mut seen = HashSet::new();
-        for (step, chunk, draw) in (0..27).map(|n| (n / 9, n / 3 % 3, n % 3)) {
-            let words = key.words::<W128>(Path { step, chunk }, draw, 100);
+        for [iteration, step, chunk, draw] in (0..81).map(|n| [27, 9, 3, 1].map(|by| n / by % 3)) {
+            let words =
+                key.words::<W128>(Path { step, chunk, iteration: iteration.into() }, draw, 100);
             assert!(words.into_iter().all(|word| seen.insert(word)));
         }
     }
@@ -85,7 +101,7 @@ mod tests {
     #[should_panic(expected = "used twice")]
     fn a_repeated_path_is_caught() {
         let keys = Keys::default();
-        keys.claim(Path { step: 3, chunk: 0 });
-        keys.claim(Path { step: 3, chunk: 0 });
+        keys.claim(Path::new(3, 0));
+        keys.claim(Path::new(3, 0));
     }
 }

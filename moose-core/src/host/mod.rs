@@ -124,7 +124,7 @@ fn filled(shape: &[usize], value: bool) -> Tensor {
 }
 
 /// Applies a layout to tensors of one dtype.
-pub(crate) fn rearrange(layout: &Layout, inputs: &[Tensor]) -> Tensor {
+pub fn rearrange(layout: &Layout, inputs: &[Tensor]) -> Tensor {
     fn typed<T: Element>(layout: &Layout, first: &Array<T>, inputs: &[Tensor]) -> Tensor {
         if layout.keeps_order(first.len())
             && let Ok(reshaped) = first.clone().into_shape_with_order(&layout.shape[..])

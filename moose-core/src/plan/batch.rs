@@ -37,6 +37,8 @@ struct Facts {
 /// What steps must share to run as one, with no round added.
 #[derive(PartialEq, Eq, Hash)]
 struct Likeness {
+    /// The markers of loops before them. No step may pass one.
+    markers: usize,
     placement: PlacementId,
     kernel: Vec<u8>,
     /// Of the result and of each input, the bits of its ring and whether it has two planes.
@@ -51,9 +53,12 @@ pub(super) fn batch(first: StepId, mut steps: Vec<Step>) -> Vec<Step> {
     if groups.is_empty() {
         return steps;
     }
-    // The step that holds each list of values, one after the other.
-    let mut joined: HashMap<Vec<StepId>, StepId> = HashMap::new();
+    // The step that holds each list of values, one after the other, since a marker of a loop.
+    let mut joined: HashMap<(usize, Vec<StepId>), StepId> = HashMap::new();
+    let markers: Vec<StepId> =
+        (first..).zip(&steps).filter(|it| it.1.kernel.is_marker()).map(|it| it.0).collect();
     for members in groups {
+        let marker = markers.partition_point(|&marker| marker < members[0]);
         let model = steps[members[0] - first].clone();
         let lens: Vec<[usize; 1]> = members.iter().map(|&id| [steps[id - first].len]).collect();
         let layout =
@@ -63,7 +68,7 @@ pub(super) fn batch(first: StepId, mut steps: Vec<Step>) -> Vec<Step> {
         for position in 0..model.inputs.len() {
             let parts: Vec<StepId> =
                 members.iter().map(|&id| steps[id - first].inputs[position]).collect();
-            inputs.push(*joined.entry(parts).or_insert_with_key(|parts| {
+            inputs.push(*joined.entry((marker, parts)).or_insert_with_key(|(_, parts)| {
                 let (kernel, ring) =
                     (Kernel::Rearrange(layout.clone()), steps[parts[0] - first].ring);
                 steps.push(Step { kernel, inputs: parts.clone(), ring, len, ..model.clone() });
@@ -78,7 +83,7 @@ pub(super) fn batch(first: StepId, mut steps: Vec<Step>) -> Vec<Step> {
             (member.kernel, member.inputs) = (Kernel::Rearrange(Arc::new(cut)), vec![whole]);
             start += member.len;
         }
-        joined.insert(members, whole);
+        joined.insert((marker, members), whole);
     }
     simplify(first, after_their_inputs(first, steps))
 }
@@ -87,17 +92,26 @@ pub(super) fn batch(first: StepId, mut steps: Vec<Step>) -> Vec<Step> {
 fn like_steps(first: StepId, steps: &[Step]) -> Vec<Vec<StepId>> {
     let mut facts: Vec<Facts> = Vec::with_capacity(steps.len());
     let (mut open, mut groups) = (HashMap::new(), Vec::<(usize, usize, Vec<StepId>)>::new());
+    let (mut markers, mut latest_marker) = (0, 0);
     for (id, step) in (first..).zip(steps) {
+        if step.kernel.is_marker() {
+            (markers, latest_marker) = (markers + 1, id);
+        }
+        // All that comes before a marker is ready by then.
+        let since_marker = |input: StepId, facts: Facts| match input < latest_marker {
+            true => Facts { round: 0, depth: 0, ..facts },
+            false => facts,
+        };
         let known: Vec<Facts> = step
             .inputs
             .iter()
-            .filter_map(|&input| Some(facts[input.checked_sub(first)?]))
+            .filter_map(|&input| Some(since_marker(input, facts[input.checked_sub(first)?])))
             .collect();
         let (round, depth) = known
             .iter()
             .fold((0, 0), |(round, depth), input| (input.round.max(round), input.depth.max(depth)));
         let is_excluded = known.iter().any(|input| input.is_excluded)
-            || step.receiver().is_some()
+            || !step.receivers().is_empty()
             || matches!(step.kernel, Kernel::Sort { .. });
         let is_batchable = !is_excluded
             && known.len() == step.inputs.len()
@@ -120,6 +134,7 @@ fn like_steps(first: StepId, steps: &[Step]) -> Vec<Vec<StepId>> {
         let holding =
             |id: StepId| (steps[id - first].ring.map(Ring::bits), facts[id - first].has_two_planes);
         let likeness = Likeness {
+            markers,
             placement: step.site.placement,
             kernel: postcard::to_stdvec(&step.kernel).expect("a plan serialises"),
             holdings: [id].iter().chain(&step.inputs).map(|&id| holding(id)).collect(),
@@ -160,12 +175,15 @@ fn has_two_planes(step: &Step, reads_two: bool, reads_unknown: bool) -> Option<b
         Extend { .. } | Share { .. } | ShareFromClient | Sort { .. } => Some(true),
         Resize { .. }
         | Rearrange(_)
+        | Pick(_)
+        | Carry
         | Sum { .. }
         | Product { rule: ProductRule::Planewise, .. } => (!reads_unknown).then_some(reads_two),
         Constant(_)
         | Evaluate { .. }
         | Encode { .. }
         | Fill(_)
+        | Loop { .. }
         | Scatter { .. }
         | Guard { .. }
         | Require { .. } => Some(false),

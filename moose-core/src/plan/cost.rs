@@ -1,5 +1,6 @@
 //! The bytes and rounds of a plan, without running it. Tests hold this to what the protocols send.
 
+use super::rounds::Clocks;
 use super::{Circuit, Kernel, LEANEST_DIGIT, Question, Stage, Step};
 use crate::Graph;
 
@@ -12,7 +13,7 @@ pub fn packed_len(len: usize, width: u32) -> usize {
 type Round<'a> = &'a [(usize, usize, usize)];
 
 /// Stands for the role that [`Step::dealt_to`] gives.
-const DEALT: usize = usize::MAX;
+pub(super) const DEALT: usize = usize::MAX;
 
 fn both_ways(bytes: usize) -> [(usize, usize, usize); 2] {
     [(1, 2, bytes), (2, 1, bytes)]
@@ -48,7 +49,7 @@ impl Step {
     }
 
     /// Lists the messages of a task on `len` elements. Those of a sort are an estimate.
-    fn messages(&self, len: usize, round: &mut dyn FnMut(Round)) {
+    pub(super) fn messages(&self, len: usize, round: &mut dyn FnMut(Round)) {
         use Kernel::*;
         let bits = self.ring.map_or(0, |ring| ring.bits());
         let (whole, members) = (packed_len(len, bits), self.site.members);
@@ -97,6 +98,9 @@ impl Step {
                 round(&between_all(members, whole));
             }
             Proceed => round(&(1..self.site.hosts.len()).map(|to| (0, to, 0)).collect::<Vec<_>>()),
+            While => {
+                round(&(members..self.site.hosts.len()).map(|to| (0, to, 1)).collect::<Vec<_>>())
+            }
             Sort { lane, keep, key_width, width } => {
                 let bytes = packed_len(len, key_width) + packed_len(len, width);
                 round(&[(2, 1, bytes), (0, 2, bytes)]);
@@ -150,10 +154,10 @@ pub struct Cost {
     pub rounds: Vec<u32>,
     /// The payload that all hosts send for each op.
     pub op_bytes: Vec<u64>,
-    /// Whether the figures are exact, which they are unless there is a sort.
+    /// Whether the figures are exact, which they are unless there is a sort or a loop with a
+    /// condition. Such a loop counts as running for all its steps.
     pub is_exact: bool,
-    /// For each step so far, the round in which each of its hosts has its value.
-    ready: Vec<Vec<(usize, u32)>>,
+    clocks: Clocks,
 }
 
 impl Cost {
@@ -165,48 +169,29 @@ impl Cost {
             rounds: vec![0; hosts],
             op_bytes: vec![0; nodes],
             is_exact: true,
-            ready: vec![],
+            clocks: Clocks::starting_at(vec![Some(0); hosts]),
         }
     }
 
     /// Adds the next stage of the plan.
     pub fn add(&mut self, stage: &Stage) {
-        for step in &stage.steps {
-            self.is_exact &= !matches!(step.kernel, Kernel::Sort { .. });
-            let hosts = &step.site.hosts;
-            let start = |host: &usize| {
-                let inputs =
-                    step.inputs.iter().chain(&step.after).flat_map(|&input| &self.ready[input]);
-                inputs
-                    .filter(|(holder, _)| holder == host)
-                    .map(|(_, round)| *round)
-                    .max()
-                    .unwrap_or(0)
-            };
-            let mut clocks: Vec<u32> = hosts.iter().map(start).collect();
+        for (step, repeats) in stage.steps.iter().zip(stage.repeats()) {
+            self.is_exact &= !matches!(step.kernel, Kernel::Sort { .. } | Kernel::While);
             let last = step.tasks() - 1;
-            step.messages(step.range(last).len(), &mut |round| {
-                let sent = clocks.clone();
-                let recipients = |&(from, to, _): &(usize, usize, usize)| {
-                    [0, last.min(1)]
-                        .map(|task| (from, if to == DEALT { step.dealt_to(task) } else { to }))
-                };
-                for (from, to) in round.iter().flat_map(recipients) {
-                    clocks[to] = clocks[to].max(sent[from] + 1);
-                    for host in [hosts[from], hosts[to]] {
-                        self.rounds[host] = self.rounds[host].max(sent[from] + 1);
-                    }
-                }
-            });
-            self.ready.push(hosts.iter().copied().zip(clocks).collect());
-            for (task, times) in [(0, last), (last, 1)] {
+            for (task, times) in [(0, last as u64), (last, 1)] {
                 step.messages(step.range(task).len(), &mut |round| {
                     for &(from, _, bytes) in round {
-                        self.bytes[hosts[from]] += (bytes * times) as u64;
-                        self.op_bytes[step.node] += (bytes * times) as u64;
+                        let bytes = (bytes as u64 * times).saturating_mul(repeats);
+                        let host = step.site.hosts[from];
+                        for total in [&mut self.bytes[host], &mut self.op_bytes[step.node]] {
+                            *total = total.saturating_add(bytes);
+                        }
                     }
                 });
             }
         }
+        self.clocks.add(stage);
+        let narrowed = |round: &Option<u64>| u32::try_from(round.unwrap_or(0)).unwrap_or(u32::MAX);
+        self.rounds = self.clocks.rounds.iter().map(narrowed).collect();
     }
 }

@@ -7,13 +7,17 @@
 
 mod backend;
 mod batch;
+mod carries;
 mod circuit;
 mod compose;
 mod cost;
 mod inputs;
+mod loops;
 mod moves;
 mod numeric;
+mod pick;
 mod planner;
+mod rounds;
 mod schedule;
 mod scrutiny;
 mod simplify;
@@ -27,11 +31,13 @@ pub use circuit::{
 };
 pub use cost::{Cost, packed_len};
 pub use inputs::{Inputs, Loaded, StoredSecret, check_declared};
+pub use loops::Span;
 pub use numeric::simulate::{
     Halt, Reference, Rounding, Sample, Samples, Simulation, Watcher, simulate,
 };
+pub use pick::Picking;
 pub use planner::{Planner, ROUND_BYTES};
-pub use schedule::{Group, Task, WINDOW, groups, schedule};
+pub use schedule::{Block, Group, ITERATION_WEIGHT, Schedule, Task, Then, WINDOW, groups};
 pub use stage::{Announcement, Stage};
 pub use step::{
     Access, Bilinear, CHUNK, FAULT_WORDS, Form, Kernel, Limit, ProductRule, Ring, Site, Step,

@@ -1,9 +1,11 @@
 //! Where values are, and how they get to where an op needs them.
 
+use std::collections::BTreeSet;
+
 use super::Planner;
 use super::compose::Input;
 use super::numeric::{Clear, Operation, Secret};
-use crate::typed::{Value, ValueId};
+use crate::typed::{Source, Value, ValueId};
 use crate::{DType, HostId, PlacementId, Result, Scalar, Tensor, Type};
 
 #[derive(Clone)]
@@ -16,10 +18,25 @@ pub(super) enum Place {
         tensor: Clear,
         public: Option<PlacementId>,
     },
+    /// It changes with a loop, and each of these hosts works it out for itself when it needs it, as
+    /// with the index. `None` stands for every host.
+    Common(Option<Vec<HostId>>),
     Secret {
         placement: PlacementId,
         secret: Secret,
     },
+}
+
+impl Place {
+    /// The place of an op that has no value.
+    pub fn nothing() -> Place {
+        Place::Known(Tensor::scalar(false))
+    }
+
+    /// Whether it is known only at run time, and then to several hosts.
+    pub fn is_public(&self) -> bool {
+        matches!(self, Place::Common(_) | Place::Host { public: Some(_), .. })
+    }
 }
 
 /// A place that a value has been moved to, so that it need not move again.
@@ -33,7 +50,10 @@ impl Planner {
     /// Whether every member of `placement` may see the value.
     pub(super) fn is_public_on(&self, value: ValueId, placement: PlacementId) -> bool {
         match self.places[value] {
-            Place::Known(_) => true,
+            Place::Known(_) | Place::Common(None) => true,
+            Place::Common(Some(ref holders)) => {
+                self.graph.members(placement).iter().all(|member| holders.contains(member))
+            }
             // A host outside the placement could give each member another value.
             Place::Host { host, public: Some(public), .. } => {
                 let allowed = self.graph.members(public);
@@ -42,6 +62,61 @@ impl Planner {
             }
             _ => false,
         }
+    }
+
+    /// The hosts that have the value in the clear or may be sent it, or `None` if all have it.
+    pub(super) fn holders(&self, value: ValueId) -> Option<Vec<HostId>> {
+        match &self.places[value] {
+            Place::Known(_) => None,
+            Place::Common(holders) => holders.clone(),
+            Place::Host { host, public, .. } => Some(self.graph.members(public.unwrap_or(*host))),
+            Place::Secret { .. } => Some(vec![]),
+        }
+    }
+
+    /// The one of `hosts` that speaks for them: a computing party if there is one.
+    pub(super) fn trusted(&self, hosts: &[HostId]) -> HostId {
+        hosts.iter().copied().find(|&host| self.graph.computes(host)).unwrap_or(hosts[0])
+    }
+
+    /// Sends the value, which the first host has in `x`, to the second.
+    pub(super) fn transfer(
+        &mut self,
+        id: ValueId,
+        x: Clear,
+        [from, to]: [HostId; 2],
+    ) -> Result<Clear> {
+        let Value { scalar, shape, .. } = &self.typing.typed[id];
+        ensure!(scalar.dtype != DType::String, "strings cannot leave their host");
+        let shape = shape.as_deref().unwrap_or_default();
+        let ty = Type { scalar: *scalar, shape: shape.to_vec() };
+        Ok(self.composer.clear(to, Operation::Transfer { x, from, ty }, shape))
+    }
+
+    /// Has `host` work out a common value, after those that it is made from and that the host lacks.
+    fn work_out(&mut self, id: ValueId, host: HostId) -> Result<()> {
+        let (mut pending, mut missing) = (vec![id], BTreeSet::new());
+        while let Some(id) = pending.pop() {
+            let is_missing = matches!(self.places[id], Place::Common(_))
+                && !self.moved.contains_key(&(id, Destination::Host(host)));
+            if is_missing && missing.insert(id) {
+                pending.extend(self.value(id).inputs());
+            }
+        }
+        let reader = self.composer.node;
+        for id in missing {
+            let Value { node, source: Source::Op { op, inputs, .. }, scalar, shape } =
+                self.value(id).clone()
+            else {
+                unreachable!("an op makes each common value")
+            };
+            self.composer.node = node;
+            let tensor = self.evaluate(&op, host, &inputs, scalar, shape.as_deref())?;
+            let place = Place::Host { host, tensor, public: None };
+            self.moved.insert((id, Destination::Host(host)), place);
+        }
+        self.composer.node = reader;
+        Ok(())
     }
 
     /// The value in the clear on `host`.
@@ -57,9 +132,14 @@ impl Planner {
             Place::Known(ref tensor) => {
                 self.composer.clear(host, Operation::Constant(tensor.clone()), shape)
             }
-            Place::Host { host: from, tensor: x, .. } => {
-                ensure!(value.scalar.dtype != DType::String, "strings cannot leave their host");
-                self.composer.clear(host, Operation::Transfer { x, from, ty }, shape)
+            Place::Host { host: from, tensor: x, .. } => self.transfer(id, x, [from, host])?,
+            Place::Common(Some(ref holders)) if !holders.contains(&host) => {
+                let from = self.trusted(holders);
+                let x = self.on_host(id, from)?;
+                self.transfer(id, x, [from, host])?
+            }
+            Place::Common(_) => {
+                return self.work_out(id, host).and_then(|()| self.on_host(id, host));
             }
             Place::Secret { placement, secret } => {
                 self.composer.enter(placement, value.scalar);
@@ -91,6 +171,11 @@ impl Planner {
             {
                 own
             }
+            (DType::Bool, Place::Common(_))
+                if !self.is_public_on(id, on) && !self.graph.placements()[on].lacks_dealer() =>
+            {
+                own
+            }
             (DType::Bool, _) if wanted.dtype != DType::Bool => DType::Int64.into(),
             _ if own.fixed.is_none() && own.dtype.is_float() && wanted.fixed.is_some() => wanted,
             _ => Scalar { weak: false, ..own }.in_secret(self.graph.fixed()),
@@ -106,13 +191,18 @@ impl Planner {
                 self.composer.reshare(secret, placement, on, scalar)
             }
             Place::Known(tensor) => self.composer.constant(&tensor, scalar)?,
-            Place::Host { .. } if self.is_public_on(id, on) => {
+            Place::Host { .. } | Place::Common(_) if self.is_public_on(id, on) => {
                 let copies =
                     self.graph.members(on).into_iter().map(|member| self.on_host(id, member));
                 let copies = copies.collect::<Result<Vec<_>>>()?;
                 self.composer.encode(copies, None, &input, scalar)
             }
             Place::Host { host, tensor, .. } => self.composer.share(host, tensor, input, scalar),
+            Place::Common(holders) => {
+                let owner = self.trusted(&holders.unwrap_or_default());
+                let tensor = self.on_host(id, owner)?;
+                self.composer.share(owner, tensor, input, scalar)
+            }
         };
         self.moved.insert((id, destination), Place::Secret { placement: on, secret });
         Ok(secret)

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use super::backend::Backend;
 use super::batch::batch;
+use super::carries::OpenLoop;
 use super::compose::{Call, Composer, Operand};
 use super::moves::{Destination, Place};
 use super::numeric::{Clear, Operation, Secret};
 use super::simplify::simplify;
 use super::stops::Stops;
 use super::typing::Typing;
-use super::{Announcement, Inputs, Loaded, Stage};
+use super::{Announcement, Inputs, Loaded, Picking, Stage};
 use crate::typed::{Signature, Source, Value, ValueId};
 use crate::{DType, Graph, HostId, NodeId, Op, PlacementId, Result, Scalar, Type};
 
@@ -31,6 +32,10 @@ pub struct Planner {
     /// For each, the `bound` of the load that its elements came from.
     pub(super) declared: Vec<Option<f64>>,
     pub(super) moved: HashMap<(ValueId, Destination), Place>,
+    /// The loops around the op that is being planned, from the outermost in.
+    pub(super) loops: Vec<OpenLoop>,
+    /// The last loop that ended.
+    pub(super) ended: OpenLoop,
 }
 
 impl Planner {
@@ -44,6 +49,8 @@ impl Planner {
             places: vec![],
             declared: vec![],
             moved: HashMap::new(),
+            loops: vec![],
+            ended: OpenLoop::default(),
             graph,
         }
     }
@@ -63,7 +70,7 @@ impl Planner {
     /// Plans up to the end of the graph, or up to a shape that must be announced.
     pub fn next_stage(&mut self) -> Result<Stage> {
         let hidden = self.compose_stage()?;
-        let (first, steps) = self.backend.lower(self.composer.finish_stage());
+        let (first, steps) = self.backend.lower(&self.graph, self.composer.finish_stage());
         let Some((node, host, tensor)) = hidden else {
             let steps = batch(first, simplify(first, steps));
             return Ok(self.stops.place(&self.graph, Stage { first, steps, ..Stage::default() }));
@@ -117,7 +124,7 @@ impl Planner {
         let mut needed = Vec::new();
         for place in own.chain(copies) {
             match place {
-                Place::Known(_) => {}
+                Place::Known(_) | Place::Common(_) => {}
                 Place::Host { tensor, .. } => needed.push(tensor.0),
                 Place::Secret { secret, .. } => {
                     needed.extend(self.composer.versions(*secret).map(|x| x.0))
@@ -137,11 +144,15 @@ impl Planner {
             Source::Op { op, inputs, on, .. } if matches!(**op, Op::Save { .. }) => {
                 (self.save(*on, inputs[0])?, None)
             }
+            Source::Op { op, inputs, .. } if op.is_marker() => {
+                (self.plan_marker(id, op, inputs)?, largest_index(op))
+            }
             Source::Op { op, inputs, on, signature } => {
                 let declared = inputs
                     .first()
                     .and_then(|&x| declared_after(op, self.declared[x]?, value.scalar));
-                let reads_one = inputs.len() == 1 || matches!(**op, Op::Take { .. });
+                let reads_one =
+                    inputs.len() == 1 || matches!(**op, Op::Take { .. } | Op::Slice { .. });
                 (self.apply(op, *on, inputs, signature, shape)?, declared.filter(|_| reads_one))
             }
         };
@@ -187,8 +198,7 @@ impl Planner {
             let tensor = self.on_host(input, on)?;
             self.composer.clear(on, Operation::Save(tensor), &[]);
         }
-        // Nothing can read a `save`.
-        Ok(Place::Known(crate::Tensor::scalar(false)))
+        Ok(Place::nothing())
     }
 
     /// The host that computes an op in the clear, if one can, and the placement that its result is
@@ -209,11 +219,79 @@ impl Planner {
             return None;
         }
         let members = self.graph.members(on);
-        let trusted = members
-            .iter()
-            .copied()
-            .find(|&member| members.len() == 1 || self.graph.computes(member));
-        Some((trusted.unwrap_or(members[0]), (members != [on]).then_some(on)))
+        Some((self.trusted(&members), (members != [on]).then_some(on)))
+    }
+
+    /// The place of an op that each host can work out from a loop's index or its public carries. That
+    /// costs no message, and so no stop.
+    fn common(
+        &self,
+        op: &Op,
+        on: PlacementId,
+        inputs: &[ValueId],
+        result: Scalar,
+    ) -> Option<Place> {
+        let is_common = inputs.iter().any(|&x| matches!(self.places[x], Place::Common(_)))
+            && inputs.iter().all(|&x| self.is_public_on(x, on))
+            && op.gives_all_hosts_one_value(result, self.graph.placements()[on].is_secret());
+        let both = |some: Vec<HostId>, others: Vec<HostId>| {
+            some.into_iter().filter(|host| others.contains(host)).collect()
+        };
+        is_common
+            .then(|| Place::Common(inputs.iter().filter_map(|&x| self.holders(x)).reduce(both)))
+    }
+
+    /// Has `host` apply an op in the clear.
+    pub(super) fn evaluate(
+        &mut self,
+        op: &Op,
+        host: HostId,
+        inputs: &[ValueId],
+        result: Scalar,
+        shape: Option<&[usize]>,
+    ) -> Result<Clear> {
+        let tensors = inputs.iter().map(|&x| self.on_host(x, host)).collect::<Result<Vec<_>>>()?;
+        let operation = match self.picking(op, inputs, shape) {
+            Some(picking) if matches!(op, Op::Slice { .. }) => {
+                Operation::PickTensor { picking, inputs: tensors }
+            }
+            _ => Operation::Evaluate { op: Arc::new(op.clone()), result, inputs: tensors },
+        };
+        Ok(self.composer.clear(host, operation, shape.unwrap_or(&[0])))
+    }
+
+    /// The op, if it is a `take` or a `slice` of a known shape at positions that are not constants.
+    fn picking(
+        &self,
+        op: &Op,
+        inputs: &[ValueId],
+        shape: Option<&[usize]>,
+    ) -> Option<Arc<Picking>> {
+        let (&x, positions) = inputs.split_first()?;
+        let (from, to) = (self.value(x).shape.clone()?, shape?.to_vec());
+        // A failed `take` goes on with the first element, so there must be one.
+        let is_such = (matches!(op, Op::Take { .. }) && !from.contains(&0)
+            || matches!(op, Op::Slice { .. }))
+            && positions.iter().any(|&at| self.value(at).constant().is_none());
+        is_such.then(|| Arc::new(Picking { op: op.clone(), positions: positions.len(), from, to }))
+    }
+
+    /// Picks from a secret at positions that all members have, which needs no protocol.
+    fn pick(
+        &mut self,
+        picking: Arc<Picking>,
+        on: PlacementId,
+        inputs: &[ValueId],
+        result: Scalar,
+    ) -> Result<Place> {
+        let mut positions = Vec::new();
+        for &position in &inputs[1..] {
+            for member in self.graph.members(on) {
+                positions.push(self.on_host(position, member)?);
+            }
+        }
+        let x = self.in_secret(inputs[0], on, result)?;
+        Ok(Place::Secret { placement: on, secret: self.composer.pick(x, picking, positions) })
     }
 
     fn apply(
@@ -225,12 +303,18 @@ impl Planner {
         shape: Option<&[usize]>,
     ) -> Result<Place> {
         let result = signature.result;
+        if let Some(place) = shape.and_then(|_| self.common(op, on, inputs, result)) {
+            return Ok(place);
+        }
         if let Some((host, public)) = self.evaluator(op, on, inputs) {
-            let inputs =
-                inputs.iter().map(|&x| self.on_host(x, host)).collect::<Result<Vec<_>>>()?;
-            let operation = Operation::Evaluate { op: Arc::new(op.clone()), result, inputs };
-            let tensor = self.composer.clear(host, operation, shape.unwrap_or(&[0]));
+            let tensor = self.evaluate(op, host, inputs, result, shape)?;
             return Ok(Place::Host { host, tensor, public });
+        }
+        if let Some(picking) = self.picking(op, inputs, shape) {
+            if inputs[1..].iter().all(|&position| self.is_public_on(position, on)) {
+                return self.pick(picking, on, inputs, result);
+            }
+            ensure!(matches!(op, Op::Take { .. }), "the bounds of a secret slice must be public");
         }
         let operand = |(&x, &scalar): (&ValueId, &Scalar)| Operand {
             secret: None,
@@ -285,6 +369,13 @@ impl Planner {
             self.graph.placements()[on].is_secret() && self.graph.members(on).contains(&host);
         (picks && is_member && !is_resident).then_some(host)
     }
+}
+
+/// The magnitude of a loop's index, as a `bound` would give it, if `op` opens one.
+fn largest_index(op: &Op) -> Option<f64> {
+    let Op::Loop { start, steps } = *op else { return None };
+    let largest = start.unsigned_abs().max(start.saturating_add(steps).unsigned_abs());
+    (largest < 1 << f64::MANTISSA_DIGITS).then_some(largest as f64)
 }
 
 /// What a `bound` still says once `op` has been applied to its value.

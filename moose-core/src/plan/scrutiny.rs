@@ -25,7 +25,7 @@ pub(super) fn scrutiny(graph: &Graph) -> Vec<Scrutiny> {
     let mut is_constant: Vec<bool> = Vec::with_capacity(nodes.len());
     for node in nodes {
         is_constant.push(match node.op {
-            Op::Load { .. } => false,
+            Op::Load { .. } | Op::Loop { .. } => false,
             Op::Shape => true,
             _ => node.inputs.iter().all(|&input| is_constant[input]),
         });

@@ -1,5 +1,7 @@
 //! A plan, or as much of one as is known.
 
+use std::collections::HashMap;
+
 use super::stops::Stop;
 use super::{Kernel, Step, StepId};
 use crate::{HostId, NodeId};
@@ -56,28 +58,41 @@ impl Stage {
         use Kernel::*;
         let mut phases: [(Vec<StepId>, Vec<StepId>); 3] = Default::default();
         let mut phase_of: Vec<usize> = Vec::with_capacity(self.steps.len());
-        for (id, step) in self.numbered() {
-            let earliest = match step.kernel {
-                Load
-                | Constant(_)
-                | Evaluate { .. }
-                | Transfer(_)
-                | Encode { .. }
-                | Share { .. }
-                | ShareFromClient
-                | Scatter { .. } => 0,
-                Reveal { .. } | Gather { .. } => 2,
-                _ => 1,
-            };
+        let earliest = |step: &Step| match step.kernel {
+            Load
+            | Constant(_)
+            | Evaluate { .. }
+            | Transfer(_)
+            | Encode { .. }
+            | Share { .. }
+            | ShareFromClient
+            | Scatter { .. } => 0,
+            Reveal { .. } | Gather { .. } => 2,
+            _ => 1,
+        };
+        // A loop is in one phase, with all that is inside it.
+        let ends: HashMap<StepId, StepId> =
+            self.loops().iter().map(|it| (it.head, it.end)).collect();
+        let mut latest_loop = 0;
+        while phase_of.len() < self.steps.len() {
+            let id = self.first + phase_of.len();
+            let (step, ids) = (self.step(id), id..=*ends.get(&id).unwrap_or(&id));
             let made_in =
                 |input: StepId| input.checked_sub(self.first).map_or(0, |index| phase_of[index]);
-            let awaited = step.inputs.iter().chain(&step.after).copied();
-            let phase = awaited.map(made_in).fold(earliest, usize::max);
-            for &input in &step.inputs {
+            let outside = |list: fn(&Step) -> &Vec<StepId>| {
+                let named = ids.clone().flat_map(move |id| list(self.step(id)));
+                named.copied().filter(move |&input| input < id)
+            };
+            // A stop tests the checks of earlier loops without reading them.
+            let least = earliest(step).max(if step.is_stop() { latest_loop } else { 0 });
+            let awaited = outside(|step| &step.inputs).chain(outside(|step| &step.after));
+            let phase = awaited.map(made_in).fold(least, usize::max);
+            for input in outside(|step| &step.inputs) {
                 phases[made_in(input)..phase].iter_mut().for_each(|(_, keep)| keep.push(input));
             }
-            phases[phase].0.push(id);
-            phase_of.push(phase);
+            latest_loop = latest_loop.max(if ends.contains_key(&id) { phase } else { 0 });
+            phase_of.extend(ids.clone().map(|_| phase));
+            phases[phase].0.extend(ids);
         }
         for (_, keep) in &mut phases {
             keep.sort_unstable();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Circuit, StoredSecret};
+use super::{Circuit, Picking, StoredSecret};
 use crate::conv::Conv;
 use crate::layout::Layout;
 use crate::shape::{Lanes, Matmul};
@@ -175,6 +175,8 @@ pub enum Kernel {
     Field { bits: u32 },
     /// Moves elements.
     Rearrange(Arc<Layout>),
+    /// Moves the elements of shares or of a tensor, as the tensors after it say.
+    Pick(Arc<Picking>),
     /// Sums each lane, keeping every partial sum if `running`.
     Sum { lanes: Lanes, running: bool },
     /// A party's part of a product.
@@ -223,7 +225,8 @@ pub enum Kernel {
     Guard { limit: u32, width: u32, fraction: i32 },
     /// Fails at P1 and P2 if any of its hosts has failed, or the accumulators in all inputs do not
     /// sum to zero. The first `holders` hosts have accumulators.
-    Verdict { holders: usize },
+    /// `earlier` are checks in loops, whose accumulators from all finished iterations count too.
+    Verdict { holders: usize, earlier: Vec<StepId> },
     /// Fails at its members if any of its hosts has failed.
     Veto,
     /// The first host, which has seen a stop pass, says so to the others.
@@ -231,6 +234,16 @@ pub enum Kernel {
     /// Sorts the second input by the first, both `Pair`s, in runs of `lane`. Keys are distinct.
     /// Only the first `keep` of each run end in their places.
     Sort { lane: usize, keep: usize, key_width: u32, width: u32 },
+
+    /// Opens a loop, whose hosts are all that have a step in it. Its value is the index. If
+    /// `is_conditional`, an iteration may not be reached or may end early.
+    Loop { start: i64, steps: u64, is_conditional: bool },
+    /// Its input in the first iteration, and then what the loop's end was given for it.
+    Carry,
+    /// Ends the loop unless a boolean is true. The members have it, and the first tells the other hosts.
+    While,
+    /// Closes a loop. Its inputs are the next values of the carries.
+    EndLoop,
 }
 
 /// How the tasks of a step read their inputs.
@@ -295,6 +308,11 @@ impl Step {
             | Decode { .. }
             | Sum { .. }
             | Verdict { .. }
+            | Pick(_)
+            | Loop { .. }
+            | Carry
+            | While
+            | EndLoop
             | Sort { .. } => Access::Whole,
             _ => Access::Chunks,
         }
@@ -318,7 +336,7 @@ impl Step {
 
     /// The words that the host in `role` gives a stop: its objection, then any accumulators.
     pub fn stop_words(&self, role: usize) -> usize {
-        if matches!(self.kernel, Kernel::Verdict { holders } if role < holders) {
+        if matches!(self.kernel, Kernel::Verdict { holders, .. } if role < holders) {
             self.len
         } else {
             1

@@ -6,11 +6,13 @@
 
 mod expand;
 mod fold;
+mod loops;
 mod signature;
 
 use std::collections::HashMap;
 
 pub use fold::Folding;
+pub use loops::Carried;
 pub use signature::Signature;
 
 use crate::{DType, Fixed, NodeId, Op, PlacementId, Result, Scalar, Tensor, Type, host, shape};
@@ -93,6 +95,8 @@ pub struct TypedGraph {
     /// Each op so far, by how it prints, its placement and its inputs.
     ops: HashMap<(String, PlacementId, Vec<ValueId>), ValueId>,
     constants: HashMap<(Type, DType, Vec<u8>), ValueId>,
+    /// The values that change with a loop, and follow from its index and constants alone.
+    public: HashMap<ValueId, Option<loops::Samples>>,
 }
 
 impl TypedGraph {
@@ -155,9 +159,10 @@ impl TypedGraph {
     fn apply_whole(&mut self, op: &Op, at: Location, inputs: &[ValueId]) -> Result<ValueId> {
         let (operands, stand_ins) = inputs.split_at(op.operand_count(inputs.len()));
         let stand_ins = self.constants_of(stand_ins);
+        let moving = stand_ins.is_none().then(|| self.moving_slice(op, inputs)).flatten();
         ensure!(
-            stand_ins.is_some() || at.is_host,
-            "a shape or position must follow from constants and shapes alone, except on a host"
+            stand_ins.is_some() || moving.is_some() || at.is_host,
+            "a shape or position must follow from constants and shapes alone, except on a host; a slice of one length may also move with a loop's index"
         );
         let bound = stand_ins
             .as_ref()
@@ -176,7 +181,8 @@ impl TypedGraph {
         let shape = shapes
             .filter(|_| !depends_on_data)
             .map(|shapes| op.result_shape(&shapes))
-            .transpose()?;
+            .transpose()?
+            .or(moving);
         let inputs = self.fit_literals(op, inputs, signature.common)?;
         let result = signature.result;
 
@@ -201,6 +207,7 @@ impl TypedGraph {
             shape,
         );
         self.ops.extend(key.map(|key| (key, id)));
+        self.note_if_public(id, at);
         Ok(id)
     }
 

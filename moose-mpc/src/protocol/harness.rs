@@ -296,7 +296,7 @@ fn run(step: &Step, world: &World, inputs: &[Shares], protocol: &impl Protocol) 
     let (network, keys) = (Mutex::default(), world.keys(&step.site));
     let party = async |(role, keys): (usize, &Keys)| {
         let port = Port(role, &network);
-        let mut ctx = Context::new(&port, keys, step, role, Path { step: 0, chunk: 0 }, 0);
+        let mut ctx = Context::new(&port, keys, step, role, Path::new(0, 0), 0);
         let own: Vec<Piece> =
             inputs.iter().map(|shares| shares.get(role).cloned().unwrap_or_default()).collect();
         (protocol(&mut ctx, &own).await, ctx.bytes_sent)

@@ -60,7 +60,7 @@ const SEED: usize = 16;
 /// a holder of that share has.
 pub async fn share_from_client<W: Word>(ctx: &mut Context<'_>, x: &[W], len: usize) -> Outcome {
     let expand = |seed: &[u8]| {
-        Key::new(std::array::from_fn(|i| seed[i])).words::<W>(Path { step: 0, chunk: 0 }, 0, len)
+        Key::new(std::array::from_fn(|i| seed[i])).words::<W>(Path::new(0, 0), 0, len)
     };
     if ctx.role == CLIENT {
         let [seed0, seed1] = [2, 1].map(|role| plane(ctx.random::<Bit>(role, SEED)));

@@ -145,7 +145,7 @@ mod tests {
 
     /// Three members, a fourth host with accumulators, and a fifth with only an objection.
     fn verdict() -> Parties {
-        Parties::new(Kernel::Verdict { holders: 4 }, Ring::Z128, 1 + FAULT_WORDS)
+        Parties::new(Kernel::Verdict { holders: 4, earlier: vec![] }, Ring::Z128, 1 + FAULT_WORDS)
             .among(3, HOSTS - 3)
     }
 

@@ -4,29 +4,37 @@
 //! ready together share rounds. Whatever can go on does before another is admitted, earliest first,
 //! which keeps chunks in cache. A task is admitted only within a window of every party's earliest unfinished one. The earliest
 //! of all is inside every window, so nobody deadlocks, and nobody runs ahead without bound.
+//!
+//! A schedule is cut into blocks at the markers of loops. A party runs one block at a time, and the
+//! [`Cursor`] says which comes next.
 
+mod cursor;
 mod resident;
 mod task;
 mod values;
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, HashMap};
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use cursor::Cursor;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use moose_core::plan::{Stage, StepId, Task, WINDOW};
+use moose_core::plan::{Block, Kernel, Schedule, Stage, StepId, Task, Then, WINDOW};
+use moose_mpc::Piece;
 pub(crate) use resident::{Part, Parts, Resident, Shares};
+use task::Instance;
 pub(crate) use task::{Output, Run};
 pub(crate) use values::Data;
 use values::{Values, Waiter};
 
 use crate::proto::frame::Body;
 use crate::report::Ledger;
-use crate::{Error, Event};
+use crate::session::Links;
+use crate::{Error, Event, Failure};
 
 /// How long tasks may keep a thread before its links get a turn.
 const TURN: Duration = Duration::from_micros(200);
@@ -40,7 +48,45 @@ pub(crate) struct Executor {
     window: u64,
     run: Arc<Run>,
     values: Values,
+    /// The longest chain of messages that this party has waited for.
+    waited: u32,
+    /// What that was at the last marker of a loop. Every later task has waited for it.
+    floor: u32,
+    /// For each secret check in a loop, the sum of its accumulators that no stop has tested.
+    untested: HashMap<StepId, Piece>,
     pub ledger: Ledger,
+}
+
+/// How far this party is through a schedule, and how much of that it has said.
+struct Progress<'a> {
+    start: u64,
+    end: u64,
+    told: u64,
+    shown: u64,
+    /// When the links last had a turn.
+    turn: Instant,
+    observe: &'a (dyn Fn(Event) + Sync),
+}
+
+impl Progress<'_> {
+    /// Says that this party has finished all its tasks before `frontier`. Gives the time.
+    async fn reach(&mut self, links: &Links, frontier: u64) -> Instant {
+        if frontier - self.told >= NEAR_WINDOW / 4 {
+            links.tell_all(Body::Progress(frontier));
+            self.told = frontier;
+        }
+        let total = self.end - self.start;
+        if frontier - self.shown > total / 256 {
+            (self.observe)(Event::Progress { done: frontier - self.start, total });
+            self.shown = frontier;
+        }
+        let now = Instant::now();
+        if now - self.turn > TURN {
+            tokio::task::yield_now().await;
+            self.turn = Instant::now();
+        }
+        now
+    }
 }
 
 impl Executor {
@@ -49,6 +95,9 @@ impl Executor {
             window: NEAR_WINDOW,
             ledger: Ledger::new(&run.links.graph),
             values: Values::default(),
+            waited: 0,
+            floor: 0,
+            untested: HashMap::new(),
             run,
         }
     }
@@ -58,59 +107,72 @@ impl Executor {
         self.values.tensor(step).map(|tensor| tensor.shape().to_vec())
     }
 
-    /// Runs this party's part of `tasks`, which all parties start together, and keeps only `keep`.
+    /// Runs this party's part of `schedule`, which all parties start together at position `start`, and
+    /// keeps only `keep`.
     pub async fn execute(
         &mut self,
         stage: &Arc<Stage>,
-        tasks: &[Task],
+        schedule: &Schedule,
+        start: u64,
         keep: &[StepId],
         observe: &(dyn Fn(Event) + Sync),
     ) -> Result<(), Error> {
-        let (links, step) = (&self.run.links, |task: &Task| stage.step(task.step));
-        let (start, end) = (
-            tasks.first().map_or(0, |task| task.position),
-            tasks.last().map_or(0, |task| task.position + task.weight),
-        );
-        let own: Vec<&Task> =
-            tasks.iter().filter(|task| step(task).role(links.host).is_some()).collect();
-        self.values.expect(
-            own.iter().filter(|task| task.chunk == 0).map(|&task| (*task, step(task))),
-            keep,
-        );
+        let end = start.saturating_add(schedule.weight);
+        if end == u64::MAX {
+            let detail = "its loops have more steps than any run could finish; lower their limits";
+            return Err(Error::new(Failure::Limit, detail));
+        }
+        let turn = Instant::now();
+        let mut progress = Progress { start, end, told: start, shown: start, turn, observe };
+        let mut cursor = Cursor::new(start);
+        while let Some(block) = schedule.blocks.get(cursor.block) {
+            self.run_block(stage, block, &cursor, &mut progress).await?;
+            cursor.pass(block, stage, &mut self.values, &self.run.links);
+            if !matches!(block.then, Then::Finish) {
+                self.floor = self.waited;
+            }
+        }
+        self.values.retain(keep);
+        Ok(())
+    }
+
+    async fn run_block(
+        &mut self,
+        stage: &Arc<Stage>,
+        block: &Block,
+        cursor: &Cursor<'_>,
+        progress: &mut Progress<'_>,
+    ) -> Result<(), Error> {
+        let (links, step) = (&self.run.links, |task: Task| stage.step(task.step));
+        let (began, is_in_loop) = (cursor.position, cursor.is_in_loop());
+        let is_own = |task: &Task| step(*task).role(links.host).is_some();
+        let own: Vec<Task> = block.tasks.iter().copied().filter(is_own).collect();
+        let firsts = own.iter().filter(|task| task.chunk == 0);
+        self.values.expect(firsts.map(|&task| (task, step(task))), block);
 
         let (run, mut woken, mut running) = (&self.run, BinaryHeap::new(), FuturesUnordered::new());
-        let mut finished = vec![false; own.len()];
-        let (mut next, mut earliest, mut told, mut shown) = (0, 0, start, start);
-        let mut turn = Instant::now();
+        let (mut finished, mut checked) = (vec![false; own.len()], Vec::new());
+        let (mut next, mut earliest, start) = (0, 0, progress.start);
         loop {
-            let frontier = own.get(earliest).map_or(end, |task| task.position);
-            if frontier - told >= NEAR_WINDOW / 4 {
-                links.tell_all(Body::Progress(frontier));
-                told = frontier;
-            }
-            if frontier - shown > (end - start) / 256 {
-                observe(Event::Progress { done: frontier - start, total: end - start });
-                shown = frontier;
-            }
+            let frontier = began + own.get(earliest).map_or(block.weight, |task| task.offset);
+            let now = progress.reach(links, frontier).await;
             if earliest == own.len() {
-                self.values.retain(keep);
-                return Ok(());
-            }
-            let now = Instant::now();
-            if now - turn > TURN {
-                tokio::task::yield_now().await;
-                turn = Instant::now();
+                break;
             }
             let (index, outcome) = if let Some(Reverse(waiter @ Waiter { task: index, .. })) =
                 woken.pop()
             {
                 let task = own[index];
-                let Some((inputs, round)) = self.values.inputs(waiter, *task, step(task)) else {
+                let Some((mut inputs, round)) = self.values.inputs(waiter, task, step(task)) else {
                     continue;
                 };
-                let mut work = Box::pin(
-                    run.task(stage, *task, inputs, round).map(move |outcome| (index, outcome)),
-                );
+                if let Kernel::Verdict { earlier, .. } = &step(task).kernel {
+                    let untested = earlier.iter().filter_map(|check| self.untested.remove(check));
+                    inputs.extend(untested.map(Data::Chunk));
+                }
+                let at = Instance { task, began, is_in_loop };
+                let work = run.task(stage, at, inputs, round.max(self.floor));
+                let mut work = Box::pin(work.map(move |outcome| (index, outcome)));
                 // Most tasks wait for nobody, and are never queued.
                 let Some(done) = work.as_mut().now_or_never() else {
                     running.push(work);
@@ -120,7 +182,7 @@ impl Executor {
             } else {
                 let admits = |cx: &mut Context| match own
                     .get(next)
-                    .map(|task| task.position.saturating_sub(self.window))
+                    .map(|task| (began + task.offset).saturating_sub(self.window))
                 {
                     Some(needed) if needed <= start => Poll::Ready(()),
                     Some(needed) if needed <= frontier => links.frontiers.poll(needed, cx),
@@ -139,10 +201,21 @@ impl Executor {
             };
             let (task, (value, usage)) = (own[index], outcome?);
             self.ledger.add(step(task).node, usage);
-            self.values.put(*task, step(task), value, |waiter| woken.push(Reverse(waiter)));
+            self.waited = self.waited.max(value.1);
+            if is_in_loop && step(task).is_secret_check() {
+                checked.push((task.step, value.0.clone()));
+            }
+            self.values.put(task, step(task), value, |waiter| woken.push(Reverse(waiter)));
             finished[index] = true;
             earliest += finished[earliest..].iter().take_while(|&&finished| finished).count();
         }
+        self.values.finish(block);
+        // Only now, so that a stop of this block tests the same iterations at every party.
+        for (check, accumulators) in checked {
+            let all = accumulators.pieces().iter().chain(self.untested.get(&check));
+            self.untested.insert(check, moose_mpc::add_accumulators(all));
+        }
+        Ok(())
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use moose_core::layout::Layout;
 use moose_core::plan::{Access, Kernel, Limit, Ring, Stage, Step, StoredSecret, Task};
 use moose_core::shape::{Tuple, size};
 use moose_core::{NodeId, Op, Scalar, Tensor, host, lock};
@@ -16,7 +17,7 @@ use super::Resident;
 use super::values::{Data, Timed};
 use crate::memory::RunMemory;
 use crate::report::Usage;
-use crate::session::Links;
+use crate::session::{Links, Place};
 use crate::{Error, Failure};
 
 /// Smaller tasks are not worth moving to another worker.
@@ -28,6 +29,27 @@ const HEAVY_FROM: usize = 1 << 15;
 pub(crate) enum Output {
     Tensor(Tensor),
     Shares(StoredSecret, Data),
+}
+
+/// One run of a task.
+#[derive(Clone, Copy)]
+pub(super) struct Instance {
+    pub task: Task,
+    /// The position in the schedule at which its block began, this time.
+    pub began: u64,
+    pub is_in_loop: bool,
+}
+
+impl Instance {
+    pub fn place(self) -> Place {
+        (self.began, self.task.step, self.task.chunk)
+    }
+
+    fn path(self) -> Path {
+        // A block that has tasks moves the position on, so it never begins at the same one twice.
+        let iteration = if self.is_in_loop { self.began + 1 } else { 0 };
+        Path { step: self.task.step as u32, chunk: self.task.chunk as u32, iteration }
+    }
 }
 
 /// What the tasks of one run share.
@@ -73,12 +95,12 @@ impl Run {
     pub(super) async fn task(
         self: &Arc<Run>,
         stage: &Arc<Stage>,
-        task: Task,
+        at: Instance,
         inputs: Vec<Data>,
         round: u32,
     ) -> Result<(Timed, Usage), Error> {
-        let step = stage.step(task.step);
-        if let Some(data) = self.resident.recall(task) {
+        let step = stage.step(at.task.step);
+        if let Some(data) = self.resident.recall(at.task) {
             let now = Instant::now();
             return Ok(((data, 0), Usage { start: now, end: now, bytes_sent: 0, rounds: 0 }));
         }
@@ -89,7 +111,7 @@ impl Run {
                 && (step.len > HEAVY_FROM || inputs.iter().any(is_large)));
         let is_shared = step.len >= PARALLEL_FROM && Handle::current().metrics().num_workers() > 1;
         if !is_heavy && !is_shared {
-            return self.compute(step, task, inputs, round).await;
+            return self.compute(step, at, inputs, round).await;
         }
         // A kernel that waits for peers must not hold a permit, since they may start theirs in another order.
         let waits = matches!(step.kernel, Kernel::Sort { .. } | Kernel::Transfer(_));
@@ -97,7 +119,7 @@ impl Run {
         let _busy = _permit.as_ref().map(|_| self.links.activity.busy());
         let (run, stage) = (self.clone(), stage.clone());
         let work =
-            Box::pin(async move { run.compute(stage.step(task.step), task, inputs, round).await });
+            Box::pin(async move { run.compute(stage.step(at.task.step), at, inputs, round).await });
         let mut elsewhere = JoinSet::new();
         if is_heavy {
             let (runtime, links) = (Handle::current(), self.links.clone());
@@ -114,15 +136,14 @@ impl Run {
     async fn compute(
         &self,
         step: &Step,
-        task: Task,
+        at: Instance,
         inputs: Vec<Data>,
         round: u32,
     ) -> Result<(Timed, Usage), Error> {
         let start = Instant::now();
         let role = step.role(self.links.host).unwrap_or_default();
-        let path = Path { step: task.step as u32, chunk: task.chunk as u32 };
-        let mut ctx = Context::new(&*self.links, &self.keys, step, role, path, round);
-        let data = self.kernel(&mut ctx, step, task, inputs).await.map_err(|error| {
+        let mut ctx = Context::new(&*self.links, &self.keys, step, role, at.path(), round);
+        let data = self.kernel(&mut ctx, step, at, inputs).await.map_err(|error| {
             // A stop tests many ops, and is the fault of none.
             if error.kind == Failure::Range {
                 error
@@ -131,9 +152,9 @@ impl Run {
             }
         })?;
         if let Some(witness) = self.links.faults.witness.get().filter(|_| step.is_secret_check()) {
-            witness.add(task, step, Chunks(data.pieces()));
+            witness.add(at.place(), step, Chunks(data.pieces()));
         }
-        self.resident.remember(task, &data);
+        self.resident.remember(at.task, &data);
         Ok((
             (data, ctx.round),
             Usage { start, end: Instant::now(), bytes_sent: ctx.bytes_sent, rounds: ctx.rounds },
@@ -151,12 +172,12 @@ impl Run {
 
     /// Keeps a failed check for its stop, so that the task can go on with a dummy value. No stop
     /// waits for a step that is not a check, so that ends the run at once, unless a dummy may be why.
-    fn defer(&self, step: &Step, task: Task, error: Error) -> Result<(), Error> {
+    fn defer(&self, step: &Step, at: Instance, error: Error) -> Result<(), Error> {
         let Links { graph, faults, .. } = &*self.links;
         if !step.is_check(graph) && faults.own().is_none() {
             return Err(error);
         }
-        faults.defer(task, error.at(graph, step.node));
+        faults.defer(at.place(), error.at(graph, step.node));
         Ok(())
     }
 
@@ -169,10 +190,10 @@ impl Run {
         &self,
         ctx: &mut Context<'_>,
         step: &Step,
-        task: Task,
+        at: Instance,
         inputs: Vec<Data>,
     ) -> Result<Data, Error> {
-        let (range, ring) = (step.range(task.chunk), step.ring.unwrap_or(Ring::Bit));
+        let (range, ring) = (step.range(at.task.chunk), step.ring.unwrap_or(Ring::Bit));
         Ok(match (&step.kernel, inputs.first()) {
             (Kernel::Load, _) => {
                 let data = lock(&self.loaded).remove(&step.node).expect("every load has been read");
@@ -180,16 +201,13 @@ impl Run {
                     && let Data::Tensor(tensor) = &data
                     && let Some(position) = host::first_past(tensor, bound)
                 {
-                    self.defer(step, task, out_of_range(tensor, position, bound))?;
+                    self.defer(step, at, out_of_range(tensor, position, bound))?;
                 }
                 data
             }
             (Kernel::Constant(tensor), _) => Data::Tensor(host::row_major_tensor(tensor)),
             (Kernel::Evaluate { op, result }, _) => {
-                let tensor = |data: &Data| {
-                    if let Data::Tensor(tensor) = data { Some(tensor.clone()) } else { None }
-                };
-                let tensors: Vec<Tensor> = inputs.iter().filter_map(tensor).collect();
+                let tensors: Vec<Tensor> = inputs.iter().filter_map(Data::tensor).collect();
                 let evaluate = || host::evaluate(op, &tensors, *result);
                 // The plan gives no length to a value whose shape depends on data.
                 let value = match step.len {
@@ -198,7 +216,7 @@ impl Run {
                 };
                 Data::Tensor(value.or_else(|cause| {
                     let error = Error::new(Failure::Evaluate, "it cannot be computed on its data");
-                    self.defer(step, task, error.privately(cause))
+                    self.defer(step, at, error.privately(cause))
                         .map(|()| dummy(op, &tensors, *result, step.len))
                 })?)
             }
@@ -216,6 +234,33 @@ impl Run {
                         .expect("the length was checked"),
                 )
             }
+            (Kernel::Pick(picking), Some(x)) => {
+                let positions: Vec<Tensor> = inputs[1..].iter().filter_map(Data::tensor).collect();
+                let layout = picking.layout(&positions).or_else(|cause| {
+                    let error = Error::new(Failure::Evaluate, "it cannot be computed on its data");
+                    self.defer(step, at, error.privately(cause)).map(|()| Layout::fill(&picking.to))
+                })?;
+                match x {
+                    Data::Tensor(x) => {
+                        Data::Tensor(host::rearrange(&layout, std::slice::from_ref(x)))
+                    }
+                    shares => {
+                        Data::Chunk(moose_mpc::rearrange(ring, &layout, Chunks(shares.pieces())))
+                    }
+                }
+            }
+            (Kernel::While, Some(Data::Tensor(condition))) if ctx.role < step.site.members => {
+                let holds = host::to::<bool>(condition)[0];
+                let teller = ctx.role == 0;
+                for role in (step.site.members..step.site.hosts.len()).filter(|_| teller) {
+                    ctx.send_bytes(role, vec![u8::from(holds)].into());
+                }
+                Data::Tensor(Tensor::scalar(holds))
+            }
+            (Kernel::While, _) => {
+                let told = ctx.receive_bytes(0, 1).await.map_err(|fault| self.explain(fault))?;
+                Data::Tensor(Tensor::scalar(told[0] != 0))
+            }
             (Kernel::Save, Some(Data::Tensor(tensor))) => {
                 self.keep(step, Output::Tensor(tensor.clone()))
             }
@@ -230,7 +275,7 @@ impl Run {
                     f64::INFINITY
                 };
                 Data::Chunk(encoded.or_else(|position| {
-                    self.defer(step, task, out_of_range(tensor, position, limit))
+                    self.defer(step, at, out_of_range(tensor, position, limit))
                         .map(|()| Piece::zeros(ring, range.len()))
                 })?)
             }

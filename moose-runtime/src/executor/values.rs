@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use moose_core::Tensor;
-use moose_core::plan::{Access, Kernel, Step, StepId, Task, chunk_count};
+use moose_core::plan::{Access, Block, Kernel, Step, StepId, Task, chunk_count};
 use moose_mpc::Piece;
 
 /// A tensor in the clear, or some chunks of shares.
@@ -16,6 +16,10 @@ pub(crate) enum Data {
 }
 
 impl Data {
+    pub fn tensor(&self) -> Option<Tensor> {
+        if let Data::Tensor(tensor) = self { Some(tensor.clone()) } else { None }
+    }
+
     pub fn pieces(&self) -> &[Piece] {
         match self {
             Data::Tensor(_) => &[],
@@ -36,7 +40,7 @@ pub(super) struct Waiter {
 }
 
 /// A value that some tasks will read, once it is there.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Slot {
     value: Option<Timed>,
     /// The readers that have not started.
@@ -57,7 +61,8 @@ impl Slot {
     }
 }
 
-#[derive(Default)]
+/// The value of one step.
+#[derive(Clone, Default)]
 struct Entry {
     /// Empty if it has just one, which is then the whole.
     chunks: Vec<Slot>,
@@ -124,8 +129,16 @@ impl Values {
         self.entries.get_mut(id)?.as_mut()
     }
 
-    /// Counts the readers among `steps`. The values in `keep` get one more, which never comes.
-    pub fn expect<'a>(&mut self, steps: impl Iterator<Item = (Task, &'a Step)>, keep: &[StepId]) {
+    fn insert(&mut self, id: StepId, entry: Option<Entry>) {
+        let len = self.entries.len().max(id + 1);
+        self.entries.resize_with(len, || None);
+        self.progress.resize_with(len, Progress::default);
+        self.entries[id] = entry;
+    }
+
+    /// Counts the readers among `steps`, which are this party's of `block`. The values that the block
+    /// keeps get one more, which never comes.
+    pub fn expect<'a>(&mut self, steps: impl Iterator<Item = (Task, &'a Step)>, block: &Block) {
         for (task, step) in steps {
             for &input in &step.inputs {
                 if let Some(entry) = self.get(input) {
@@ -136,29 +149,49 @@ impl Values {
             let missing = if is_shares { chunk_count(step.len) } else { 1 };
             let chunks =
                 (0..if missing > 1 { missing } else { 0 }).map(|_| Slot::default()).collect();
-            let len = self.entries.len().max(task.step + 1);
-            self.entries.resize_with(len, || None);
-            self.progress.resize_with(len, Progress::default);
+            self.insert(task.step, Some(Entry { chunks, missing, whole: Slot::default() }));
             self.progress[task.step].unfinished = step.tasks();
-            self.entries[task.step] = Some(Entry { chunks, missing, whole: Slot::default() });
         }
-        for &id in keep {
+        for &id in &block.keep {
             self.get(id).into_iter().for_each(|entry| entry.add_readers(None));
         }
-        // What an earlier stage kept is there already.
-        self.entries.iter_mut().flatten().for_each(|entry| entry.gather(&mut drop));
+        // What an earlier block kept is there already.
+        for &id in block.keep.iter().chain(&block.spent) {
+            self.get(id).into_iter().for_each(|entry| entry.gather(&mut drop));
+        }
     }
 
-    /// Frees everything but `keep`, which is in order, once all tasks have finished.
-    pub fn retain(&mut self, keep: &[StepId]) {
-        for (id, entry) in self.entries.iter_mut().enumerate() {
-            match entry {
-                Some(Entry { chunks, whole, .. }) if keep.binary_search(&id).is_ok() => {
-                    chunks.iter_mut().chain([whole]).for_each(|slot| slot.readers = 0)
-                }
-                _ => *entry = None,
+    /// Frees what `block` does not keep, once all its tasks have finished.
+    pub fn finish(&mut self, block: &Block) {
+        self.free(&block.spent);
+        for &id in &block.keep {
+            if let Some(Entry { chunks, whole, .. }) = self.get(id) {
+                chunks.iter_mut().chain([whole]).for_each(|slot| slot.readers = 0);
             }
         }
+    }
+
+    pub fn free(&mut self, ids: &[StepId]) {
+        ids.iter().for_each(|&id| self.insert(id, None));
+    }
+
+    /// Frees everything but `keep`, which is in order.
+    pub fn retain(&mut self, keep: &[StepId]) {
+        let others = self.entries.iter_mut().enumerate();
+        others.filter(|(id, _)| keep.binary_search(id).is_err()).for_each(|(_, it)| *it = None);
+    }
+
+    /// Gives the first step of each pair the finished value of the second, all at once, since one
+    /// carried value may become another.
+    pub fn assign(&mut self, pairs: impl Iterator<Item = (StepId, StepId)>) {
+        let values: Vec<_> = pairs.map(|(to, from)| (to, self.get(from).cloned())).collect();
+        values.into_iter().for_each(|(to, entry)| self.insert(to, entry));
+    }
+
+    /// Gives a step a value that no task makes.
+    pub fn set(&mut self, id: StepId, tensor: Tensor) {
+        let whole = Slot { value: Some((Data::Tensor(tensor), 0)), ..Slot::default() };
+        self.insert(id, Some(Entry { whole, ..Entry::default() }));
     }
 
     /// The finished value of a step, if it is a tensor.

@@ -14,6 +14,8 @@ use crate::Error;
 const TASK_BYTES: u64 = 64;
 /// What the executor tracks for a task of its own.
 const OWN_TASK_BYTES: u64 = 192;
+/// What a task's messages take beyond their payload while they wait.
+const MESSAGE_BYTES: u64 = 1 << 10;
 /// What each saved file takes on disk beyond its contents: a block, and one for its folder.
 const FILE_BYTES: u64 = 8 << 10;
 
@@ -178,7 +180,16 @@ impl Sizer<'_> {
             self.saves().fold((0, 0), |(all, largest): (Total, Total), bytes| {
                 (all + Total::from(bytes), largest.max(bytes.into()))
             });
-        let sent: Total = self.own_steps().map(|step| Total::from(step.bytes(step.len))).sum();
+        let stage = self.workload.stage;
+        let own =
+            stage.numbered().zip(stage.repeats()).filter(|((id, step), _)| self.is_own(*id, step));
+        let sent_by = |((_, step), repeats): ((StepId, &Step), u64)| {
+            let bytes = step.bytes(step.len);
+            // In a loop, many small messages can be under way.
+            let overhead = if bytes > 0 && repeats > 1 { MESSAGE_BYTES } else { 0 };
+            Total::from((bytes + overhead).saturating_mul(repeats))
+        };
+        let sent: Total = own.map(sent_by).sum();
         // A window of messages can wait to go out, and another to be read.
         let messages = sent.min(2 * Total::from(WINDOW));
         let tasks: Total = self.own_steps().map(|step| step.tasks() as Total).sum();
@@ -220,6 +231,7 @@ impl Sizer<'_> {
                 }
             }
         }
+        self.keep_through_loops(&own, &maker, &mut readers);
         let ancestors = Ancestors::of(&units);
         for (at, (steps, at_once)) in own.iter().enumerate() {
             let outlasts = |id: &StepId| lasting.contains(id) || readers.contains_key(id);
@@ -249,6 +261,29 @@ impl Sizer<'_> {
             }
         }
         units
+    }
+
+    /// Makes the end of a loop a reader of each value that lasts through its iterations: the carried
+    /// ones, and those from outside.
+    fn keep_through_loops(
+        &self,
+        own: &[(Vec<(StepId, &Step)>, u64)],
+        maker: &HashMap<StepId, usize>,
+        readers: &mut HashMap<StepId, Vec<usize>>,
+    ) {
+        let loops = self.workload.stage.loops();
+        for &(id, step) in own.iter().flat_map(|(steps, _)| steps) {
+            let carried = matches!(step.kernel, Kernel::Carry)
+                .then(|| (id, loops.iter().find(|span| span.contains(id)).copied()));
+            let reread =
+                step.inputs.iter().map(|&input| (input, Stage::rereading(&loops, id, input)));
+            for (value, span) in reread.chain(carried) {
+                if let Some(&end) = span.and_then(|span| maker.get(&span.end)) {
+                    let readers = readers.entry(value).or_default();
+                    readers.insert(readers.partition_point(|&reader| reader < end), end);
+                }
+            }
+        }
     }
 
     /// The most that one chunk takes on its way through a group, apart from the values that outlast it.

@@ -75,6 +75,8 @@ pub(super) fn scratch(step: &Step, host: HostId, operands: &[Type], result: Opti
         Kernel::Sort { .. } => len * (14 * word + 80),
         // The whole result, before it is cut into chunks.
         Kernel::Rearrange(_) => len * word,
+        // The result, and each position as an `i128`, an index and an offset.
+        Kernel::Pick(_) => len * (2 * word + 32),
         _ => 0,
     }
 }

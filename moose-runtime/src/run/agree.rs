@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use moose_core::plan::{Inputs, Loaded, ROUND_BYTES, Stage};
+use moose_core::plan::{Inputs, Kernel, Loaded, ROUND_BYTES, Stage};
 use moose_core::{HostId, NodeId};
 use moose_mpc::{Key, Keys, Link, Message, Path};
 use rand::rngs::SysRng;
@@ -19,7 +19,7 @@ use crate::session::Links;
 use crate::{Error, Failure};
 
 /// No plan has this many steps, so the path is free for the run's own messages.
-const CONTROL: Path = Path { step: u32::MAX, chunk: 0 };
+const CONTROL: Path = Path::new(u32::MAX, 0);
 const SEEDS: Path = Path { chunk: 1, ..CONTROL };
 
 /// What each party tells all the others first.
@@ -193,8 +193,14 @@ impl Agreement {
         for step in
             stage.steps.iter().filter(|_| self.unlinked.iter().any(|hosts| !hosts.is_empty()))
         {
-            // The planner picks judges that everyone can reach.
-            for &host in step.site.hosts.iter().filter(|_| !step.is_stop()) {
+            let talkers = match step.kernel {
+                // The planner picks judges that everyone can reach.
+                _ if step.is_stop() => 0,
+                Kernel::Loop { .. } | Kernel::EndLoop => 0,
+                Kernel::While => 1,
+                _ => step.site.hosts.len(),
+            };
+            for &host in &step.site.hosts[..talkers] {
                 if let Some(&other) =
                     self.unlinked[host].iter().find(|other| step.site.hosts.contains(other))
                 {

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use moose_core::plan::schedule;
+use moose_core::plan::Schedule;
 
 use super::agree::Agreement;
 use super::plan::Planned;
@@ -27,15 +27,17 @@ pub(super) async fn all_stages(
     loop {
         if plan.task_count > SCHEDULED_INLINE {
             let (plan, _busy) = (plan.clone(), links.activity.busy());
-            blocking(move || Ok(plan.tasks().len())).await?;
+            blocking(move || Ok(plan.schedule().weight)).await?;
         }
-        let (stage, tasks) = (&plan.stage, plan.tasks());
+        let stage = &plan.stage;
         let (role, steps) = (links.role(), stage.steps.len());
-        tracing::debug!(role, steps, tasks = tasks.len(), "running a stage");
+        tracing::debug!(role, steps, tasks = plan.task_count, "running a stage");
         if options.staged && stage.announcement.is_none() {
             return in_phases(executor, &plan, agreement, options).await.map(Some);
         }
-        executor.execute(stage, tasks, &stage.keep, &*options.observer).await?;
+        executor
+            .execute(stage, plan.schedule(), plan.start, &stage.keep, &*options.observer)
+            .await?;
         let (Some(announcement), Some(planning)) = (stage.announcement, rest) else {
             return Ok(None);
         };
@@ -55,16 +57,14 @@ async fn in_phases(
     agreement: &Agreement,
     options: &Options,
 ) -> Result<Figures, Error> {
-    let (stage, tasks) = (&plan.stage, plan.tasks());
-    let (mut position, mut figures) = (tasks.first().map_or(0, |task| task.position), Vec::new());
+    let (stage, mut position, mut figures) = (&plan.stage, plan.start, Vec::new());
     for (steps, keep) in stage.phases() {
-        let tasks =
-            schedule(steps.iter().map(|&id| (id, &stage.steps[id - stage.first])), position);
-        position += tasks.iter().map(|task| task.weight).sum::<u64>();
+        let schedule = Schedule::new(stage, &steps, &keep);
         agreement.barrier().await;
         tracing::debug!(phase = figures.len(), "a phase begins");
         let start = Instant::now();
-        executor.execute(stage, &tasks, &keep, &*options.observer).await?;
+        executor.execute(stage, &schedule, position, &keep, &*options.observer).await?;
+        position += schedule.weight;
         figures.push(executor.ledger.total(start));
         tracing::debug!(phase = figures.len() - 1, "a phase ends");
     }

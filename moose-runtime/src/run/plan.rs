@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use moose_core::HostId;
-use moose_core::plan::{Announcement, Inputs, Planner, Stage, Task, groups, schedule};
+use moose_core::plan::{Announcement, Inputs, Planner, Schedule, Stage, groups};
 
 use super::resident::ResidentSteps;
 use super::{Payer, RunContext, blocking};
@@ -19,8 +19,8 @@ pub(crate) struct Plan {
     pub stage: Arc<Stage>,
     pub task_count: usize,
     /// The position of its first task.
-    start: u64,
-    tasks: OnceLock<Vec<Task>>,
+    pub start: u64,
+    schedule: OnceLock<Schedule>,
     pub digest: [u8; 32],
     pub resident: ResidentSteps,
     /// What this process needs if it runs every step.
@@ -32,8 +32,9 @@ pub(crate) struct Plan {
 
 impl Plan {
     /// The schedule. It grows with the tensors, so it is made only for a run that has its memory.
-    pub fn tasks(&self) -> &[Task] {
-        self.tasks.get_or_init(|| schedule(self.stage.numbered(), self.start))
+    pub fn schedule(&self) -> &Schedule {
+        let ids = || Vec::from_iter(self.stage.numbered().map(|(id, _)| id));
+        self.schedule.get_or_init(|| Schedule::new(&self.stage, &ids(), &self.stage.keep))
     }
 }
 
@@ -86,7 +87,7 @@ impl Planning {
         (announcement, shape): (Announcement, Vec<usize>),
     ) -> Result<Planned, Error> {
         self.planner.learn(announcement, shape)?;
-        let end = last.tasks().last().map_or(0, |task| task.position + task.weight);
+        let end = last.start + last.schedule().weight;
         self.stage(links, context, end).await
     }
 
@@ -128,7 +129,7 @@ impl Planning {
                 task_count: stage.steps.iter().map(|step| step.tasks()).sum(),
                 stage: Arc::new(stage),
                 start,
-                tasks: OnceLock::new(),
+                schedule: OnceLock::new(),
                 resident,
                 peak,
                 peak_if_resident,

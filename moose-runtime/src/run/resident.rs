@@ -60,8 +60,11 @@ impl ResidentSteps {
         }
         let (mut parts, mut recipes, mut digest) =
             (HashMap::new(), Vec::new(), blake3::Hasher::new());
+        let loops = stage.loops();
         for (id, step) in stage.numbered() {
-            let is_held = step.site.hosts.iter().all(|host| holders.contains(host));
+            // What could be moved out of a loop has been, and the rest may never run.
+            let is_held = step.site.hosts.iter().all(|host| holders.contains(host))
+                && !loops.iter().any(|span| span.contains(id));
             let recipe = || is_held.then(|| Recipe::of(step, &recipes)).flatten();
             let recipe = match &step.kernel {
                 Load if is_resident(graph, step.node) => recipe(),

@@ -7,14 +7,15 @@ use std::time::Duration;
 /// The signs that a run is getting somewhere.
 #[derive(Default)]
 pub(crate) struct Activity {
-    /// Counts the messages that tasks have taken, and the computing parties' progress.
+    /// Counts the messages that tasks have taken, the iterations of loops, and the computing parties'
+    /// progress.
     events: AtomicU64,
     /// Has a clone for each piece of long work under way.
     work: Arc<()>,
 }
 
 impl Activity {
-    pub(super) fn note(&self) {
+    pub fn note(&self) {
         self.events.fetch_add(1, Ordering::Relaxed);
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use moose_core::plan::{FAULT_WORDS, Limit, Ring, Step, StepId, Task};
+use moose_core::plan::{FAULT_WORDS, Limit, Ring, Step, StepId};
 use moose_core::{Graph, NodeId, Op, lock};
 use moose_mpc::{Chunks, Piece};
 use rand::TryRng;
@@ -11,8 +11,8 @@ use rand::rngs::SysRng;
 
 use crate::{Error, Failure};
 
-/// A step and a chunk.
-type Place = (StepId, usize);
+/// One run of a task: when its block began, its step and its chunk. They order as the plan does.
+pub(crate) type Place = (u64, StepId, usize);
 
 /// What one host knows of the failed checks of a run.
 #[derive(Default)]
@@ -25,8 +25,8 @@ pub(crate) struct Faults {
 
 impl Faults {
     /// Keeps a failure to itself. The host must go on as if nothing had happened, until a stop.
-    pub fn defer(&self, task: Task, error: Error) {
-        let (mut own, place) = (lock(&self.own), (task.step, task.chunk));
+    pub fn defer(&self, place: Place, error: Error) {
+        let mut own = lock(&self.own);
         if own.as_ref().is_none_or(|(earliest, _)| place < *earliest) {
             *own = Some((place, error));
         }
@@ -54,15 +54,15 @@ impl Faults {
 pub(crate) struct Witness {
     /// The number of parties heard so far, and the sum of their accumulators.
     partial: Mutex<HashMap<Place, (usize, [u128; FAULT_WORDS])>>,
-    earliest: Mutex<Option<(StepId, NodeId, Option<Limit>)>>,
+    earliest: Mutex<Option<(Place, NodeId, Option<Limit>)>>,
 }
 
 impl Witness {
     /// Takes one party's accumulators for a task of a secret check.
-    pub fn add(&self, task: Task, step: &Step, accumulators: Chunks) {
+    pub fn add(&self, place: Place, step: &Step, accumulators: Chunks) {
         let mut bytes = Vec::new();
         accumulators.write(&mut bytes);
-        let (mut partial, place) = (lock(&self.partial), (task.step, task.chunk));
+        let mut partial = lock(&self.partial);
         let (heard, mut sums) = partial.remove(&place).unwrap_or((0, [0; FAULT_WORDS]));
         for (sum, word) in sums.iter_mut().zip(bytes.as_chunks().0) {
             *sum = sum.wrapping_add(u128::from_le_bytes(*word));
@@ -71,8 +71,8 @@ impl Witness {
             partial.insert(place, (heard + 1, sums));
         } else if sums != [0; FAULT_WORDS] {
             let mut earliest = lock(&self.earliest);
-            if earliest.is_none_or(|(id, ..)| task.step < id) {
-                *earliest = Some((task.step, step.node, step.limit()));
+            if earliest.is_none_or(|(first, ..)| place < first) {
+                *earliest = Some((place, step.node, step.limit()));
             }
         }
     }

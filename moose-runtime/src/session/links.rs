@@ -142,12 +142,13 @@ impl Link for Links {
     fn send(
         &self,
         to: HostId,
-        Message { path: Path { step, chunk }, round, mut payload }: Message,
+        Message { path: Path { step, chunk, iteration }, round, mut payload }: Message,
     ) {
         let Some(outgoing) = self.peers[to].get().map(|peer| lock(&peer.outgoing)) else { return };
         loop {
             let part = payload.split_to(payload.len().min(FRAME_BYTES));
-            let data = Data { step, chunk, round, more: !payload.is_empty(), payload: part };
+            let data =
+                Data { step, chunk, iteration, round, more: !payload.is_empty(), payload: part };
             if outgoing.unbounded_send(Frame { body: Some(Body::Data(data)) }).is_err()
                 || payload.is_empty()
             {

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 pub use channel::Channel;
-pub(crate) use faults::Witness;
+pub(crate) use faults::{Place, Witness};
 pub(crate) use links::Links;
 use moose_core::{Graph, HostId, lock};
 use tokio::task::JoinSet;

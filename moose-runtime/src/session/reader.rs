@@ -32,7 +32,9 @@ pub(super) async fn read(
             },
             // Once the run has failed, frames are only drained.
             _ if links.failure.is_set() => {}
-            Some(Body::Data(Data { step, chunk, round, more, mut payload })) if has_greeted => {
+            Some(Body::Data(Data { step, chunk, iteration, round, more, mut payload }))
+                if has_greeted =>
+            {
                 if !lock(&links.inbox).has_room(from, partial.len() + payload.len()) {
                     return Err(links.misbehaved(from, "it sent more than the plan allows"));
                 }
@@ -41,7 +43,7 @@ pub(super) async fn read(
                     payload = if more { continue } else { std::mem::take(&mut partial).into() };
                 }
                 lock(&links.inbox)
-                    .push(from, Message { path: Path { step, chunk }, round, payload });
+                    .push(from, Message { path: Path { step, chunk, iteration }, round, payload });
             }
             Some(Body::Progress(position)) => {
                 // A host that only gave inputs hears nothing else while the others compute.

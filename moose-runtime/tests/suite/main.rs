@@ -9,6 +9,8 @@ mod failures;
 mod harness;
 mod known_faults;
 mod limits;
+mod loop_ends;
+mod loops;
 mod operators;
 mod placements;
 mod privacy;

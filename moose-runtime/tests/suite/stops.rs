@@ -113,7 +113,8 @@ fn nothing_is_released_before_a_check_that_is_written_later() {
             });
             assert_eq!(values(&passing.run().unwrap()[0]), [-5.0, -6.0]);
             let (stage, (_, heard)) = (plan(&failing), failure_of(&failing));
-            let released = heard.messages.iter().find(|it| stage.step(it.2).receiver().is_some());
+            let released =
+                heard.messages.iter().find(|it| !stage.step(it.2).receivers().is_empty());
             assert_eq!(released, None, "from {placement}, with check {at}");
         }
     }
@@ -236,7 +237,7 @@ fn in_random_graphs_a_release_passes_a_check_only_if_it_must() {
         trial.output("dave", nodes[nodes.len() - 1]);
         let (graph, stage) = (trial.build(), plan(&trial));
         let is_gate = |id: &StepId| {
-            stage.step(*id).receiver().is_some()
+            !stage.step(*id).receivers().is_empty()
                 || matches!(stage.step(*id).kernel, Kernel::Sort { .. })
         };
         // What each step is computed from, and what it waits for in any way.

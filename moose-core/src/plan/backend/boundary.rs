@@ -54,7 +54,7 @@ impl Backend {
     }
 
     /// The holding of a finished value: replicated, unless there is no dealer.
-    fn finished(&mut self, x: Secret, ring: Ring) -> Held {
+    pub(super) fn finished(&mut self, x: Secret, ring: Ring) -> Held {
         if !self.lacks_dealer() {
             return self.replicated(x, ring);
         }

@@ -10,6 +10,7 @@ mod boundary;
 mod forms;
 mod interactive;
 mod local;
+mod loops;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -89,7 +90,7 @@ impl Backend {
     }
 
     /// Lowers the next stage of the program, and gives its first id and its steps.
-    pub fn lower(&mut self, instructions: &[Instruction]) -> (StepId, Vec<Step>) {
+    pub fn lower(&mut self, graph: &Graph, instructions: &[Instruction]) -> (StepId, Vec<Step>) {
         for instruction in instructions {
             let &Instruction { node, on, home, fraction, bound, .. } = instruction;
             (self.node, self.on, self.home) = (node, on, home);
@@ -106,6 +107,9 @@ impl Backend {
                 skip: 0,
             });
             self.lower_last(instruction);
+        }
+        if !graph.regions().is_empty() {
+            self.hoist_invariants(graph);
         }
         let first = self.first;
         self.first += self.steps.len();
@@ -185,6 +189,22 @@ impl Backend {
             Guard { x, limit, is_claimed } => return self.guard(x, limit, is_claimed),
             Forbid { fault, reason } => return self.forbid(fault, reason),
             Expect { x, reuse } => return self.expect(x, reuse),
+
+            Loop { start, steps, is_conditional } => {
+                return self.clear(Kernel::Loop { start, steps, is_conditional }, vec![], 1);
+            }
+            CarryTensor(initial) => {
+                return self.clear(Kernel::Carry, vec![self.step(initial.0)], len);
+            }
+            Carry(initial) => self.carry(own, initial),
+            While { ref knowers, ref copies } => return self.test_condition(knowers, copies),
+            EndLoop { ref next } => return self.end_loop(next),
+            Last { carry } => return self.result(own, carry),
+            Pick { x, ref picking, ref positions } => self.pick(x, picking, positions),
+            PickTensor { ref picking, ref inputs } => {
+                let inputs = inputs.iter().map(|x| self.step(x.0)).collect();
+                return self.clear(Kernel::Pick(picking.clone()), inputs, len);
+            }
         };
         self[own].held.push(held);
     }

@@ -148,6 +148,8 @@ impl Composer {
         let y = self.push_like(Operation::Move(x), x, self[x].fraction, self.bound(x));
         (self[y].promise, self[y].settled, self[y].noise) =
             (self[x].promise, self[x].settled, self[x].noise);
+        // Its check belongs to the op that made it, and so never to a loop that reads it.
+        self[y].node = self[x].node;
         // Without a dealer nobody could check what clients gave.
         self[y].is_unsigned |= matches!(scalar.dtype, DType::Bool | DType::Uint64);
         if is_unchecked && !self.is_linear_only() { self.distrust(y, true) } else { y }

@@ -7,6 +7,7 @@
 
 mod arithmetic;
 mod boundary;
+mod carry;
 mod cast;
 mod compare;
 mod constants;
@@ -30,6 +31,7 @@ mod tables;
 mod truncate;
 
 pub(super) use boundary::Input;
+pub(super) use carry::{Inflow, Making};
 pub(super) use operands::{Call, Operand};
 
 use super::scrutiny::Scrutiny;

@@ -55,7 +55,7 @@ impl Noise {
     }
 
     /// Of a value that is one or the other.
-    fn or(self, other: Noise) -> Noise {
+    pub fn or(self, other: Noise) -> Noise {
         Noise {
             absolute: self.absolute.max(other.absolute),
             encoding: self.encoding.max(other.encoding),
@@ -73,7 +73,7 @@ fn capped(worst: f64, cap: f64, least: f64) -> f64 {
 
 impl Composer {
     /// What one op may err by near 1. In coarse types that would be a whole step, so it is less.
-    fn one_op(&self) -> f64 {
+    pub(super) fn one_op(&self) -> f64 {
         libm::ldexp(ONE_OP, -self.fraction()).min(self.largest_tolerance() / 4.0)
     }
 
@@ -83,7 +83,7 @@ impl Composer {
     }
 
     /// The noise of `x` once a reader has truncated it, as any reader may.
-    fn noise_when_read(&self, x: Secret) -> Noise {
+    pub(super) fn noise_when_read(&self, x: Secret) -> Noise {
         let number = &self[x];
         if number.fraction > number.settled {
             number.noise.truncated(number.settled)

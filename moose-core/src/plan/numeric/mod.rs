@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 pub use bound::{Bound, bits, raw, scaled};
 
-use super::{Bilinear, Ring, StoredSecret};
+use super::{Bilinear, Picking, Ring, StoredSecret};
 use crate::layout::Layout;
 use crate::shape::Lanes;
 use crate::{HostId, NodeId, Op, PlacementId, Scalar, Tensor, Type};
@@ -140,6 +140,27 @@ pub enum Operation {
     Forbid { fault: Secret, reason: &'static str },
     /// Says that several instructions are about to read `x` in this way.
     Expect { x: Secret, reuse: Reuse },
+
+    /// Repeats all up to its `EndLoop`. Its value is the index, a tensor that every host has. If
+    /// `is_conditional`, an iteration may not be reached or may end early.
+    Loop { start: i64, steps: u64, is_conditional: bool },
+    /// A number that starts as this one, and then is what the `EndLoop` says. Its bound and scale are
+    /// those of every iteration.
+    Carry(Secret),
+    /// A tensor, likewise.
+    CarryTensor(Clear),
+    /// Ends the loop unless a boolean is true, which each of `knowers` has in one of `copies`. Fails the
+    /// run if it is true when the loop has no steps left.
+    While { knowers: Vec<HostId>, copies: Vec<Clear> },
+    /// Closes the innermost loop. It pairs each of its carries, in order, with the next value.
+    EndLoop { next: Vec<(usize, usize)> },
+    /// The value that a carry had when its loop ended.
+    Last { carry: usize },
+    /// The elements of `x` at public positions that are known only at run time. `positions` are every
+    /// member's copies of the op's second input, and then of its third if it has one.
+    Pick { x: Secret, picking: Arc<Picking>, positions: Vec<Clear> },
+    /// The same of a tensor: `inputs` are the op's.
+    PickTensor { picking: Arc<Picking>, inputs: Vec<Clear> },
 }
 
 /// The powers of two that a magnitude is told from: 2^`first`, and each next one four times as large.
@@ -186,13 +207,18 @@ impl Operation {
     pub fn inputs(&self) -> Vec<usize> {
         use Operation::*;
         match self {
-            Load | Constant(_) | LoadShares(_) | Uniform(_) => vec![],
-            Evaluate { inputs, .. } | Input { sources: inputs, .. } => {
-                inputs.iter().map(|x| x.0).collect()
-            }
-            Transfer { x, .. } | Save(x) => vec![x.0],
+            Load | Constant(_) | LoadShares(_) | Uniform(_) | Loop { .. } => vec![],
+            EndLoop { next } => next.iter().flat_map(|&(carry, next)| [carry, next]).collect(),
+            Last { carry } => vec![*carry],
+            Pick { x, positions, .. } => positions.iter().map(|at| at.0).chain([x.0]).collect(),
+            Evaluate { inputs, .. }
+            | PickTensor { inputs, .. }
+            | While { copies: inputs, .. }
+            | Input { sources: inputs, .. } => inputs.iter().map(|x| x.0).collect(),
+            Transfer { x, .. } | Save(x) | CarryTensor(x) => vec![x.0],
             Open { x, .. }
             | Move(x)
+            | Carry(x)
             | SaveShares { x, .. }
             | Reshape { x, .. }
             | Sum { x, .. }

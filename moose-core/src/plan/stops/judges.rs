@@ -8,8 +8,16 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::order::Entry;
 use crate::plan::{FAULT_WORDS, Kernel, Ring, Site, Stage, Step, StepId};
 use crate::{Graph, HostId, NodeId, PlacementId};
+
+/// A check that a stop tests.
+pub(super) struct Tested<'a> {
+    pub entry: &'a Entry,
+    /// Its id in the plan, unless the stop tests only its runs in iterations that have ended.
+    pub id: Option<StepId>,
+}
 
 pub(super) struct Judges<'a> {
     graph: &'a Graph,
@@ -52,13 +60,14 @@ impl<'a> Judges<'a> {
     }
 
     /// Adds the steps of stop number `level`, which tests `checks`.
-    pub fn add_stop(&mut self, stage: &mut Stage, level: usize, checks: &[StepId]) {
-        let Some(node) = checks.last().map(|&last| stage.step(last).node) else { return };
-        let (secret, clear): (Vec<StepId>, Vec<StepId>) =
-            checks.iter().partition(|&&check| stage.step(check).is_secret_check());
-        let hosts_of = |checks: &[StepId]| -> BTreeSet<HostId> {
-            checks.iter().flat_map(|&check| stage.step(check).site.hosts.clone()).collect()
+    pub fn add_stop(&mut self, stage: &mut Stage, level: usize, checks: &[Tested]) {
+        let Some(node) = checks.last().map(|last| last.entry.1.node) else { return };
+        let (secret, clear): (Vec<&Tested>, Vec<&Tested>) =
+            checks.iter().partition(|check| check.entry.1.is_secret_check());
+        let hosts_of = |checks: &[&Tested]| -> BTreeSet<HostId> {
+            checks.iter().flat_map(|check| check.entry.1.site.hosts.clone()).collect()
         };
+        let ids_of = |checks: &[&Tested]| Vec::from_iter(checks.iter().filter_map(|it| it.id));
         let (holders, checkers) = (hosts_of(&secret), hosts_of(&clear));
         // Even those whose releases come several stops later, since they need not trust later judges.
         let senders: BTreeSet<HostId> =
@@ -66,12 +75,14 @@ impl<'a> Judges<'a> {
         let involved = &(&holders | &checkers) | &senders;
 
         let (judges, mut test) = match secret.first() {
-            Some(&first) => {
-                let members = self.seated(stage.step(first).site.placement, &involved);
+            Some(first) => {
+                let members = self.seated(first.entry.1.site.placement, &involved);
                 let holders = followed_by(&members, &holders);
                 let site = site(followed_by(&holders, &checkers), members.len());
-                let kernel = Kernel::Verdict { holders: holders.len() };
-                (members[1..].to_vec(), step(node, site, kernel, secret, 1 + FAULT_WORDS))
+                let earlier = secret.iter().filter(|check| check.id.is_none());
+                let earlier = earlier.map(|check| check.entry.0).collect();
+                let kernel = Kernel::Verdict { holders: holders.len(), earlier };
+                (members[1..].to_vec(), step(node, site, kernel, ids_of(&secret), 1 + FAULT_WORDS))
             }
             None => {
                 let judges = self.judges_of_hosts(&checkers, &senders, &involved);
@@ -79,7 +90,7 @@ impl<'a> Judges<'a> {
                 (judges, step(node, site, Kernel::Veto, vec![], 1))
             }
         };
-        test.after = [clear, self.latest_stops(judges.iter().copied())].concat();
+        test.after = [ids_of(&clear), self.latest_stops(judges.iter().copied())].concat();
         let tested = stage.push(test);
         judges.iter().for_each(|&judge| self.latest[judge] = Some(tested));
 

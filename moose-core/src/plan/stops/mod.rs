@@ -6,19 +6,21 @@
 //! and each sort waits for a stop, and so does the end of the stage.
 //!
 //! This pass takes the finished steps of a stage. `order` decides which stop each check and each
-//! release belongs to, and `judges` who tests it. The steps are then renumbered in that order, with
-//! those of the stops between them.
+//! release belongs to, and `judges` who tests it. `placer` then renumbers the steps in that order,
+//! with those of the stops between them.
 
 mod judges;
 mod order;
+mod placer;
 mod roles;
 
 use std::mem::take;
 
-use judges::Judges;
-use order::{Dependencies, HELD_OVER};
+use order::Order;
+use placer::Placer;
+pub(super) use placer::include_all_hosts;
 
-use super::{Announcement, Kernel, Stage, Step, StepId};
+use super::{Announcement, Stage, Step, StepId};
 use crate::{Graph, HostId, NodeId};
 
 /// A point at which a run ends if any of some checks has failed.
@@ -30,6 +32,8 @@ pub struct Stop {
     pub releases: Vec<Release>,
     /// The ops whose sorts wait likewise, since a sort opens comparisons.
     pub sorts: Vec<NodeId>,
+    /// The loop in each iteration of which it comes, if it is in one.
+    pub within: Option<NodeId>,
 }
 
 /// Something that reaches a host that did not make it.
@@ -68,52 +72,17 @@ impl Stops {
         let mut steps = take(&mut self.held_over);
         self.ids.resize(draft.first + draft.steps.len(), StepId::MAX);
         steps.extend((draft.first..).zip(draft.steps));
-        let dependencies = Dependencies::new(graph, &steps, draft.announcement);
-        let (levels, stop_count) = dependencies.levels();
+        let order = Order::of_stage(graph, &steps, draft.announcement);
+        self.held_over = order.held_over.concat();
 
-        let mut stops = vec![Stop::default(); stop_count];
-        let mut judges = Judges::new(graph, &self.dial_only);
-        let mut between: Vec<Vec<(StepId, Step)>> = vec![vec![]; stop_count + 1];
-        let mut tested_at: Vec<Vec<StepId>> = vec![vec![]; stop_count];
-        for check in &dependencies.checks {
-            tested_at[levels[check.step].max(levels[check.follows])].push(steps[check.step].0);
-        }
-        for ((id, step), level) in steps.into_iter().zip(levels) {
-            if level == HELD_OVER {
-                self.held_over.push((id, step));
-                continue;
-            }
-            judges.expect(&step, level);
-            if let Some(to) = step.receiver() {
-                stops[level - 1].releases.push(Release::Value { reader: step.node, to });
-            } else if matches!(step.kernel, Kernel::Sort { .. }) {
-                stops[level - 1].sorts.push(step.node);
-            }
-            between[level].push((id, step));
-        }
-        if let Some(Announcement { node, host, .. }) = draft.announcement {
-            judges.expect_sender(host, stop_count);
-            stops[stop_count - 1].releases.push(Release::Shape { node });
-        }
-
-        let mut stage = Stage { first: self.placed, ..Stage::default() };
-        for (level, steps) in between.into_iter().enumerate() {
-            for (id, mut step) in steps {
-                step.inputs.iter_mut().for_each(|input| *input = self.ids[*input]);
-                step.after = judges.latest_stops(step.senders());
-                self.ids[id] = stage.push(step);
-            }
-            if let Some(stop) = stops.get_mut(level) {
-                stop.checks = tested_at[level].iter().map(|&check| self.ids[check]).collect();
-                judges.add_stop(&mut stage, level, &stop.checks);
-            }
-        }
+        let stage = Stage { first: self.placed, ..Stage::default() };
+        let placer = Placer { graph, dial_only: &self.dial_only, ids: &mut self.ids, stage };
+        let stage = placer.finish(&order, draft.announcement);
         self.placed += stage.steps.len();
-        stops.retain(|stop| *stop != Stop::default());
         let announcement = draft
             .announcement
             .map(|announcement| Announcement { step: self.ids[announcement.step], ..announcement });
-        Stage { keep: self.keep(&draft.keep), announcement, stops, ..stage }
+        Stage { keep: self.keep(&draft.keep), announcement, ..stage }
     }
 
     /// Of the values that the planner or a step that is held over may still read, those that exist.

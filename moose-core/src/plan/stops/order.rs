@@ -11,62 +11,134 @@
 
 use std::collections::HashMap;
 
-use crate::plan::{Announcement, Step, StepId};
+use crate::plan::{Announcement, Kernel, Step, StepId};
 use crate::{Graph, NodeId, Op};
 
 /// The level of a step that waits for the checks of a later stage.
-pub(super) const HELD_OVER: usize = usize::MAX;
+const HELD_OVER: usize = usize::MAX;
 
-pub(super) struct Check {
-    pub step: usize,
-    /// It is tested only once this step has run. That is the check itself, except that a `check`
-    /// which tells a host its verdict must not end the run before the host has been told.
-    pub follows: usize,
+/// A step, with the planner's id for it.
+pub(super) type Entry = (StepId, Step);
+/// What is ordered as one step: a step, or all those of a loop.
+pub(super) type Unit<'a> = &'a [Entry];
+
+fn units(steps: &[Entry]) -> Vec<Unit<'_>> {
+    let mut depth = 0;
+    let ends_unit = |(_, step): &Entry| {
+        depth += usize::from(matches!(step.kernel, Kernel::Loop { .. }));
+        depth -= usize::from(matches!(step.kernel, Kernel::EndLoop));
+        depth == 0
+    };
+    steps.split_inclusive(ends_unit).collect()
 }
 
-/// The steps of a stage, each known by its position.
-pub(super) struct Dependencies {
+/// Steps, sorted by their levels.
+pub(super) struct Order<'a> {
+    /// What comes before each stop, and then what comes after the last.
+    pub between: Vec<Vec<Unit<'a>>>,
+    /// The checks of each stop.
+    pub tested_at: Vec<Vec<Unit<'a>>>,
+    /// What waits for the checks of a later stage.
+    pub held_over: Vec<Unit<'a>>,
+}
+
+impl<'a> Order<'a> {
+    /// `units` are in the order of their ids.
+    fn of_units(graph: &Graph, units: &[Unit<'a>], announcement: Option<Announcement>) -> Self {
+        let dependencies = Dependencies::new(graph, units, announcement);
+        let (levels, stops) = dependencies.levels();
+        let (between, tested_at) = (vec![vec![]; stops + 1], vec![vec![]; stops]);
+        let mut order = Order { between, tested_at, held_over: vec![] };
+        for check in &dependencies.checks {
+            order.tested_at[levels[check.step].max(levels[check.follows])].push(units[check.step]);
+        }
+        for (&unit, level) in units.iter().zip(levels) {
+            order.between.get_mut(level).unwrap_or(&mut order.held_over).push(unit);
+        }
+        order
+    }
+
+    pub fn of_stage(graph: &Graph, steps: &'a [Entry], announcement: Option<Announcement>) -> Self {
+        Order::of_units(graph, &units(steps), announcement)
+    }
+
+    /// The orders of a loop's steps up to its `While`, if it has one, and of the rest. Neither ends in a
+    /// stop that no gate waits for. Also gives the checks that are left untested for that reason.
+    pub fn of_body(graph: &Graph, steps: &'a [Entry]) -> (Vec<Self>, Vec<Unit<'a>>) {
+        let (units, mut orders, mut left_over) = (units(steps), Vec::new(), Vec::new());
+        for part in units.split_inclusive(|unit| is_condition(unit)) {
+            let mut order = Order::of_units(graph, part, None);
+            if order.between.last().is_some_and(Vec::is_empty) {
+                order.between.pop();
+                left_over.extend(order.tested_at.pop().unwrap_or_default());
+            }
+            // Whatever level it could have, the condition is what ends its part.
+            order.between.iter_mut().for_each(|units| units.retain(|unit| !is_condition(unit)));
+            let condition = part.last().filter(|unit| is_condition(unit));
+            order.between.last_mut().into_iter().for_each(|last| last.extend(condition));
+            orders.push(order);
+        }
+        (orders, left_over)
+    }
+}
+
+fn is_condition(unit: Unit) -> bool {
+    matches!(unit[0].1.kernel, Kernel::While)
+}
+
+struct Check {
+    step: usize,
+    /// It is tested only once this step has run. That is the check itself, except that a `check`
+    /// which tells a host its verdict must not end the run before the host has been told.
+    follows: usize,
+}
+
+/// Some units, each known by its position.
+struct Dependencies {
     inputs: Vec<Vec<usize>>,
     is_gate: Vec<bool>,
-    pub checks: Vec<Check>,
+    checks: Vec<Check>,
     is_last_stage: bool,
     announced: Option<usize>,
 }
 
 impl Dependencies {
-    /// `steps` are in the order of their ids.
-    pub fn new(
-        graph: &Graph,
-        steps: &[(StepId, Step)],
-        announcement: Option<Announcement>,
-    ) -> Dependencies {
-        let position = |id: &StepId| steps.binary_search_by_key(id, |entry| entry.0).ok();
-        let steps = || steps.iter().map(|(_, step)| step).enumerate();
+    fn new(graph: &Graph, units: &[Unit], announcement: Option<Announcement>) -> Dependencies {
+        let position = |id: &StepId| {
+            let at = units.partition_point(|unit| unit[0].0 <= *id).checked_sub(1)?;
+            (*id < units[at][0].0 + units[at].len()).then_some(at)
+        };
+        let numbered = || units.iter().copied().enumerate();
         let tells = |step: &Step| match &graph.nodes()[step.node].op {
             Op::Check { tell: Some(host), .. } => {
                 step.tests_condition() && graph.name(step.site.placement) == host
             }
             _ => false,
         };
-        let told: HashMap<NodeId, usize> =
-            steps().filter(|(_, step)| tells(step)).map(|(at, step)| (step.node, at)).collect();
-        let check = |(at, step): (usize, &Step)| {
-            let told = told.get(&step.node).filter(|_| step.tests_condition());
-            step.is_check(graph).then(|| Check { step: at, follows: *told.unwrap_or(&at) })
+        let telling = numbered().filter(|(_, unit)| tells(&unit[0].1));
+        let told: HashMap<NodeId, usize> = telling.map(|(at, unit)| (unit[0].1.node, at)).collect();
+        let check = |(at, unit): (usize, Unit)| {
+            let told = told.get(&unit[0].1.node).filter(|_| unit[0].1.tests_condition());
+            // A loop that runs out of steps ends, so only a stop after it tests for that.
+            let is_check = !is_condition(unit) && unit.iter().any(|it| it.1.is_check(graph));
+            is_check.then(|| Check { step: at, follows: *told.unwrap_or(&at) })
         };
+        let inputs = |(at, unit): (usize, Unit)| {
+            let inputs = unit.iter().flat_map(|(_, step)| &step.inputs).filter_map(position);
+            inputs.filter(|&input| input != at).collect()
+        };
+        let is_gate = |unit: &Unit| unit.iter().any(|(_, step)| !step.senders().is_empty());
         Dependencies {
-            inputs: steps()
-                .map(|(_, step)| step.inputs.iter().filter_map(position).collect())
-                .collect(),
-            is_gate: steps().map(|(_, step)| !step.senders().is_empty()).collect(),
-            checks: steps().filter_map(check).collect(),
+            inputs: numbered().map(inputs).collect(),
+            is_gate: units.iter().map(is_gate).collect(),
+            checks: numbered().filter_map(check).collect(),
             is_last_stage: announcement.is_none(),
             announced: announcement.and_then(|announcement| position(&announcement.step)),
         }
     }
 
     /// The level of each step, and the number of stops.
-    pub fn levels(&self) -> (Vec<usize>, usize) {
+    fn levels(&self) -> (Vec<usize>, usize) {
         let mut levels = vec![0; self.inputs.len()];
         let mut is_needed = vec![false; self.inputs.len()];
         let (mut stops, by_gates) = (1, self.checks_by_gates());

@@ -18,6 +18,7 @@ impl Step {
                 self.len == 0
                     || can_refuse(op, *result, matches!(second, Some(Op::Constant { .. })))
             }
+            Kernel::Pick(_) | Kernel::While => true,
             _ => self.is_secret_check(),
         }
     }
@@ -40,25 +41,27 @@ impl Step {
         matches!(self.kernel, Kernel::Verdict { .. } | Kernel::Veto | Kernel::Proceed)
     }
 
-    /// The host that it releases a value to.
-    pub fn receiver(&self) -> Option<HostId> {
+    /// The hosts that it releases a value to.
+    pub fn receivers(&self) -> &[HostId] {
+        let hosts = &self.site.hosts;
         match self.kernel {
-            Kernel::Transfer(_) => Some(self.site.hosts[1]),
-            Kernel::Reveal { to, .. } | Kernel::Gather { to, .. } => Some(self.site.hosts[to]),
-            _ => None,
+            Kernel::Transfer(_) | Kernel::While => &hosts[self.site.members..],
+            Kernel::Reveal { to, .. } | Kernel::Gather { to, .. } => &hosts[to..=to],
+            _ => &[],
         }
     }
 
     /// If it is a release or a sort, the hosts that must hold it back until its stop has passed.
-    pub(super) fn senders(&self) -> Vec<HostId> {
+    pub(in crate::plan) fn senders(&self) -> Vec<HostId> {
         let roles = match self.kernel {
             Kernel::Transfer(_) => 0..1,
+            Kernel::While if !self.receivers().is_empty() => 0..1,
             Kernel::Gather { .. } => 0..self.site.members,
             Kernel::Reveal { .. } | Kernel::Sort { .. } => 1..3,
             _ => 0..0,
         };
-        let receiver = self.receiver();
-        self.site.hosts[roles].iter().copied().filter(|&host| Some(host) != receiver).collect()
+        let is_sender = |host: &HostId| !self.receivers().contains(host);
+        self.site.hosts[roles].iter().copied().filter(is_sender).collect()
     }
 }
 

@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::chance::{Chance, Rounding, low_bits};
+use super::course::Course;
 use super::kernels::{
     add_multiple, decode, elementwise_product, encode, past_limit, product, sort, sum,
 };
 use super::memory::{Memory, tensor_bytes};
 use super::{Halt, Sample, Samples, Simulation, Watcher};
 use crate::plan::Bilinear;
-use crate::plan::numeric::{Bound, GUARD_SLACK, Index, Instruction, Operation, Predicate, Secret};
+use crate::plan::numeric::{
+    Bound, Clear, GUARD_SLACK, Index, Instruction, Operation, Predicate, Secret,
+};
 use crate::shape::size;
 use crate::{Graph, NodeId, Op, Tensor, Type, host};
 
@@ -17,7 +20,7 @@ use crate::{Graph, NodeId, Op, Tensor, Type, host};
 const ENCODING: u64 = size_of::<i128>() as u64;
 
 /// The value of an [`Index`].
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Positions {
     positions: Vec<usize>,
     signs: Vec<i128>,
@@ -26,6 +29,7 @@ struct Positions {
     skip: u32,
 }
 
+#[derive(Clone)]
 enum Value {
     None,
     Tensor(Tensor),
@@ -91,26 +95,60 @@ impl<'a> Machine<'a> {
     pub fn run(&mut self, instructions: &[Instruction], kept: &[usize]) -> Result<(), Halt> {
         let first = self.values.len();
         self.values.resize_with(first + instructions.len(), || Value::None);
-        let mut last_reader: Vec<usize> = (0..self.values.len()).collect();
-        for (id, instruction) in (first..).zip(instructions) {
-            instruction.operation.inputs().into_iter().for_each(|input| last_reader[input] = id);
-        }
-        kept.iter().for_each(|&id| last_reader[id] = usize::MAX);
-        for (id, instruction) in (first..).zip(instructions) {
-            self.step(id, instruction).map_err(|halt| halt.at(self.graph, instruction.node))?;
-            for input in instruction.operation.inputs().into_iter().chain([id]) {
-                if last_reader[input] == id {
-                    self.set(input, Value::None);
+        let course = Course::new(first, instructions, kept);
+        // The position to run next, and that of the head of each loop that is running.
+        let (mut position, mut heads) = (0, Vec::new());
+        while let Some(&id) = course.order.get(position) {
+            let instruction = &instructions[id - first];
+            let head = heads.last().map(|&head| &instructions[course.order[head] - first]);
+            let is_over = head.map_or(Ok(false), |head| self.is_over(head, instruction))?;
+            if let Some(head) = heads.pop_if(|_| is_over) {
+                self.steps.pop();
+                position = course.ends[&head];
+            } else if let (Operation::EndLoop { next }, Some(&head)) =
+                (&instruction.operation, heads.last())
+            {
+                let values: Vec<Value> = next.iter().map(|it| self.values[it.1].clone()).collect();
+                next.iter().zip(values).for_each(|(it, value)| self.set(it.0, value));
+                self.steps.last_mut().into_iter().for_each(|steps| *steps += 1);
+                position = head;
+                continue;
+            } else {
+                if course.ends.contains_key(&position) && heads.last() != Some(&position) {
+                    heads.push(position);
+                    self.steps.push(0);
                 }
+                let graph = self.graph;
+                self.step(id, instruction).map_err(|halt| halt.at(graph, instruction.node))?;
             }
+            course.frees[position].iter().for_each(|&value| self.set(value, Value::None));
+            position += 1;
         }
         Ok(())
+    }
+
+    /// Whether the running loop, which `head` opened, ends in place of the instruction `next`.
+    fn is_over(&self, head: &Instruction, next: &Instruction) -> Result<bool, Halt> {
+        use Operation::*;
+        let (Loop { steps, .. }, Some(done)) = (&head.operation, self.steps.last()) else {
+            return Ok(false);
+        };
+        let has_condition = self.graph.region(head.node).is_some_and(|it| it.test.is_some());
+        match &next.operation {
+            While { copies, .. } if !host::to::<bool>(self.tensor(copies[0].0))[0] => Ok(true),
+            While { .. } if done == steps => {
+                let error = error!("its condition is still true after {steps} steps");
+                Err(Halt::Refused(error).at(self.graph, head.node))
+            }
+            Carry(_) | CarryTensor(_) => Ok(false),
+            _ => Ok(!has_condition && done == steps && !std::ptr::eq(head, next)),
+        }
     }
 
     /// Runs one instruction, asserts its bound, and shows its value to the watcher.
     fn step(&mut self, id: usize, instruction: &Instruction) -> Result<(), Halt> {
         self.memory.admit(self.working_bytes(instruction))?;
-        let value = within_bound(self.compute(instruction)?, instruction)?;
+        let value = within_bound(self.compute(id, instruction)?, instruction)?;
         self.set(id, value);
         let (Some(watcher), Some(watched)) = (&mut self.watcher, self.watched.get(&id)) else {
             return Ok(());
@@ -165,7 +203,7 @@ impl<'a> Machine<'a> {
         tensor
     }
 
-    fn compute(&mut self, instruction: &Instruction) -> Result<Value, Halt> {
+    fn compute(&mut self, id: usize, instruction: &Instruction) -> Result<Value, Halt> {
         use Operation::*;
         let op = &self.graph.nodes()[instruction.node].op;
         let (len, fraction) = (size(&instruction.shape), instruction.fraction);
@@ -198,7 +236,26 @@ impl<'a> Machine<'a> {
                 let ty = Type { scalar, shape: instruction.shape.clone() };
                 return Ok(self.save(instruction.node, decode(scaled_number(x), &ty)));
             }
-            Expect { .. } => return Ok(Value::None),
+            Expect { .. } | While { .. } | EndLoop { .. } => return Ok(Value::None),
+
+            Loop { start, .. } => {
+                let done = self.steps.last().copied().unwrap_or(0);
+                return Ok(Value::Tensor(Tensor::scalar(start.wrapping_add_unsigned(done))));
+            }
+            // After the first step, the loop's end has given it its value.
+            Carry(Secret(initial)) | CarryTensor(Clear(initial)) => {
+                return Ok(values[if self.steps.last() == Some(&0) { initial } else { id }].clone());
+            }
+            Last { carry } => return Ok(values[carry].clone()),
+            Pick { x, ref picking, ref positions } => {
+                let positions: Vec<Tensor> = positions.iter().map(|at| tensor(at.0)).collect();
+                picking.layout(&positions).map_err(Halt::Refused)?.apply(&[number(x)])
+            }
+            PickTensor { ref picking, ref inputs } => {
+                let inputs: Vec<Tensor> = inputs.iter().map(|x| tensor(x.0)).collect();
+                let layout = picking.layout(&inputs[1..]).map_err(Halt::Refused)?;
+                return Ok(Value::Tensor(host::rearrange(&layout, &inputs[..1])));
+            }
 
             Uniform(value) => vec![value; len],
             Move(x) | Reshape { x, .. } | Count { bit: x, .. } => number(x).to_vec(),

@@ -6,6 +6,7 @@
 //! with a [`Reference`].
 
 mod chance;
+mod course;
 mod kernels;
 mod machine;
 mod memory;
@@ -121,7 +122,7 @@ fn locate(planner: &Planner, node: NodeId) -> Option<(usize, Watched)> {
     let id = match planner.places[*planner.typing.results.get(node)?] {
         Place::Host { tensor, .. } => tensor.0,
         Place::Secret { secret, .. } => planner.composer.as_read(secret).0,
-        Place::Known(_) => return None,
+        Place::Known(_) | Place::Common(_) => return None,
     };
     Some((id, Watched { node, ty: planner.type_of(node)? }))
 }

@@ -1,11 +1,14 @@
 //! From a graph and the types of its inputs to the typed graph, a stage at a time.
 
+mod loops;
+
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::scrutiny::{Scrutiny, scrutiny};
 use super::{Inputs, Loaded};
-use crate::typed::{Location, TypedGraph, ValueId};
-use crate::{Error, Graph, NodeId, Op, Placement, PlacementId, Result};
+use crate::typed::{Carried, Location, TypedGraph, ValueId};
+use crate::{Error, Graph, NodeId, Op, Placement, PlacementId, Result, Scalar};
 
 /// What the rest of the graph does with a value.
 #[derive(Clone, Copy, Default)]
@@ -27,12 +30,22 @@ pub(super) struct Typing {
     /// One for each value.
     pub uses: Vec<Uses>,
     scrutiny: Vec<Scrutiny>,
+    /// For each carry so far, the type of its initial value and the latest guess at what it is.
+    carried: HashMap<NodeId, (Scalar, Carried)>,
 }
 
 impl Typing {
     pub fn new(graph: Arc<Graph>, inputs: Inputs) -> Typing {
         let (scrutiny, typed) = (scrutiny(&graph), TypedGraph::default());
-        Typing { graph, inputs, typed, results: vec![], uses: vec![], scrutiny }
+        Typing {
+            graph,
+            inputs,
+            typed,
+            results: vec![],
+            uses: vec![],
+            scrutiny,
+            carried: HashMap::new(),
+        }
     }
 
     /// Types up to the end of the graph, or up to an op whose value is about to leave its host with a
@@ -41,20 +54,33 @@ impl Typing {
         let (graph, mut hidden) = (self.graph.clone(), None);
         self.typed.forget_ops();
         while let Some(node) = graph.nodes().get(self.results.len()) {
-            let is_leaving = |input: &NodeId| {
-                self.typed[self.results[*input]].shape.is_none()
-                    && graph.nodes()[*input].on != node.on
+            hidden = match graph.region(self.results.len()) {
+                Some(region) => self.leaving_into(region),
+                None => node.inputs.iter().copied().find(|&input| self.is_leaving(input, node.on)),
             };
-            hidden = node.inputs.iter().copied().find(is_leaving);
             if hidden.is_some() {
                 break;
             }
-            let index = self.results.len();
-            let result = self.type_node(index).map_err(|error| self.explain(error, index))?;
-            self.results.push(result);
+            self.type_next()?;
         }
         self.find_uses();
         Ok(hidden)
+    }
+
+    /// Whether the value of `input` would leave its host for `to` with a shape that depends on data.
+    fn is_leaving(&self, input: NodeId, to: PlacementId) -> bool {
+        self.typed[self.results[input]].shape.is_none() && self.graph.nodes()[input].on != to
+    }
+
+    /// Types the next op or, if it opens a loop, the whole loop.
+    fn type_next(&mut self) -> Result<()> {
+        let (graph, index) = (self.graph.clone(), self.results.len());
+        if let Some(region) = graph.region(index).filter(|region| region.head == index) {
+            return self.type_loop(region);
+        }
+        let result = self.type_node(index).map_err(|error| self.explain(error, index))?;
+        self.results.push(result);
+        Ok(())
     }
 
     fn location(&self, on: PlacementId) -> Location {
@@ -73,6 +99,10 @@ impl Typing {
             (self.location(node.on), node.inputs.iter().map(|&input| self.results[input]));
         let inputs: Vec<ValueId> = inputs.collect();
         self.typed.node = index;
+        ensure!(
+            !node.inputs.iter().any(|&input| self.is_leaving(input, node.on)),
+            "inside a loop, a value whose shape depends on data cannot leave its host"
+        );
         match &node.op {
             Op::Load { .. } => match (self.inputs.get(&index), at.secret) {
                 (Some(Loaded::Tensor(ty)), None) if ty.scalar == ty.scalar.dtype.into() => {
@@ -88,7 +118,7 @@ impl Typing {
                 // The host that is told may be a client, which could ignore what it hears.
                 self.typed.apply(&node.op, at, &[holds])
             }
-            op if op.is_marker() => bail!("loops are not planned yet"),
+            Op::While => self.type_condition(index, inputs[1]),
             op => self.typed.apply(op, at, &inputs),
         }
     }
