@@ -9,6 +9,7 @@
 //! [`Cursor`] says which comes next.
 
 mod cursor;
+mod progress;
 mod resident;
 mod task;
 mod values;
@@ -18,26 +19,22 @@ use std::collections::{BinaryHeap, HashMap};
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use cursor::Cursor;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use moose_core::plan::{Block, Kernel, Schedule, Stage, StepId, Task, Then, WINDOW};
 use moose_mpc::Piece;
+use progress::Progress;
 pub(crate) use resident::{Part, Parts, Resident, Shares};
 use task::Instance;
 pub(crate) use task::{Output, Run};
 pub(crate) use values::Data;
 use values::{Values, Waiter};
 
-use crate::proto::frame::Body;
 use crate::report::Ledger;
-use crate::session::Links;
 use crate::{Error, Event, Failure};
-
-/// How long tasks may keep a thread before its links get a turn.
-const TURN: Duration = Duration::from_micros(200);
 
 /// The window while peers answer quickly. A small one keeps chunks in cache and memory low.
 const NEAR_WINDOW: u64 = WINDOW / 4;
@@ -55,38 +52,6 @@ pub(crate) struct Executor {
     /// For each secret check in a loop, the sum of its accumulators that no stop has tested.
     untested: HashMap<StepId, Piece>,
     pub ledger: Ledger,
-}
-
-/// How far this party is through a schedule, and how much of that it has said.
-struct Progress<'a> {
-    start: u64,
-    end: u64,
-    told: u64,
-    shown: u64,
-    /// When the links last had a turn.
-    turn: Instant,
-    observe: &'a (dyn Fn(Event) + Sync),
-}
-
-impl Progress<'_> {
-    /// Says that this party has finished all its tasks before `frontier`. Gives the time.
-    async fn reach(&mut self, links: &Links, frontier: u64) -> Instant {
-        if frontier - self.told >= NEAR_WINDOW / 4 {
-            links.tell_all(Body::Progress(frontier));
-            self.told = frontier;
-        }
-        let total = self.end - self.start;
-        if frontier - self.shown > total / 256 {
-            (self.observe)(Event::Progress { done: frontier - self.start, total });
-            self.shown = frontier;
-        }
-        let now = Instant::now();
-        if now - self.turn > TURN {
-            tokio::task::yield_now().await;
-            self.turn = Instant::now();
-        }
-        now
-    }
 }
 
 impl Executor {
@@ -122,8 +87,7 @@ impl Executor {
             let detail = "its loops have more steps than any run could finish; lower their limits";
             return Err(Error::new(Failure::Limit, detail));
         }
-        let turn = Instant::now();
-        let mut progress = Progress { start, end, told: start, shown: start, turn, observe };
+        let mut progress = Progress::new(start..end, observe);
         let mut cursor = Cursor::new(start);
         while let Some(block) = schedule.blocks.get(cursor.block) {
             self.run_block(stage, block, &cursor, &mut progress).await?;
@@ -152,7 +116,7 @@ impl Executor {
 
         let (run, mut woken, mut running) = (&self.run, BinaryHeap::new(), FuturesUnordered::new());
         let (mut finished, mut checked) = (vec![false; own.len()], Vec::new());
-        let (mut next, mut earliest, start) = (0, 0, progress.start);
+        let (mut next, mut earliest, start) = (0, 0, progress.start());
         loop {
             let frontier = began + own.get(earliest).map_or(block.weight, |task| task.offset);
             let now = progress.reach(links, frontier).await;
@@ -188,6 +152,10 @@ impl Executor {
                     Some(needed) if needed <= frontier => links.frontiers.poll(needed, cx),
                     _ => Poll::Pending,
                 };
+                let admits = |cx: &mut Context| {
+                    progress.show(links, frontier, Some(cx.waker()));
+                    admits(cx)
+                };
                 let done = finished_unless(&mut running, admits).await;
                 if now.elapsed() > STALL {
                     self.window = WINDOW;
@@ -222,7 +190,7 @@ impl Executor {
 /// The next of `running` to finish, or `None` if none has by the time that another task may be admitted.
 async fn finished_unless<F: Future>(
     running: &mut FuturesUnordered<F>,
-    admits: impl Fn(&mut Context) -> Poll<()>,
+    mut admits: impl FnMut(&mut Context) -> Poll<()>,
 ) -> Option<F::Output> {
     poll_fn(|cx| match running.poll_next_unpin(cx) {
         Poll::Ready(Some(done)) => Poll::Ready(Some(done)),

@@ -27,6 +27,13 @@ impl Frontiers {
         position > before
     }
 
+    /// The position of the slowest peer. Any `waker` is woken when a peer moves.
+    pub fn slowest(&self, waker: Option<&Waker>) -> u64 {
+        let mut state = lock(&self.0);
+        state.waiting = waker.cloned().or(state.waiting.take());
+        state.positions.iter().copied().min().unwrap_or(u64::MAX)
+    }
+
     /// Ready once every peer is at `position` or later.
     pub fn poll(&self, position: u64, cx: &mut Context) -> Poll<()> {
         let mut state = lock(&self.0);

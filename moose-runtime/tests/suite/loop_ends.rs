@@ -101,7 +101,7 @@ fn a_body_that_is_never_reached_opens_and_tests_nothing() {
 fn failing_at(bad: usize, body: impl Fn(&mut Program, NodeId, NodeId) -> NodeId) -> Program {
     let mut p = Program::new(NARROW, "secret");
     let table = p.trial.input("alice", &vector((0..6).map(|n| if n == bad { -1.0 } else { 1.0 })));
-    let one = p.literal(1.0);
+    let one = p.trial.input("bob", &Tensor::scalar(1.0));
     let [x] = p.repeat(0..6, [one], |p, i, [x]| {
         let value = p.trial.apply("alice", "take", json!({}), &[table, i]);
         [body(p, x, value)]
