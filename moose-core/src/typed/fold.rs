@@ -1,7 +1,7 @@
 //! Working out ops on constants, within a budget, so that no graph can make planning fill memory.
 
-use crate::shape::size;
-use crate::{Op, Result, Scalar, Tensor, host};
+use crate::shape::{Matmul, size};
+use crate::{DType, Op, Result, Scalar, Tensor, host};
 
 /// Tensors this small are folded whatever has been spent, since shapes are worked out in them.
 const ALWAYS_FOLDED: usize = 1 << 8;
@@ -40,6 +40,15 @@ impl Folding {
                 self.budget = self.budget.saturating_add(FOLDS_PER_ELEMENT * len)
             }
             Op::Save { .. } => return Ok(None),
+            Op::Matmul if self.is_reproducible && result.dtype == DType::Float64 => {
+                let matmul = Matmul::new(constants[0].shape(), constants[1].shape())?;
+                let work = len.saturating_mul(matmul.k.max(1));
+                if work > self.largest.min(self.budget) {
+                    return Ok(None);
+                }
+                self.budget -= work;
+                return Ok(Some(plain_product(&matmul, &constants[0], &constants[1])));
+            }
             _ if self.is_reproducible && !host::is_reproducible(op, result) => return Ok(None),
             _ if len <= ALWAYS_FOLDED => {}
             _ if len
@@ -61,4 +70,21 @@ impl Folding {
         };
         host::cast(&host::evaluate(op, constants, named)?, unrounded).map(Some)
     }
+}
+
+/// A matrix product with its terms summed in order. A host's own kernel is faster, but its order, and
+/// so its last bits, depend on the CPU.
+fn plain_product(matmul: &Matmul, x: &Tensor, y: &Tensor) -> Tensor {
+    let (x, y, &Matmul { m, k, n, .. }) = (host::to::<f64>(x), host::to::<f64>(y), matmul);
+    let mut out = Vec::with_capacity(size(&matmul.shape));
+    // An empty result may have any number of batches.
+    for [left, right] in if size(&matmul.shape) == 0 { vec![] } else { matmul.starts() } {
+        let entry = |at: usize| {
+            (0..k)
+                .map(|term| x[left + at / n * k + term] * y[right + term * n + at % n])
+                .sum::<f64>()
+        };
+        out.extend((0..m * n).map(entry));
+    }
+    host::shaped(&matmul.shape, out)
 }

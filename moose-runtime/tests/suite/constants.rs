@@ -28,6 +28,7 @@ fn small_weights_keep_their_precision_beside_large_ones() {
             16.0,
         );
     }
+    close(WIDE, "x [[1e-5,0],[2e-5,3.0]] [1e-5,2e-12] matmul multiply", &[vector([4e9, 4e9])], 4.0);
     close(WIDE, "x [1e9,3e-9] multiply", &[vector([4e9, 4e9])], 4.0);
 }
 

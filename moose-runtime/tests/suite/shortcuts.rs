@@ -197,3 +197,18 @@ fn batches_keep_each_op_its_own_operands() {
     assert!(trial.run().unwrap().chunks(2).all(|pair| pair[0] == pair[1]));
     assert!(count(&trial, |kernel| matches!(kernel, Kernel::Test { .. })) < 60);
 }
+
+#[test]
+fn a_concat_of_many_slices_reads_each_once() {
+    let mut trial = Trial::new(NARROW);
+    let x = whole(0, &[1000, 100]);
+    let input = trial.input("bob", &x);
+    let slice =
+        |at: usize| trial.apply("secret", "slice", json!({"start": at, "stop": at + 1}), &[input]);
+    let slices: Vec<NodeId> = (0..1000).map(slice).collect();
+    let joined = trial.secret("concat", &slices);
+    trial.output("alice", joined);
+    assert_eq!(trial.run().unwrap(), [x]);
+    let reads: usize = plan(&trial).steps.iter().map(|step| step.tasks() * step.inputs.len()).sum();
+    assert!(reads < 5 * slices.len(), "{reads} reads");
+}
