@@ -193,3 +193,67 @@ def test_it_refuses_shares_of_different_saves(moose, tmp_path):
     fetch = [op("x", "load", "secret", key="x.share"), op("out", "save", "bob", "x", key="x.npy")]
     write(tmp_path, graph(fetch))
     assert "different saves" in moose("check", "graph.json", cwd=tmp_path, check=False).stderr
+
+
+def loop(results, steps, carries, body, **more):
+    carry = [dict(zip(["name", "initial", "next"], each, strict=True)) for each in carries]
+    fields = {"steps": steps, "carry": carry, "body": body, **more}
+    return {"name": results, "op": "loop", "on": "secret", **fields}
+
+
+def check_loop(moose, folder, the_loop, x):
+    ops = [
+        op("x", "load", "alice", key="x.npy"),
+        op("zero", "constant", value=0.0),
+        op("limit", "constant", value=100.0),
+        the_loop,
+        op("out", "save", "bob", the_loop["name"][0], key="out.npy"),
+    ]
+    write(folder, graph(ops), alice_x=np.array(x))
+    return moose("check", "graph.json", cwd=folder, check=False)
+
+
+SUM_ROWS = [
+    op("row", "take", "secret", "x", "i", axis=0),
+    op("more", "add", "secret", "sum", "row"),
+]
+
+
+def test_an_op_in_a_loop_shows_its_largest_value_and_error_over_all_steps(moose, tmp_path):
+    total = loop(["total"], 4, [("sum", "zero", "more")], SUM_ROWS, index="i")
+    # Only the second row is rounded, and the third makes the largest sum.
+    table = figures(check_loop(moose, tmp_path, total, [1, 2**-18, 40, -39]).stdout)
+    assert [table[name][0] for name in ["row", "more", "total"]] == [40, 41, 2]
+    assert table["more"][1] == pytest.approx(2**-18, rel=0.05)
+    assert table["total"][1] == pytest.approx(2**-19, rel=0.05)
+
+
+@pytest.mark.parametrize("steps", [0, 1, 3])
+def test_nested_loops_and_swapped_carries_are_followed_step_by_step(moose, tmp_path, steps):
+    grow = [op("larger", "add", "secret", "part", "b")]
+    inner = loop(["grown"], 2, [("part", "a", "larger")], grow)
+    outer = loop(["first", "second"], steps, [("a", "x", "b"), ("b", "limit", "grown")], [inner])
+    table = figures(check_loop(moose, tmp_path, outer, 1.0).stdout)
+    a, b = 1, 100
+    for _ in range(steps):
+        a, b = b, a + 2 * b
+    assert (table["first"], table["second"]) == ([a, 0], [b, 0])
+    assert table["larger"] == ([b, 0] if steps else [None, None])
+
+
+@pytest.mark.parametrize(("steps", "largest"), [(5, 120), (3, 120), (2, None)])
+def test_a_loop_ends_at_its_condition_or_runs_out_of_steps(moose, tmp_path, steps, largest):
+    more = {"index": "i", "test": [op("go", "less", "secret", "sum", "limit")], "while": "go"}
+    total = loop(["total"], steps, [("sum", "zero", "more")], SUM_ROWS, **more)
+    done = check_loop(moose, tmp_path, total, [40.0] * 5)
+    if largest:
+        assert figures(done.stdout)["total"] == [largest, 0]
+    else:
+        assert done.returncode == 1 and "still true after 2 steps" in done.stderr
+
+
+def test_a_range_fault_in_a_loop_is_named_and_cured(moose, tmp_path):
+    squares = loop(["last"], 5, [("y", "x", "next")], [op("next", "square", "secret", "y")])
+    done = check_loop(moose, tmp_path, squares, [2.0, 1.0])
+    assert done.returncode == 1 and "past a limit" in done.stderr and "4.3e9" in done.stderr
+    assert "128-bit ring" in done.stdout

@@ -214,4 +214,5 @@ def test_every_array_api_op_has_a_case():
         "load",
         "save",
         "check",
+        "loop",
     }

@@ -196,8 +196,9 @@ fn no_mask_comes_twice_within_a_run_or_between_runs() {
     // With all inputs zero, a repeated mask is a repeated word on the wire.
     let mut trial = Trial::new(NARROW);
     let inputs = ["alice", "bob"].map(|owner| trial.input(owner, &filled(&[40_000], || 0.0)));
-    for _ in 0..2 {
-        let product = trial.secret("multiply", &inputs);
+    // The same operands in the same order would be merged into one op.
+    for operands in [inputs, [inputs[1], inputs[0]]] {
+        let product = trial.secret("multiply", &operands);
         let positive = trial.secret("relu", &[product]);
         trial.output("dave", positive);
     }
