@@ -1,4 +1,4 @@
-"""Writes the synthetic data of hospitals/, logreg/ and aggregation/, and the repetitive graphs."""
+"""Writes the synthetic data of hospitals/, logreg/ and aggregation/, and the graph of the last."""
 
 import json
 from pathlib import Path
@@ -47,33 +47,13 @@ def hospitals() -> None:
 
 
 def logreg() -> None:
-    rows, steps = 200, 12
+    rows = 200
     x = rng.normal(size=(rows + 8, 6))
     labels = x @ [2, -1, 0.5, 1.5, -2, 0] + rng.normal(0, 0.5, len(x)) > 0
     for owner, columns in ("alice", x[:, :3]), ("bob", x[:, 3:]):
         save(f"logreg/{owner}/columns.npy", columns[:rows])
         save(f"logreg/{owner}/new.npy", columns[rows:])
     np.save(place("logreg/alice/labels.npy"), labels[:rows])
-    ops = [
-        op("left", "load", on="alice", key="columns.npy"),
-        op("right", "load", on="bob", key="columns.npy"),
-        op("labels", "load", on="alice", key="labels.npy"),
-        op("x", "concat", "left", "right", axis=1),
-        op("rate", "constant", value=2 / rows),
-        op("model0", "zeros", shape=[6]),
-    ]
-    for n in range(steps):
-        ops += [
-            op(f"scores{n}", "matmul", "x", f"model{n}"),
-            op(f"guesses{n}", "sigmoid", f"scores{n}"),
-            op(f"errors{n}", "subtract", f"guesses{n}", "labels"),
-            op(f"gradient{n}", "matmul", f"errors{n}", "x"),
-            op(f"step{n}", "multiply", f"gradient{n}", "rate"),
-            op(f"model{n + 1}", "subtract", f"model{n}", f"step{n}"),
-        ]
-    ops.append(op("saved", "save", f"model{steps}", key="model.share"))
-    secret = {"kind": "additive", "parties": ["alice", "bob"], "dealer": "carol"}
-    write_graph("logreg/train.json", ["alice", "bob", "carol"], secret, ops)
 
 
 def aggregation() -> None:
