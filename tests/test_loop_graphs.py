@@ -146,13 +146,12 @@ def test_a_release_in_a_body_says_that_it_repeats(page):
     assert "EVERY ROW" in text and "dave learns total, opened from secret. It depends" in text
 
 
-def test_a_condition_is_a_release_to_those_with_work_in_the_loop(page, releases):
+def test_a_condition_is_a_release_to_everyone(page, releases):
     text = page(around(until_ten()))
-    assert "alice, bob and carol learn how many steps the loop over i takes, from 0 to 4" in text
+    assert "Everyone learns how many steps the loop over i takes, from 0 to 4" in text
     assert "It fails unless the loop ends within its steps, which tests the inputs of bob" in text
-    told = op("told", "check", "secret", "go", message="no", tell="erin")
-    steps = releases(around(until_ten(body=[ROW, ADD, told])))[0]
-    assert (steps["what"], steps["to"]) == ("steps", [*ROLES, "erin"])
+    steps = releases(around(until_ten()))[0]
+    assert (steps["what"], steps["to"]) == ("steps", HOSTS)
 
 
 def test_a_count_of_steps_depends_on_the_condition(inspect):

@@ -100,9 +100,16 @@ fn tightest(graph: &Graph, checks: &[Check]) -> String {
     if text.is_empty() { "  none\n".into() } else { text }
 }
 
-fn stop(graph: &Graph, Stop { suspects, releases, sorts }: &Stop, detail: Detail) -> String {
+fn stop(
+    graph: &Graph,
+    Stop { suspects, releases, sorts, within }: &Stop,
+    detail: Detail,
+) -> String {
     let list = |items: Vec<String>| detail.cut(in_words(items), LONGEST_LIST);
     let release = |release: &Release| match *release {
+        Release::Value { reader, to } if graph.nodes()[reader].op == Op::While => {
+            format!("the condition goes to {}", graph.name(to))
+        }
         Release::Value { reader, to } => {
             format!("the release to {} for {}", graph.name(to), name(graph, reader))
         }
@@ -114,7 +121,8 @@ fn stop(graph: &Graph, Stop { suspects, releases, sorts }: &Stop, detail: Detail
         waiting.push("the end".into());
     }
     let suspects = suspects.iter().map(|&node| name(graph, node)).collect();
-    format!("before {}, on the checks of {}", list(waiting), list(suspects))
+    let step = within.map(|head| format!("for each {}, ", name(graph, head))).unwrap_or_default();
+    format!("{step}before {}, on the checks of {}", list(waiting), list(suspects))
 }
 
 fn cost(graph: &Graph, Forecast { cost, .. }: &Forecast, detail: Detail) -> String {
@@ -126,8 +134,16 @@ fn cost(graph: &Graph, Forecast { cost, .. }: &Forecast, detail: Detail) -> Stri
         let hosts = graph.hosts().iter().enumerate();
         rows.extend(hosts.map(|(host, name)| row(name, cost.bytes[host], cost.rounds[host])));
     }
-    rows.push(row("all", cost.bytes.iter().sum(), cost.rounds.iter().copied().max().unwrap_or(0)));
-    let caveat = if cost.is_exact { "" } else { " (a sort's part is an estimate)" };
+    rows.push(row(
+        "all",
+        cost.bytes.iter().copied().fold(0, u64::saturating_add),
+        cost.rounds.iter().copied().max().unwrap_or(0),
+    ));
+    let caveat = match graph.regions().iter().any(|region| region.test.is_some()) {
+        _ if cost.is_exact => "",
+        true => " (at most about this, if each loop takes all the steps that it may)",
+        false => " (a sort's part is an estimate)",
+    };
     format!("\nCost{caveat}\n{}", table(&rows))
 }
 

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use crate::graph::Region;
 use crate::{Graph, HostId, NodeId, Op, Placement, PlacementId};
 
 /// A set of placements. Most values have the same one as an input, so they share it.
@@ -71,10 +70,12 @@ impl Flow {
                     unchecked.insert((from, node.on));
                 }
             }
-            let told = match (&node.op, graph.region(index)) {
-                _ if sources[index].is_empty() => BTreeSet::new(),
-                (Op::While, Some(region)) => hosts_in(graph, region),
-                _ => told_by(graph, &node.op).into_iter().collect(),
+            let told = match &node.op {
+                _ if sources[index].is_empty() => vec![],
+                // Only hosts with work in the loop are told, but the others can count its rounds.
+                Op::While => (0..graph.hosts().len()).collect(),
+                Op::Check { tell: Some(host), .. } => graph.host(host).into_iter().collect(),
+                _ => vec![],
             };
             for host in told.into_iter().filter(|&host| host != node.on) {
                 learns[host].insert(index, sources[index].clone());
@@ -149,23 +150,4 @@ fn follow(graph: &Graph) -> (Vec<Parties>, Vec<bool>) {
         has_grown
     });
     (sources, has_hidden_shape)
-}
-
-/// The host that a `check` tells of its outcome.
-fn told_by(graph: &Graph, op: &Op) -> Option<HostId> {
-    let Op::Check { tell: Some(host), .. } = op else { return None };
-    graph.host(host).ok()
-}
-
-/// The hosts that may have work in a loop, each of which must know whether it goes on.
-pub(super) fn hosts_in(graph: &Graph, region: &Region) -> BTreeSet<HostId> {
-    let nodes = graph.nodes();
-    let inside = region.head..region.end;
-    let reads = inside.clone().flat_map(|node| moved(graph, node));
-    // An index is public, wherever its loop is placed.
-    let is_placed = |&node: &NodeId| !matches!(nodes[node].op, Op::Loop { .. } | Op::EndLoop);
-    let placements: BTreeSet<PlacementId> =
-        inside.clone().chain(reads).filter(is_placed).map(|node| nodes[node].on).collect();
-    let members = placements.into_iter().flat_map(|placement| graph.members(placement));
-    members.chain(inside.filter_map(|node| told_by(graph, &nodes[node].op))).collect()
 }

@@ -25,6 +25,8 @@ pub struct Stop {
     pub releases: Vec<Release>,
     /// The sorts that wait for it.
     pub sorts: Vec<NodeId>,
+    /// The head of the loop that has it on each step, if one does.
+    pub within: Option<NodeId>,
 }
 
 /// What planning says of a run.
@@ -79,7 +81,12 @@ impl Forecast {
                 let suspects: BTreeSet<_> =
                     stop.checks.iter().map(|&id| stage.step(id).node).collect();
                 let (releases, sorts) = (stop.releases.clone(), stop.sorts.clone());
-                Stop { suspects: suspects.into_iter().collect(), releases, sorts }
+                Stop {
+                    suspects: suspects.into_iter().collect(),
+                    releases,
+                    sorts,
+                    within: stop.within,
+                }
             }));
             let Some(announcement) = stage.announcement else { break None };
             match shape_of(announcement.node) {

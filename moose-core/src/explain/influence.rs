@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::rc::Rc;
 
 use super::Flow;
-use super::flow::{Parties, hosts_in, moved, unite, with_conditions};
+use super::flow::{Parties, moved, unite, with_conditions};
 use crate::{Graph, HostId, Node, NodeId, Op, PlacementId, host};
 
 /// The influence of each host on a run. It follows from the graph alone.
@@ -45,10 +45,8 @@ impl Influence {
             if reads_elements(graph, flow, index) {
                 given.extend(moved(graph, index));
             }
-            // A condition stays where it is, but every other host in its loop acts on it.
-            if let (Op::While, Some(region)) = (&node.op, graph.region(index))
-                && hosts_in(graph, region).iter().any(|&host| host != node.on)
-            {
+            // A condition stays where it is, but the other hosts act on it.
+            if node.op == Op::While {
                 given.push(node.inputs[1]);
             }
             for input in given.into_iter().filter(|&input| !choosers[input].is_empty()) {

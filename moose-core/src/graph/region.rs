@@ -113,8 +113,8 @@ impl GraphBuilder {
     }
 
     /// Adds a loop that runs `body` as long as `condition`, a boolean scalar, is true. The run fails
-    /// if it still is after `max_steps` steps. Every host that has work in the loop learns each
-    /// value of the condition.
+    /// if it still is after `max_steps` steps. Even with a secret condition, every host learns
+    /// the number of steps.
     pub fn while_loop<const N: usize>(
         &mut self,
         on: &str,

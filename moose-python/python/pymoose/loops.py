@@ -57,8 +57,8 @@ def while_loop(
 ) -> Any:
     """What `while cond(value): value = body(value)` leaves, starting from `init`.
 
-    `cond` gives one boolean. Even if it is secret, every host with work in the loop learns it on
-    each step, and so the number of steps. If it still holds after `max_steps`, the run fails.
+    `cond` gives one boolean. Even if it is secret, it is opened on each step, so every host learns
+    the number of steps. If it still holds after `max_steps`, the run fails.
     """
     steps = operator.index(max_steps)
     if steps < 0:

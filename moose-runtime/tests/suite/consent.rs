@@ -4,77 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use moose_core::explain::{Detail, Exposure, Flow, Forecast, Influence, page, releases};
-use moose_core::plan::{Inputs, Kernel, Limit, Loaded, Planner};
-use moose_core::{DType, Graph, HostId, NodeId, Op, Placement, Type};
-use rand::RngExt;
-use rand::seq::IndexedRandom;
-use serde_json::json;
+use moose_core::plan::{Kernel, Limit, Planner};
+use moose_core::{Graph, HostId, NodeId, Op, Placement};
 
-use crate::harness::*;
-
-const HOSTS: [&str; 4] = ["alice", "bob", "carol", "dave"];
-const ROWS: usize = 5;
-
-/// Every load as a table of floats.
-fn tables(graph: &Graph, rows: usize) -> Inputs {
-    let table = Loaded::Tensor(Type { scalar: DType::Float64.into(), shape: vec![rows, 3] });
-    let loads = graph.nodes().iter().enumerate().filter(|(_, it)| matches!(it.op, Op::Load { .. }));
-    loads.map(|(index, _)| (index, table.clone())).collect()
-}
-
-fn forecast(graph: &Arc<Graph>, rows: usize) -> Option<Forecast> {
-    Forecast::new(graph, tables(graph, rows), |_| None).ok()
-}
-
-/// Tries random ops on `placements`, and keeps those that plan.
-fn random_graph(seed: u64, placements: &[&str]) -> Arc<Graph> {
-    let (mut rng, mut graph) = (rng(seed), Trial::new(NARROW).graph);
-    let mut values = Vec::new();
-    for owner in HOSTS {
-        let shape = rng.random_bool(0.7).then_some([-1, 3]);
-        values.push(graph.op(owner, op("load", json!({"key": "x", "shape": shape})), &[]));
-    }
-    let numbers = [json!(1), json!([2, 0])]
-        .map(|value| graph.op("alice", op("constant", json!({"value": value})), &[]));
-    // A plan opens a repeated op once, where the page lists it each time.
-    let mut tried = BTreeSet::new();
-    for _ in 0..24 {
-        let [x, y] = [(); 2].map(|()| *values.choose(&mut rng).unwrap());
-        let (axis, number) = (rng.random_range(-2..2), *numbers.choose(&mut rng).unwrap());
-        let tell = *HOSTS.choose(&mut rng).unwrap();
-        let choices = [
-            ("identity", json!({}), vec![x]),
-            ("shape", json!({}), vec![x]),
-            ("log", json!({}), vec![x]),
-            ("subtract", json!({}), vec![x, y]),
-            ("multiply", json!({}), vec![x, number]),
-            ("divide", json!({}), vec![x, y]),
-            ("greater", json!({}), vec![x, y]),
-            ("matmul", json!({}), vec![x, y]),
-            ("sum", json!({"axis": axis, "keepdims": rng.random_bool(0.3)}), vec![x]),
-            ("max", json!({"axis": axis}), vec![x]),
-            ("sort", json!({"axis": axis}), vec![x]),
-            ("permute_dims", json!({}), vec![x]),
-            ("expand_dims", json!({"axis": axis}), vec![x]),
-            ("reshape", json!({"shape": [1, -1]}), vec![x]),
-            ("stack", json!({"axis": axis}), vec![x, y]),
-            ("concat", json!({"axis": axis}), vec![x, y]),
-            ("slice", json!({"axis": axis, "start": 1}), vec![x]),
-            ("take", json!({"axis": axis}), vec![x, number]),
-            ("check", json!({"message": "no", "tell": tell}), vec![x]),
-        ];
-        let (name, attributes, inputs) = choices.choose(&mut rng).unwrap();
-        let mut longer = graph.clone();
-        let on = placements.choose(&mut rng).unwrap();
-        let node = longer.op(on, op(name, attributes.clone()), inputs);
-        let is_new = tried.insert(format!("{name} {attributes} {inputs:?} {on}"));
-        if is_new && forecast(&Arc::new(longer.clone().build().unwrap()), ROWS).is_some() {
-            graph = longer;
-            values.extend((*name != "check").then_some(node));
-        }
-    }
-    Arc::new(graph.build().unwrap())
-}
+use crate::random_graphs::*;
 
 /// Each op and host of which the text of the page says that the host learns it.
 fn promised(graph: &Graph) -> BTreeSet<(NodeId, HostId)> {
@@ -188,8 +121,9 @@ fn the_plan_opens_nothing_that_the_page_does_not_give_away() {
 #[test]
 fn a_release_that_grows_with_the_rows_is_flagged_and_each_domain_check_is_listed() {
     let (mut growing, mut summaries, mut domains) = (0, 0, 0);
-    for seed in 0..80 {
-        let graph = random_graph(seed, &["secret", "secret", "secret", "alice", "bob"]);
+    for seed in 0..120 {
+        let make = if seed < 80 { random_graph } else { random_graph_with_loops };
+        let graph = make(seed, &["secret", "secret", "secret", "alice", "bob"]);
         let flow = Flow::of(&graph);
         let [Some(few), Some(more)] = [ROWS, ROWS + 2].map(|rows| forecast(&graph, rows)) else {
             continue;
@@ -220,15 +154,17 @@ fn a_release_that_grows_with_the_rows_is_flagged_and_each_domain_check_is_listed
 #[test]
 fn the_page_names_every_sort_that_stops_a_run_and_everyone_who_can_test() {
     let (mut sorts, mut tests) = (0, 0);
-    for seed in 0..60 {
-        let graph = random_graph(seed, &["secret", "secret", "pair", "group", "bob", "dave"]);
+    for seed in 0..90 {
+        let make = if seed < 60 { random_graph } else { random_graph_with_loops };
+        let graph = make(seed, &["secret", "secret", "pair", "group", "bob", "dave"]);
         let (flow, text) = (Flow::of(&graph), page(&graph, Detail::Full));
         let influence = Influence::of(&graph, &flow);
         let listed =
             text.split_once("before each sort (").and_then(|it| it.1.split_once("), or at"));
         for stop in forecast(&graph, ROWS).unwrap().stops {
             for node in stop.sorts {
-                let name = graph.nodes()[node].name.clone().unwrap_or(format!("#{}", node + 1));
+                let name =
+                    graph.nodes()[node].name.clone().unwrap_or(format!("#{}", graph.number(node)));
                 // One with a single reader is written out instead.
                 let is_listed =
                     listed.is_some_and(|it| it.0.contains(&name) || it.0.contains("sort("));

@@ -3,6 +3,7 @@
 mod accuracy;
 mod checks;
 mod consent;
+mod consent_loops;
 mod constants;
 mod costs;
 mod failures;
@@ -15,6 +16,7 @@ mod operators;
 mod placements;
 mod privacy;
 mod programs;
+mod random_graphs;
 mod shortcuts;
 mod steps;
 mod stops;

@@ -65,8 +65,14 @@ impl Page<'_> {
         if !sorts.is_empty() {
             stops.push(format!("before each sort ({})", self.values(&sorts)));
         }
+        // A value from before a loop can be released inside it, so any release may be.
+        let has_stops = !sorts.is_empty() || releases.iter().any(|it| it.what != Released::Shares);
+        let step = match has_stops && !self.graph.regions().is_empty() {
+            true => " In a loop that has such a stop, it also shows the step.",
+            false => "",
+        };
         format!(
-            "A run can stop {}, or at its end. It then saves nothing, but earlier releases stand.",
+            "A run can stop {}, or at its end. It then saves nothing, but earlier releases stand.{step}",
             stops.join(", ")
         )
     }

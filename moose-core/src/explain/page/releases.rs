@@ -56,7 +56,7 @@ impl Page<'_> {
                 let most = self.graph.region(*node).map_or(0, |region| region.steps);
                 let index = self.formulas.name(op.inputs[0]);
                 format!(
-                    "{receivers} learn{s} how many steps the loop over {index} takes, from 0 to {most}: \
+                    "Everyone learns how many steps the loop over {index} takes, from 0 to {most}: \
                      whether {condition} holds before each"
                 )
             }
