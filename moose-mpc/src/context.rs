@@ -16,7 +16,7 @@ pub struct Path {
     pub step: u32,
     /// The chunk of that step.
     pub chunk: u32,
-    /// Tells apart the runs of a step in a loop. It grows from each to the next, and is 0 outside loops.
+    /// How often the step has run before, which is 0 outside loops.
     pub iteration: u64,
 }
 

@@ -37,9 +37,7 @@ impl Planner {
         op: &Op,
         inputs: &[ValueId],
     ) -> Result<Place> {
-        let (graph, node) = (self.graph.clone(), self.value(id).node);
-        let region = graph.region(graph.carry_of(node).unwrap_or(node));
-        let region = region.expect("a marker has a loop");
+        let region = &self.typing.region_of(self.value(id).node);
         match op {
             Op::Loop { .. } => self.open_loop(id, region),
             Op::Carry => Ok(self.carry(id, region)),
@@ -110,8 +108,12 @@ impl Planner {
         if is_conditional {
             self.spread_public_inputs(region)?;
         }
-        let open =
-            Operation::Loop { start: region.start, steps: region.steps as u64, is_conditional };
+        let open = Operation::Loop {
+            has_condition: region.test.is_some(),
+            start: region.start,
+            steps: region.steps as u64,
+            is_conditional,
+        };
         self.composer.node = region.head;
         let tensor = self.composer.clear(self.graph.nodes()[region.head].on, open, &[]);
         self.set_copies(index, &Vec::from_iter(0..self.graph.hosts().len()), |_| tensor);

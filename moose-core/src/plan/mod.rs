@@ -37,7 +37,9 @@ pub use numeric::simulate::{
 };
 pub use pick::Picking;
 pub use planner::{Planner, ROUND_BYTES};
-pub use schedule::{Block, Group, ITERATION_WEIGHT, Schedule, Task, Then, WINDOW, groups};
+pub use schedule::{
+    Block, Group, ITERATION_WEIGHT, Position, Schedule, Task, Then, WINDOW, groups,
+};
 pub use stage::{Announcement, Stage};
 pub use step::{
     Access, Bilinear, CHUNK, FAULT_WORDS, Form, Kernel, Limit, ProductRule, Ring, Site, Step,

@@ -12,7 +12,11 @@ pub const WINDOW: u64 = 32 << 20;
 const TASK_WEIGHT: u64 = 1 << 10;
 
 /// What an iteration weighs beyond its tasks, of which it may have none.
-pub const ITERATION_WEIGHT: u64 = TASK_WEIGHT;
+pub const ITERATION_WEIGHT: Position = TASK_WEIGHT as Position;
+
+/// The weight of all the tasks that could come before one. A loop counts with its most steps, so those
+/// of nested loops multiply.
+pub type Position = u128;
 
 /// One chunk of one step.
 #[derive(Clone, Copy, Debug)]
@@ -52,7 +56,7 @@ pub enum Then {
         /// The loop.
         span: Span,
         /// The weight of all the iterations that it may have.
-        weight: u64,
+        weight: Position,
         /// The block after it.
         exit: usize,
         /// The values that are not needed once it has ended.
@@ -69,8 +73,8 @@ pub enum Then {
 pub struct Schedule {
     /// The blocks, in the order of their steps.
     pub blocks: Vec<Block>,
-    /// The weight of all the tasks that can run, or `u64::MAX` if it is more.
-    pub weight: u64,
+    /// The weight of all the tasks that can run, or `Position::MAX` if it is more.
+    pub weight: Position,
 }
 
 /// One step that is one task, or elementwise steps of one length that go chunk by chunk. Each has its
@@ -83,7 +87,7 @@ impl Schedule {
     pub fn new(stage: &Stage, ids: &[StepId], keep: &[StepId]) -> Schedule {
         let (loops, mut blocks) = (stage.loops(), vec![Block::default()]);
         // For the top level and each open loop, the block before it and its weight so far.
-        let mut levels = vec![(0, 0u64)];
+        let mut levels: Vec<(usize, Position)> = vec![(0, 0)];
         let lifetimes = Lifetimes::new(stage, &loops, ids, keep);
         for group in groups(ids.iter().map(|&id| (id, stage.step(id)))) {
             let ((id, step, _), at, depth) = (group[0], blocks.len() - 1, levels.len() - 1);
@@ -103,12 +107,13 @@ impl Schedule {
                 _ => continue,
             };
             lifetimes.sort_out(block, id);
-            levels[depth].1 = levels[depth].1.saturating_add(block.weight);
+            levels[depth].1 = levels[depth].1.saturating_add(block.weight.into());
             if let Kernel::EndLoop = step.kernel
                 && let Some((before, iteration)) = levels.pop()
                 && let Then::Enter { span, weight, exit, spent } = &mut blocks[before].then
             {
-                *weight = iteration.saturating_add(ITERATION_WEIGHT).saturating_mul(span.passes());
+                *weight =
+                    iteration.saturating_add(ITERATION_WEIGHT).saturating_mul(span.passes().into());
                 (*exit, *spent) = (at + 1, lifetimes.ending_in(span));
                 levels[depth - 1].1 = levels[depth - 1].1.saturating_add(*weight);
             }
@@ -116,7 +121,7 @@ impl Schedule {
         }
         let last = blocks.last_mut().expect("there is always a block");
         lifetimes.sort_out(last, StepId::MAX - 1);
-        Schedule { weight: levels[0].1.saturating_add(last.weight), blocks }
+        Schedule { weight: levels[0].1.saturating_add(last.weight.into()), blocks }
     }
 }
 

@@ -95,6 +95,29 @@ impl TypedGraph {
         index
     }
 
+    /// The number of steps that `condition` allows a loop whose `index` counts from `start`, if it only
+    /// compares that with a constant. A loop over the rows of an input is written so, since their number
+    /// is not in the graph.
+    pub fn counted_steps(&self, index: ValueId, start: i64, condition: ValueId) -> Option<i64> {
+        let operands = |id: ValueId, wanted: Op| match &self[id].source {
+            Source::Op { op, inputs, .. } if **op == wanted => {
+                <[ValueId; 2]>::try_from(&inputs[..]).ok()
+            }
+            _ => None,
+        };
+        let number = |id: ValueId| {
+            let is_number = |it: &&Tensor| it.dtype() == DType::Int64 && it.shape().is_empty();
+            Some(host::to::<i64>(self[id].constant().filter(is_number)?)[0])
+        };
+        let [counter, end] = operands(condition, Op::Less)?;
+        let offset = match operands(counter, Op::Add) {
+            None if counter == index => 0,
+            Some([offset, other] | [other, offset]) if other == index => number(offset)?,
+            _ => return None,
+        };
+        Some(number(end)?.checked_sub(start.checked_add(offset)?)?.max(0))
+    }
+
     /// What a carry at `at` is if it stays like its `initial` value.
     pub fn carried_like(&self, initial: ValueId, at: Location) -> Carried {
         let own = self[initial].scalar;
@@ -112,9 +135,10 @@ impl TypedGraph {
         let scalar = match carried.is_loose {
             true if own.weak => own.promote(given),
             true if given.fixed.is_some() => given,
+            // Outside a secret placement, an opened number is a float64 like any other.
+            _ if at.secret.is_none() && given.fixed != own.fixed => Scalar { fixed: None, ..own },
             _ => own,
         };
-        // Outside a secret placement, an opened number is a float64 like any other.
         let plain = Scalar { fixed: given.fixed.filter(|_| scalar.fixed.is_some()), ..given };
         let fits = if given.weak { scalar.promote(given) == scalar } else { plain == scalar };
         ensure!(fits, "it is {own} before a step and {given} after it; cast one to the other");

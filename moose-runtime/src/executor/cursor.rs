@@ -3,7 +3,7 @@
 //! Every party gives a task the same position, whichever loops it takes part in: one that leaves a loop
 //! early, or has no work in it, moves on by the weight of all the iterations that the loop may have.
 
-use moose_core::plan::{Block, ITERATION_WEIGHT, Span, Stage, StepId, Then};
+use moose_core::plan::{Block, ITERATION_WEIGHT, Position, Schedule, Span, Stage, StepId, Then};
 use moose_core::{Tensor, host};
 
 use super::values::Values;
@@ -17,7 +17,7 @@ struct Open<'a> {
     done: u64,
     first_block: usize,
     /// The block and the position that come after the loop.
-    exit: (usize, u64),
+    exit: (usize, Position),
     spent: &'a [StepId],
 }
 
@@ -25,13 +25,21 @@ pub(super) struct Cursor<'a> {
     /// The block to run.
     pub block: usize,
     /// The weight of all the tasks before it, counting every iteration.
-    pub position: u64,
+    pub position: Position,
+    /// How often each block has run.
+    runs: Vec<u64>,
     open: Vec<Open<'a>>,
 }
 
 impl<'a> Cursor<'a> {
-    pub fn new(position: u64) -> Cursor<'a> {
-        Cursor { block: 0, position, open: vec![] }
+    pub fn new(schedule: &Schedule, position: Position) -> Cursor<'a> {
+        Cursor { block: 0, position, runs: vec![0; schedule.blocks.len()], open: vec![] }
+    }
+
+    /// How often the block has run before. All hosts of a step take part in every loop around it, so
+    /// they count alike.
+    pub fn iteration(&self) -> u64 {
+        self.runs[self.block]
     }
 
     pub fn is_in_loop(&self) -> bool {
@@ -40,7 +48,9 @@ impl<'a> Cursor<'a> {
 
     /// Moves on from `block`, which this party has finished, and gives the loops' markers their values.
     pub fn pass(&mut self, block: &'a Block, stage: &Stage, values: &mut Values, links: &Links) {
-        (self.block, self.position) = (self.block + 1, self.position + block.weight);
+        self.runs[self.block] += 1;
+        (self.block, self.position) =
+            (self.block + 1, self.position + Position::from(block.weight));
         let is_own = |id: &StepId| stage.step(*id).role(links.host).is_some();
         let carries = |span: Span| (span.head + 1..).take(stage.step(span.end).inputs.len());
         let goes_on = match (&block.then, self.open.last_mut()) {

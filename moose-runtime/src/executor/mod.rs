@@ -24,7 +24,7 @@ use std::time::Duration;
 use cursor::Cursor;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use moose_core::plan::{Block, Kernel, Schedule, Stage, StepId, Task, Then, WINDOW};
+use moose_core::plan::{Block, Kernel, Position, Schedule, Stage, StepId, Task, Then, WINDOW};
 use moose_mpc::Piece;
 use progress::Progress;
 pub(crate) use resident::{Part, Parts, Resident, Shares};
@@ -78,17 +78,17 @@ impl Executor {
         &mut self,
         stage: &Arc<Stage>,
         schedule: &Schedule,
-        start: u64,
+        start: Position,
         keep: &[StepId],
         observe: &(dyn Fn(Event) + Sync),
     ) -> Result<(), Error> {
         let end = start.saturating_add(schedule.weight);
-        if end == u64::MAX {
-            let detail = "its loops have more steps than any run could finish; lower their limits";
+        if end == Position::MAX {
+            let detail = "the limits of its nested loops multiply to more steps than can be counted; lower them";
             return Err(Error::new(Failure::Limit, detail));
         }
         let mut progress = Progress::new(start..end, observe);
-        let mut cursor = Cursor::new(start);
+        let mut cursor = Cursor::new(schedule, start);
         while let Some(block) = schedule.blocks.get(cursor.block) {
             self.run_block(stage, block, &cursor, &mut progress).await?;
             cursor.pass(block, stage, &mut self.values, &self.run.links);
@@ -108,7 +108,8 @@ impl Executor {
         progress: &mut Progress<'_>,
     ) -> Result<(), Error> {
         let (links, step) = (&self.run.links, |task: Task| stage.step(task.step));
-        let (began, is_in_loop) = (cursor.position, cursor.is_in_loop());
+        let (began, iteration) = (cursor.position, cursor.iteration());
+        let position = |offset: u64| began + Position::from(offset);
         let is_own = |task: &Task| step(*task).role(links.host).is_some();
         let own: Vec<Task> = block.tasks.iter().copied().filter(is_own).collect();
         let firsts = own.iter().filter(|task| task.chunk == 0);
@@ -118,7 +119,7 @@ impl Executor {
         let (mut finished, mut checked) = (vec![false; own.len()], Vec::new());
         let (mut next, mut earliest, start) = (0, 0, progress.start());
         loop {
-            let frontier = began + own.get(earliest).map_or(block.weight, |task| task.offset);
+            let frontier = position(own.get(earliest).map_or(block.weight, |task| task.offset));
             let now = progress.reach(links, frontier).await;
             if earliest == own.len() {
                 break;
@@ -134,7 +135,7 @@ impl Executor {
                     let untested = earlier.iter().filter_map(|check| self.untested.remove(check));
                     inputs.extend(untested.map(Data::Chunk));
                 }
-                let at = Instance { task, began, is_in_loop };
+                let at = Instance { task, began, iteration };
                 let work = run.task(stage, at, inputs, round.max(self.floor));
                 let mut work = Box::pin(work.map(move |outcome| (index, outcome)));
                 // Most tasks wait for nobody, and are never queued.
@@ -146,7 +147,7 @@ impl Executor {
             } else {
                 let admits = |cx: &mut Context| match own
                     .get(next)
-                    .map(|task| (began + task.offset).saturating_sub(self.window))
+                    .map(|task| position(task.offset).saturating_sub(self.window.into()))
                 {
                     Some(needed) if needed <= start => Poll::Ready(()),
                     Some(needed) if needed <= frontier => links.frontiers.poll(needed, cx),
@@ -170,7 +171,7 @@ impl Executor {
             let (task, (value, usage)) = (own[index], outcome?);
             self.ledger.add(step(task).node, usage);
             self.waited = self.waited.max(value.1);
-            if is_in_loop && step(task).is_secret_check() {
+            if cursor.is_in_loop() && step(task).is_secret_check() {
                 checked.push((task.step, value.0.clone()));
             }
             self.values.put(task, step(task), value, |waiter| woken.push(Reverse(waiter)));

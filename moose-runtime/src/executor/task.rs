@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use moose_core::layout::Layout;
-use moose_core::plan::{Access, Kernel, Limit, Ring, Stage, Step, StoredSecret, Task};
+use moose_core::plan::{Access, Kernel, Limit, Position, Ring, Stage, Step, StoredSecret, Task};
 use moose_core::shape::{Tuple, size};
 use moose_core::{NodeId, Op, Scalar, Tensor, host, lock};
 use moose_mpc::{Chunks, Context, Fault, Keys, Path, Piece};
@@ -36,8 +36,9 @@ pub(crate) enum Output {
 pub(super) struct Instance {
     pub task: Task,
     /// The position in the schedule at which its block began, this time.
-    pub began: u64,
-    pub is_in_loop: bool,
+    pub began: Position,
+    /// How often it has run before.
+    pub iteration: u64,
 }
 
 impl Instance {
@@ -46,9 +47,11 @@ impl Instance {
     }
 
     fn path(self) -> Path {
-        // A block that has tasks moves the position on, so it never begins at the same one twice.
-        let iteration = if self.is_in_loop { self.began + 1 } else { 0 };
-        Path { step: self.task.step as u32, chunk: self.task.chunk as u32, iteration }
+        Path {
+            step: self.task.step as u32,
+            chunk: self.task.chunk as u32,
+            iteration: self.iteration,
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use moose_core::HostId;
-use moose_core::plan::{Announcement, Inputs, Planner, Schedule, Stage, groups};
+use moose_core::plan::{Announcement, Inputs, Planner, Position, Schedule, Stage, groups};
 
 use super::resident::ResidentSteps;
 use super::{Payer, RunContext, blocking};
@@ -19,7 +19,7 @@ pub(crate) struct Plan {
     pub stage: Arc<Stage>,
     pub task_count: usize,
     /// The position of its first task.
-    pub start: u64,
+    pub start: Position,
     schedule: OnceLock<Schedule>,
     pub digest: [u8; 32],
     pub resident: ResidentSteps,
@@ -96,7 +96,7 @@ impl Planning {
         mut self,
         links: &Links,
         context: &RunContext,
-        start: u64,
+        start: Position,
     ) -> Result<Planned, Error> {
         let graph = links.graph.clone();
         let holders = context.cache.as_ref().map_or(vec![], |cache| cache.holders().to_vec());

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use moose_core::plan::{FAULT_WORDS, Limit, Ring, Step, StepId};
+use moose_core::plan::{FAULT_WORDS, Limit, Position, Ring, Step, StepId};
 use moose_core::{Graph, NodeId, Op, lock};
 use moose_mpc::{Chunks, Piece};
 use rand::TryRng;
@@ -12,7 +12,7 @@ use rand::rngs::SysRng;
 use crate::{Error, Failure};
 
 /// One run of a task: when its block began, its step and its chunk. They order as the plan does.
-pub(crate) type Place = (u64, StepId, usize);
+pub(crate) type Place = (Position, StepId, usize);
 
 /// What one host knows of the failed checks of a run.
 #[derive(Default)]

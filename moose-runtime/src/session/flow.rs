@@ -3,24 +3,25 @@
 use std::sync::Mutex;
 use std::task::{Context, Poll, Waker};
 
+use moose_core::plan::Position;
 use moose_core::{HostId, lock};
 
 /// The position of each linked peer's earliest unfinished task.
 pub(crate) struct Frontiers(Mutex<State>);
 
 struct State {
-    positions: Vec<u64>,
+    positions: Vec<Position>,
     waiting: Option<Waker>,
 }
 
 impl Frontiers {
     /// A host holds nobody back until it is linked.
     pub(super) fn new(hosts: usize) -> Frontiers {
-        Frontiers(Mutex::new(State { positions: vec![u64::MAX; hosts], waiting: None }))
+        Frontiers(Mutex::new(State { positions: vec![Position::MAX; hosts], waiting: None }))
     }
 
     /// Takes a peer's position, and says whether it has moved forward.
-    pub(super) fn set(&self, host: HostId, position: u64) -> bool {
+    pub(super) fn set(&self, host: HostId, position: Position) -> bool {
         let mut state = lock(&self.0);
         let before = std::mem::replace(&mut state.positions[host], position);
         state.waiting.take().inspect(|waker| waker.wake_by_ref());
@@ -28,14 +29,14 @@ impl Frontiers {
     }
 
     /// The position of the slowest peer. Any `waker` is woken when a peer moves.
-    pub fn slowest(&self, waker: Option<&Waker>) -> u64 {
+    pub fn slowest(&self, waker: Option<&Waker>) -> Position {
         let mut state = lock(&self.0);
         state.waiting = waker.cloned().or(state.waiting.take());
-        state.positions.iter().copied().min().unwrap_or(u64::MAX)
+        state.positions.iter().copied().min().unwrap_or(Position::MAX)
     }
 
     /// Ready once every peer is at `position` or later.
-    pub fn poll(&self, position: u64, cx: &mut Context) -> Poll<()> {
+    pub fn poll(&self, position: Position, cx: &mut Context) -> Poll<()> {
         let mut state = lock(&self.0);
         if state.positions.iter().all(|&frontier| frontier >= position) {
             return Poll::Ready(());

@@ -8,7 +8,7 @@ use moose_mpc::{Message, Path};
 use super::{Links, PROTOCOL};
 use crate::error::printable;
 use crate::proto::frame::Body;
-use crate::proto::{Abort, Data, Frame, Hello};
+use crate::proto::{Abort, Data, Frame, Hello, Position};
 use crate::{Error, Failure};
 
 /// Reads the frames of `from` until its stream ends, which is a failure unless it was done.
@@ -45,7 +45,8 @@ pub(super) async fn read(
                 lock(&links.inbox)
                     .push(from, Message { path: Path { step, chunk, iteration }, round, payload });
             }
-            Some(Body::Progress(position)) => {
+            Some(Body::Progress(Position { high, low })) => {
+                let position = u128::from(high) << 64 | u128::from(low);
                 // A host that only gave inputs hears nothing else while the others compute.
                 if links.frontiers.set(from, position) && links.graph.computes(from) {
                     links.activity.note();

@@ -51,13 +51,13 @@ fn a_client_with_work_follows_a_condition_or_sets_it() {
         let mut p = Program::new(NARROW, "secret");
         let x = p.trial.input("alice", &Tensor::scalar(1.0));
         let [limit, step] = [20.0, 2.0].map(|value| p.trial.input("dave", &Tensor::scalar(value)));
-        let [x] = p.repeat(0..50, [x], |p, i, [x]| {
+        let [x] = p.repeat(0..1_000_000_000, [x], |p, i, [x]| {
             let is_small = p.trial.apply(decider, "less", json!({}), &[x, limit]);
             p.go_on(i, is_small);
             let own = p.trial.apply("dave", "multiply", json!({}), &[step, i]);
             // The inner loop ends after another number of steps each time.
             let none = p.literal(0);
-            let [x, _] = p.repeat(0..50, [x, none], |p, j, [x, k]| {
+            let [x, _] = p.repeat(0..1_000_000_000, [x, none], |p, j, [x, k]| {
                 let is_early = p.op("less", &[k, i]);
                 p.go_on(j, is_early);
                 [p.by("add", x, 0.5), p.by("add", k, 1)]
@@ -67,6 +67,32 @@ fn a_client_with_work_follows_a_condition_or_sets_it() {
         let after = p.op("add", &[x, limit]);
         p.trial.output("dave", after);
         assert_near(&p.values(), &[1.0 + 2.5 * 10.0 + 20.0], decider);
+    }
+}
+
+#[test]
+fn a_condition_that_only_counts_is_planned_as_a_number_of_steps() {
+    for (rows, max_steps) in [(0, 9), (1, 9), (2, 9), (6, 5), (6, 1_000_000_000), (7, 5)] {
+        let mut p = Program::new(NARROW, "secret");
+        let x = p.trial.input("alice", &vector((0..rows).map(f64::from)));
+        let (shape, zero) = (p.op("shape", &[x]), p.literal(0));
+        let end = p.row(shape, zero);
+        let [total] = p.repeat(0..max_steps, [zero], |p, step, [total]| {
+            let i = p.by("add", step, 1);
+            let goes_on = p.op("less", &[i, end]);
+            p.go_on(step, goes_on);
+            let stop = p.by("add", i, 1);
+            let row = p.op("slice", &[x, i, stop]);
+            let row = p.op("sum", &[row]);
+            [p.op("add", &[total, row])]
+        });
+        p.trial.output("bob", total);
+        if i64::from(rows) - 1 > max_steps {
+            assert!(p.failure().contains("still holds after 5 steps"));
+        } else {
+            assert_eq!(p.values(), [f64::from(rows * (rows - 1) / 2)]);
+            assert!(p.cost().is_exact);
+        }
     }
 }
 

@@ -5,11 +5,15 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use futures_util::StreamExt;
-use moose_core::plan::{Cost, Kernel, Planner, Rounding, Stage};
+use moose_core::op::Definition;
+use moose_core::plan::{Cost, Kernel, Planner, Reference, Rounding, Sample, Stage};
 use moose_core::{Fixed, HostId, NodeId, Op, Tensor};
 use moose_runtime::proto::Data;
 use moose_runtime::proto::frame::Body;
 use moose_runtime::{Channel, Error, Event, Options, run_local_through};
+use rand::RngExt;
+use rand::seq::IndexedRandom;
+use rand_chacha::ChaCha8Rng;
 use serde_json::{Value as Json, json};
 
 use crate::harness::*;
@@ -324,6 +328,69 @@ fn no_mask_comes_twice() {
     let payloads = heard.iter().map(|it| &it.2.payload).filter(|payload| payload.len() != 32);
     let blocks: Vec<&[u8]> = payloads.flat_map(|payload| payload.chunks_exact(16)).collect();
     assert!(blocks.len() > 5000 && BTreeSet::from_iter(&blocks).len() == blocks.len());
+}
+
+#[test]
+fn random_bodies_run_as_they_are_simulated_and_cost_what_was_predicted() {
+    const OPS: [&str; 9] =
+        ["add", "subtract", "multiply", "maximum", "abs", "sin", "sort", "flip", "relu"];
+    fn body(
+        p: &mut Program,
+        rng: &mut ChaCha8Rng,
+        mut known: Vec<NodeId>,
+        depth: u32,
+    ) -> [NodeId; 2] {
+        for _ in 0..5 {
+            // Recent values are the likeliest to depend on the loop.
+            let mut pick = || known[known.len() - 1 - rng.random_range(0..known.len().min(5))];
+            let (operands, name) = ([pick(), pick()], *OPS.choose(rng).unwrap());
+            p.on = *["secret", "secret", "secret", "pair", "everyone", "bob", "dave"]
+                .choose(rng)
+                .unwrap();
+            if depth < 2 && rng.random_ratio(1, 3) {
+                let (steps, stop) = (rng.random_range(0..4), rng.random_range(0..8));
+                let results = p.repeat(0..steps, operands, |p, i, carried| {
+                    if stop <= steps {
+                        // This hides the count from the planner, and leaves no tie to chance.
+                        let hidden = p.trial.graph.op("alice", Op::Add, &[i, known[0]]);
+                        let goes_on = p.by("less", hidden, stop as f64 - 0.5);
+                        p.go_on(i, goes_on);
+                    }
+                    let row = p.row(known[1], i);
+                    body(p, rng, [&known[..], &[row], &carried].concat(), depth + 1)
+                });
+                known.extend(results);
+                continue;
+            }
+            let result = p.op(name, &operands[..Definition::named(name).unwrap().arity().0]);
+            let result = p.with("cast", json!({"dtype": "float64"}), &[result]);
+            known.push(p.by("multiply", result, 0.5));
+        }
+        [known[known.len() - 1], known[known.len() - 2]]
+    }
+    for seed in 0..12 {
+        let (mut p, rng) = (Program::new(WIDE, "secret"), &mut rng(seed));
+        let mut known = vec![p.trial.input("alice", &Tensor::scalar(0.0))];
+        for (owner, shape) in
+            [("bob", &[4, 3][..]), ("dave", &[3])].into_iter().chain([("alice", &[3][..]); 4])
+        {
+            known.push(p.trial.input(owner, &floats(rng, shape, 1.0)));
+        }
+        body(&mut p, rng, known, 0).into_iter().for_each(|result| p.trial.output("dave", result));
+        let (graph, data) = (p.trial.build(), &p.trial.data);
+        let sample =
+            |(index, &node)| (node, Sample::Tensor(data.get(&format!("input{index}")).unwrap()));
+        let samples = p.trial.loads.keys().enumerate().map(sample).collect();
+        let (mut reference, mut expected) =
+            (Reference::new(&graph, &samples, u64::MAX), Vec::new());
+        while let Some((node, tensor, _)) = reference.step().unwrap() {
+            if let Op::Save { .. } = graph.nodes()[node].op {
+                expected.extend(values(&tensor));
+            }
+        }
+        assert_near(&p.values(), &expected, &format!("seed {seed}"));
+        p.trial.outcomes(Options { staged: true, ..Options::default() }).unwrap();
+    }
 }
 
 #[test]

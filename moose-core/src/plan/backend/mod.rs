@@ -190,7 +190,7 @@ impl Backend {
             Forbid { fault, reason } => return self.forbid(fault, reason),
             Expect { x, reuse } => return self.expect(x, reuse),
 
-            Loop { start, steps, is_conditional } => {
+            Loop { start, steps, is_conditional, .. } => {
                 return self.clear(Kernel::Loop { start, steps, is_conditional }, vec![], 1);
             }
             CarryTensor(initial) => {

@@ -143,7 +143,7 @@ pub enum Operation {
 
     /// Repeats all up to its `EndLoop`. Its value is the index, a tensor that every host has. If
     /// `is_conditional`, an iteration may not be reached or may end early.
-    Loop { start: i64, steps: u64, is_conditional: bool },
+    Loop { start: i64, steps: u64, has_condition: bool, is_conditional: bool },
     /// A number that starts as this one, and then is what the `EndLoop` says. Its bound and scale are
     /// those of every iteration.
     Carry(Secret),

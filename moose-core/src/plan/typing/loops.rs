@@ -18,21 +18,25 @@ impl Typing {
         })
     }
 
-    /// Types all the ops of a loop, and its results.
-    pub(super) fn type_loop(&mut self, region: &Region) -> Result<()> {
-        let first = self.typed.values().len();
-        let head = loop {
-            let head = self.open(region)?;
-            while self.results.len() < region.end {
-                self.type_next()?;
-            }
-            if self.confirm_guesses(region)? {
-                break head;
-            }
-            self.typed.truncate(first);
-            self.results.truncate(region.head);
-        };
+    /// The loop that a marker belongs to, as it is planned: with no condition if that only counts.
+    pub fn region_of(&self, marker: NodeId) -> Region {
+        let region = self.graph.region(self.graph.carry_of(marker).unwrap_or(marker));
+        let region = region.expect("a marker has a loop").clone();
+        match self.counted.get(&region.head) {
+            Some(&steps) => Region { steps, test: None, ..region },
+            None => region,
+        }
+    }
 
+    /// Types all the ops of the loop that the op `head` opens, and its results.
+    pub(super) fn type_loop(&mut self, head: NodeId) -> Result<()> {
+        let first = self.typed.values().len();
+        while !self.attempt(&self.region_of(head))? {
+            self.typed.truncate(first);
+            self.results.truncate(head);
+        }
+
+        let region = self.region_of(head);
         let mut next = Vec::new();
         for carry in region.carries.clone() {
             let value = self.next_value(carry);
@@ -41,15 +45,40 @@ impl Typing {
             next.push(self.fit(carry, value)?);
         }
         self.add_marker(region.end, next, None);
-        self.typed.forget_ops_from(head);
+        self.typed.forget_ops_from(self.results[head]);
         for (carry, result) in region.carries.clone().zip(region.results()) {
             self.add_marker(result, vec![self.results[carry]], Some(self.results[carry]));
         }
         Ok(())
     }
 
-    /// Types the head and the carries, and gives the index.
-    fn open(&mut self, region: &Region) -> Result<ValueId> {
+    /// Types a loop up to its end, and says whether every guess was right.
+    fn attempt(&mut self, region: &Region) -> Result<bool> {
+        self.open(region)?;
+        while self.results.len() < region.end {
+            if region.test == Some(self.results.len())
+                && let Some(steps) = self.counted_steps(region)
+            {
+                self.counted.insert(region.head, steps);
+                return Ok(false);
+            }
+            self.type_next()?;
+        }
+        self.confirm_guesses(region)
+    }
+
+    /// The steps of a loop whose test, which has been typed, does nothing but count them.
+    fn counted_steps(&self, region: &Region) -> Option<i64> {
+        let (index, test) = (self.results[region.head], region.test?);
+        let condition = self.results[self.graph.nodes()[test].inputs[1]];
+        let only_counts =
+            self.results[region.carries.end..].iter().all(|&x| self.typed.is_public(x));
+        let steps = self.typed.counted_steps(index, region.start, condition)?;
+        (only_counts && steps <= region.steps).then_some(steps)
+    }
+
+    /// Types the head and the carries.
+    fn open(&mut self, region: &Region) -> Result<()> {
         let (graph, mut initials) = (self.graph.clone(), Vec::new());
         for carry in region.carries.clone() {
             let node = &graph.nodes()[carry];
@@ -71,7 +100,7 @@ impl Typing {
             let value = self.typed.carry(graph.nodes()[carry].on, initial, self.guess(carry));
             self.results.push(value);
         }
-        Ok(head)
+        Ok(())
     }
 
     /// Whether every carry was guessed right. The others get a new guess.
@@ -106,6 +135,9 @@ impl Typing {
     }
 
     pub(super) fn type_condition(&mut self, node: NodeId, condition: ValueId) -> Result<ValueId> {
+        if self.region_of(node).test.is_none() {
+            return Ok(condition);
+        }
         let ty = self.typed[condition].ty();
         let ty =
             ty.ok_or_else(|| error!("the shape of a loop's condition must not depend on data"))?;

@@ -32,6 +32,8 @@ pub(super) struct Typing {
     scrutiny: Vec<Scrutiny>,
     /// For each carry so far, the type of its initial value and the latest guess at what it is.
     carried: HashMap<NodeId, (Scalar, Carried)>,
+    /// The steps of each loop whose condition only counts them, by its head.
+    counted: HashMap<NodeId, i64>,
 }
 
 impl Typing {
@@ -45,6 +47,7 @@ impl Typing {
             uses: vec![],
             scrutiny,
             carried: HashMap::new(),
+            counted: HashMap::new(),
         }
     }
 
@@ -75,8 +78,8 @@ impl Typing {
     /// Types the next op or, if it opens a loop, the whole loop.
     fn type_next(&mut self) -> Result<()> {
         let (graph, index) = (self.graph.clone(), self.results.len());
-        if let Some(region) = graph.region(index).filter(|region| region.head == index) {
-            return self.type_loop(region);
+        if let Op::Loop { .. } = graph.nodes()[index].op {
+            return self.type_loop(index);
         }
         let result = self.type_node(index).map_err(|error| self.explain(error, index))?;
         self.results.push(result);

@@ -130,10 +130,10 @@ impl<'a> Machine<'a> {
     /// Whether the running loop, which `head` opened, ends in place of the instruction `next`.
     fn is_over(&self, head: &Instruction, next: &Instruction) -> Result<bool, Halt> {
         use Operation::*;
-        let (Loop { steps, .. }, Some(done)) = (&head.operation, self.steps.last()) else {
+        let (Loop { steps, has_condition, .. }, Some(done)) = (&head.operation, self.steps.last())
+        else {
             return Ok(false);
         };
-        let has_condition = self.graph.region(head.node).is_some_and(|it| it.test.is_some());
         match &next.operation {
             While { copies, .. } if !host::to::<bool>(self.tensor(copies[0].0))[0] => Ok(true),
             While { .. } if done == steps => {
