@@ -173,6 +173,8 @@ def test_every_op_agrees_with_numpy(moose, tmp_path, on, tolerance):
             )
         else:
             assert np.array_equal(got, expected), label
+    # So do the simulation and the run in the clear that `moose check` compares.
+    assert "within the tolerance" in moose("check", ".", "--tolerance", 1e-6, cwd=tmp_path).stdout
 
 
 def test_hosts_promote_and_wrap_as_numpy_does(moose, tmp_path):
