@@ -88,7 +88,8 @@ pub struct LoadOptions {
     /// The columns of a table to read, in this order. A matrix with no names must have this many.
     pub columns: Option<Vec<String>>,
     /// What to read values as where the file gives them no dtype, as in CSV and nested lists.
-    /// Floats round, and any other value that does not fit is refused. Other files ignore it.
+    /// Floats round, and any other value that does not fit is refused. Parquet's numbers are read
+    /// as it too, if it is a float. Other files ignore it.
     ///
     /// A dtype is public, so it never follows from the values: the default is float64, which
     /// then refuses text, and integers that it would round.

@@ -4,9 +4,9 @@ use moose_core::half::{bf16, f16};
 use moose_core::{DType, Element, Tensor};
 
 use crate::alloc;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, bail};
 
-/// Any one value of a numeric or boolean tensor, exactly.
+/// Any one value of a numeric or boolean tensor, or one that a file holds for such a tensor.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Number {
     Bool(bool),
@@ -14,6 +14,8 @@ pub(crate) enum Number {
     /// Only above `i64::MAX`.
     Uint(u64),
     Float(f64),
+    /// The float nearest to an integer that no dtype holds.
+    Rounded(f64),
 }
 
 impl Number {
@@ -21,12 +23,41 @@ impl Number {
         i64::try_from(value).map_or(Number::Uint(value), Number::Int)
     }
 
+    /// An integer of any length, written in decimal.
+    pub fn of_digits(text: &str) -> Option<Number> {
+        if let Ok(number) =
+            text.parse().map(Number::Int).or_else(|_| text.parse().map(Number::Uint))
+        {
+            return Some(number);
+        }
+        let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
+        let float: f64 =
+            text.parse().ok().filter(|_| digits.bytes().all(|it| it.is_ascii_digit()))?;
+        // A large float is printed in full, or as its shortest digits and then zeros.
+        let spellings = [format!("{:.0}", float.abs()), float.abs().to_string()];
+        let is_float = spellings.iter().any(|it| it == digits.trim_start_matches('0'));
+        Some(if is_float { Number::Float(float) } else { Number::Rounded(float) })
+    }
+
+    /// Whether it is an integer that float64 would round.
+    #[inline(always)]
+    fn is_too_long(self) -> bool {
+        match self {
+            Number::Int(value) => {
+                value.unsigned_abs() > 1 << 53 && value as f64 as i128 != value.into()
+            }
+            Number::Uint(value) => value as f64 as u128 != value.into(),
+            Number::Rounded(_) => true,
+            Number::Bool(_) | Number::Float(_) => false,
+        }
+    }
+
     pub fn float(self) -> f64 {
         match self {
             Number::Bool(value) => value.into(),
             Number::Int(value) => value as f64,
             Number::Uint(value) => value as f64,
-            Number::Float(value) => value,
+            Number::Float(value) | Number::Rounded(value) => value,
         }
     }
 
@@ -39,6 +70,7 @@ impl Number {
             Number::Float(value) => {
                 (value.fract() == 0.0 && value.abs() < 2f64.powi(53)).then_some(value as i128)
             }
+            Number::Rounded(_) => None,
         }
     }
 }
@@ -120,13 +152,7 @@ impl ReadAs {
         if self.dtype != DType::Float64 {
             return (self.convert)(number);
         }
-        let float = number.float();
-        let is_exact = || match number {
-            Number::Int(value) => value.unsigned_abs() <= 1 << 53 || float as i128 == value.into(),
-            Number::Uint(value) => float as u128 == value.into(),
-            Number::Bool(_) | Number::Float(_) => true,
-        };
-        (self.is_declared || is_exact()).then_some(Number::Float(float))
+        (self.is_declared || !number.is_too_long()).then_some(Number::Float(number.float()))
     }
 
     /// What is wrong with a number that does not [`fit`](Self::fit).
@@ -160,7 +186,7 @@ impl Kinds {
             Number::Int(0..) => Kinds::SMALL,
             Number::Int(_) => Kinds::NEGATIVE,
             Number::Uint(_) => Kinds::HUGE,
-            Number::Float(_) => Kinds::FLOAT,
+            Number::Float(_) | Number::Rounded(_) => Kinds::FLOAT,
         })
     }
 
@@ -188,6 +214,8 @@ pub(crate) struct Numbers {
     bits: Vec<u64>,
     kinds: Kinds,
     floats: bool,
+    /// Whether an integer lost digits in becoming a float.
+    has_rounded: bool,
 }
 
 impl Numbers {
@@ -207,6 +235,7 @@ impl Numbers {
     #[inline(always)]
     fn push_other(&mut self, number: Number) {
         self.admit(Kinds::of(number));
+        self.has_rounded |= self.floats && number.is_too_long();
         self.bits.push(match number {
             _ if self.floats => number.float().to_bits(),
             Number::Int(value) => value as u64,
@@ -229,6 +258,7 @@ impl Numbers {
     pub fn append(&mut self, mut other: Numbers) -> Result<()> {
         self.admit(other.kinds);
         other.admit(self.kinds);
+        self.has_rounded |= other.has_rounded;
         if self.bits.is_empty() {
             self.bits = other.bits;
         } else {
@@ -252,7 +282,10 @@ impl Numbers {
             self.floats = true;
             let unsigned = old.dtype() == DType::Uint64;
             for bits in &mut self.bits {
-                *bits = if unsigned { *bits as f64 } else { *bits as i64 as f64 }.to_bits();
+                let number =
+                    if unsigned { Number::unsigned(*bits) } else { Number::Int(*bits as i64) };
+                self.has_rounded |= number.is_too_long();
+                *bits = number.float().to_bits();
             }
         }
     }
@@ -278,6 +311,12 @@ impl Numbers {
     }
 
     pub fn into_tensor(mut self, shape: &[usize]) -> Result<Tensor> {
+        if self.has_rounded {
+            bail!(
+                "only float64 suits all of its numbers, and that would round an integer among \
+                 them: convert that column on its own, or leave it out"
+            );
+        }
         if self.kinds.dtype() == DType::Bool {
             alloc::check_room(self.bits.len())?;
         }

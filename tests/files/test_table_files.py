@@ -276,3 +276,21 @@ def test_sizes_out_of_all_proportion(files):
     repeated = pa.DictionaryArray.from_arrays(np.zeros(100_000, np.int8), ["x" * 100_000])
     pq.write_table(pa.table({"a": repeated}), files / "t.parquet", write_statistics=False)
     assert "limit" in files.refusal("t.parquet")
+
+
+@formats
+def test_integers_with_gaps_load_as_floats(files, kind):
+    WRITE[kind](pd.DataFrame({"a": [1, 2], "n": pd.array([7, None])}), files / f"t.{kind}")
+    found = files.graph_load(f"t.{kind}", dtype="float32")
+    assert_array_equal(found, np.float32([[1, 7], [2, np.nan]]), strict=True)
+    assert_array_equal(files.graph_load(f"t.{kind}#n", dtype="float64"), [7, np.nan])
+
+
+def test_a_named_range_index_is_read_by_name(files):
+    frame = pd.DataFrame({"a": np.arange(5000.0)}, index=pd.RangeIndex(10, -14990, -3, name="pid"))
+    frame.to_parquet(files / "t.parquet", row_group_size=3000)
+    files.assert_loads("t.parquet", frame)
+    files.assert_loads("t.parquet#pid", frame.index)
+    files.assert_loads("t.parquet", frame.reset_index(), ["pid", "a"])
+    pq.write_table(pa.Table.from_pandas(frame)[1:], files / "t.parquet")
+    assert "no column" in files.refusal("t.parquet#pid")

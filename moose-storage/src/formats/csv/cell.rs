@@ -145,10 +145,7 @@ fn plain_number(text: &[u8]) -> Option<Number> {
     small_integer(text).or_else(|| {
         let float: f64 = fast_float2::parse(text).ok()?;
         let is_integer = text[1..].iter().all(u8::is_ascii_digit) && text[0] != b'.';
-        let integer = || {
-            let text = str::from_utf8(text).ok()?;
-            text.parse().map(Number::Int).or_else(|_| text.parse().map(Number::Uint)).ok()
-        };
+        let integer = || Number::of_digits(str::from_utf8(text).ok()?);
         is_integer.then(integer).flatten().or(Some(Number::Float(float)))
     })
 }

@@ -138,7 +138,7 @@ impl Style {
             Number::Bool(false) => "False",
             Number::Int(value) => integer.format(value),
             Number::Uint(value) => integer.format(value),
-            Number::Float(value) => float.format(value),
+            Number::Float(value) | Number::Rounded(value) => float.format(value),
         };
         match (self.mark, self.delimiter) {
             (b'.', _) => out.write_all(text.as_bytes()),

@@ -55,16 +55,19 @@ impl Meaning {
         Ok(Meaning { dtype, scale, optional: column.max_def_level() > 0 })
     }
 
-    /// Passes the next `count` values to `take`, with their positions. `first_row` is for messages.
+    /// Passes the next `count` values to `take`, with their positions. `first_row` is for messages,
+    /// and `misfit` says what is wrong with a value that is not taken.
     pub fn read(
         self,
         reader: &mut ColumnReader,
         (first_row, count): (usize, usize),
+        misfit: &str,
         take: impl FnMut(usize, Value) -> Option<()>,
     ) -> Result<()> {
-        let batch = Batch { optional: self.optional, first_row, count };
+        let batch = Batch { optional: self.optional, first_row, count, misfit };
         let float = |value: f64| Value::Number(Number::Float(value));
         let integer = |signed: i64, unsigned: u64| match self.scale {
+            Some(1.0) => Value::Number(Number::Int(signed)),
             Some(scale) => float(signed as f64 / scale),
             None if self.dtype.is_unsigned() => Value::Number(Number::unsigned(unsigned)),
             None => Value::Number(Number::Int(signed)),
@@ -90,6 +93,10 @@ impl Meaning {
     }
 
     fn of_bytes(self, bytes: &[u8]) -> Value<'_> {
+        if let Some(number) = self.scale.filter(|&it| it == 1.0).and_then(|_| whole_decimal(bytes))
+        {
+            return Value::Number(number);
+        }
         Value::Number(Number::Float(match (self.scale, bytes) {
             // Big-endian two's complement, of any length.
             (Some(scale), [top, rest @ ..]) => {
@@ -104,13 +111,22 @@ impl Meaning {
     }
 }
 
-struct Batch {
+/// A decimal with no fraction, as databases export their keys, if it has at most 128 bits.
+fn whole_decimal(bytes: &[u8]) -> Option<Number> {
+    let (&top, rest) = bytes.split_first()?;
+    let append = |sum: i128, &byte: &u8| sum.checked_mul(256)?.checked_add(byte.into());
+    let value = rest.iter().try_fold(i128::from(top as i8), append)?;
+    value.try_into().ok().map(Number::Int).or_else(|| Number::of_digits(&value.to_string()))
+}
+
+struct Batch<'a> {
+    misfit: &'a str,
     optional: bool,
     first_row: usize,
     count: usize,
 }
 
-impl Batch {
+impl Batch<'_> {
     fn read<P: DataType>(
         &self,
         reader: &mut ColumnReaderImpl<P>,
@@ -128,11 +144,12 @@ impl Batch {
                 // pandas writes NaN as a null.
                 if take(at, Value::Number(Number::Float(f64::NAN))).is_none() {
                     bail!(
-                        "row {row} is empty (null), and only floats have a NaN to stand for that"
+                        "row {row} is empty (null), and only floats have a NaN to stand for that: \
+                         fill it in, or give the load the `dtype` float64"
                     );
                 }
             } else if take(at, convert(values.next().ok_or_else(corrupt)?)).is_none() {
-                bail!("the value in row {row} does not fit the tensor's dtype");
+                bail!("the value in row {row} {}", self.misfit);
             }
         }
         Ok(())

@@ -4,6 +4,7 @@ mod arrow;
 mod column;
 mod pages;
 mod pandas;
+mod picked;
 mod spark;
 mod write;
 
@@ -20,9 +21,11 @@ use rayon::prelude::*;
 
 use self::arrow::ArrowSchema;
 use self::column::{Meaning, Value};
+use self::pandas::RangeIndex;
+use self::picked::{Picked, Values};
 pub(super) use self::write::save;
 use crate::error::{Error, Result, bail};
-use crate::numbers::{Numeric, with_numeric_type};
+use crate::numbers::{Numeric, ReadAs, with_numeric_type};
 use crate::panics::guarded;
 use crate::source::{Cursor, Region, unpacks_too_far};
 use crate::{Context, Document, Listing, Pick, Source, TensorInfo, alloc, limits, raw, table};
@@ -37,6 +40,8 @@ struct Parquet {
     names: Vec<String>,
     /// For each name: its first leaf in the file's schema, and what that holds.
     columns: Vec<(usize, Result<Meaning>)>,
+    /// pandas' index, if it is no column and none has its name.
+    range: Option<RangeIndex>,
     group_rows: Vec<usize>,
     rows: usize,
 }
@@ -119,7 +124,9 @@ impl Parquet {
         if i64::try_from(rows) != Ok(footer.file_metadata().num_rows()) {
             bail!("it is corrupt: its counts of rows disagree");
         }
-        Ok(Parquet { footer, arrow, region, names, columns, group_rows, rows })
+        let range = value_of(&footer, pandas::KEY).and_then(|text| RangeIndex::find(text, rows));
+        let range = range.filter(|range| !names.contains(&range.name));
+        Ok(Parquet { footer, arrow, region, names, columns, range, group_rows, rows })
     }
 
     /// The columns of the table as pandas reads it, which leaves out those of its index.
@@ -137,24 +144,38 @@ impl Parquet {
         Ok(places)
     }
 
+    /// What can be picked: the columns, and then an index that is a range.
+    fn pickable(&self) -> Vec<String> {
+        self.names.iter().chain(self.range.iter().map(|range| &range.name)).cloned().collect()
+    }
+
+    /// The column at this position in [`Self::pickable`].
+    fn column(&self, at: usize) -> Result<Picked<'_>> {
+        if let Some(range) = self.range.as_ref().filter(|_| at == self.names.len()) {
+            let values = Values::Range(range);
+            return Ok(Picked { name: &range.name, dtype: DType::Int64, values });
+        }
+        let (leaf, meaning) = self.columns[at].clone();
+        let meaning = meaning?;
+        let values = Values::Stored { leaf, meaning };
+        Ok(Picked { name: &self.names[at], dtype: meaning.dtype, values })
+    }
+
     /// The picked columns, and the type that holds them all.
     fn select(&self, pick: Pick) -> Result<(Vec<Picked<'_>>, TensorInfo)> {
         let places = match table::wanted(pick)? {
-            Some(wanted) => table::find(&self.names, &wanted)?,
+            Some(wanted) => table::find(&self.pickable(), &wanted)?,
             None => self.all_but_the_index()?,
         };
         let pick_one = |at: usize| {
-            let (name, (leaf, meaning)) = (&self.names[at], &self.columns[at]);
-            let meaning =
-                meaning.clone().map_err(|error| error.at(format_args!("column {name:?}")))?;
-            Ok(Picked { name, leaf: *leaf, meaning })
+            self.column(at).map_err(|error| error.at(format_args!("column {:?}", self.names[at])))
         };
         let picked = places.into_iter().map(pick_one).collect::<Result<Vec<_>>>()?;
-        let dtypes = || picked.iter().map(|column| column.meaning.dtype);
+        let dtypes = || picked.iter().map(|column| column.dtype);
         let Some(first) = dtypes().next() else { bail!("it has no columns") };
         let dtype = if dtypes().all(|dtype| dtype == first) {
             first
-        } else if let Some(text) = picked.iter().find(|it| it.meaning.dtype == DType::String) {
+        } else if let Some(text) = picked.iter().find(|it| it.dtype == DType::String) {
             bail!(
                 "column {:?} is text and others are numbers: name those you need in `columns`",
                 text.name
@@ -164,6 +185,9 @@ impl Parquet {
         } else {
             DType::Int64
         };
+        // Integers with gaps are floats to pandas, so a load may ask for floats, as of a CSV file.
+        let dtype =
+            pick.dtype.filter(|it| it.is_float() && dtype != DType::String).unwrap_or(dtype);
         let shape = table::shape(pick, self.rows, picked.len());
         Ok((picked, TensorInfo { dtype, shape }))
     }
@@ -182,7 +206,7 @@ impl Parquet {
             }
             _ => None,
         };
-        let strings = self.fill(picked, alloc::zeroed(count)?, convert);
+        let strings = self.fill(picked, alloc::zeroed(count)?, "is not UTF-8", convert);
         if total.into_inner() > limit {
             bail!("{}", unpacks_too_far());
         }
@@ -198,6 +222,7 @@ impl Parquet {
         &self,
         picked: &[Picked],
         mut elements: Vec<T>,
+        misfit: &str,
         convert: impl Fn(Value) -> Option<T> + Sync,
     ) -> Result<Vec<T>> {
         let width = picked.len();
@@ -208,7 +233,7 @@ impl Parquet {
             (rest, first_row) = (after, first_row + rows);
         }
         parts.into_par_iter().enumerate().try_for_each(|(group, (first_row, part))| {
-            guarded(|| self.fill_group(picked, (group, first_row), part, &convert))
+            guarded(|| self.fill_group(picked, (group, first_row), part, misfit, &convert))
         })?;
         Ok(elements)
     }
@@ -218,18 +243,19 @@ impl Parquet {
         picked: &[Picked],
         (group, first_row): (usize, usize),
         elements: &mut [T],
+        misfit: &str,
         convert: impl Fn(Value) -> Option<T>,
     ) -> Result<()> {
         let (group, width) = (self.footer.row_group(group), picked.len());
         for (band, columns) in picked.chunks(TILE.1).enumerate() {
-            let readers = columns.iter().map(|it| pages::reader(&self.region, group, it.leaf));
-            let mut readers = readers.collect::<Result<Vec<_>, _>>().map_err(failed)?;
+            let readers = columns.iter().map(|it| it.values.reader(&self.region, group));
+            let mut readers = readers.collect::<Result<Vec<_>>>()?;
             for (tile, cells) in elements.chunks_mut(TILE.0 * width).enumerate() {
                 let rows = (first_row + tile * TILE.0, cells.len() / width);
                 for (at, (column, reader)) in columns.iter().zip(&mut readers).enumerate() {
                     let cells = &mut cells[band * TILE.1 + at..];
-                    (column.meaning)
-                        .read(reader, rows, |row, it| convert(it).map(|it| cells[row * width] = it))
+                    reader
+                        .read(rows, misfit, |row, it| convert(it).map(|it| cells[row * width] = it))
                         .map_err(|error| error.at(format_args!("column {:?}", column.name)))?;
                 }
             }
@@ -238,20 +264,15 @@ impl Parquet {
     }
 }
 
-struct Picked<'a> {
-    name: &'a str,
-    leaf: usize,
-    meaning: Meaning,
-}
-
 impl Document for Parquet {
     fn list(&self) -> Result<Listing> {
-        let info = |meaning: Meaning| TensorInfo { dtype: meaning.dtype, shape: vec![self.rows] };
-        let infos = self.columns.iter().map(|(_, meaning)| meaning.clone().map(info));
+        let info = |column: Picked| TensorInfo { dtype: column.dtype, shape: vec![self.rows] };
+        let entries = self.pickable().into_iter().enumerate();
+        let entries = entries.map(|(at, name)| (name, self.column(at).map(info)));
         let is_schema = |key: &str| [arrow::KEY, pandas::KEY, spark::KEY].contains(&key);
         let metadata = (pairs(&self.footer).filter(|pair| !is_schema(&pair.key)))
             .map(|pair| (pair.key.clone(), pair.value.clone().into()));
-        Ok(Listing { metadata: metadata.collect(), ..Listing::named(self.names.iter().zip(infos)) })
+        Ok(Listing { metadata: metadata.collect(), ..Listing::named(entries) })
     }
 
     fn info(&self, pick: Pick) -> Result<Option<TensorInfo>> {
@@ -267,12 +288,15 @@ impl Document for Parquet {
             bail!("{}", unpacks_too_far());
         }
         let count = raw::count(&shape)?;
+        let rounds_unasked = dtype == DType::Float64 && pick.dtype != Some(dtype);
+        let read_as = if rounds_unasked { ReadAs::undeclared() } else { ReadAs::declared(dtype) };
         with_numeric_type!(dtype, T => {
             let convert = |value: Value| match value {
+                Value::Number(number) if rounds_unasked => T::from_number(read_as.fit(number)?),
                 Value::Number(number) => T::from_number(number),
                 Value::Text(_) => None,
             };
-            Tensor::new(&shape, self.fill(&picked, alloc::zeroed(count)?, convert)?)
+            Tensor::new(&shape, self.fill(&picked, alloc::zeroed(count)?, &read_as.misfit(), convert)?)
         }, else Tensor::new(&shape, self.strings(&picked, count)?))
         .map_err(Error::new)
     }

@@ -32,6 +32,33 @@ pub(super) fn index_columns(text: &str) -> Result<Vec<String>> {
     Ok(levels.filter_map(Value::as_str).map(String::from).collect())
 }
 
+/// An index of evenly spaced integers, which pandas describes and does not store.
+pub(super) struct RangeIndex {
+    pub name: String,
+    start: i64,
+    step: i64,
+}
+
+impl RangeIndex {
+    /// The table's index, if it is a range with a name. As in pandas, one that is not `rows` long
+    /// is left over from another table.
+    pub fn find(text: &str, rows: usize) -> Option<RangeIndex> {
+        let record = parse(text).ok()?;
+        let [level] = &record.get("index_columns")?.as_array()?[..] else { return None };
+        let [start, stop, step] = ["start", "stop", "step"].map(|key| level[key].as_i64());
+        let (start, stop, step) = (start?, stop?, step.filter(|&step| step != 0)?);
+        let span = (i128::from(stop) - i128::from(start)) * i128::from(step.signum());
+        let len = span.max(0).unsigned_abs().div_ceil(step.unsigned_abs().into());
+        let name = level["name"].as_str()?.into();
+        (len == rows as u128).then_some(RangeIndex { name, start, step })
+    }
+
+    /// The label of a row. It lies between two int64s, so wrapping on the way changes nothing.
+    pub fn label(&self, row: usize) -> i64 {
+        self.start.wrapping_add(self.step.wrapping_mul(row as i64))
+    }
+}
+
 /// The record once the table has the columns of `change`.
 pub(super) fn updated(text: &str, change: Change) -> Result<String> {
     let mut record = parse(text)?;

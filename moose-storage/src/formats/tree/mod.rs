@@ -13,6 +13,7 @@ use moose_core::Tensor;
 use self::node::{BARE_FLOAT, Node};
 pub(super) use self::write::save_json;
 use crate::error::{Error, Result, bail};
+use crate::numbers::Number;
 use crate::{Context, Document, Entry, Listing, Pick, Source, TensorInfo, alloc};
 
 struct Tree(Node);
@@ -58,38 +59,54 @@ fn parse_json(text: &[u8]) -> Result<Node> {
             Error::new(error).at("it is not valid JSON")
         }
     };
-    match serde_json::from_slice(text) {
-        Err(error) if error.is_syntax() && bare_floats(text).next().is_some() => {
-            serde_json::from_slice(&quote_bare_floats(text)?).map_err(invalid)
+    match serde_json::from_slice::<Node>(text) {
+        Ok(root) if !root.has_huge_float() => return Ok(root),
+        Err(error) if !error.is_syntax() || bare_floats(text).next().is_none() => {
+            return Err(invalid(error));
         }
-        parsed => parsed.map_err(invalid),
+        _ => {}
     }
+    serde_json::from_slice(&quote_odd_numbers(text)?).map_err(invalid)
 }
 
-/// Where `NaN` and `Infinity` stand as bare words, as Python's `json` writes them.
-fn bare_floats(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+/// Where the numbers and words outside of strings are.
+fn bare_words(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let is_of_word = |byte: &&u8| byte.is_ascii_alphanumeric() || b"+-.".contains(byte);
     let (mut at, mut in_string) = (0, false);
     std::iter::from_fn(move || {
         loop {
-            let (start, byte) = (at, *text.get(at)?);
-            let mut words = [&b"NaN"[..], b"Infinity", b"-Infinity"].into_iter();
-            if let Some(word) = words.find(|word| !in_string && text[at..].starts_with(word)) {
-                at += word.len();
+            let (start, byte) = (at, text.get(at)?);
+            if !in_string && is_of_word(&byte) {
+                at += text[at..].iter().take_while(is_of_word).count();
                 return Some(start..at);
             }
-            at += if in_string && byte == b'\\' { 2 } else { 1 };
-            in_string ^= byte == b'"';
+            at += if in_string && *byte == b'\\' { 2 } else { 1 };
+            in_string ^= *byte == b'"';
         }
     })
 }
 
-/// `text` with each bare float as the string that [`Node`] reads back as that float.
-fn quote_bare_floats(text: &[u8]) -> Result<Vec<u8>> {
+/// Whether it is `NaN` or an infinity, as Python's `json` writes them.
+fn is_bare_float(word: &[u8]) -> bool {
+    matches!(word, b"NaN" | b"Infinity" | b"-Infinity")
+}
+
+fn bare_floats(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    bare_words(text).filter(|word| is_bare_float(&text[word.clone()]))
+}
+
+/// `text` with each number that the parser would refuse or round as a string, which [`Node`] reads
+/// back as that number.
+fn quote_odd_numbers(text: &[u8]) -> Result<Vec<u8>> {
+    let is_odd = |word: &[u8]| {
+        let integer = str::from_utf8(word).ok().and_then(Number::of_digits);
+        is_bare_float(word) || matches!(integer, Some(Number::Rounded(_)))
+    };
     let (mut quoted, mut done) = (Vec::new(), 0);
     let mut append = |bytes: &[u8]| {
         alloc::reserve(&mut quoted, bytes.len()).map(|()| quoted.extend_from_slice(bytes))
     };
-    for word in bare_floats(text) {
+    for word in bare_words(text).filter(|word| is_odd(&text[word.clone()])) {
         append(&text[done..word.start])?;
         done = word.end;
         let string = format!("{BARE_FLOAT}{}", String::from_utf8_lossy(&text[word]));

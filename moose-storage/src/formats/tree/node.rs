@@ -12,7 +12,8 @@ use serde_json::Value;
 use crate::numbers::Number;
 use crate::{alloc, limits};
 
-/// Starts the string that stands in for a bare `NaN` or `Infinity`, which JSON's parser refuses.
+/// Starts the string that stands in for a bare `NaN` or `Infinity`, which JSON's parser refuses, or
+/// for an integer of more than 64 bits, which it rounds.
 pub(super) const BARE_FLOAT: &str = "\u{0}\u{1}";
 
 pub(super) enum Node {
@@ -28,6 +29,16 @@ pub(super) enum Node {
 impl Node {
     pub fn field(&self, name: &str) -> Option<&Node> {
         if let Node::Object(fields) = self { fields.get(name) } else { None }
+    }
+
+    /// Whether it holds a float that may have been written as an integer of more than 64 bits.
+    pub fn has_huge_float(&self) -> bool {
+        match self {
+            Node::Number(Number::Float(value)) => value.is_finite() && value.abs() >= 2f64.powi(63),
+            Node::List(items) => items.iter().any(Node::has_huge_float),
+            Node::Object(fields) => fields.values().any(Node::has_huge_float),
+            _ => false,
+        }
     }
 
     pub fn describe(&self) -> &'static str {
@@ -46,7 +57,7 @@ impl Node {
             Node::Number(Number::Bool(value)) => (*value).into(),
             Node::Number(Number::Int(value)) => (*value).into(),
             Node::Number(Number::Uint(value)) => (*value).into(),
-            Node::Number(Number::Float(value)) => (*value).into(),
+            Node::Number(Number::Float(value) | Number::Rounded(value)) => (*value).into(),
             Node::Text(text) => (**text).into(),
             Node::List(items) => items.iter().map(Node::to_json).collect(),
             Node::Object(fields) => {
@@ -113,10 +124,10 @@ impl<'de> de::Visitor<'de> for AtDepth {
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Node, E> {
         alloc::check_room(text.len() + size_of::<Node>()).map_err(E::custom)?;
-        Ok(match text.strip_prefix(BARE_FLOAT).map(str::parse) {
-            Some(Ok(value)) => Node::Number(Number::Float(value)),
-            _ => Node::Text(text.into()),
-        })
+        let number =
+            |word| Number::of_digits(word).or_else(|| word.parse().ok().map(Number::Float));
+        let number = text.strip_prefix(BARE_FLOAT).and_then(number);
+        Ok(number.map_or_else(|| Node::Text(text.into()), Node::Number))
     }
 
     fn visit_newtype_struct<D: Deserializer<'de>>(self, input: D) -> Result<Node, D::Error> {

@@ -134,7 +134,7 @@ impl Serialize for Number {
             Number::Float(f64::INFINITY) => out.serialize_str("Infinity"),
             Number::Float(f64::NEG_INFINITY) => out.serialize_str("-Infinity"),
             Number::Float(value) if value.is_nan() => out.serialize_str("NaN"),
-            Number::Float(value) => out.serialize_f64(value),
+            Number::Float(value) | Number::Rounded(value) => out.serialize_f64(value),
         }
     }
 }
