@@ -40,6 +40,7 @@ np.diff(x); np.diff(x > 0, axis=0); np.linalg.norm(x, axis=1); np.count_nonzero(
 np.atleast_2d(x[0]); np.cumsum(i, axis=0); np.round(x, 2); np.sin(x); np.cos(x); np.log1p(y)
 np.expm1(x); x[1:3:-1]; x[:, 2::-1]; x[:, :1:-1]; x[:, y.shape[0] :: -2]; np.fabs(i); np.rint(i)
 np.reciprocal(2 * j - 3); np.round(i, 1); np.copy(x); round(x.sum()); np.zeros_like(x) + x.shape[0]
+x.ravel()[1:4:-1]; x.ravel()[3::-1]; x.argsort(kind="stable"); np.isclose(x, x / 3 * 3)
 x.reshape((1,) + x.shape + (1,)); x.reshape(x.shape[1:] + x.shape[:1])
 """
 
@@ -161,7 +162,7 @@ def test_a_mask_selects_on_a_host():
         (lambda x: np.asarray(x), "no data"),
         (lambda x: np.arctan(x), "numpy.arctan does not work"),
         (lambda x: np.median(x), "numpy.median does not work"),
-        (lambda x: np.add(X.copy(), x, out=X.copy()), "no `out`"),
+        (lambda x: np.add(X.copy(), x, out=X.copy()), "a = a . x rather than"),
         (lambda x: x.astype(int) & 1, "for booleans"),
         (lambda x: np.reciprocal(x.astype(int) * 0), "domain|no reciprocal"),
         (lambda x: x[1.5], "indices must be integers"),

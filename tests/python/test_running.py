@@ -136,7 +136,7 @@ def test_annotations_may_be_text():
             return pm.output("y", y, owner)
 
     assert_close(run(comp, x=X.tolist())["y"], X)
-    for x, message in [(X.T, "the shape is"), (2 * X, "limit of 20"), (X + 0.1, "declared as")]:
+    for x, message in [(X.T, "the shape is"), (2 * X, "limit of 20"), (X * 1e40, "declared as")]:
         with pytest.raises(pm.MooseError, match=message):
             run(comp, x=x if message == "declared as" else np.float32(x))
 

@@ -1,5 +1,7 @@
 """A table's columns are matched by name, or it is refused."""
 
+import sqlite3
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -65,3 +67,74 @@ def test_a_saved_graph_reads_the_table_from_a_file(moose, tmp_path):
     assert_close(np.load(tmp_path / "bob/y.npy"), ORDERED @ WEIGHTS)
     again = pm.MooseComputation.from_disk(tmp_path / "graph.json")
     assert_close(run(again, x=FRAME)["y"], ORDERED @ WEIGHTS)
+
+
+def database_rows(frame):
+    connection = sqlite3.connect(":memory:")
+    frame.to_sql("t", connection, index=False)
+    connection.row_factory = sqlite3.Row
+    rows = connection.execute("select * from t").fetchall()
+    connection.close()
+    return rows
+
+
+WITH_NAMES = {
+    "named tuples": lambda frame: list(frame.itertuples(index=False)),
+    "series": lambda frame: [row for _, row in frame.iterrows()],
+    "dicts": lambda frame: frame.to_dict("records"),
+    "dicts in two orders": lambda frame: [dict(frame.iloc[0]), dict(frame.iloc[1][::-1])],
+    "array of dicts": lambda frame: np.array(frame.to_dict("records")),
+    "dict of columns": lambda frame: frame.to_dict("list"),
+    "structured": lambda frame: frame.to_records(index=False),
+    "records": lambda frame: tuple(frame.to_records(index=False)),
+    "database rows": database_rows,
+}
+
+
+@pytest.mark.parametrize("kind", WITH_NAMES)
+def test_whatever_carries_names_is_matched_or_refused(kind):
+    rows, named = WITH_NAMES[kind](FRAME), score(columns=["age", "income"])
+    assert_close(run(named, x=rows)["y"], ORDERED @ WEIGHTS)
+    assert_close(run(named, x=[rows])["y"], [ORDERED @ WEIGHTS])
+    numbers = WITH_NAMES[kind](FRAME[["income", "age"]])
+    refusals = [(score(), numbers), (score(columns=["age", "wage"]), rows)]
+    if not isinstance(rows, dict):
+        assert_close(run(named, x=rows[1])["y"], ORDERED[1] @ WEIGHTS)
+        refusals.append((score(), numbers[0]))
+    for comp, x in refusals:
+        with pytest.raises(pm.MooseError, match=r"names no columns|called 'wage'"):
+            run(comp, x=x)
+    stored = pm.LocalMooseRuntime(HOSTS, {alice: {"t": numbers}})
+    load = pm.computation(lambda: pm.load("t", columns=["age", "income"], placement=alice))
+    assert_close(stored.evaluate_computation(load)["output_0"], ORDERED)
+
+
+def echo(x, dtype=None, **declared):
+    @pm.computation
+    def comp(x: pm.Argument(alice, dtype, **declared)):
+        return pm.output("y", x, alice)
+
+    return run(comp, x=x)["y"]
+
+
+def test_one_column_is_matched_by_name():
+    assert echo(FRAME["age"]).tolist() == [3, 4]
+    assert echo(FRAME.set_index("name")["age"], columns=["age"]).tolist() == [3, 4]
+    assert echo(FRAME.iloc[1], columns=["age"]).tolist() == [4]
+    with pytest.raises(pm.MooseError, match="called 'age'"):
+        echo(FRAME["income"], columns=["age"])
+
+
+def test_floats_round_to_the_declared_dtype_in_any_container():
+    frame = pd.DataFrame({"a": [0.1, 0.7], "b": [20_000_001, 2]})
+    for x in [frame, frame.to_numpy(), frame.to_numpy().tolist()]:
+        found = echo(x, pm.float32, columns=["a", "b"])
+        np.testing.assert_array_equal(found, frame.to_numpy(np.float32), strict=True)
+    with pytest.raises(pm.MooseError, match="column 'a': it is declared as float32"):
+        echo(frame * 1e300, pm.float32, columns=["a", "b"])
+
+
+@pytest.mark.parametrize("dtype", [None, pm.float64])
+def test_a_long_integer_does_not_round_beside_floats(dtype):
+    with pytest.raises(pm.MooseError, match="column 'id'"):
+        echo(pd.DataFrame({"id": [2**53 + 1], "a": [0.5]}), dtype, columns=["id", "a"])

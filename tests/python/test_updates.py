@@ -35,6 +35,13 @@ y = v; e = np.atleast_2d(v); e += 1
 y = np.broadcast_to(v, (2, 4)); v += 1
 y = x; x[0] += 1; x[1, 2] *= 3; x[:, -1] /= 2; x[0][1] -= 5
 y = x; x[x < 0] = 0
+y = x; x[x > 2] += 1; x[v[:3] > 0] *= v.sum(); x[[True, False, True]] -= 2
+y = x; x[x > 0] **= 0.5
+y = n; n[n > 2] //= 2
+y = v; m = v > 0; part = v[m]; part += 1; part *= 2; v[m] = part
+y = np.divide(1, x, out=np.zeros_like(x), where=x != 0)
+y = x; np.log(x, out=x, where=x > 0); np.add(v, 1, out=x[1])
+y = v; v.sort(kind="stable"); v += (n // 4).argsort(kind="stable")
 y = x; x[v[:3] > 0] = v[0]
 y = x; x[x.shape[0] - 1] = v
 y = x; x[1:] = x[:-1]
@@ -179,3 +186,18 @@ def test_updates_send_no_more_than_the_arithmetic():
         params[0] = params[0] * params[0]
 
     assert np.all(np.array(cost(in_place)) <= 1.1 * np.array(cost(anew)))
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("y = v[v > 0].sum()", "its length would show"),
+        ("y = v; part = v[v > 0]; part += 1; v[v < 0] = part", "one number to a mask|its length"),
+        ("y = np.divide(1, v, where=v != 0)", "needs `out`"),
+        ("y = np.divide(1, v, out=np.zeros(4), where=v != 0)", "zeros_like"),
+        ("y = np.divide(n, 2, out=n)", "cannot take"),
+    ],
+)
+def test_masks_and_outs_that_cannot_be_traced_say_why(source, message):
+    with pytest.raises((pm.MooseError, TypeError, IndexError), match=message):
+        evaluate(program(source), X, V, N)

@@ -29,27 +29,34 @@ def as_array(value: object) -> Array:
     return array
 
 
+def _is_same(converted: Array, array: Array) -> bool:
+    """Comparing two dtypes may itself round, so this converts back too."""
+    return np.array_equal(converted, array) and np.array_equal(converted.astype(array.dtype), array)
+
+
 def as_declared(value: object, dtype: DType | None) -> Array:
-    """`value` as an array of `dtype`, where that loses nothing or the value has no dtype."""
+    """`value` as an array of `dtype`, if it holds the values. Floats round, as files' do."""
     array = as_array(value)
     if dtype is None:
         return array
     wanted = np.dtype(dtype.numpy_dtype or np.float64)
     if array.dtype.name == wanted.name:
         return array
+    has_dtype = hasattr(value, "dtype")
     with np.errstate(all="ignore"):
         converted = array.astype(wanted)
-        if wanted.kind == "f" and not hasattr(value, "dtype"):
+        if wanted.kind == "f":
             keeps_values = np.array_equal(np.isfinite(array), np.isfinite(converted))
+            # Integers too long for any float are keys or times, which rounding would merge.
+            if array.dtype.kind in "iu" and has_dtype:
+                keeps_values &= _is_same(array.astype(np.float64), array)
         else:
-            may_convert = np.can_cast(array.dtype, wanted) or not hasattr(value, "dtype")
-            keeps_values = (
-                may_convert
-                and np.array_equal(converted, array, equal_nan=True)
-                and np.array_equal(converted.astype(array.dtype), array, equal_nan=True)
-            )
+            may_convert = np.can_cast(array.dtype, wanted) or not has_dtype
+            keeps_values = may_convert and _is_same(converted, array)
     if not keeps_values:
-        raise ValueError(f"it is declared as {dtype}, but its dtype is {array.dtype.name}")
+        raise ValueError(
+            f"it is declared as {dtype}, which may not hold its {array.dtype.name} values"
+        )
     return converted
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pymoose import dtypes, layouts, ops
+from pymoose import dtypes, floats, layouts, ops, views
 from pymoose.expression import Axes, Expression, Operand, apply, array, guarded, logical
 from pymoose.placements import chosen
 
@@ -50,6 +50,9 @@ def _reciprocal(x: Expression) -> Expression:
 
 _COMPOSED: dict[str, Callable[[Expression], Expression]] = {
     "exp2": lambda x: 2.0**x,
+    "isfinite": floats.isfinite,
+    "isinf": floats.isinf,
+    "isnan": floats.isnan,
     "positive": lambda x: +x,
     "reciprocal": _reciprocal,
 }
@@ -62,13 +65,10 @@ def _unsupported(name: str) -> TypeError:
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: Any) -> Expression:
     """Traces `ufunc(*inputs)`."""
     name = _RENAMED.get(ufunc.__name__, ufunc.__name__)
-    if options:
-        raise TypeError(
-            f"numpy.{ufunc.__name__} takes no `{next(iter(options))}` with traced values; "
-            "for an array `a`, write a = a + x rather than a += x"
-        )
     if method != "__call__":
         raise _unsupported(f"{ufunc.__name__}.{method}")
+    if options:
+        return _call_into(ufunc, inputs, **options)
     if name in _BITWISE:
         return logical(_BITWISE[name], *inputs)
     if name not in _COMPOSED and name not in ops.DEFINITIONS:
@@ -77,6 +77,37 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: Any
     if "e->e" in ufunc.types and "b->b" not in ufunc.types:
         inputs = [_as_float(inputs[0], must_convert=name in ("abs", "round"))]
     return _tensor(_COMPOSED[name](*inputs) if name in _COMPOSED else apply(name, inputs))
+
+
+def _call_into(
+    ufunc: np.ufunc, inputs: Sequence[Any], out: Any = (None,), where: Any = True, **others: Any
+) -> Expression:
+    """Traces `ufunc(*inputs, out=out, where=where)`, which updates `out` in place."""
+    name, target = f"numpy.{ufunc.__name__}", out[0]
+    if others:
+        raise TypeError(f"{name} takes no `{next(iter(others))}` with traced values")
+    if target is None and where is not True:
+        raise TypeError(f"{name} needs `out` beside `where`, for the elements that it skips")
+    if target is None:
+        return call_ufunc(ufunc, "__call__", inputs, {})
+    if not isinstance(target, Expression) or target.is_scalar:
+        raise TypeError(
+            f"{name} can put a traced result only into a traced array, such as zeros_like(x) as "
+            "`out`; for a NumPy array `a`, write a = a + x rather than a += x"
+        )
+    if where is not True:
+        inputs = [_one_unless(where, value) for value in inputs]
+    result = call_ufunc(ufunc, "__call__", inputs, {})
+    result = apply("broadcast_to", [result, target.shape])
+    if where is not True:
+        result = apply("where", [apply("broadcast_to", [where, target.shape]), result, target])
+    target.is_array = True
+    return views.update(target, result)
+
+
+def _one_unless(condition: Operand, value: Operand) -> Operand:
+    """An element that is skipped must not fail the run, and 1 is in the domain of every ufunc."""
+    return value if type(value) in (bool, int, float) else apply("where", [condition, value, True])
 
 
 def _tensor(value: Operand) -> Expression:
@@ -162,6 +193,9 @@ _FUNCTIONS: dict[str, Callable[..., Expression]] = {
     "clip": _clip,
     "pad": _pad,
     "diff": _diff,
+    "nan_to_num": floats.nan_to_num,
+    "isclose": floats.isclose,
+    "allclose": floats.allclose,
     "where": lambda condition, x, y: _tensor(ops.where(condition, x, y)),
     "copy": lambda a: Expression(a.copy().node, is_array=True, is_row_major=a.is_row_major),
     "concatenate": _joining(ops.concat),

@@ -24,6 +24,7 @@ from pymoose.value_types import (
 )
 
 if TYPE_CHECKING:
+    from pymoose.masks import Masked
     from pymoose.views import View
 
 #: A traced value, or a public one.
@@ -149,9 +150,15 @@ def _in_place(name: str) -> Callable[[Expression, Operand], Expression]:
     binary = _binary(name)
 
     def method(self: Expression, other: Operand) -> Expression:
+        from pymoose.masks import after_update
         from pymoose.views import update
 
-        return binary(self, other) if _is_tuple(self) else update(self, binary(self, other))
+        if _is_tuple(self):
+            return binary(self, other)
+        masked = self.masked if self.masked and self.masked.part is self.node else None
+        result = update(self, binary(self, other))
+        result.masked = masked and after_update(masked, name, other, result.node)
+        return result
 
     return method
 
@@ -160,7 +167,8 @@ def _reduction(name: str) -> Callable[..., Expression]:
     def method(self: Expression, axis: Axes = None, *, keepdims: bool = False) -> Expression:
         return apply(name, [self], None, {"axis": axis, "keepdims": keepdims})
 
-    method.__name__, method.__doc__ = name, f"As `numpy.{name}`."
+    method.__name__ = method.__qualname__ = name
+    method.__doc__ = f"As `numpy.{name}`."
     return method
 
 
@@ -171,12 +179,14 @@ class Expression:
     the innermost `with`. Python numbers and arrays that meet it become public constants.
     """
 
-    __slots__ = ("is_array", "is_row_major", "last_node", "scope", "view")
+    __slots__ = ("is_array", "is_row_major", "last_node", "masked", "scope", "view")
 
     def __init__(self, node: Node, *, is_array: bool = False, is_row_major: bool = True) -> None:
         #: Its value, unless it is a view whose base has since been updated.
         self.last_node = node
         self.view: View | None = None
+        #: Where it came from, if it is `x[mask]`.
+        self.masked: Masked | None = None
         #: The loop that it was made in, and the only one that may update it in place.
         self.scope = current_scope()
         #: Whether it is surely an array in NumPy, and not a scalar.
@@ -282,8 +292,8 @@ class Expression:
         """Sets every element to `value`."""
         self[...] = value
 
-    def sort(self, axis: int = -1) -> None:
-        """Sorts in place."""
+    def sort(self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
+        """Sorts in place. Every `kind` gives the same."""
         from pymoose.views import assign
 
         self.is_array = True
@@ -316,8 +326,10 @@ class Expression:
         source = self.ravel() if axis is None else self
         return apply("cumulative_sum", [source], None, {"axis": axis})
 
-    def argsort(self, axis: int | None = -1) -> Expression:
-        """As `numpy.argsort`. Equal elements keep their order."""
+    def argsort(
+        self, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+    ) -> Expression:
+        """As `numpy.argsort`. Equal elements keep their order, whatever the `kind`."""
         source = self.ravel() if axis is None else self
         return apply("argsort", [source], None, {"axis": axis or 0})
 

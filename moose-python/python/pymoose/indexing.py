@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pymoose import dtypes, views
+from pymoose import dtypes, masks, views
 from pymoose.expression import Expression, apply, is_traced, literal, operand
 from pymoose.node import IDENTITY, result_type
 from pymoose.placements import chosen
@@ -90,6 +90,14 @@ def _is_integer(item: object) -> bool:
     return isinstance(item, int | np.integer)
 
 
+def _is_mask(key: object, parsed: _Key) -> bool:
+    """Whether the whole key is one array of booleans."""
+    is_one_pick = len(parsed.picks) == len(parsed.items) == 1 and not isinstance(key, tuple)
+    if not is_one_pick or parsed.is_basic or (is_traced(key) and isinstance(key, list)):
+        return False
+    return operand(key, chosen(None)).dtype == dtypes.bool_
+
+
 def _varies(item: object) -> bool:
     """Whether it is known only when a loop runs."""
     return isinstance(item, Expression) and item.node.varies
@@ -104,6 +112,8 @@ def index(x: Expression, key: object) -> Expression:
     if isinstance(x.vtype, ShapeType):
         result.node.declared_vtype = x.vtype if isinstance(key, slice) else None
         return result
+    if _is_mask(key, parsed):
+        return masks.picked(x, key, result)
     has_only_picks = len(parsed.picks) == len(parsed.items)
     result.is_array = bool(result.node.rank) or not has_only_picks
     result.is_row_major = x.is_row_major and parsed.keeps_rows_whole
@@ -178,6 +188,7 @@ def set_item(x: Expression, key: object, value: object) -> None:
             f"{old.placement.name}; take a .copy() first, if that is meant"
         )
     _, dtype = result_type(IDENTITY, [old], on, None)
+    whole = masks.whole_of(value, old, key) if _is_mask(key, parsed) else None
     if dtype is None and view is None:
         raise TypeError("what is assigned takes the array's dtype, so declare that, or use astype")
     if dtype is not None and type(value) is int and dtype.is_integer:
@@ -190,13 +201,14 @@ def set_item(x: Expression, key: object, value: object) -> None:
         new = _spread(new, _picked(Expression(old), parsed).shape)
         views.assign(x, _replaced(Expression(old), parsed, new).node)
         return
+    if whole is not None:
+        views.assign(x, masks.choose(key, whole, Expression(old)).node)
+        return
     mask = operand(key, on) if len(parsed.picks) == len(parsed.items) == 1 else None
     if mask is None or mask.dtype != dtypes.bool_ or new.node.rank:
         raise IndexError("assign to integers and slices, or one number to a mask; or use where")
-    # A mask covers the leading axes, while broadcasting lines up the trailing ones.
-    base, number = Expression(old).T, apply("reshape", [new], None, {"shape": []})
-    mask = apply("broadcast_to", [mask.T, base.shape])
-    views.assign(x, apply("where", [mask, number, base]).T.node)
+    number = apply("reshape", [new], None, {"shape": []})
+    views.assign(x, masks.choose(mask, number, Expression(old)).node)
 
 
 def _spread(value: Expression, shape: Expression) -> Expression:

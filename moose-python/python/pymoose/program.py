@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from pymoose import _native, keys
-from pymoose.arrays import Packed, as_declared, pack
+from pymoose.arrays import Packed, pack
 from pymoose.dtypes import of_scalar
 from pymoose.errors import MooseError, Origin, error_at, pointing_at
 from pymoose.node import make_op
@@ -140,8 +140,8 @@ class MooseComputation:
             declared = file.attributes.get("dtype")
             try:
                 dtype = of_scalar(_native.Scalar(declared)) if declared else None
-                value = in_order(arguments[name], file.attributes.get("columns"))
-                inputs[file.key] = pack(as_declared(value, dtype))
+                value = in_order(arguments[name], file.attributes.get("columns"), dtype)
+                inputs[file.key] = pack(value)
             except ValueError as error:
                 raise self._error(file, f"argument `{name}`: {error}") from None
         return inputs

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import ArrayLike
 
 from pymoose import _native, keys
-from pymoose.arrays import Array, as_array, pack, unpack
+from pymoose.arrays import Array, pack, unpack
 from pymoose.errors import MooseError, pointing_at
 from pymoose.placements import HostPlacement
 from pymoose.program import MooseComputation
 from pymoose.report import Results
-from pymoose.tables import column_names, in_order
+from pymoose.tables import with_names
 from pymoose.tracing import Computation, trace
 
 if TYPE_CHECKING:
@@ -120,7 +120,5 @@ class LocalMooseRuntime(Runtime):
         self, identity: HostPlacement | str, key: str, value: ArrayLike
     ) -> None:
         """Stores a copy of `value` at `key` on a host. A table keeps the names of its columns."""
-        names = column_names(value)
-        columns = None if names is None else list(map(str, names))
-        table = as_array(in_order(value, columns))
+        table, columns = with_names(value)
         self._store(identity).put(keys.escape(key), pack(table), columns)
