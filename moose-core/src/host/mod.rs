@@ -68,6 +68,8 @@ pub(crate) fn evaluate_if(
             let fill = cast(value, result)?;
             evaluate(&Op::Where, &[inside, rearrange(&layout, inputs), fill], result)?
         }
+        // A slice of a large tensor must not convert all of it.
+        (_, Some(layout)) if inputs.len() == 1 => rearrange(&layout, inputs),
         (_, Some(layout)) => {
             let inputs: Result<Vec<Tensor>> =
                 inputs.iter().map(|input| cast(input, result)).collect();

@@ -177,6 +177,14 @@ impl Planner {
                 own
             }
             (DType::Bool, _) if wanted.dtype != DType::Bool => DType::Int64.into(),
+            // What an owner has picked from its own tensor still has all its bits.
+            (_, Place::Host { .. })
+                if own.fixed.zip(wanted.fixed).is_some_and(|(own, wanted)| {
+                    own.integer == wanted.integer && own.fraction < wanted.fraction
+                }) =>
+            {
+                wanted
+            }
             _ if own.fixed.is_none() && own.dtype.is_float() && wanted.fixed.is_some() => wanted,
             _ => Scalar { weak: false, ..own }.in_secret(self.graph.fixed()),
         };
@@ -197,7 +205,13 @@ impl Planner {
                 let copies = copies.collect::<Result<Vec<_>>>()?;
                 self.composer.encode(copies, None, &input, scalar)
             }
-            Place::Host { host, tensor, .. } => self.composer.share(host, tensor, input, scalar),
+            Place::Host { host, tensor, .. } => {
+                let secret = self.composer.share(host, tensor, input, scalar);
+                if !self.graph.computes(host) && !self.graph.placements()[on].lacks_dealer() {
+                    self.hold_to_first_copy(id, secret, on, scalar);
+                }
+                secret
+            }
             Place::Common(holders) => {
                 let owner = self.trusted(&holders.unwrap_or_default());
                 let tensor = self.on_host(id, owner)?;
@@ -206,5 +220,19 @@ impl Planner {
         };
         self.moved.insert((id, destination), Place::Secret { placement: on, secret });
         Ok(secret)
+    }
+
+    /// A client that shares a value in two types or on two placements could give two different ones,
+    /// and a check of one would say nothing of the other. So each later `copy` must equal the first.
+    fn hold_to_first_copy(&mut self, id: ValueId, copy: Secret, on: PlacementId, scalar: Scalar) {
+        let first = *self.first_shared.entry(id).or_insert((on, scalar));
+        let destination = Destination::Secret { placement: first.0, scalar: first.1 };
+        if let Some(&Place::Secret { placement, mut secret }) = self.moved.get(&(id, destination)) {
+            if placement != on {
+                secret = self.composer.reshare(secret, placement, on, first.1);
+                self.composer.enter(on, scalar);
+            }
+            self.composer.require_same(secret, copy);
+        }
     }
 }

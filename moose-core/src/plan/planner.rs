@@ -31,6 +31,8 @@ pub struct Planner {
     pub(super) places: Vec<Place>,
     /// For each, the `bound` of the load that its elements came from.
     pub(super) declared: Vec<Option<f64>>,
+    /// Where and how each client's value was first shared.
+    pub(super) first_shared: HashMap<ValueId, (PlacementId, Scalar)>,
     pub(super) moved: HashMap<(ValueId, Destination), Place>,
     /// The loops around the op that is being planned, from the outermost in.
     pub(super) loops: Vec<OpenLoop>,
@@ -48,6 +50,7 @@ impl Planner {
             stops: Stops::default(),
             places: vec![],
             declared: vec![],
+            first_shared: HashMap::new(),
             moved: HashMap::new(),
             loops: vec![],
             ended: OpenLoop::default(),
@@ -255,7 +258,16 @@ impl Planner {
             Some(picking) if matches!(op, Op::Slice { .. }) => {
                 Operation::PickTensor { picking, inputs: tensors }
             }
-            _ => Operation::Evaluate { op: Arc::new(op.clone()), result, inputs: tensors },
+            _ => {
+                // Picked elements are rounded when they are shared, to as many bits as their reader wants.
+                let fixed =
+                    result.fixed.filter(|_| !matches!(op, Op::Slice { .. } | Op::Take { .. }));
+                Operation::Evaluate {
+                    op: Arc::new(op.clone()),
+                    result: Scalar { fixed, ..result },
+                    inputs: tensors,
+                }
+            }
         };
         Ok(self.composer.clear(host, operation, shape.unwrap_or(&[0])))
     }
@@ -344,7 +356,7 @@ impl Planner {
                 let finer = self.composer.encoding_for(call, fixed);
                 let largest = self.declared[input]
                     .unwrap_or(libm::ldexp(1.0, self.graph.input_integer().unwrap_or(0) as i32));
-                // A client that shared a value twice could give two different ones.
+                // A client that shares a value twice must be held to one value, which costs comparisons.
                 let is_one_value = self.typing.uses[input].readers == 1
                     || self.graph.members(call.on).contains(&host);
                 if is_one_value && finer.fraction as i32 <= Composer::fraction_beside(largest) {

@@ -45,6 +45,9 @@ impl TypedGraph {
         common: Option<Scalar>,
     ) -> Result<Vec<ValueId>> {
         let mut fitted = inputs.to_vec();
+        // A float32 of 19.99 equals the literal 19.99 in NumPy, and must do so in secret too.
+        let own = inputs.iter().map(|&x| self[x].scalar).reduce(Scalar::promote);
+        let common = own.filter(|own| op.is_comparison() && own.dtype.is_float()).or(common);
         let Some(common) = common.filter(|common| !common.weak && common.fixed.is_none()) else {
             return Ok(fitted);
         };

@@ -41,7 +41,7 @@ fn divisors_are_exact() {
     close(
         WIDE,
         "x x y floor_divide multiply 0.1 remainder",
-        &[vector([7.25, 100.5]), vector([2.0, 4.0])],
+        &[vector([7.25, 100.625]), vector([2.0, 4.0])],
         1.0,
     );
 }
@@ -79,6 +79,9 @@ fn a_guard_does_its_job() {
             close(fixed, formula, &x, 16.0);
         }
     }
+    close(WIDE, "x 1e-10 add 1 x subtract 1e-10 add divide log", &[vector([0.0, 0.5])], 16.0);
+    close(WIDE, "1 x 1e-10 0.9999999999 clip subtract log", &[vector([0.0, 0.5, 1.0])], 16.0);
+    close(WIDE, "x 0 equal 1e-10 x where log", &x, 16.0);
     close(WIDE, "x x multiply 1e-12 add rsqrt", &x, 16.0);
     close(WIDE, "x 1e-10 add 1e10 multiply", &[vector([0.0, 1.0])], 32.0);
 }

@@ -145,6 +145,33 @@ fn a_client_cannot_pass_its_bound_by_one() {
 }
 
 #[test]
+fn a_client_cannot_give_two_values_for_one() {
+    for (second, name, attributes) in [
+        ("secret", "cast", serde_json::json!({"dtype": "fixed(20, 40)"})),
+        ("pair", "identity", serde_json::json!({})),
+    ] {
+        let mut trial = Trial::new(NARROW);
+        let x = trial.input("dave", &vector([0.3; 100]));
+        let results = [trial.secret("negative", &[x]), trial.apply(second, name, attributes, &[x])];
+        results.into_iter().for_each(|result| trial.output("alice", result));
+        assert!(worst_error(NARROW, &trial.run().unwrap()[1], &[0.3; 100]) < 1.0);
+        // Only the first copy changes, and by so little that it stays within every bound.
+        let stage = moose_core::plan::Planner::new(trial.build(), trial.loads.clone())
+            .next_stage()
+            .unwrap();
+        let is_shared = |step: &moose_core::plan::Step| {
+            matches!(step.kernel, moose_core::plan::Kernel::ShareFromClient)
+        };
+        let first = stage.steps.iter().position(is_shared).unwrap() as u32;
+        let error = disturbed(&trial, DAVE, &[ALICE, BOB, CAROL], move |body| match &body {
+            Body::Data(data) if data.step == first => with_share(body, |share| share[1] ^= 1),
+            _ => Some(body),
+        });
+        assert!(error.to_string().contains("one value"), "{error}");
+    }
+}
+
+#[test]
 fn another_version_is_refused_by_name() {
     let error = disturbed(&client_squares(), BOB, &[ALICE], |mut body| {
         if let Body::Hello(hello) = &mut body {

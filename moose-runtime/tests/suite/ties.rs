@@ -238,3 +238,53 @@ fn a_host_rounds_an_opened_tie_as_numpy_does() {
         assert_eq!(values(&outputs[1]), values(&outputs[3]), "{rounding} at {fixed}");
     }
 }
+
+#[test]
+fn distinct_quotients_do_not_tie() {
+    agrees(
+        WIDE,
+        "x y divide 1e9 greater_equal",
+        &[whole([2_999_999_900, 2_999_999_999, 3_000_000_000]), whole([3; 3])],
+    );
+    agrees(WIDE, "x y divide 1e6 less", &[vector([2_999_999.9, 3e6]), whole([3; 2])]);
+    agrees(WIDE, "x y divide argmax", &[whole([1_700_000_000, 1_700_000_020]), whole([60; 2])]);
+    agrees(WIDE, "x sqrt argsort", &[whole([4_000_000_001, 4_000_000_000, 4_000_000_002])]);
+    agrees(NARROW, "x y divide argmax", &[whole([70, 71]), whole([71, 72])]);
+}
+
+#[test]
+fn prices_times_quantities_tie_as_they_are_written() {
+    let mut rng = rng(3);
+    let cents: Vec<i64> = (0..300).map(|_| rng.random_range(1..20_000)).collect();
+    let prices = |times: i64| vector(cents.iter().map(|&cents| (times * cents) as f64 / 100.0));
+    for fixed in [WIDE, NARROW] {
+        agrees(
+            fixed,
+            "x y multiply 10 greater_equal",
+            &[vector([0.2, 0.1, 0.01, 0.19]), whole([50, 100, 1000, 50])],
+        );
+        agrees(
+            fixed,
+            "x y multiply floor",
+            &[vector([0.2, 0.1, 0.01, 0.7]), whole([50, 100, 1000, 10])],
+        );
+        agrees(
+            fixed,
+            "x y multiply x 2 multiply y 0.5 multiply multiply subtract abs 1e-3 less",
+            &[prices(1), whole([2; 300])],
+        );
+        let pairs = |a: Tensor, b: Tensor| host::shaped(&[2], vec![values(&a)[0], values(&b)[0]]);
+        agrees(fixed, "x y multiply argmax", &[pairs(prices(1), prices(2)), whole([14, 7])]);
+        agrees(fixed, "x y floor_divide", &[prices(2), prices(1)]);
+        agrees(fixed, "x 19.99 greater_equal", &[vector([19.99f32, 19.98])]);
+    }
+    let columns = [vector([0.2, 0.01, 50.0, 1000.0])];
+    let [got, _] =
+        secret_and_clear(WIDE, "alice", "x [0,1] take x [2,3] take multiply floor", &columns)
+            .unwrap();
+    assert_eq!(got, [10.0, 10.0]);
+    let [got, _] =
+        secret_and_clear(WIDE, "dave", "x y multiply round", &[prices(1), whole([100; 300])])
+            .unwrap();
+    assert_eq!(got, values(&whole(cents)));
+}

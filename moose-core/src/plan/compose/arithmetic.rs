@@ -1,9 +1,14 @@
 //! Sums and products of fixed-point numbers, with the checks that they need.
 
+use super::noise::Noise;
 use super::{Bound, Composer, Operation, Secret};
 use crate::plan::numeric::Reuse;
 use crate::plan::{Bilinear, Ring};
 use crate::shape::{Lanes, broadcast};
+
+/// The extra fraction bits of an input to a product that a decision reads. Its rounding then stays under
+/// half a unit of the type for another factor of up to 2^20.
+pub(super) const FACTOR_BITS: u32 = 20;
 
 impl Composer {
     /// Broadcasts numbers whose shapes are known to agree to one shape.
@@ -58,6 +63,35 @@ impl Composer {
     pub(super) fn multiply(&mut self, x: Secret, y: Secret) -> Secret {
         self.fit_product(x, y, 1, self.accepted());
         self.multiply_within(x, y, Bound::Max(self.max(x).saturating_mul(self.max(y))))
+    }
+
+    /// The product of numbers that may have more bits than two factors have room for. Each is cut into
+    /// a number of the type and a rest under one unit, and the product of the two rests is left out.
+    pub(super) fn multiply_finely(&mut self, x: Secret, y: Secret) -> Secret {
+        let fraction = self.fraction();
+        let has_rest = |this: &Self, z: Secret| this[z].fraction > fraction && this.is_input(z);
+        if !has_rest(self, x) && !has_rest(self, y) {
+            return self.multiply(x, y);
+        }
+        let mut product;
+        if self.least_product(x, y, self.accepted()) <= Ring::Z128.room() {
+            product = self.multiply(x, y);
+        } else {
+            let coarse = [x, y].map(|z| self.truncate(z, fraction));
+            product = self.multiply(coarse[0], coarse[1]);
+            for (fine, own, other) in [(x, coarse[0], coarse[1]), (y, coarse[1], coarse[0])] {
+                if fine != own {
+                    let unit = Bound::Max(1 << (self[fine].fraction - fraction));
+                    let rest = self.weighted_within(&[(fine, 1), (own, -1)], |_| unit);
+                    let part = self.multiply(rest, other);
+                    let part = self.truncate(part, self[product].fraction);
+                    product = self.add(product, part, 1);
+                }
+            }
+        }
+        self[product].settled = fraction;
+        self[product].noise = Noise::of_encoding(fraction);
+        product
     }
 
     /// The elementwise product, with no checks. The caller vouches for `bound`.

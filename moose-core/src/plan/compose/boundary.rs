@@ -125,6 +125,20 @@ impl Composer {
         checked
     }
 
+    /// Fails the run unless `x` and `y` are encodings of one value: the coarser is the finer, rounded.
+    pub fn require_same(&mut self, x: Secret, y: Secret) {
+        let differs = if self.bound(x) == Bound::Bit {
+            self.xor(x, y)
+        } else {
+            let finest = self[x].fraction.max(self[y].fraction);
+            let half_unit = (1 << self[x].fraction.abs_diff(self[y].fraction)) / 2;
+            let tolerance = self.uniform(&[], half_unit, finest);
+            let agrees = self.is_equal(x, y, tolerance);
+            self.not(agrees)
+        };
+        self.forbid(differs, "a client gives one value to all the ops that read it");
+    }
+
     /// Opens `x` to `host`.
     pub fn reveal(&mut self, x: Secret, host: HostId, ty: Type, scrutiny: Scrutiny) -> Clear {
         let mut x = self.truncate_to_type(x);

@@ -120,7 +120,13 @@ impl Composer {
         let values = host::to::<f64>(tensor);
         let most = Self::fraction_beside(beside.max(largest(&values)));
         let is_magnified = self.scrutiny >= Scrutiny::Magnified;
-        let size = if is_magnified { smallest(&values) } else { largest(&values) };
+        // 1 - 1e-10 is a guard too, since it is there to be taken from 1.
+        let from_whole = |&value: &f64| {
+            Some(value - value.round()).filter(|rest| self.is_tiny(rest.abs()) && value.abs() < 2.0)
+        };
+        let tails: Vec<f64> = values.iter().filter_map(from_whole).collect();
+        let size =
+            if is_magnified { smallest(&values).min(smallest(&tails)) } else { largest(&values) };
         let fits = exponent(size) + most >= FEWEST_BITS;
         if is_magnified && !fits {
             let least = libm::ldexp(1.0, FEWEST_BITS - most);

@@ -72,10 +72,10 @@ impl Composer {
         // 0.1 is a little over a tenth, and NumPy's 1 // 0.1 is 9. So how `x` was rounded is no reason
         // to take it for a multiple of a divisor that has more bits than it has.
         let mut noise = self[x].noise;
-        if self[y].fraction > self[x].fraction.max(self.fraction()) {
+        if self[y].is_public && self[y].fraction > self[x].fraction.max(self.fraction()) {
             noise.encoding = 0.0;
         }
-        let tolerance = self.tolerance(noise, x, self[x].fraction);
+        let tolerance = self.tolerance(noise, x, self[x].fraction.max(self[y].fraction));
         if self[tolerance].uniform == Some(0) {
             return self.divmod(x, y);
         }

@@ -9,6 +9,7 @@
 use super::compare::End;
 use super::operands::Call;
 use super::{Bound, Composer, Secret, raw};
+use crate::plan::scrutiny::Scrutiny;
 use crate::{Op, host};
 
 /// A truncation errs by less than one unit in the last place, and an encoding by less than half of
@@ -18,7 +19,7 @@ const ENCODING: f64 = 0.499;
 /// The units in the last place that any op is within: see docs/numbers.md.
 const ONE_OP: f64 = 16.0;
 /// Types with fewer fraction bits are grids that the user chose, so their inputs count as exact.
-const FINE_TYPE_FROM: i32 = 16;
+pub(super) const FINE_TYPE_FROM: i32 = 16;
 /// A relative error below this is float64's own, near enough.
 const FLOAT_PRECISION: i32 = 48;
 
@@ -47,7 +48,10 @@ impl Noise {
 
     /// With a truncation to `fraction` bits.
     pub fn truncated(self, fraction: i32) -> Noise {
-        Noise { absolute: self.absolute + libm::ldexp(TRUNCATION, -fraction), ..self }
+        // A value that is off by however little can be rounded a whole unit from where it should be.
+        let is_exact = self.absolute + self.encoding + self.relative == 0.0;
+        let units = if is_exact { TRUNCATION } else { 1.0 };
+        Noise { absolute: self.absolute + libm::ldexp(units, -fraction), ..self }
     }
 
     fn is_computed(self) -> bool {
@@ -181,17 +185,28 @@ impl Composer {
                         any.relative,
                     ),
                     is_approximate: any.is_approximate,
+                    encoding: own.encoding,
                     ..absolute(capped(worst, cap, any.absolute))
                 }
             }
             (Matmul | Conv { .. }, None, None) => absolute(inherited),
             (Matmul | Conv { .. } | Var { .. }, ..) => absolute(cap.max(inherited)),
-            (Divide | Reciprocal | Sqrt | Rsqrt | Exp | Pow | Expm1 | Std { .. }, ..) => Noise {
-                relative: cap.max(any.relative),
-                is_approximate: true,
-                // Their last two roundings are to the type's last place and to half of that.
-                ..absolute(inherited.max(cap.min(2.0 * unit)))
-            },
+            (Divide | Reciprocal | Sqrt | Rsqrt | Exp | Pow | Expm1 | Std { .. }, ..) => {
+                // Their last two roundings are to the last place and to half of that.
+                let own = absolute(inherited.max(cap.min(2.0 * unit)));
+                // An operand with fewer bits than the op brings its own rounding, but may be exact.
+                let brought = ONE_OP
+                    * (any.absolute
+                        + if self.scrutiny == Scrutiny::Compared { any.encoding } else { 0.0 });
+                let is_coarser = self.fraction() > self.typed_fraction && brought > ONE_OP * cap;
+                match is_coarser {
+                    true => Noise {
+                        relative: brought.min(libm::ldexp(ONE_OP, -self.typed_fraction)),
+                        ..own
+                    },
+                    false => Noise { relative: cap.max(any.relative), is_approximate: true, ..own },
+                }
+            }
             (op, ..) if op.only_adds_or_chooses() || matches!(op, Sort { .. } | TopK { .. }) => any,
             // Curves measure at most half of their bound, so two of them are within it of each other.
             _ => absolute(inherited.max(cap / 2.0)),
@@ -259,6 +274,7 @@ impl Composer {
             let least = self.extreme(growing, limit, End::Smallest);
             growing = self.combine(&[(least, 1)], 0, fraction, Bound::Max(self.max(limit)));
         }
-        self.offset(growing, self.tolerance_at(noise, 0.0, fraction) as i128)
+        // Both parts have been rounded down.
+        self.offset(growing, self.tolerance_at(noise, 0.0, fraction) as i128 + 1)
     }
 }

@@ -8,6 +8,7 @@ use super::piecewise::MOST_PRECISION;
 use super::tables::{self, Curve};
 use super::{Bound, Composer, Operation, Secret, bits, raw, scaled};
 use crate::plan::numeric::{Index, Reuse, Windows};
+use crate::plan::scrutiny::Scrutiny;
 use crate::plan::{Ring, WINDOW_STEP};
 
 /// A mantissa is under 2 to this.
@@ -238,10 +239,24 @@ impl Composer {
             true => self.multiply(x, inverse),
             false => self.scale_within_type(x, &magnitude, inverse),
         };
-        let scaled_x = self.truncate(scaled_x, self.fraction() + 1);
+        // The quotient of a guard is tiny too. It keeps its bits as far as the last product has room:
+        // that has a guard's slack, a mantissa's three bits, and a table's fraction bits.
+        let room = Ring::Z128.room().ilog2() as i32
+            - (self.fixed.integer as i32 + 3 + 3)
+            - (self.fraction() + 4)
+            - 2;
+        let kept = if self.scrutiny == Scrutiny::Magnified && self[x].noise.has_guard {
+            self[x].settled.min(room)
+        } else {
+            0
+        };
+        let kept = kept.max(self.fraction());
+        let scaled_x = self.truncate(scaled_x, kept + 1);
         self[scaled_x].promise = self.accepted() * f64::from(1 << MANTISSA_BITS) + 1.0;
         self[reciprocal].promise = self.magnitude(reciprocal);
-        self.multiply(scaled_x, reciprocal)
+        let quotient = self.multiply(scaled_x, reciprocal);
+        self[quotient].settled = kept;
+        quotient
     }
 
     /// `x` times the `inverse` power of a divisor with so many bits that the product could outgrow the

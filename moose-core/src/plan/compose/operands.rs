@@ -1,8 +1,9 @@
 //! The types and scales of an op's operands and result: booleans, wrapping integers and fixed-point
 //! numbers.
 
+use super::arithmetic::FACTOR_BITS;
 use super::constants::{MOST_BITS, check_finite, exact_fraction, rounded};
-use super::noise::Noise;
+use super::noise::{FINE_TYPE_FROM, Noise};
 use super::{Bound, Composer, Secret, bits, raw, scaled};
 use crate::plan::Ring;
 use crate::plan::scrutiny::Scrutiny;
@@ -83,34 +84,51 @@ impl Call<'_> {
     }
 
     /// The type that it computes in. A result that is to be rounded to a whole number must be right to
-    /// well within one, however large it is, so the ops that can do so get more fraction bits.
+    /// well within one, however large it is, so the ops that can do so get more fraction bits. So do
+    /// those whose relative error would make a comparison take distinct values for a tie.
     fn working_type(&self, fixed: Fixed, scrutiny: Scrutiny) -> Fixed {
         use Op::*;
         // A whole power is products, which have no room for more bits and are exact on whole numbers.
         let is_whole = |exponent: &Tensor| {
             host::to::<f64>(exponent).iter().all(|&y| y >= 0.0 && y.fract() == 0.0)
         };
-        let can = match self.op {
+        let has_relative_error = match self.op {
             Pow => !self.constant(1).is_some_and(is_whole),
-            op => {
-                self.keeps_bits()
-                    || matches!(op, Divide | Reciprocal | Sqrt | Rsqrt | Log | Log2 | Log10)
-            }
+            Divide => self.constant(1).is_none(),
+            op => matches!(op, Reciprocal | Sqrt | Rsqrt),
+        };
+        let gains = match scrutiny {
+            Scrutiny::None | Scrutiny::Magnified => false,
+            Scrutiny::Compared => has_relative_error,
+            _ => has_relative_error || self.keeps_bits() || matches!(self.op, Log | Log2 | Log10),
         };
         // A quotient takes i + 2f + 11 bits of the ring's 124, and tables reach 48 fraction bits.
         let finer = (113u32.saturating_sub(fixed.integer) / 2).min(48).min(fixed.fraction + 16);
-        match can && self.is_float() && scrutiny >= Scrutiny::Rounded {
+        match gains && self.is_float() {
             true => Fixed { fraction: finer.max(fixed.fraction), ..fixed },
             false => fixed,
         }
     }
 
-    /// The fraction bits that hold a constant divisor of `//` or `%` exactly, as far as they fit.
+    /// For `//` and `%`, the fraction bits that hold the divisor exactly, as far as they fit.
     fn divisor_fraction(&self, fixed: Fixed) -> Option<u32> {
-        let divisor = self.constant(1).filter(|_| self.is_float())?;
+        /// A float64 has no bits below this, unless it is under 2^-8.
+        const ORDINARY: i32 = 60;
         let most = Composer::fraction_beside(libm::ldexp(4.0, fixed.integer as i32));
-        let exact = exact_fraction(&host::to::<f64>(divisor)).min(most) as u32;
-        matches!(self.op, Op::FloorDivide | Op::Remainder).then_some(exact.max(fixed.fraction))
+        let exact =
+            self.constant(1).map_or(ORDINARY, |divisor| exact_fraction(&host::to::<f64>(divisor)));
+        let divides = matches!(self.op, Op::FloorDivide | Op::Remainder) && self.is_float();
+        divides.then_some((exact.min(most) as u32).max(fixed.fraction))
+    }
+
+    /// Whether it is a product of secrets that a decision reads. One factor then magnifies the rounding
+    /// of the other, as 50 does that of a price of 0.20, so inputs come with more bits.
+    pub(super) fn is_decisive_product(&self, scrutiny: Scrutiny) -> bool {
+        let decides = scrutiny == Scrutiny::Compared || scrutiny >= Scrutiny::Rounded;
+        decides
+            && matches!(self.op, Op::Multiply | Op::Square)
+            && self.is_float()
+            && !self.has_constant()
     }
 }
 
@@ -142,6 +160,11 @@ impl Composer {
         match call.divisor_fraction(fixed) {
             _ if self.placements[call.on].1.lacks_dealer() => fixed,
             Some(fraction) => Fixed { fraction, ..fixed },
+            None if call.is_decisive_product(self.scrutiny)
+                && fixed.fraction as i32 >= FINE_TYPE_FROM =>
+            {
+                Fixed { fraction: fixed.fraction + FACTOR_BITS, ..fixed }
+            }
             None if call.reads_bits() => call.working_type(fixed, self.scrutiny),
             None => fixed,
         }
@@ -221,7 +244,9 @@ impl Composer {
             }
             Op::Remainder => Some(self[y].fraction),
             // A product has the bits already, so a rounding of it may as well see more of them.
-            Op::Multiply | Op::Square | Op::Matmul if self.scrutiny >= Scrutiny::Rounded => {
+            Op::Multiply | Op::Square | Op::Matmul
+                if self.scrutiny >= Scrutiny::Rounded || self[y].noise.encoding > 0.0 =>
+            {
                 Some((self.fraction() + 8).min(Self::fraction_beside(self.magnitude(y))))
             }
             _ => None,
@@ -267,6 +292,7 @@ impl Composer {
         let most = match call.op {
             Op::Pow if index == 1 => self.fraction(),
             _ if call.reads_bits() => self[x].settled,
+            _ if call.is_decisive_product(self.scrutiny) && self.is_input(x) => self[x].settled,
             Op::Multiply | Op::Square | Op::Matmul => {
                 self.fraction() + (self.fixed.integer as i32 - whole_bits).max(0)
             }

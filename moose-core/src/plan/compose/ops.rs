@@ -210,6 +210,7 @@ impl Composer {
             (Negative, ..) => self.weighted(&[(x, -1)]),
             (Multiply, _, Some(factor)) => self.scale(x, factor),
             (Multiply, Some(factor), _) => self.scale(y, factor),
+            _ if call.is_decisive_product(self.scrutiny) => self.multiply_finely(x, y),
             (Multiply | Square, ..) => self.multiply(x, y),
             (Divide, _, Some(divisor)) => {
                 ensure!(!host::to::<f64>(divisor).contains(&0.0), "the divisor is a constant zero");

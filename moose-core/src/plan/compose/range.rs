@@ -146,7 +146,7 @@ impl Composer {
     }
 
     /// Whether the elements of `x` are an input's, whose `bound` is never lowered.
-    fn is_input(&self, mut x: Secret) -> bool {
+    pub(super) fn is_input(&self, mut x: Secret) -> bool {
         loop {
             x = match self.program[x.0].operation {
                 Operation::Reshape { x, .. } | Operation::Move(x) => x,
