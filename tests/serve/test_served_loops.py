@@ -1,6 +1,5 @@
 """Servers run loops, on weights that stay resident."""
 
-import numpy as np
 import pytest
 from servers import LINEAR, Cluster, graph, op, until
 
