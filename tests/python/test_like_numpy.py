@@ -158,6 +158,7 @@ def test_a_mask_selects_on_a_host():
         (lambda x: x if x > 0 else -x, r"where\(condition"),
         (lambda x: max(x, 0), r"where\(condition"),
         (lambda x: list(x), "no length"),
+        (lambda x: np.clip(x, 0, 1, out=x), "numpy.clip on traced values.*'out'"),
         (lambda x: float(x), "no data"),
         (lambda x: np.asarray(x), "no data"),
         (lambda x: np.arctan(x), "numpy.arctan does not work"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -223,4 +224,8 @@ def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
     name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
     if name not in _FUNCTIONS:
         raise _unsupported(name)
+    try:
+        inspect.signature(_FUNCTIONS[name]).bind(*args, **kwargs)
+    except TypeError as error:
+        raise TypeError(f"numpy.{name} on traced values: {error}") from None
     return _FUNCTIONS[name](*args, **kwargs)
