@@ -111,6 +111,21 @@ def test_top_k_gives_values_and_indices(moose, tmp_path):
     assert np.load(tmp_path / "alice/at.npy").tolist() == [1, 3]
 
 
+def test_text_is_read_as_indices_if_a_later_step_uses_it_so(moose, tmp_path):
+    carries = [carry("now", "first", "then"), carry("then", "first", "given")]
+    body = [ROW | {"inputs": ["x", "now"]}, op("both", "sum", "secret", "row", axis=0)]
+    ops = [op("given", "load", "alice", key="rows.csv"), op("first", "constant", value=[[0]])]
+    body += [ADD | {"inputs": ["sum", "both"]}]
+    carries += [carry("sum", "start", "more")]
+    ops += [op("start", "zeros", shape=[1, 3])]
+    x = np.arange(9.0).reshape(3, 3)
+    whole = loop(name=["a", "b", "total"], carry=carries, body=body)
+    write(tmp_path, around(*ops, whole), bob_x=x, erin_w=x[0], alice_unused=0)
+    (tmp_path / "alice/rows.csv").write_text("row\n2\n")
+    moose("run", "graph.json", cwd=tmp_path)
+    assert np.load(tmp_path / "dave/out.npy").tolist() == [list(2 * x[0] + 2 * x[2])]
+
+
 def test_the_formula_shows_the_loop(page):
     assert (
         "for i in range(0, 4):   # on secret\n"

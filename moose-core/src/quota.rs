@@ -30,7 +30,8 @@ impl Quota {
     pub fn of(graph: &Graph, flow: &Flow, starter: HostId) -> Quota {
         let mut is_answered = vec![false; graph.placements().len()];
         is_answered[starter] = true;
-        // Being told of a `check` is no answer: it too says only whether the run failed.
+        // Being told of a `check` is no answer: it too says only whether the run failed. Nor is a
+        // loop's number of steps, which every host learns whether or not it was meant for them.
         let answers =
             flow.learns[starter].iter().filter(|it| graph.nodes()[it.node].op.has_value());
         for &source in answers.flat_map(|learnt| &learnt.sources) {

@@ -221,6 +221,23 @@ def test_running_out_of_steps_fails_the_run(on):
         doubled(2)
 
 
+def test_a_body_may_run_another_computation():
+    def step(i, v):
+        return v + evaluate(lambda y: y.sum(), Y, on=alice)
+
+    assert_close(evaluate(lambda x: pm.fori_loop(0, 2, step, x), X), X + 6)
+
+
+def test_a_model_serves_inside_a_loop_and_after_it():
+    from skl2onnx import to_onnx
+    from sklearn.linear_model import LinearRegression
+
+    halves = LinearRegression().fit(X, X[:, ::-1] / 2)
+    model = pm.from_onnx(to_onnx(halves, X.astype(np.float32)), owner=bob)
+    found = evaluate(lambda x: model(pm.fori_loop(0, 2, lambda i, v: model(v).reshape(6, 3), x)), X)
+    assert_close(found.reshape(6, 3), X[:, ::-1] / 8, 1e-5)
+
+
 def escapes(x):
     kept = []
     pm.fori_loop(0, 2, lambda i, v: kept.append(v + 1) or v, x)
@@ -237,6 +254,11 @@ def updates_outer(x):
     return pm.fori_loop(0, 2, step, x)
 
 
+def sets_row(i, v):
+    v[i] = 0
+    return v
+
+
 def repeat(body, init):
     return pm.fori_loop(0, 2, lambda i, v: body(v), init)
 
@@ -250,6 +272,8 @@ MISTAKES = [
     (lambda x: repeat(lambda v: v.sum(), x), TypeError, "2 axes, but the body gave 0"),
     (lambda x: repeat(lambda v: v[1:], x), pm.MooseError, r"\(5, 3\)"),
     (lambda x: repeat(lambda v: v / 2, np.arange(3)), TypeError, "init is int64, but"),
+    (lambda x: pm.fori_loop(0, 7, lambda i, v: v + x[i], x), pm.MooseError, "index 6 is out of"),
+    (lambda x: pm.fori_loop(0, 7, sets_row, x), pm.MooseError, "index 6 is out of"),
     (lambda x: repeat(lambda v: pm.save("v", v), x), pm.MooseError, "cannot save"),
     (lambda x: pm.while_loop(lambda v: v > 0, abs, x, 3), TypeError, "one boolean"),
     (lambda x: pm.while_loop(lambda v: v.sum(), abs, x, 3), TypeError, "one boolean"),

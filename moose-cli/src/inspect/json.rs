@@ -96,7 +96,7 @@ impl Facts<'_> {
             (self.graph.name(self.graph.nodes()[load].on).to_string(), json!(exposure))
         });
         json!({
-            "op": node,
+            "op": self.graph.number(*node) - 1,
             "name": self.graph.nodes()[*node].name,
             "what": what,
             "on_each_step": self.graph.region(*node).is_some(),

@@ -19,6 +19,7 @@ from pymoose.lowering import lower
 from pymoose.node import Trace, active_trace
 from pymoose.placements import MirroredPlacement, Placement, ReplicatedPlacement
 from pymoose.program import MooseComputation
+from pymoose.scopes import inside
 from pymoose.value_types import AesKeyType, StringType, ValueType, resolve
 
 __all__ = ["Argument", "Computation", "computation", "trace"]
@@ -135,16 +136,18 @@ class Computation:
         trace = Trace(self.fixed)
         token = active_trace.set(trace)
         try:
-            given = {
-                name: one.expression(name, self.role_map) for name, one in self.arguments.items()
-            }
-            bound = self._signature.bind_partial()
-            bound.arguments.update(given)
-            results = self.func(*bound.args, **bound.kwargs)
-            results = results if isinstance(results, tuple | list) else [results]
-            return lower(self.func.__name__, results, trace, self.role_map)
+            # The caller may itself be tracing a loop, of another computation.
+            with inside(None):
+                return lower(self.func.__name__, self._results(), trace, self.role_map)
         finally:
             active_trace.reset(token)
+
+    def _results(self) -> Sequence[object]:
+        given = {name: one.expression(name, self.role_map) for name, one in self.arguments.items()}
+        bound = self._signature.bind_partial()
+        bound.arguments.update(given)
+        results = self.func(*bound.args, **bound.kwargs)
+        return results if isinstance(results, tuple | list) else [results]
 
     def save(
         self, path: str | os.PathLike[str], arguments: Mapping[str, str] | None = None

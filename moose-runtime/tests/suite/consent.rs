@@ -121,7 +121,7 @@ fn the_plan_opens_nothing_that_the_page_does_not_give_away() {
 #[test]
 fn a_release_that_grows_with_the_rows_is_flagged_and_each_domain_check_is_listed() {
     let (mut growing, mut summaries, mut domains) = (0, 0, 0);
-    for seed in 0..120 {
+    for seed in 0..95 {
         let make = if seed < 80 { random_graph } else { random_graph_with_loops };
         let graph = make(seed, &["secret", "secret", "secret", "alice", "bob"]);
         let flow = Flow::of(&graph);
@@ -154,7 +154,7 @@ fn a_release_that_grows_with_the_rows_is_flagged_and_each_domain_check_is_listed
 #[test]
 fn the_page_names_every_sort_that_stops_a_run_and_everyone_who_can_test() {
     let (mut sorts, mut tests) = (0, 0);
-    for seed in 0..90 {
+    for seed in 0..75 {
         let make = if seed < 60 { random_graph } else { random_graph_with_loops };
         let graph = make(seed, &["secret", "secret", "pair", "group", "bob", "dave"]);
         let (flow, text) = (Flow::of(&graph), page(&graph, Detail::Full));

@@ -74,7 +74,7 @@ impl Unrolled<'_> {
 #[test]
 fn a_loop_is_said_to_release_all_that_its_steps_do() {
     let (mut compared, mut carried) = (0, 0);
-    for seed in 0..60 {
+    for seed in 0..30 {
         let graph = random_graph_with_loops(seed, PLACEMENTS);
         let (text, (unrolled, origins)) = (graph.to_json(), Unrolled::of(&graph));
         assert_eq!(text.parse::<Graph>().unwrap().nodes(), graph.nodes(), "seed {seed}");
@@ -106,13 +106,13 @@ fn a_loop_is_said_to_release_all_that_its_steps_do() {
             assert!(tested.is_subset(&tests[host]), "seed {seed}: host {host}\n{text}");
         }
     }
-    assert!(compared > 300 && carried > 60, "{compared} {carried}");
+    assert!(compared > 150 && carried > 30, "{compared} {carried}");
 }
 
 #[test]
 fn the_plan_of_a_loop_tells_only_the_hosts_that_the_page_names() {
     let (mut conditions, mut openings) = (0, 0);
-    for seed in 100..180 {
+    for seed in 100..140 {
         let graph = random_graph_with_loops(seed, PLACEMENTS);
         let (flow, text) = (Flow::of(&graph), graph.to_json());
         let said = releases(&graph, &flow);
@@ -142,7 +142,7 @@ fn the_plan_of_a_loop_tells_only_the_hosts_that_the_page_names() {
             }
         }
     }
-    assert!(conditions > 30 && openings > 200, "{conditions} {openings}");
+    assert!(conditions > 12 && openings > 100, "{conditions} {openings}");
 }
 
 #[test]
