@@ -16,7 +16,8 @@ impl Key {
         Key(Aes128Enc::new(&bytes.into()))
     }
 
-    /// The key of one iteration of a loop. No plan has a step 2^32 - 1, so no draw has this block.
+    /// The key of one iteration of a loop. It encrypts the counter block of step 2^32 - 1, which no plan
+    /// has, so it is never also a mask.
     fn of_iteration(&self, iteration: u64) -> Key {
         let mut block = (u128::from(u64::MAX) << 64 | u128::from(iteration)).to_le_bytes().into();
         self.0.encrypt_block(&mut block);

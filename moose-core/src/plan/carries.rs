@@ -121,8 +121,8 @@ impl Planner {
         Ok(Place::Common(None))
     }
 
-    /// Gives the members of a placement its public values from before the loop. A conditional loop
-    /// would send them in each step, as it must a release.
+    /// Sends the public values that the loop reads to the members of their placement, before the loop.
+    /// A send counts as a release, so a conditional loop would otherwise repeat it in each iteration.
     fn spread_public_inputs(&mut self, region: &Region) -> Result<()> {
         let graph = self.graph.clone();
         for (reader, node) in graph.nodes().iter().enumerate().take(region.end).skip(region.head) {
@@ -183,8 +183,8 @@ impl Planner {
         place
     }
 
-    /// The floats that reach `carry` through its loop's markers and the ops that `passes`, and are none
-    /// of those themselves.
+    /// Walks back from `carry` through its loop's markers and the ops that `passes` accepts, and gives
+    /// the floats at which the walk ends.
     fn sources(&self, carry: ValueId, passes: impl Fn(&Op) -> bool) -> Vec<ValueId> {
         let (mut pending, mut seen, mut sources) = (vec![carry], HashSet::new(), Vec::new());
         while let Some(id) = pending.pop() {
@@ -255,7 +255,8 @@ impl Planner {
         inflow
     }
 
-    /// Gives the condition to the hosts that may not take it on trust. The first tells the others.
+    /// Gives the condition to its knowers: the members of its placement if it is secret, and otherwise
+    /// the loop's hosts that have a copy. A trusted host comes first, and tells the loop's other hosts.
     fn test_condition(&mut self, condition: ValueId, region: &Region) -> Result<Place> {
         let workers = self.workers(region);
         let mut knowers = match &self.places[condition] {

@@ -21,8 +21,8 @@ pub struct Picking {
 }
 
 impl Picking {
-    /// Where the elements come from this time. `copies` are the op's later inputs, in order, and each
-    /// may be there more than once.
+    /// Where the elements come from this time. `copies` are the op's one or two later inputs, in order.
+    /// A host may have several copies of each, so only the first and the last are read.
     pub fn layout(&self, copies: &[Tensor]) -> Result<Layout> {
         let positions: Vec<Tensor> =
             copies.first().into_iter().chain(copies.last()).take(self.positions).cloned().collect();

@@ -29,7 +29,8 @@ pub(in crate::plan) struct Inflow {
     pub making: Making,
     /// The numbers from before the loop that are chosen or added.
     pub numbers: Vec<Secret>,
-    /// The largest `bound` of a tensor that is, or the initial value if that is a larger constant.
+    /// The largest `bound` of a loaded tensor that is chosen or added, or the magnitude of the initial
+    /// value if that is a constant and is larger.
     pub promise: f64,
 }
 

@@ -36,7 +36,8 @@ impl Composer {
             live = self.and(live, keep);
         }
         // The rounding of log2(e) moves an exponent by under 2^-precision, which 0.05 covers from five
-        // bits of precision on. A segment may be one below the exponent's floor, and that one lower.
+        // bits of precision on. `bottom` has two to spare: that rounding may lower an exponent's floor
+        // by one, and a segment may be one below the floor.
         let top = (highest * LOG2_E + 0.05).floor() as i32;
         let bottom = ((lowest - 1) as f64 * LOG2_E).floor() as i32 - 2;
         let index_bits = ((top - bottom + 1).max(2) as u32).next_power_of_two().ilog2();
@@ -64,12 +65,15 @@ impl Composer {
         let mantissa = self.truncate(mantissa, precision);
         let mantissa = self.mask_narrow(live, mantissa, 0);
 
+        // A position is only the low bits of an exponent, so it stands for the highest exponent up to
+        // `top` that has those bits. Its entry is that power of two, with `fraction` + 1 fraction bits.
         let entry = |position: i32| {
             let exponent = top - (top - position).rem_euclid(1 << index_bits) + fraction + 1;
             if exponent < 0 { 0 } else { 1 << exponent.min(126) }
         };
-        // The exact result, the mantissa's relative error, and its largest value times one unit of the
-        // table. That error is under 4 2^-precision: two rounded factors, a truncation, and log2(e).
+        // The bound is the largest exact result, grown by the mantissa's relative error, plus the
+        // largest mantissa times one unit of the table. That error is under 4 * 2^-precision, from four
+        // roundings: those of the two factors, of the truncation, and of log2(e).
         let error = libm::ldexp(4.0, -precision);
         let bound = Bound::Max(
             raw((1.0 + error) * libm::exp(highest), fraction + 1 + precision)

@@ -18,7 +18,8 @@ impl Typing {
         })
     }
 
-    /// The loop that a marker belongs to, as it is planned: with no condition if that only counts.
+    /// The loop that a marker belongs to, as it is planned: a condition that only counts iterations is
+    /// replaced by their number.
     pub fn region_of(&self, marker: NodeId) -> Region {
         let region = self.graph.region(self.graph.carry_of(marker).unwrap_or(marker));
         let region = region.expect("a marker has a loop").clone();
