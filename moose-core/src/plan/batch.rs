@@ -28,10 +28,11 @@ struct Facts {
     /// The longest chain of batchable steps that ends in it. Steps of one depth never read each other.
     depth: usize,
     has_two_planes: bool,
-    /// Whether it is left alone: because how it is held is not known here, or because it follows from
-    /// a release or a sort. Batching that with a step that does not could make a check wait for a
-    /// release that should have waited for the check.
-    is_excluded: bool,
+    /// Whether it is left alone because how it is held is not known here.
+    is_unknown: bool,
+    /// Whether it is left alone because it waits for a release or a sort. Batching it with a step that
+    /// does not could make a check wait for a release that should have waited for the check.
+    follows_gate: bool,
 }
 
 /// What steps must share to run as one, with no round added.
@@ -48,8 +49,13 @@ struct Likeness {
 }
 
 /// The same results from fewer messages. The steps are numbered from `first`, and no later step reads them.
-pub(super) fn batch(first: StepId, mut steps: Vec<Step>) -> Vec<Step> {
-    let groups = like_steps(first, &steps);
+/// `is_held_over` says which steps of earlier stages still wait for a release.
+pub(super) fn batch(
+    first: StepId,
+    mut steps: Vec<Step>,
+    is_held_over: impl Fn(StepId) -> bool,
+) -> Vec<Step> {
+    let groups = like_steps(first, &steps, is_held_over);
     if groups.is_empty() {
         return steps;
     }
@@ -89,10 +95,14 @@ pub(super) fn batch(first: StepId, mut steps: Vec<Step>) -> Vec<Step> {
 }
 
 /// The groups of steps to batch, shallowest first. Each fits one chunk.
-fn like_steps(first: StepId, steps: &[Step]) -> Vec<Vec<StepId>> {
+fn like_steps(
+    first: StepId,
+    steps: &[Step],
+    is_held_over: impl Fn(StepId) -> bool,
+) -> Vec<Vec<StepId>> {
     let mut facts: Vec<Facts> = Vec::with_capacity(steps.len());
     let (mut open, mut groups) = (HashMap::new(), Vec::<(usize, usize, Vec<StepId>)>::new());
-    let (mut markers, mut latest_marker) = (0, 0);
+    let (mut markers, mut latest_marker, mut heads) = (0, 0, Vec::new());
     for (id, step) in (first..).zip(steps) {
         if step.kernel.is_marker() {
             (markers, latest_marker) = (markers + 1, id);
@@ -110,10 +120,13 @@ fn like_steps(first: StepId, steps: &[Step]) -> Vec<Vec<StepId>> {
         let (round, depth) = known
             .iter()
             .fold((0, 0), |(round, depth), input| (input.round.max(round), input.depth.max(depth)));
-        let is_excluded = known.iter().any(|input| input.is_excluded)
+        let is_unknown = known.iter().any(|input| input.is_unknown);
+        let follows_gate = known.iter().any(|input| input.follows_gate)
+            || step.inputs.iter().any(|&input| input < first && is_held_over(input))
             || !step.receivers().is_empty()
             || matches!(step.kernel, Kernel::Sort { .. });
-        let is_batchable = !is_excluded
+        let is_batchable = !is_unknown
+            && !follows_gate
             && known.len() == step.inputs.len()
             && (1..=LONGEST).contains(&step.len)
             && is_elementwise(&step.kernel);
@@ -126,8 +139,19 @@ fn like_steps(first: StepId, steps: &[Step]) -> Vec<Vec<StepId>> {
             round: round + step.rounds(),
             depth: depth + usize::from(is_batchable),
             has_two_planes: has_two_planes.unwrap_or(false),
-            is_excluded: is_excluded || has_two_planes.is_none(),
+            is_unknown: is_unknown || has_two_planes.is_none(),
+            follows_gate,
         });
+        match step.kernel {
+            Kernel::Loop { .. } => heads.push(id - first),
+            // To the stops a loop is one step, so all of its results wait if any part of it does.
+            Kernel::EndLoop => {
+                let inside = &mut facts[heads.pop().unwrap_or(0)..];
+                let follows_gate = inside.iter().any(|it| it.follows_gate);
+                inside.iter_mut().for_each(|it| it.follows_gate = follows_gate);
+            }
+            _ => {}
+        }
         if !is_batchable {
             continue;
         }

@@ -75,7 +75,7 @@ impl Planner {
         let hidden = self.compose_stage()?;
         let (first, steps) = self.backend.lower(&self.graph, self.composer.finish_stage());
         let Some((node, host, tensor)) = hidden else {
-            let steps = batch(first, simplify(first, steps));
+            let steps = batch(first, simplify(first, steps), |id| self.stops.is_held_over(id));
             return Ok(self.stops.place(&self.graph, Stage { first, steps, ..Stage::default() }));
         };
         let announcement = Some(Announcement { node, host, step: self.backend.step(tensor.0) });

@@ -19,5 +19,6 @@ mod programs;
 mod random_graphs;
 mod shortcuts;
 mod steps;
+mod stop_order;
 mod stops;
 mod ties;

@@ -85,6 +85,11 @@ impl Stops {
         Stage { keep: self.keep(&draft.keep), announcement, ..stage }
     }
 
+    /// Whether a step of an earlier stage, by the planner's id, waits for the checks of a later one.
+    pub fn is_held_over(&self, id: StepId) -> bool {
+        self.ids[id] == StepId::MAX
+    }
+
     /// Of the values that the planner or a step that is held over may still read, those that exist.
     fn keep(&self, needed: &[StepId]) -> Vec<StepId> {
         let read = self.held_over.iter().flat_map(|(_, step)| &step.inputs);

@@ -8,6 +8,9 @@
 //! they depend on, fewest first, and opening only what each needs, gives that order. It lets a gate
 //! pass an independent check only where that check needs another gate, which should in turn have
 //! waited for a check of the first. Then no order satisfies both, and equals go together.
+//!
+//! In that case the gates that give away least go first. So they are counted by kind, and any number
+//! of sorts or told verdicts counts for less than one value.
 
 use std::collections::HashMap;
 
@@ -86,6 +89,32 @@ fn is_condition(unit: Unit) -> bool {
     matches!(unit[0].1.kernel, Kernel::While)
 }
 
+/// The kinds of gate, from the one that gives away most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Gate {
+    Value,
+    /// The verdict of a `check`, for the host that it tells.
+    Tell,
+    Sort,
+}
+
+/// A number of gates for each kind.
+type GateCounts = [u32; 3];
+
+impl Gate {
+    fn of(graph: &Graph, step: &Step) -> Option<Gate> {
+        let is_told = |host: &str| step.receivers().iter().all(|&to| graph.name(to) == host);
+        match (&step.kernel, &graph.nodes()[step.node].op) {
+            _ if step.senders().is_empty() => None,
+            (Kernel::Sort { .. }, _) => Some(Gate::Sort),
+            (_, Op::Check { tell: Some(host), .. }) if step.len == 1 && is_told(host) => {
+                Some(Gate::Tell)
+            }
+            _ => Some(Gate::Value),
+        }
+    }
+}
+
 struct Check {
     step: usize,
     /// It is tested only once this step has run. That is the check itself, except that a `check`
@@ -96,7 +125,7 @@ struct Check {
 /// Some units, each known by its position.
 struct Dependencies {
     inputs: Vec<Vec<usize>>,
-    is_gate: Vec<bool>,
+    gates: Vec<Option<Gate>>,
     checks: Vec<Check>,
     is_last_stage: bool,
     announced: Option<usize>,
@@ -127,10 +156,10 @@ impl Dependencies {
             let inputs = unit.iter().flat_map(|(_, step)| &step.inputs).filter_map(position);
             inputs.filter(|&input| input != at).collect()
         };
-        let is_gate = |unit: &Unit| unit.iter().any(|(_, step)| !step.senders().is_empty());
+        let gate = |unit: &Unit| unit.iter().filter_map(|(_, step)| Gate::of(graph, step)).min();
         Dependencies {
             inputs: numbered().map(inputs).collect(),
-            is_gate: units.iter().map(is_gate).collect(),
+            gates: units.iter().map(gate).collect(),
             checks: numbered().filter_map(check).collect(),
             is_last_stage: announcement.is_none(),
             announced: announcement.and_then(|announcement| position(&announcement.step)),
@@ -151,7 +180,7 @@ impl Dependencies {
         // unless planning needs them to get there.
         self.new_gates(self.announced, &mut is_needed);
         for at in 0..levels.len() {
-            if self.is_gate[at] && levels[at] == 0 {
+            if self.gates[at].is_some() && levels[at] == 0 {
                 levels[at] = if is_needed[at] || self.is_last_stage { stops } else { HELD_OVER };
             }
             levels[at] =
@@ -170,16 +199,16 @@ impl Dependencies {
         while let Some(at) = pending.pop() {
             if !std::mem::replace(&mut is_needed[at], true) {
                 pending.extend(&self.inputs[at]);
-                gates.extend(self.is_gate[at].then_some(at));
+                gates.extend(self.gates[at].map(|_| at));
             }
         }
         gates
     }
 
-    /// For each check, the number of gates that it depends on and the step that it follows, in order.
-    fn checks_by_gates(&self) -> Vec<(u32, usize)> {
-        let mut counted: Vec<(u32, usize)> =
-            self.checks.iter().map(|check| (0, check.follows)).collect();
+    /// For each check, the numbers of gates that it depends on and the step that it follows, in order.
+    fn checks_by_gates(&self) -> Vec<(GateCounts, usize)> {
+        let mut counted: Vec<(GateCounts, usize)> =
+            self.checks.iter().map(|check| (GateCounts::default(), check.follows)).collect();
         let len = self.inputs.len();
         let gates = self.new_gates(counted.iter().map(|check| check.1), &mut vec![false; len]);
         // A set of gates for each step would take memory that grows as the square of the plan.
@@ -189,7 +218,13 @@ impl Dependencies {
             for (at, inputs) in self.inputs.iter().enumerate() {
                 reached[at] = inputs.iter().fold(reached[at], |all, &input| all | reached[input]);
             }
-            counted.iter_mut().for_each(|(count, at)| *count += reached[*at].count_ones());
+            for kind in [Gate::Value, Gate::Tell, Gate::Sort] {
+                let bits = (0..batch.len()).filter(|&bit| self.gates[batch[bit]] == Some(kind));
+                let of_kind: u128 = bits.map(|bit| 1 << bit).sum();
+                for (counts, at) in &mut counted {
+                    counts[kind as usize] += (reached[*at] & of_kind).count_ones();
+                }
+            }
         }
         counted.sort_unstable();
         counted
