@@ -134,6 +134,7 @@ async fn typed<W: Multiply>(
         | Kernel::Constant(_)
         | Kernel::Evaluate { .. }
         | Kernel::Transfer(_)
+        | Kernel::CheckBound(_)
         | Kernel::Save
         | Kernel::SaveShares(_)
         | Kernel::Encode { .. }

@@ -25,6 +25,8 @@ pub struct Error {
     detail: String,
     /// Values, positions and paths, which never leave this party.
     private: Option<String>,
+    /// What ended the run, if this is a party's own failed check, which the others never heard of.
+    ended_by: Option<Failure>,
 }
 
 impl Error {
@@ -37,6 +39,7 @@ impl Error {
             in_doubt: false,
             detail: detail.to_string(),
             private: None,
+            ended_by: None,
         }
     }
 
@@ -78,6 +81,16 @@ impl Error {
     /// them. The other parties hear of every such failure as the same [`Failure::Range`].
     pub fn depends_on_data(&self) -> bool {
         matches!(self.kind, Failure::Range | Failure::Input | Failure::Evaluate)
+    }
+
+    /// This party's own failed check, to report in place of the failure that `ended` the run.
+    pub(crate) fn in_place_of(self, ended: &Error) -> Error {
+        Error { ended_by: Some(ended.shared_kind()), ..self }
+    }
+
+    /// The kind of failure that the other parties see, which never shows whose check failed.
+    pub(crate) fn shared_kind(&self) -> Failure {
+        self.ended_by.unwrap_or(if self.depends_on_data() { Failure::Range } else { self.kind })
     }
 
     /// What this party's logs may be told.

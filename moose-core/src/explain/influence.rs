@@ -13,12 +13,31 @@ use crate::{Graph, HostId, Node, NodeId, Op, PlacementId, host};
 pub struct Influence {
     /// For each client, the results of its own ops that others use. It can give anything in their place.
     pub replaceable: BTreeMap<HostId, BTreeSet<NodeId>>,
-    /// For each client, the values that it sends in the clear, where no `bound` is checked.
-    pub unbounded: BTreeMap<HostId, BTreeSet<NodeId>>,
+    /// Each client and value that leaves it more than once, with nothing to make the copies agree.
+    pub copied: BTreeMap<(HostId, NodeId), Copies>,
     /// For each host, whose inputs meet a value of its choosing in an op that can fail.
     pub tests: Vec<BTreeSet<PlacementId>>,
     /// The ops that fail on some data however wide the type, each with what it requires.
     pub conditions: Vec<(NodeId, &'static str)>,
+}
+
+/// Where a client sends one value.
+#[derive(Clone, Debug, Default)]
+pub struct Copies {
+    /// The hosts that it is sent to in the clear, and the placements that it is shared on.
+    pub to: BTreeSet<PlacementId>,
+    /// Whether a loop may have it sent in the clear on each step.
+    pub is_repeated: bool,
+}
+
+impl Copies {
+    /// Copies on placements that have a dealer are compared in secret. No others are.
+    fn can_differ(&self, graph: &Graph) -> bool {
+        let is_compared = |&id: &PlacementId| {
+            graph.placements()[id].is_secret() && !graph.placements()[id].lacks_dealer()
+        };
+        self.is_repeated || (self.to.len() > 1 && !self.to.iter().all(is_compared))
+    }
 }
 
 impl Influence {
@@ -26,14 +45,15 @@ impl Influence {
     pub fn of(graph: &Graph, flow: &Flow) -> Influence {
         let computes: Vec<bool> = (0..graph.hosts().len()).map(|id| graph.computes(id)).collect();
         // A mirrored placement's ops are run by a member that computes, or else by its first.
-        let client_of = |placement: PlacementId| {
+        let runner = |placement: PlacementId| {
             let members = graph.members(placement);
-            members.iter().all(|&member| !computes[member]).then_some(members[0])
+            members.iter().copied().find(|&member| computes[member]).unwrap_or(members[0])
         };
+        let client_of = |placement| Some(runner(placement)).filter(|&host| !computes[host]);
         let clients: Vec<Option<HostId>> = (0..graph.placements().len()).map(client_of).collect();
         let mut influence = Influence {
             replaceable: BTreeMap::new(),
-            unbounded: BTreeMap::new(),
+            copied: BTreeMap::new(),
             tests: vec![BTreeSet::new(); graph.hosts().len()],
             conditions: vec![],
         };
@@ -52,12 +72,18 @@ impl Influence {
             for input in given.into_iter().filter(|&input| !choosers[input].is_empty()) {
                 let from = &graph.nodes()[input];
                 let Some(client) = clients[from.on] else { continue };
-                let values = match from.op {
-                    Op::Load { bound: Some(_), .. } if !is_secret => &mut influence.unbounded,
-                    Op::Load { .. } => continue,
-                    _ => &mut influence.replaceable,
-                };
-                values.entry(client).or_default().insert(input);
+                if !matches!(from.op, Op::Load { .. }) {
+                    influence.replaceable.entry(client).or_default().insert(input);
+                }
+                let to = if is_secret { node.on } else { runner(node.on) };
+                if to != client {
+                    let copies = influence.copied.entry((client, input)).or_default();
+                    copies.to.insert(to);
+                    // A carry's initial value is sent before its loop begins.
+                    let mut loops =
+                        graph.regions_around(index).skip(usize::from(node.op == Op::Carry));
+                    copies.is_repeated |= !is_secret && loops.any(|it| !it.contains(input));
+                }
             }
             // A `check` of shapes tests no data, but it does decide whether anything is released.
             let is_check = matches!(node.op, Op::Check { .. } | Op::While);
@@ -67,6 +93,7 @@ impl Influence {
                 influence.conditions.extend(condition(graph, flow, index).map(|it| (index, it)));
             }
         }
+        influence.copied.retain(|_, copies| copies.can_differ(graph));
         for (choosers, sources) in meetings {
             for &host in choosers.iter() {
                 influence.tests[host].extend(sources.iter().filter(|&&source| source != host));

@@ -16,7 +16,7 @@ mod text;
 
 pub use flow::{Disclosure, Flow};
 pub use forecast::{Check, Forecast, Stop};
-pub use influence::Influence;
+pub use influence::{Copies, Influence};
 pub use page::page;
 pub use picture::{graphviz, mermaid};
 pub use release::{Release, Released, releases};

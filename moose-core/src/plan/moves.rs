@@ -90,7 +90,9 @@ impl Planner {
         ensure!(scalar.dtype != DType::String, "strings cannot leave their host");
         let shape = shape.as_deref().unwrap_or_default();
         let ty = Type { scalar: *scalar, shape: shape.to_vec() };
-        Ok(self.composer.clear(to, Operation::Transfer { x, from, ty }, shape))
+        // A client may have skipped its own check.
+        let bound = self.declared[id].filter(|_| !self.graph.computes(from));
+        Ok(self.composer.clear(to, Operation::Transfer { x, from, ty, bound }, shape))
     }
 
     /// Has `host` work out a common value, after those that it is made from and that the host lacks.

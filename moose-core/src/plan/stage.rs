@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::stops::Stop;
+use super::stops::{Release, Stop};
 use super::{Kernel, Step, StepId};
 use crate::{HostId, NodeId};
 
@@ -63,6 +63,7 @@ impl Stage {
             | Constant(_)
             | Evaluate { .. }
             | Transfer(_)
+            | CheckBound(_)
             | Encode { .. }
             | Share { .. }
             | ShareFromClient
@@ -99,6 +100,17 @@ impl Stage {
             keep.dedup();
         }
         phases
+    }
+
+    /// Whether `host` is given something while checks remain. It may then know that the run will fail
+    /// before any stop does.
+    pub fn releases_before_a_check(&self, host: HostId) -> bool {
+        let is_to_host = |it: &Release| matches!(*it, Release::Value { to, .. } if to == host);
+        let last_check = self.stops.iter().rposition(|stop| !stop.checks.is_empty()).unwrap_or(0);
+        let is_early = |(at, stop): (usize, &Stop)| {
+            (at < last_check || stop.within.is_some()) && stop.releases.iter().any(is_to_host)
+        };
+        self.announcement.is_some() || self.stops.iter().enumerate().any(is_early)
     }
 
     /// A hash that two parties share only if they planned alike.

@@ -154,6 +154,8 @@ pub enum Kernel {
     },
     /// Sends a tensor from the first host to the second.
     Transfer(Type),
+    /// Fails if an element of a tensor is NaN, or past this magnitude.
+    CheckBound(f64),
     /// Keeps a tensor for the step's `save`.
     Save,
     /// Keeps this party's shares for the step's `save`.
@@ -303,6 +305,7 @@ impl Step {
             | Constant(_)
             | Evaluate { .. }
             | Transfer(_)
+            | CheckBound(_)
             | Save
             | SaveShares(_)
             | Decode { .. }

@@ -98,6 +98,7 @@ pub async fn verdict(
 /// and needs no dealer.
 ///
 /// **Algebra.** After [`collect`] the members add a sharing of zero, and open the sum to each other.
+/// One that objected fails whatever the sum, since the last to send could make that zero.
 ///
 /// **Cost.** 16 bytes from each member to each other, in one round after [`collect`].
 ///
@@ -119,7 +120,11 @@ pub async fn veto(ctx: &mut Context<'_>, objection: &[W128]) -> Outcome {
     for judge in others {
         total[0] += ctx.receive::<W128>(judge, 1, WIDTH).await?[0];
     }
-    if total[0] == W128::ZERO { Ok(Piece::default()) } else { Err(Fault::Range) }
+    fail_unless_zero(&total).and(fail_unless_zero(objection))
+}
+
+fn fail_unless_zero(word: &[W128]) -> Outcome {
+    if word == [W128::ZERO] { Ok(Piece::default()) } else { Err(Fault::Range) }
 }
 
 /// A judge that has seen a stop pass sends the other hosts an empty message, in one round. A host that
@@ -130,7 +135,7 @@ pub async fn proceed(ctx: &mut Context<'_>, objection: &[W128]) -> Outcome {
     } else {
         ctx.receive_bytes(0, 0).await?;
     }
-    if objection == [W128::ZERO] { Ok(Piece::default()) } else { Err(Fault::Range) }
+    fail_unless_zero(objection)
 }
 
 #[cfg(test)]
@@ -188,6 +193,14 @@ mod tests {
             let proceed = Parties::new(Kernel::Proceed, Ring::Z128, 0).among(1, HOSTS - 1);
             assert_eq!(failing(&proceed, &objections), Vec::from_iter(objector));
         }
+    }
+
+    #[test]
+    fn a_judge_that_objected_fails_even_if_another_cancels_its_objection() {
+        let word: W128 = World::default().fresh(0);
+        let words = [word, -word, W128::ZERO, W128::ZERO, W128::ZERO];
+        let objections = words.map(|word| Piece::one(vec![word])).to_vec();
+        assert_eq!(failing(&veto(2), &[objections]), [0, 1]);
     }
 
     #[test]

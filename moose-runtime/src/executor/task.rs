@@ -184,6 +184,11 @@ impl Run {
         Ok(())
     }
 
+    fn check_bound(&self, step: &Step, at: Instance, x: &Tensor, bound: f64) -> Result<(), Error> {
+        host::first_past(x, bound)
+            .map_or(Ok(()), |position| self.defer(step, at, out_of_range(x, position, bound)))
+    }
+
     fn keep(&self, step: &Step, output: Output) -> Data {
         lock(&self.outputs).push((step.node, output));
         Data::Chunk(Piece::default())
@@ -202,11 +207,14 @@ impl Run {
                 let data = lock(&self.loaded).remove(&step.node).expect("every load has been read");
                 if let Op::Load { bound: Some(bound), .. } = self.links.graph.nodes()[step.node].op
                     && let Data::Tensor(tensor) = &data
-                    && let Some(position) = host::first_past(tensor, bound)
                 {
-                    self.defer(step, at, out_of_range(tensor, position, bound))?;
+                    self.check_bound(step, at, tensor, bound)?;
                 }
                 data
+            }
+            (&Kernel::CheckBound(bound), Some(Data::Tensor(tensor))) => {
+                self.check_bound(step, at, tensor, bound)?;
+                Data::Chunk(Piece::default())
             }
             (Kernel::Constant(tensor), _) => Data::Tensor(host::row_major_tensor(tensor)),
             (Kernel::Evaluate { op, result }, _) => {

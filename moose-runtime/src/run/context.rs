@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use moose_core::HostId;
-use moose_core::plan::Inputs;
+use moose_core::plan::{Inputs, Stage};
 use serde::{Deserialize, Serialize};
 
 use super::{Described, Plan, Versions};
@@ -50,6 +50,8 @@ pub(crate) trait RunLimits: Send + Sync {
     fn admit_inputs(&self, inputs: &Inputs) -> Result<(), Error>;
     /// Takes or refuses a stage that will save about this many bytes here. It may read the disk.
     fn admit_saves(&self, bytes: u64) -> Result<(), Error>;
+    /// Takes note of a stage that is about to run.
+    fn begin_stage(&self, stage: &Stage);
 }
 
 /// One run's view of the plans and the resident shares that its process keeps. A run calls these in
@@ -67,7 +69,7 @@ pub(crate) trait Cache: Send + Sync {
     fn keep_plan(&self, key: [u8; 32], plan: Arc<Plan>);
     /// What to do about resident shares, given every host's offer.
     fn choose(&self, plan: &Plan, offers: &[Offer]) -> Resident;
-    /// Keeps under `id` what a finished computation collected, if anything.
+    /// Keeps under `id` what a successful run collected, if anything.
     fn keep_shares(&self, plan: &Plan, resident: &Resident, id: String);
 }
 

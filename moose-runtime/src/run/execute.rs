@@ -30,6 +30,7 @@ pub(super) async fn all_stages(
             blocking(move || Ok(plan.schedule().weight)).await?;
         }
         let stage = &plan.stage;
+        context.limits.iter().for_each(|limits| limits.begin_stage(stage));
         let (role, steps) = (links.role(), stage.steps.len());
         tracing::debug!(role, steps, tasks = plan.task_count, "running a stage");
         if options.staged && stage.announcement.is_none() {

@@ -111,9 +111,15 @@ impl Party {
     ) -> Result<Outcome, Error> {
         let start = Instant::now();
         let mut agreement = Agreement::new(links.clone(), &self.dial_only)?;
-        let (executor, run, compute) =
+        let (executor, run, plan, compute) =
             links.unless_failed(self.compute(links, &mut agreement, context)).await?;
         let saved = save::save(links, &agreement, &self.storage, run.take_outputs()).await?;
+        // Only now does every holder know that all checks passed. One that kept shares sooner, unless
+        // its own check had failed, would show whose it was by its next offer.
+        if let Some(cache) = &context.cache {
+            cache.keep_shares(&plan, &run.resident, agreement.save_id(links.graph.nodes().len()));
+        }
+        save::confirm(links).await?;
 
         let (total, ops) = (executor.ledger.total(start), executor.ledger.ops(&links.graph));
         let (role, memory_bytes) = (links.role(), context.memory.planned());
@@ -128,7 +134,7 @@ impl Party {
         links: &Arc<Links>,
         agreement: &mut Agreement,
         context: &RunContext,
-    ) -> Result<(Executor, Arc<Run>, Option<crate::Figures>), Error> {
+    ) -> Result<(Executor, Arc<Run>, Arc<Plan>, Option<crate::Figures>), Error> {
         let mut loads = Loads::describe(links, &self.storage, context).await?;
 
         let offer = context.cache.as_ref().map(|cache| cache.offer()).unwrap_or_default();
@@ -152,10 +158,6 @@ impl Party {
         let compute =
             execute::all_stages(&mut executor, links, agreement, context, &self.options, stages)
                 .await?;
-        // Shares are reused only if every holder has kept them, so dummy values never are.
-        if let Some(cache) = context.cache.as_ref().filter(|_| links.faults.own().is_none()) {
-            cache.keep_shares(&plan, &run.resident, agreement.save_id(links.graph.nodes().len()));
-        }
-        Ok((executor, run, compute))
+        Ok((executor, run, plan, compute))
     }
 }

@@ -58,10 +58,15 @@ pub(super) async fn save(
         };
         blocking(move || staged.commit().map_err(fail)).await?;
     }
+    Ok(saved)
+}
+
+/// Says that this party's outputs are in place, and waits until everyone's are.
+pub(super) async fn confirm(links: &Links) -> Result<(), Error> {
     links.tell_all(Body::Done(true));
     let all_done = async {
         links.commit.all_done(&links.linked().collect::<Vec<_>>()).await;
-        Ok(saved)
+        Ok(())
     };
     links.unless_failed(all_done).await
 }

@@ -60,7 +60,10 @@ impl Metrics {
                 self.seconds.observe(seconds);
                 self.sent_bytes.inc_by(outcome.report.total.bytes_sent);
             }
-            Err(error) => _ = self.failures.get_or_create(&[("kind", label(error.kind))]).inc(),
+            // Anyone who can reach the port may read this.
+            Err(error) => {
+                _ = self.failures.get_or_create(&[("kind", label(error.shared_kind()))]).inc()
+            }
         }
     }
 

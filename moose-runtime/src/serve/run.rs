@@ -1,17 +1,18 @@
 //! One run on a server, from its place in the queue to its line in the log.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use bytesize::ByteSize;
-use moose_core::plan::Inputs;
+use moose_core::plan::{Inputs, Stage};
 use moose_core::quota::{self, Quota};
 use moose_core::{HostId, lock};
 
 use super::State;
 use super::admission::{Account, Place, Slot};
 use super::audit::Audit;
+use super::failures::Attempt;
 use super::quota::Spent;
 use super::saved::RunStorage;
 use super::setup::{Approved, Settings};
@@ -63,12 +64,7 @@ impl Run {
             tokio::time::timeout(limits.wait, self.meet(&session)).await.unwrap_or_else(late)
         });
         let outcome = match session.unless_failed(meeting).await {
-            Ok(mut slot) => {
-                let links = session.links.clone();
-                let outcome = self.compute(session, cache).await;
-                slot.attempt.has_failed = links.failure.any_depends_on_data();
-                outcome
-            }
+            Ok(mut slot) => self.compute(session, cache, &mut slot.attempt).await,
             Err(error) => session.finish(Err(error)).await,
         };
         audit.write(&self.state.metrics, outcome.as_ref());
@@ -105,7 +101,12 @@ impl Run {
         Ok(slot)
     }
 
-    async fn compute(&self, session: Session, cache: Arc<RunCache>) -> Result<Outcome, Error> {
+    async fn compute(
+        &self,
+        session: Session,
+        cache: Arc<RunCache>,
+        attempt: &mut Attempt<'_>,
+    ) -> Result<Outcome, Error> {
         let (limits, links) = (&self.state.admission.limits, session.links.clone());
         let charges = Arc::new(Charges {
             state: self.state.clone(),
@@ -115,6 +116,7 @@ impl Run {
             starter: self.starter,
             spent: Mutex::default(),
             promised: 0.into(),
+            releases_early: false.into(),
         });
         let context = RunContext {
             memory: self.held.memory.clone(),
@@ -149,6 +151,11 @@ impl Run {
         if let Some(spent) = lock(&charges.spent).take().filter(|_| !links.commit.has_begun()) {
             self.account.daily_use(&self.approved.graph, |used| used.refund(spent));
         }
+        // A starter that can foresee a failed check could hang up before its stop, so then any failure
+        // counts. This server's own failed check does not count by itself: the starter has learnt
+        // nothing of it, and would find whose it was from which server refuses it first.
+        attempt.has_failed = links.failure.any_depends_on_data()
+            || (outcome.is_err() && charges.releases_early.load(Ordering::Relaxed));
         outcome
     }
 }
@@ -163,6 +170,8 @@ struct Charges {
     spent: Mutex<Option<Spent>>,
     /// The room that it has been promised under `runs/`.
     promised: AtomicU64,
+    /// Whether it has begun a stage that gives the starter something before a check.
+    releases_early: AtomicBool,
 }
 
 impl RunLimits for Charges {
@@ -198,6 +207,11 @@ impl RunLimits for Charges {
         self.approved.data.saved.promise(bytes, self.state.admission.limits.saved)?;
         self.promised.fetch_add(bytes, Ordering::Relaxed);
         Ok(())
+    }
+
+    fn begin_stage(&self, stage: &Stage) {
+        self.releases_early
+            .fetch_or(stage.releases_before_a_check(self.starter), Ordering::Relaxed);
     }
 }
 

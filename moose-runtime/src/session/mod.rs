@@ -93,7 +93,8 @@ impl Session {
         tokio::time::timeout(FAREWELL, readers.join_all()).await.ok();
         outcome.map_err(|error| {
             // This party's own cause comes in only now, so that what it sent was what the others did.
-            let mut error = links.faults.own().map_or(error, |own| own.by(links.role()));
+            let own = links.faults.own().map(|own| own.by(links.role()).in_place_of(&error));
+            let mut error = own.unwrap_or(error);
             error.in_doubt = links.commit.may_have_saved();
             error
         })

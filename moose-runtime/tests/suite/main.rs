@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod checks;
+mod clients;
 mod consent;
 mod consent_loops;
 mod constants;

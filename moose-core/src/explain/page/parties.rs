@@ -116,11 +116,14 @@ impl Page<'_> {
                 self.values(values)
             ));
         }
-        for (&client, values) in &self.influence.unbounded {
+        for (&(client, value), copies) in &self.influence.copied {
+            let each = if copies.to.len() > 1 { "each of " } else { "" };
+            let steps = if copies.is_repeated { ", on each step of a loop" } else { "" };
             entries.push(format!(
-                "!! {} sends {} in the clear, where nobody else checks the bound.",
+                "!! {} may give a different {} to {each}{}{steps}. A check of one copy binds no other.",
                 self.party(client),
-                self.values(values)
+                self.formulas.reference(value),
+                self.names(&copies.to)
             ));
         }
         for &(host, placement) in &self.flow.unchecked {

@@ -134,7 +134,9 @@ impl Backend {
                 let inputs = inputs.iter().map(|x| self.step(x.0)).collect();
                 return self.clear(Kernel::Evaluate { op: op.clone(), result }, inputs, len);
             }
-            Transfer { x, from, ref ty } => return self.transfer(self.step(x.0), from, ty),
+            Transfer { x, from, ref ty, bound } => {
+                return self.transfer(self.step(x.0), from, ty, bound);
+            }
             Save(x) => return self.clear(Kernel::Save, vec![self.step(x.0)], 0),
 
             Input { ref sources, owner, limit, ring } => {
@@ -250,11 +252,15 @@ impl Backend {
         self.made_by(step);
     }
 
-    fn transfer(&mut self, source: StepId, from: HostId, ty: &crate::Type) {
+    fn transfer(&mut self, source: StepId, from: HostId, ty: &crate::Type, bound: Option<f64>) {
         let site = Arc::new(Site { placement: from, hosts: vec![from, self.on], members: 1 });
         let step =
             self.push(site, Kernel::Transfer(ty.clone()), vec![source], None, size(&ty.shape));
         self.made_by(step);
+        if let Some(bound) = bound {
+            let receiver = self.placements[self.on].site.clone();
+            self.push(receiver, Kernel::CheckBound(bound), vec![step], None, 0);
+        }
     }
 }
 

@@ -66,8 +66,8 @@ pub enum Operation {
     Constant(Tensor),
     /// An op in the clear, at every member of the placement.
     Evaluate { op: Arc<Op>, result: Scalar, inputs: Vec<Clear> },
-    /// The tensor `x`, which host `from` has.
-    Transfer { x: Clear, from: HostId, ty: Type },
+    /// The tensor `x`, which host `from` has. The receiver checks `bound`, if there is one.
+    Transfer { x: Clear, from: HostId, ty: Type, bound: Option<f64> },
     /// Keeps a tensor for the op's `save`.
     Save(Clear),
 

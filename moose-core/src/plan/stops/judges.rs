@@ -127,7 +127,7 @@ impl<'a> Judges<'a> {
         involved: &BTreeSet<HostId>,
     ) -> Vec<HostId> {
         let reaches_all = |host: &HostId| self.reaches(*host, involved);
-        // With one checker there is no secret in who failed.
+        // With one checker there is no secret in who failed, and it can hide only its own failure.
         if checkers.len() == 1 && checkers.iter().all(reaches_all) {
             return checkers.iter().copied().collect();
         }
@@ -137,7 +137,12 @@ impl<'a> Judges<'a> {
             // One judge would see who failed, and two see only shares of it.
             None => {
                 let candidates = followed_by(&Vec::from_iter(senders.clone()), checkers);
-                candidates.into_iter().filter(reaches_all).take(2).collect()
+                // A client could cancel the objections of others, or say that a failed stop passed.
+                let parties = (0..self.awaited.len()).filter(|&host| self.graph.computes(host));
+                let parties: BTreeSet<HostId> = parties.collect();
+                let may_judge = |host: &HostId| parties.is_empty() || parties.contains(host);
+                let candidates = followed_by(&candidates, &parties).into_iter();
+                candidates.filter(may_judge).filter(reaches_all).take(2).collect()
             }
         };
         judges.retain(reaches_all);

@@ -18,7 +18,7 @@ impl Step {
                 self.len == 0
                     || can_refuse(op, *result, matches!(second, Some(Op::Constant { .. })))
             }
-            Kernel::Pick(_) | Kernel::While => true,
+            Kernel::CheckBound(_) | Kernel::Pick(_) | Kernel::While => true,
             _ => self.is_secret_check(),
         }
     }
