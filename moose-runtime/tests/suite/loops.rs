@@ -415,8 +415,7 @@ fn a_long_loop_runs_past_the_window_and_shows_its_progress() {
         let expected = (0..steps).fold(3i64, |x, _| x.wrapping_mul(x).wrapping_add(1));
         assert_eq!(p.trial.data.get("output0").unwrap(), Tensor::scalar(expected));
         assert_eq!(outcomes[1].report.total.rounds, p.cost().rounds[1]);
-        let halfway = seen.lock().unwrap().iter().any(|part| (0.4..0.6).contains(part));
-        halfway
+        seen.lock().unwrap().iter().any(|part| (0.4..0.6).contains(part))
     };
     run(10, true);
     // The host that shows the progress is dave, who has no work in the loop.
