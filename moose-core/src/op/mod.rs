@@ -136,14 +136,18 @@ impl Op {
     /// Whether each element of its result is an element of an operand, or a padding.
     pub(crate) fn only_moves(&self) -> bool {
         use Op::*;
-        match self {
-            Identity | Reshape { .. } | PermuteDims { .. } | Squeeze { .. } | ExpandDims { .. } => {
-                true
-            }
-            Concat { .. } | Stack { .. } | BroadcastTo { .. } | Tile { .. } | Pad { .. } => true,
-            Slice { .. } | Flip { .. } | Take { .. } | Select { .. } => true,
-            _ => false,
-        }
+        let reshapes =
+            matches!(self, Identity | Reshape { .. } | Squeeze { .. } | ExpandDims { .. });
+        let copies = matches!(
+            self,
+            Concat { .. } | Stack { .. } | BroadcastTo { .. } | Tile { .. } | Pad { .. }
+        );
+        reshapes
+            || copies
+            || matches!(
+                self,
+                PermuteDims { .. } | Slice { .. } | Flip { .. } | Take { .. } | Select { .. }
+            )
     }
 
     /// Whether each element of its result is a sum or a mean of its operands' elements, or one of them

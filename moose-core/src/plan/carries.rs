@@ -214,26 +214,36 @@ impl Planner {
 
     fn inflow(&self, carry: ValueId) -> Inflow {
         use Op::*;
-        let adds = |op: &Op| {
-            matches!(
-                op,
-                Add | Subtract | Sum { .. } | CumulativeSum { .. } | Mean { .. } | AvgPool { .. }
-            )
-        };
+        let adds = |op: &Op| matches!(op, Add | Subtract | Sum { .. } | CumulativeSum { .. });
+        let averages = |op: &Op| matches!(op, Mean { .. } | AvgPool { .. });
         let made_by = |passes: &dyn Fn(&Op) -> bool, is_such: &dyn Fn(&Op) -> bool| {
             self.sources(carry, passes).into_iter().any(|id| match &self.value(id).source {
                 Source::Op { op, .. } => id >= self.places.len() && is_such(op),
                 _ => false,
             })
         };
-        let keeps_relative = |op: &Op| op.only_adds_or_chooses() || matches!(op, Multiply | Square);
         let approximates = |op: &Op| {
-            matches!(op, Divide | Reciprocal | Sqrt | Rsqrt | Exp | Pow | Expm1 | Std { .. })
+            // A factor in each step compounds the rounding of the steps before.
+            matches!(
+                op,
+                Multiply
+                    | Square
+                    | Divide
+                    | Reciprocal
+                    | Sqrt
+                    | Rsqrt
+                    | Exp
+                    | Pow
+                    | Expm1
+                    | Std { .. }
+            )
         };
-        let making = if made_by(&keeps_relative, &approximates) {
+        let making = if made_by(&Op::only_adds_or_chooses, &approximates) {
             Making::Approximates
-        } else if made_by(&|op| op.only_adds_or_chooses() && !adds(op), &|_| true) {
+        } else if made_by(&|op| op.only_adds_or_chooses() && !averages(op), &|_| true) {
             Making::Rounds
+        } else if made_by(&|op| op.only_adds_or_chooses() && !adds(op), &|_| true) {
+            Making::Adds
         } else {
             Making::Chooses
         };

@@ -230,11 +230,14 @@ impl Planner {
         let first = *self.first_shared.entry(id).or_insert((on, scalar));
         let destination = Destination::Secret { placement: first.0, scalar: first.1 };
         if let Some(&Place::Secret { placement, mut secret }) = self.moved.get(&(id, destination)) {
+            // The test belongs with the value, so that no loop that may never run holds it.
+            let reader = std::mem::replace(&mut self.composer.node, self.typing.typed[id].node);
             if placement != on {
                 secret = self.composer.reshare(secret, placement, on, first.1);
                 self.composer.enter(on, scalar);
             }
             self.composer.require_same(secret, copy);
+            self.composer.node = reader;
         }
     }
 }

@@ -53,7 +53,7 @@ fn disturbed(
         .unwrap_err()
 }
 
-fn with_share(body: Body, change: fn(&mut Vec<u8>)) -> Option<Body> {
+fn with_share(body: Body, change: impl Fn(&mut Vec<u8>)) -> Option<Body> {
     let Body::Data(data) = body else { return Some(body) };
     let mut payload = data.payload.to_vec();
     if data.step != u32::MAX && [800, 1600].contains(&payload.len()) {
@@ -114,14 +114,14 @@ fn a_clients_vote_counts_once_and_its_count_is_not_negative() {
 
 #[test]
 fn a_client_cannot_pass_its_bound_by_one() {
-    fn add<const CHANGE: i128>(share: &mut Vec<u8>) {
+    fn add(share: &mut [u8], change: i128) {
         let size = share.len() / 100;
         let mut word = [0; 16];
         word[..size].copy_from_slice(&share[..size]);
         share[..size]
-            .copy_from_slice(&i128::from_le_bytes(word).wrapping_add(CHANGE).to_le_bytes()[..size]);
+            .copy_from_slice(&i128::from_le_bytes(word).wrapping_add(change).to_le_bytes()[..size]);
     }
-    let (up, down): (fn(&mut Vec<u8>), fn(&mut Vec<u8>)) = (add::<1>, add::<-1>);
+    let (up, down) = (1, -1);
     for (on, edge, bound, change) in [
         ("secret", vector([1i64; 100]), Some(1.0), up),
         ("secret", vector([-100i64; 100]), Some(100.5), down),
@@ -138,8 +138,9 @@ fn a_client_cannot_pass_its_bound_by_one() {
         let total = trial.secret("sum", &[x]);
         trial.output("alice", total);
         assert_eq!(values(&trial.run().unwrap()[0]), [values(&edge).iter().sum::<f64>()]);
-        let error =
-            disturbed(&trial, DAVE, &[ALICE, BOB, CAROL], move |body| with_share(body, change));
+        let error = disturbed(&trial, DAVE, &[ALICE, BOB, CAROL], move |body| {
+            with_share(body, |share| add(share, change))
+        });
         assert_eq!(error.kind, Failure::Range, "{edge:?} on {on}: {error}");
     }
 }

@@ -227,6 +227,23 @@ fn ties_survive_the_rounding_of_many_steps() {
 }
 
 #[test]
+fn a_carry_ties_after_it_is_scaled_and_not_after_exact_sums() {
+    let mut p = Program::new(WIDE, "secret");
+    let x = p.trial.input("alice", &vector([0.1234, 0.7, 0.0301]));
+    let [y] = p.repeat(0..4, [x], |p, _, [y]| [p.by("multiply", y, 10)]);
+    let whole = p.op("floor", &[y]);
+    p.trial.output("bob", whole);
+    assert_eq!(p.values(), [1234.0, 7000.0, 301.0]);
+
+    let mut p = Program::new(moose_core::Fixed::new(20, 8).unwrap(), "secret");
+    let x = p.trial.input("alice", &vector([1.5]));
+    let [sum] = p.repeat(0..4, [x], |p, _, [sum]| [p.op("add", &[sum, x])]);
+    let is_larger = p.by("greater", sum, 7.5 - 1.0 / 256.0);
+    p.trial.output("bob", is_larger);
+    assert_eq!(p.values(), [1.0]);
+}
+
+#[test]
 fn what_a_loop_cannot_do_is_refused_by_name() {
     type Body = fn(&mut Program, NodeId, NodeId, NodeId) -> NodeId;
     let cases: [(Body, &str); 7] = [

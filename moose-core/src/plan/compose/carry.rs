@@ -18,9 +18,11 @@ const UNCHECKED: u128 = 1 << 100;
 pub(in crate::plan) enum Making {
     /// It only moves numbers and chooses among them, so they stay as exact as they were.
     Chooses,
+    /// It adds them too, which is exact, but piles up what rounding they came with.
+    Adds,
     /// It rounds them.
     Rounds,
-    /// It approximates, so that errors grow with the value.
+    /// It approximates or scales them, so that errors grow with the value.
     Approximates,
 }
 
@@ -56,19 +58,21 @@ impl Composer {
         let x = self.push_like(Operation::Carry(initial), initial, fraction, bound);
         if scalar.dtype.is_float() {
             let noises = inflow.numbers.iter().chain([&initial]).map(|&x| self.noise_when_read(x));
-            (self[x].noise, self[x].promise) =
-                (noises.fold(self.noise_of_making(inflow.making), Noise::or), promise);
+            let brought = noises.fold(Noise::default(), Noise::or);
+            self[x].noise = brought.or(self.noise_of_making(inflow.making, brought));
+            self[x].promise = promise;
         }
         x
     }
 
-    /// A tolerance is held to what one op may err by, however many ops came before, so that also
-    /// covers any number of iterations.
-    fn noise_of_making(&self, making: Making) -> Noise {
+    /// A tolerance is held to what one op may err by, however many ops came before, so the same serves
+    /// for every iteration. `brought` is the noise of the numbers from before the loop.
+    fn noise_of_making(&self, making: Making, brought: Noise) -> Noise {
         let (encoded, cap) = (Noise::of_encoding(self.fraction()), self.one_op());
         match making {
             Making::Chooses => encoded,
-            Making::Rounds => Noise { absolute: cap, ..Noise::default() },
+            Making::Adds if brought.absolute + encoded.encoding == 0.0 => encoded,
+            Making::Adds | Making::Rounds => Noise { absolute: cap, ..Noise::default() },
             Making::Approximates => Noise { absolute: cap, relative: cap, ..Noise::default() },
         }
     }
