@@ -124,7 +124,7 @@ fn like_steps(
         let follows_gate = known.iter().any(|input| input.follows_gate)
             || step.inputs.iter().any(|&input| input < first && is_held_over(input))
             || !step.receivers().is_empty()
-            || matches!(step.kernel, Kernel::Sort { .. });
+            || matches!(step.kernel, Kernel::Sort { .. } | Kernel::While);
         let is_batchable = !is_unknown
             && !follows_gate
             && known.len() == step.inputs.len()

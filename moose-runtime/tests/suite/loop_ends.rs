@@ -191,6 +191,19 @@ fn a_release_in_a_body_waits_for_the_checks_of_all_earlier_steps() {
     }
 }
 
+#[test]
+fn a_loop_on_one_host_waits_for_other_checks_before_it_shows_its_steps() {
+    let mut p = halving("alice", 12.0, 9);
+    let other = p.trial.input("bob", &Tensor::scalar(1.0));
+    check_positive(&mut p, "bob", other);
+    let stage = p.plan();
+    let tests_bob = |&check: &usize| stage.step(check).site.hosts == [1];
+    assert!(stage.stops[0].checks.iter().any(tests_bob));
+    let before = &stage.steps[..stage.loops()[0].head];
+    assert!(before.iter().any(|step| step.is_stop() && step.role(0).is_some()));
+    assert_near(&p.values(), &[0.75, 4.0], "after the stop");
+}
+
 fn doubling(on: &'static str, steps: i64, bound: Option<f64>) -> Program {
     let mut p = Program::new(NARROW, on);
     let x = p.trial.bounded("alice", &Tensor::scalar(1.0), bound);

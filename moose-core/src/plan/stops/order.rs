@@ -156,7 +156,16 @@ impl Dependencies {
             let inputs = unit.iter().flat_map(|(_, step)| &step.inputs).filter_map(position);
             inputs.filter(|&input| input != at).collect()
         };
-        let gate = |unit: &Unit| unit.iter().filter_map(|(_, step)| Gate::of(graph, step)).min();
+        // Time shows the steps of a loop with a condition, even if no host is told it.
+        let shows_steps = |unit: &Unit| {
+            unit.len() > 1
+                && graph.regions_around(unit[0].1.node).count() == 1
+                && unit.iter().any(|(_, step)| matches!(step.kernel, Kernel::While))
+        };
+        let gate = |unit: &Unit| {
+            let inside = unit.iter().filter_map(|(_, step)| Gate::of(graph, step));
+            inside.chain(shows_steps(unit).then_some(Gate::Value)).min()
+        };
         Dependencies {
             inputs: numbered().map(inputs).collect(),
             gates: units.iter().map(gate).collect(),

@@ -27,7 +27,12 @@ impl Placer<'_> {
     pub fn finish(mut self, order: &Order, announcement: Option<Announcement>) -> Stage {
         let mut judges = Judges::new(self.graph, self.dial_only);
         for (level, units) in order.between.iter().enumerate() {
-            units.iter().copied().flatten().for_each(|(_, step)| judges.expect(step, level));
+            units.iter().copied().flatten().for_each(|(_, step)| {
+                judges.expect(step, level);
+                if let Kernel::While = step.kernel {
+                    judges.expect_sender(step.site.hosts[0], level);
+                }
+            });
         }
         if let Some(Announcement { host, .. }) = announcement {
             judges.expect_sender(host, order.tested_at.len());
