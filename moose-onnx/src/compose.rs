@@ -135,7 +135,7 @@ impl<'p> Value<'p> {
     /// The matrix that it is some columns of, and their positions.
     pub fn picked_columns(self) -> Option<(Value<'p>, Vec<usize>)> {
         let (Op::Take { axis: Some(1 | -1) }, inputs) = self.exact_origin()? else { return None };
-        let (&[_, width], 2) = (&inputs[0].entry().ty.shape[..], self.rank()) else { return None };
+        let (&[_, width], 2) = (&inputs[0].lengths()[..], self.rank()) else { return None };
         let position = |at: &i64| at.checked_rem_euclid(width as i64).map(|at| at as usize);
         let picked = host::to::<i64>(&inputs[1].tensor()?).iter().map(position).collect();
         Some(inputs[0]).zip(picked)
@@ -178,9 +178,8 @@ impl<'p> Value<'p> {
 
     /// The length of an axis. A run in which it is another is refused.
     pub fn length(self, axis: i64) -> Result<usize> {
-        let entry = self.entry();
-        let len = entry.ty.shape[self.axis(axis)?];
-        if !entry.is_steady {
+        let len = self.lengths()[self.axis(axis)?];
+        if !self.is_steady() {
             let is_same = self.size(axis)?.against(Op::Equal, len as f64)?;
             is_same.require("an input's size is not the one that the model was imported for")?;
         }
@@ -205,16 +204,14 @@ impl<'p> Value<'p> {
     /// What a run must check for this to be true throughout, unless that is known now. An owner
     /// that can check it alone does.
     pub fn check(self, message: &str) -> Result<Option<Value<'p>>> {
-        let entry = self.entry();
-        let fails = entry.elements.as_ref().is_some_and(|all| host::to::<i64>(all).contains(&0));
+        let fails = self.elements().is_some_and(|all| host::to::<i64>(&all).contains(&0));
         ensure!(!fails, "{message}");
         self.tensor().is_none().then(|| self.rather_at_owner()).transpose()
     }
 
     /// `op` of this and `others`, in the clear if this is.
     pub fn beside(self, op: Op, others: &[Value<'p>]) -> Result<Value<'p>> {
-        let host = self.entry().owner.as_ref().map(|owner| owner.0.clone());
-        self.program.apply_on(host, op, &[&[self], others].concat())
+        self.program.apply_on(self.owner(), op, &[&[self], others].concat())
     }
 
     /// Where it is NaN, if it can be. Only an owner's own values can, since a NaN cannot be shared.

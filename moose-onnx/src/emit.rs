@@ -6,7 +6,7 @@ use std::f64::consts::LN_2;
 use moose_core::{DType, Fixed, GraphBuilder, NodeId, Op, Result, Tensor, host};
 
 use crate::Translation;
-use crate::program::{Class, Program, Source, Value};
+use crate::program::{Class, Program, Value};
 use crate::roots::Exit;
 use crate::scale::{Call, Rule, Scales, Step, is_float};
 use crate::votes::{self, Tally};
@@ -99,15 +99,17 @@ impl Translation {
                 Some(name) => error.within(format!("{name:?}")),
                 None => error,
             };
-            let (node, gain) = match (&value.entry().source, scales.steps.get(&id)) {
-                (Source::Constant, _) => continue,
-                (Source::Input(position), _) => (emitter.input(value, inputs[*position]), 0.0),
+            let (node, gain) = match (value.exact_origin(), scales.steps.get(&id)) {
+                (None, _) => match value.position() {
+                    Some(position) => (emitter.input(value, inputs[position]), 0.0),
+                    None => continue,
+                },
                 (_, Some(step)) if read.binary_search(&id).is_err() => {
                     (emitter.shaped_like(&step.call).map_err(within)?, 0.0)
                 }
                 (_, Some(step)) => (emitter.secret(value, step).map_err(within)?, step.result),
-                (Source::Op { op, inputs, .. }, None) => {
-                    (emitter.clear(value, op, inputs).map_err(within)?, 0.0)
+                (Some((op, inputs)), None) => {
+                    (emitter.clear(value, &op, &inputs).map_err(within)?, 0.0)
                 }
             };
             emitter.made.insert(id, (node, gain));
@@ -261,10 +263,10 @@ impl Emitter<'_> {
     }
 
     /// An op on a host, or on shapes.
-    fn clear(&mut self, value: Value, op: &Op, inputs: &[usize]) -> Result<NodeId> {
-        let node = |&id: &usize| match self.made.get(&id) {
+    fn clear(&mut self, value: Value, op: &Op, inputs: &[Value]) -> Result<NodeId> {
+        let node = |&input: &Value| match self.made.get(&input.id) {
             Some(&(node, _)) if *op == Op::Shape => Ok(node),
-            _ => self.node(value.program.value(id), 0),
+            _ => self.node(input, 0),
         };
         let nodes = inputs.iter().map(node).collect::<Result<Vec<_>>>()?;
         let on = self.place(value).unwrap_or(self.target.public.clone());

@@ -18,7 +18,7 @@ pub fn arithmetic<'p>(op: Op, x: Value<'p>, y: Value<'p>) -> Result<Value<'p>> {
         return Ok(folded);
     }
     let plain = x.with(op, y)?;
-    let keeps_shape = |x: Value| x.entry().ty.shape == plain.entry().ty.shape;
+    let keeps_shape = |x: Value| x.lengths() == plain.lengths();
     match (activation(plain).or_else(|| normalisation(plain)), normalisation_with_gain(plain)) {
         (Some((op, x)), _) if keeps_shape(x) => x.then(op)?.cast(plain.dtype()),
         (_, Some((op, x, gain))) => (x.then(op)? * gain)?.cast(plain.dtype()),
@@ -175,7 +175,7 @@ fn is_square(value: Value, x: Value) -> bool {
 /// A convolution that takes in a factor or a term for each channel, as tf2onnx spells batch norm.
 fn into_convolution<'p>(op: &Op, x: Value<'p>, y: Value<'p>) -> Result<Option<Value<'p>>> {
     let Some((conv @ Op::Conv { .. }, mut inputs)) = x.exact_origin() else { return Ok(None) };
-    let (shape, channels) = (y.entry().ty.shape.clone(), x.entry().ty.shape[1]);
+    let (shape, channels) = (y.lengths(), x.lengths()[1]);
     let is_per_channel = shape.len() <= x.rank()
         && shape.iter().rev().nth(x.rank() - 2) == Some(&channels)
         && shape.iter().product::<usize>() == channels

@@ -20,7 +20,7 @@ pub fn label<'p>(mut outputs: Vec<(Output, Value<'p>)>) -> Result<(Output, Value
         (None, 0 | 1) => return Err(one_score()),
         (None, _) => bail!("nothing shows which axis has the classes; end the model with ArgMax"),
     };
-    if scores.entry().ty.shape[axis] < 2 {
+    if scores.lengths()[axis] < 2 {
         return Err(one_score());
     }
     // Counted from the end, the axis stays right if a batch of one is squeezed away.
@@ -41,7 +41,7 @@ pub fn label<'p>(mut outputs: Vec<(Output, Value<'p>)>) -> Result<(Output, Value
 /// The axis that a softmax normalises, or that holds the last layer's units, followed through
 /// whatever comes after it. Failing that, the only axis after the first that is longer than 1.
 fn class_axis(scores: Value) -> Option<usize> {
-    let shape = &scores.entry().ty.shape;
+    let shape = &scores.lengths();
     let mut long = (1..shape.len()).filter(|&axis| shape[axis] > 1);
     let lone = match (long.next(), long.next()) {
         (only, None) => only.or((shape.len() > 1).then_some(1)),
@@ -58,7 +58,7 @@ fn class_axis(scores: Value) -> Option<usize> {
             Op::Conv { .. } => 1,
             Op::Matmul if inputs[1].rank() >= 2 && value.rank() >= 2 => value.rank() - 1,
             Op::Reshape { .. } | Op::Squeeze { .. } | Op::ExpandDims { .. } => {
-                axes = reshaped(&inputs[0].entry().ty.shape, &value.entry().ty.shape, &axes);
+                axes = reshaped(&inputs[0].lengths(), &value.lengths(), &axes);
                 value = inputs[0];
                 continue;
             }

@@ -2,6 +2,7 @@
 
 use moose_core::op::Padding;
 use moose_core::shape::{self, Tuple};
+use moose_core::typed::Folding;
 use moose_core::{Op, Result, host};
 
 use crate::program::Class;
@@ -10,12 +11,21 @@ use crate::program::Class;
 const MOST_ELEMENTS: usize = 1 << 31;
 /// The most that `Pad` may add to an axis. Planning lists each position along it.
 const MOST_PADDING: usize = 1 << 22;
-/// A folded constant may have this many elements beyond those that the model stores.
-pub const MOST_NEW_ELEMENTS: usize = 1 << 24;
+/// What may be folded beyond the elements that the model stores. One machine imports a model, so
+/// functions that differ between maths libraries are folded too.
+pub const FOLDING: Folding = Folding { largest: 1 << 24, budget: 1 << 28, is_reproducible: false };
+/// Each stored element may be transposed, scaled or joined this many times.
+const FOLDS_PER_ELEMENT: usize = 16;
 /// The memory that an element of a constant may take on its way to a file: in a weight, as a
 /// float64 and copies of it, and in the graph, as a node of JSON and its text.
 const BYTES_PER_WEIGHT: u64 = 24;
 const BYTES_PER_LITERAL: u64 = 96;
+
+/// Raises the limits on folding for `len` elements that the model stores.
+pub fn allow_for(folding: &mut Folding, len: usize) {
+    folding.largest += len;
+    folding.budget += FOLDS_PER_ELEMENT * len;
+}
 
 pub fn check_padding(op: &Op) -> Result<()> {
     let Op::Pad { pad_width: Padding(widths), .. } = op else { return Ok(()) };

@@ -49,7 +49,7 @@ fn separate<'p>(x: Value<'p>, budget: &mut usize) -> Result<Option<(Value<'p>, V
     let moves = at == 0 && matches!(op, Op::Take { .. } | Op::Reshape { .. } | Op::Slice { .. });
     let scales = matches!(op, Op::Add | Op::Subtract | Op::Multiply | Op::Cast { .. })
         || (op == Op::Divide && at == 0);
-    let keeps_shape = inputs[at].entry().ty.shape == x.entry().ty.shape;
+    let keeps_shape = inputs[at].lengths() == x.lengths();
     if !is_alone || !inputs[at].dtype().is_float() || !(moves || (scales && keeps_shape)) {
         return Ok(None);
     }

@@ -1,22 +1,17 @@
-//! The model as Moose ops, before it has placements.
+//! The model as Moose ops, before it has placements: a [`TypedGraph`], and who knows each value of it.
 //!
 //! Every value has the type that it would have for one example of the symbolic sizes. That gives
 //! ranks and dtypes. A length is only relied on through [`Value::length`], which has each run check it.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
-use moose_core::{DType, Element, Op, Result, Tensor, Type, host, shape};
+use moose_core::typed::{self, Source, TypedGraph, ValueId};
+use moose_core::{DType, Element, Op, PlacementId, Result, Tensor, Type, host, shape};
 
 use crate::limits;
 use crate::scale::Magnitudes;
-
-/// Folding may make this many elements, and more for each that the model holds.
-const FOLDING_ALLOWANCE: usize = 1 << 28;
-const FOLDS_PER_ELEMENT: usize = 16;
-/// Literals up to this size are merged with equal ones.
-const MOST_MERGED: usize = 16;
 
 /// When a value is known, and to whom.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,33 +26,34 @@ pub enum Class {
     Secret,
 }
 
-pub enum Source {
-    /// The model's input at this position.
-    Input(usize),
-    Constant,
-    /// An op, which runs in the clear if it has a `host`.
-    Op {
-        op: Box<Op>,
-        inputs: Vec<usize>,
-        host: Option<Rc<str>>,
-    },
+/// What the typed graph does not say of a value.
+#[derive(Clone)]
+struct Facts {
+    class: Class,
+    /// Whether its shape is the same in every run.
+    is_steady: bool,
+    /// The host that has it in the clear.
+    host: Option<Rc<str>>,
+    /// The host that could compute it alone, and in how long a chain of ops.
+    owner: Option<(Rc<str>, usize)>,
+    /// The constant that a sized value is in the example.
+    example: Option<ValueId>,
 }
 
-pub struct Entry {
-    pub source: Source,
-    pub class: Class,
-    pub ty: Type,
-    /// Its elements, unless it is secret. Those of a sized value are the example's.
-    pub elements: Option<Tensor>,
-    /// Whether its shape is the same in every run.
-    pub is_steady: bool,
-    /// The host that could compute it alone, and in how long a chain of ops.
-    pub owner: Option<(Rc<str>, usize)>,
+impl Facts {
+    fn of(class: Class, is_steady: bool) -> Facts {
+        Facts { class, is_steady, host: None, owner: None, example: None }
+    }
 }
 
 #[derive(Default)]
 pub struct Program {
-    pub entries: RefCell<Vec<Rc<Entry>>>,
+    graph: RefCell<TypedGraph>,
+    facts: RefCell<HashMap<ValueId, Facts>>,
+    /// The placement in `graph` of each host. Ops that have no host are on 0.
+    hosts: RefCell<HashMap<Rc<str>, PlacementId>>,
+    /// The model's inputs, in their order.
+    inputs: RefCell<Vec<ValueId>>,
     /// Booleans that must be true in every run, each with the message for one in which it is not.
     pub checks: RefCell<BTreeMap<usize, &'static str>>,
     /// For each value that is another with its NaNs replaced, that one and the replacement.
@@ -73,9 +69,7 @@ pub struct Program {
     /// What the user should know about the translation.
     pub notes: RefCell<Vec<&'static str>>,
     magnitudes: RefCell<HashMap<usize, Magnitudes>>,
-    made: RefCell<HashMap<String, usize>>,
-    stored: Cell<usize>,
-    folded: Cell<usize>,
+    rewritten: RefCell<HashMap<(&'static str, ValueId), ValueId>>,
 }
 
 /// A tensor of a [`Program`].
@@ -92,59 +86,49 @@ impl PartialEq for Value<'_> {
 }
 
 impl Program {
+    pub fn new() -> Program {
+        let program = Program::default();
+        program.graph.borrow_mut().folding = limits::FOLDING;
+        program
+    }
+
+    pub fn graph(&self) -> Ref<'_, TypedGraph> {
+        self.graph.borrow()
+    }
+
     pub fn value(&self, id: usize) -> Value<'_> {
         Value { program: self, id }
     }
 
-    fn push(&self, entry: Entry) -> Value<'_> {
-        let mut entries = self.entries.borrow_mut();
-        entries.push(Rc::new(entry));
-        self.value(entries.len() - 1)
+    fn record(&self, id: ValueId, facts: Facts) -> Value<'_> {
+        self.facts.borrow_mut().entry(id).or_insert(facts);
+        self.value(id)
     }
 
-    /// What `make` gives, or gave for the same key.
-    pub fn once<'p>(
-        &'p self,
-        key: String,
-        make: impl FnOnce() -> Result<Value<'p>>,
-    ) -> Result<Value<'p>> {
-        if let Some(&id) = self.made.borrow().get(&key) {
-            return Ok(self.value(id));
-        }
-        let value = make()?;
-        self.made.borrow_mut().insert(key, value.id);
-        Ok(value)
-    }
-
-    pub fn input(
-        &self,
-        position: usize,
-        ty: Type,
-        is_steady: bool,
-        owner: Option<&str>,
-    ) -> Value<'_> {
-        let (source, owner) = (Source::Input(position), owner.map(|host| (host.into(), 0)));
-        self.push(Entry { source, class: Class::Secret, ty, elements: None, is_steady, owner })
+    /// Adds the model's next input.
+    pub fn input(&self, ty: Type, is_steady: bool, owner: Option<&str>) -> Result<Value<'_>> {
+        let id = self.graph.borrow_mut().input(ty)?;
+        self.inputs.borrow_mut().push(id);
+        let host: Option<Rc<str>> = owner.map(Rc::from);
+        let owner = host.clone().map(|host| (host, 0));
+        let input = self.record(id, Facts { host, owner, ..Facts::of(Class::Secret, is_steady) });
+        limits::check_shape(&input.lengths())?;
+        Ok(input)
     }
 
     /// A constant that the model holds.
     pub fn stored(&self, tensor: Tensor, class: Class) -> Value<'_> {
-        self.stored.set(self.stored.get() + tensor.len());
+        limits::allow_for(&mut self.graph.borrow_mut().folding, tensor.len());
         self.constant(tensor, class)
     }
 
     pub fn constant(&self, tensor: Tensor, class: Class) -> Value<'_> {
-        let is_small = class == Class::Literal && tensor.len() <= MOST_MERGED;
-        let key = (is_small && tensor.dtype() != DType::String)
-            .then(|| format!("{} {:?}", Type::of(&tensor), host::to_bytes(&tensor)));
-        let (source, ty) = (Source::Constant, Type::of(&tensor));
-        let entry =
-            Entry { source, class, ty, elements: Some(tensor), is_steady: true, owner: None };
-        match key {
-            Some(key) => self
-                .value(*self.made.borrow_mut().entry(key).or_insert_with(|| self.push(entry).id)),
-            None => self.push(entry),
-        }
+        let (mut graph, scalar) = (self.graph.borrow_mut(), tensor.dtype().into());
+        let id = match class {
+            Class::Literal => graph.constant(tensor, scalar),
+            _ => graph.private(tensor),
+        };
+        self.record(id, Facts::of(class, true))
     }
 
     pub fn scalar<T: Element>(&self, value: T) -> Value<'_> {
@@ -175,85 +159,47 @@ impl Program {
         inputs: &[Value<'p>],
     ) -> Result<Value<'p>> {
         ensure!(inputs.len() >= op.definition().arity().0, "an input is missing");
-        let ids: Vec<usize> = inputs.iter().map(|input| input.id).collect();
-        self.once(format!("{op:?} {ids:?} {host:?}"), || self.derive(host, op, ids))
+        limits::check_padding(&op)?;
+        let all: Vec<Facts> = inputs.iter().map(|input| input.facts()).collect();
+        let mut facts = derive(&op, &all)?;
+        let ids: Vec<ValueId> = inputs.iter().map(|input| input.id).collect();
+        let has_sized_shape =
+            all[op.operand_count(all.len())..].iter().any(|size| size.class == Class::Sized);
+        let (mut graph, on) = (self.graph.borrow_mut(), self.placement(host.as_ref()));
+        let id = match facts.class {
+            Class::Literal | Class::Weight => {
+                graph.fold(&op, &ids, facts.class == Class::Weight)?
+            }
+            Class::Secret if !has_sized_shape => graph.apply_as_written(&op, on, &ids)?,
+            Class::Secret | Class::Sized => {
+                let examples = all.iter().zip(&ids).map(|(facts, &id)| facts.example.unwrap_or(id));
+                let example = graph.example(&op, &examples.collect::<Vec<_>>())?;
+                facts.example = (facts.class == Class::Sized).then_some(example);
+                graph.apply_symbolic(&op, on, &ids, example)?
+            }
+        };
+        if self.facts.borrow().contains_key(&id) {
+            return Ok(self.value(id));
+        }
+        let shape = graph[id].shape.as_deref().unwrap_or_default();
+        limits::check_shape(shape)?;
+        if facts.class != Class::Secret {
+            ensure!(
+                graph[facts.example.unwrap_or(id)].constant().is_some(),
+                "a constant of shape {} would grow past the limit of {} elements",
+                shape::Tuple(shape),
+                graph.folding.largest.min(graph.folding.budget)
+            );
+            limits::check_memory(shape::size(shape), facts.class)?;
+        }
+        facts.host = host.filter(|_| graph[id].constant().is_none());
+        Ok(self.record(id, facts))
     }
 
-    fn derive(&self, host: Option<Rc<str>>, op: Op, mut ids: Vec<usize>) -> Result<Value<'_>> {
-        let all: Vec<Rc<Entry>> = ids.iter().map(|&id| self.value(id).entry()).collect();
-        let (operands, sizes) = all.split_at(op.operand_count(all.len()));
-        let known = |entries: &[Rc<Entry>]| -> Option<Vec<Tensor>> {
-            entries.iter().map(|entry| entry.elements.clone()).collect()
-        };
-        let Some(examples) = known(sizes) else {
-            bail!("a shape or position depends on secret data; it must be a constant")
-        };
-        let bound = op.bind(&examples)?;
-        limits::check_padding(&bound)?;
-        let scalars: Vec<_> = operands.iter().map(|entry| entry.ty.scalar).collect();
-        let shapes: Vec<_> = operands.iter().map(|entry| &entry.ty.shape[..]).collect();
-        let ty =
-            Type { scalar: bound.result_scalar(&scalars)?, shape: bound.result_shape(&shapes)? };
-        limits::check_shape(&ty.shape)?;
-
-        let has = |entries: &[Rc<Entry>], class| entries.iter().any(|entry| entry.class == class);
-        let (class, is_steady) = match op {
-            Op::Shape if operands[0].is_steady => (Class::Literal, true),
-            Op::Shape => (Class::Sized, true),
-            _ => {
-                let class = match (has(operands, Class::Weight), has(&all, Class::Sized)) {
-                    _ if has(operands, Class::Secret) => Class::Secret,
-                    (true, true) => Class::Secret,
-                    (true, false) => Class::Weight,
-                    (false, true) => Class::Sized,
-                    (false, false) => Class::Literal,
-                };
-                (class, operands.iter().all(|entry| entry.is_steady) && !has(sizes, Class::Sized))
-            }
-        };
-        let elements = match known(operands) {
-            _ if op == Op::Shape => {
-                Some(host::shaped(&ty.shape, shapes[0].iter().map(|&len| len as i64).collect()))
-            }
-            Some(tensors) if class != Class::Secret => {
-                self.allow_folding(&ty.shape, operands, class)?;
-                Some(host::evaluate(&bound, &tensors, ty.scalar)?)
-            }
-            _ => None,
-        };
-        if let (Class::Literal | Class::Weight, Some(tensor)) = (class, &elements) {
-            return Ok(self.constant(tensor.clone(), class));
-        }
-        let op = if has(sizes, Class::Sized) { op } else { bound };
-        if !has(sizes, Class::Sized) {
-            ids.truncate(operands.len());
-        }
-        let mut private =
-            operands.iter().filter(|e| matches!(e.class, Class::Secret | Class::Weight));
-        let first = private.next().and_then(|entry| entry.owner.clone());
-        let owner = private.fold(first, |owner, entry| {
-            let ((host, depth), (other, other_depth)) = (owner?, entry.owner.as_ref()?);
-            (host == *other).then_some((host, depth.max(*other_depth)))
-        });
-        let owner = owner.filter(|_| class == Class::Secret).map(|(host, depth)| (host, depth + 1));
-        let source = Source::Op { op: Box::new(op), inputs: ids, host };
-        Ok(self.push(Entry { source, class, ty, elements, is_steady, owner }))
-    }
-
-    /// Refuses to compute a constant that is far larger than the model, or than memory allows.
-    fn allow_folding(&self, shape: &[usize], operands: &[Rc<Entry>], class: Class) -> Result<()> {
-        let (len, stored) = (shape::size(shape), self.stored.get());
-        let given: usize = operands.iter().map(|entry| shape::size(&entry.ty.shape)).sum();
-        let most = limits::MOST_NEW_ELEMENTS + given.max(stored);
-        ensure!(
-            len <= most,
-            "a constant of shape {} would grow past the limit of {most} elements",
-            shape::Tuple(shape)
-        );
-        self.folded.set(self.folded.get() + len);
-        let allowed = FOLDING_ALLOWANCE + FOLDS_PER_ELEMENT * stored;
-        ensure!(self.folded.get() <= allowed, "the model's constants grow past {allowed} elements");
-        limits::check_memory(len, class)
+    fn placement(&self, host: Option<&Rc<str>>) -> PlacementId {
+        let mut hosts = self.hosts.borrow_mut();
+        let next = hosts.len() + 1;
+        host.map_or(0, |host| *hosts.entry(host.clone()).or_insert(next))
     }
 
     pub fn note(&self, note: &'static str) {
@@ -264,27 +210,81 @@ impl Program {
     }
 }
 
+/// Who knows the result of `op`, given who knows its `inputs`.
+fn derive(op: &Op, inputs: &[Facts]) -> Result<Facts> {
+    let (operands, sizes) = inputs.split_at(op.operand_count(inputs.len()));
+    let has = |all: &[Facts], class| all.iter().any(|facts| facts.class == class);
+    ensure!(
+        !has(sizes, Class::Secret),
+        "a shape or position depends on secret data; it must be a constant"
+    );
+    if *op == Op::Shape {
+        let class = if operands[0].is_steady { Class::Literal } else { Class::Sized };
+        return Ok(Facts::of(class, true));
+    }
+    let class = match (has(operands, Class::Weight), has(inputs, Class::Sized)) {
+        _ if has(operands, Class::Secret) => Class::Secret,
+        (true, true) => Class::Secret,
+        (true, false) => Class::Weight,
+        (false, true) => Class::Sized,
+        (false, false) => Class::Literal,
+    };
+    let is_steady = operands.iter().all(|facts| facts.is_steady) && !has(sizes, Class::Sized);
+
+    let mut private = operands.iter().filter(|x| matches!(x.class, Class::Secret | Class::Weight));
+    let first = private.next().and_then(|facts| facts.owner.clone());
+    let owner = private.fold(first, |owner, facts| {
+        let ((host, depth), (other, other_depth)) = (owner?, facts.owner.as_ref()?);
+        (host == *other).then_some((host, depth.max(*other_depth)))
+    });
+    let owner = owner.map(|(host, depth)| (host, depth + 1));
+    Ok(Facts { owner, ..Facts::of(class, is_steady) })
+}
+
 impl<'p> Value<'p> {
-    pub fn entry(self) -> Rc<Entry> {
-        self.program.entries.borrow()[self.id].clone()
+    fn typed(self) -> Ref<'p, typed::Value> {
+        Ref::map(self.program.graph(), |graph| &graph[self.id])
+    }
+
+    fn facts(self) -> Facts {
+        self.program.facts.borrow()[&self.id].clone()
     }
 
     pub fn class(self) -> Class {
-        self.entry().class
+        self.facts().class
+    }
+
+    /// Whether its shape is the same in every run.
+    pub fn is_steady(self) -> bool {
+        self.facts().is_steady
     }
 
     pub fn dtype(self) -> DType {
-        self.entry().ty.scalar.dtype
+        self.typed().scalar.dtype
+    }
+
+    /// Its shape in the example.
+    pub fn lengths(self) -> Vec<usize> {
+        self.typed().shape.clone().unwrap_or_default()
     }
 
     pub fn rank(self) -> usize {
-        self.entry().ty.shape.len()
+        self.typed().shape.as_ref().map_or(0, Vec::len)
+    }
+
+    /// Its position among the model's inputs, if it is one.
+    pub fn position(self) -> Option<usize> {
+        self.program.inputs.borrow().binary_search(&self.id).ok()
+    }
+
+    /// Its elements, unless it is secret. Those of a sized value are the example's.
+    pub fn elements(self) -> Option<Tensor> {
+        self.program.graph()[self.facts().example.unwrap_or(self.id)].constant().cloned()
     }
 
     /// Its elements, if they are the same in every run.
     pub fn tensor(self) -> Option<Tensor> {
-        let entry = self.entry();
-        entry.elements.clone().filter(|t| entry.class != Class::Sized && t.dtype() != DType::String)
+        self.typed().constant().filter(|tensor| tensor.dtype() != DType::String).cloned()
     }
 
     /// Its value, if it is a constant of one element.
@@ -300,11 +300,12 @@ impl<'p> Value<'p> {
 
     /// The host that has it in the clear.
     pub fn host(self) -> Option<Rc<str>> {
-        let entry = self.entry();
-        match &entry.source {
-            Source::Op { host, .. } => host.clone(),
-            _ => entry.owner.as_ref().map(|owner| owner.0.clone()),
-        }
+        self.facts().host
+    }
+
+    /// The host that could compute it alone.
+    pub fn owner(self) -> Option<Rc<str>> {
+        self.facts().owner.map(|(host, _)| host)
     }
 
     /// The op that makes it and that op's inputs, seen through casts between floats.
@@ -313,7 +314,7 @@ impl<'p> Value<'p> {
     }
 
     pub fn exact_origin(self) -> Option<(Op, Vec<Value<'p>>)> {
-        let Source::Op { op, inputs, .. } = &self.entry().source else { return None };
+        let Source::Op { op, inputs, .. } = &self.typed().source else { return None };
         Some((Op::clone(op), inputs.iter().map(|&id| self.program.value(id)).collect()))
     }
 
@@ -328,6 +329,21 @@ impl<'p> Value<'p> {
         self
     }
 
+    /// What `rewrite` makes of it. A pass that goes back through the graph does each value once,
+    /// since there may be exponentially many paths to it.
+    pub fn once(
+        self,
+        pass: &'static str,
+        rewrite: impl FnOnce() -> Result<Value<'p>>,
+    ) -> Result<Value<'p>> {
+        if let Some(&id) = self.program.rewritten.borrow().get(&(pass, self.id)) {
+            return Ok(self.program.value(id));
+        }
+        let value = rewrite()?;
+        self.program.rewritten.borrow_mut().insert((pass, self.id), value.id);
+        Ok(value)
+    }
+
     /// As `at_owner`, or else in secret.
     pub fn rather_at_owner(self) -> Result<Value<'p>> {
         Ok(self.at_owner()?.unwrap_or(self))
@@ -339,12 +355,12 @@ impl<'p> Value<'p> {
         fn repeat<'p>(value: Value<'p>, host: &Rc<str>) -> Result<Value<'p>> {
             let origin = value.exact_origin().filter(|_| value.class() == Class::Secret);
             let Some((op, inputs)) = origin else { return Ok(value) };
-            value.program.once(format!("{} at its owner", value.id), || {
+            value.once("at its owner", || {
                 let inputs: Result<Vec<_>> = inputs.iter().map(|&x| repeat(x, host)).collect();
                 value.program.apply_on(Some(host.clone()), op, &inputs?)
             })
         }
-        match &self.entry().owner {
+        match &self.facts().owner {
             Some((host, depth)) if *depth <= LONGEST_CHAIN => repeat(self, host).map(Some),
             _ => Ok(None),
         }

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 
 use moose_core::Op;
+use moose_core::typed::Source;
 
-use crate::program::{Program, Source};
+use crate::program::Program;
 
 /// An output.
 #[derive(Clone, Copy)]
@@ -37,16 +38,17 @@ impl Roots {
 
     /// As `live`, going back only through the ops that `follows`.
     pub fn reached(&self, program: &Program, follows: impl Fn(&Op) -> bool) -> Vec<usize> {
-        let entries = program.entries.borrow();
-        let mut is_live = vec![false; entries.len()];
+        let graph = program.graph();
+        let values = graph.values();
+        let mut is_live = vec![false; values.len()];
         self.results().chain(self.checks.keys().copied()).for_each(|id| is_live[id] = true);
-        for id in (0..entries.len()).rev() {
-            if let (true, Source::Op { op, inputs, .. }) = (is_live[id], &entries[id].source)
+        for id in (0..values.len()).rev() {
+            if let (true, Source::Op { op, inputs, .. }) = (is_live[id], &values[id].source)
                 && follows(op)
             {
                 inputs.iter().for_each(|&input| is_live[input] = true);
             }
         }
-        (0..entries.len()).filter(|&id| is_live[id]).collect()
+        (0..values.len()).filter(|&id| is_live[id]).collect()
     }
 }

@@ -110,11 +110,11 @@ fn summed(total: Value) -> Option<(Value, Vec<i64>)> {
         _ => total,
     };
     let (Op::Sum { axis: Some(axes), .. }, inputs) = sum.origin()? else { return None };
-    let mut kept = inputs[0].entry().ty.shape.clone();
+    let mut kept = inputs[0].lengths();
     for &axis in &axes {
         kept[inputs[0].axis(axis).ok()?] = 1;
     }
-    let shape = &total.entry().ty.shape;
+    let shape = &total.lengths();
     let (dropped, rest) = kept.split_at(kept.len().checked_sub(shape.len())?);
     (rest == shape && dropped.iter().all(|&len| len == 1)).then_some((inputs[0], axes))
 }
@@ -128,7 +128,7 @@ fn without_fallback<'p>(x: Value<'p>, y: Value<'p>) -> Option<(Value<'p>, Value<
     let has_total = inputs_of(flag[0], Op::LogicalNot)?[0];
     let agrees = is_empty == above[1].uncast()
         && has_total == below[0].cast(DType::Bool).ok()?
-        && classes == x.entry().ty.shape[x.axis(*axes.first()?).ok()?] as f64;
+        && classes == x.lengths()[x.axis(*axes.first()?).ok()?] as f64;
     agrees.then_some((above[0], below[0]))
 }
 
@@ -161,7 +161,7 @@ fn over_total<'p>(x: Value<'p>, y: Value<'p>) -> Result<Option<Value<'p>>> {
             _ => None,
         })
     });
-    let is_whole = |a: Value| a.entry().ty.shape == x.entry().ty.shape;
+    let is_whole = |a: Value| a.lengths() == x.lengths();
     Ok(match (exponent(x).filter(|a| !is_shifted(a)), masked, &axes[..]) {
         _ if fallback.is_some() => None,
         (Some(a), _, &[axis]) => Some(a.then(Op::Softmax { axis })?),

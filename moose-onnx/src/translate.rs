@@ -13,7 +13,7 @@ use crate::program::{Class, Program, Value};
 use crate::roots::{Exit, Roots};
 use crate::scale::Magnitudes;
 use crate::tensors::Reader;
-use crate::{limits, ops, order, proto};
+use crate::{ops, order, proto};
 
 /// What to translate, and for whom.
 #[derive(Clone, Debug, Default)]
@@ -91,7 +91,7 @@ impl Model {
     }
 
     fn translate_for(&self, options: &Options, batch: usize) -> Result<Translation> {
-        let (inputs, program) = (self.inputs()?, Program::default());
+        let (inputs, program) = (self.inputs()?, Program::new());
         let all = self.outputs();
         let wanted = match &options.outputs[..] {
             [] => all.clone(),
@@ -115,12 +115,11 @@ impl Model {
         let shapes = examples(&inputs, &options.sizes, batch);
         for (position, (port, shape)) in inputs.iter().zip(shapes).enumerate() {
             let ty = Type { scalar: port.dtype.into(), shape };
-            shape::check(&ty.shape)
-                .and_then(|()| limits::check_shape(&ty.shape))
-                .map_err(|error| error.within(format!("input {:?}", port.name)))?;
             let is_steady = port.shape.iter().all(|axis| matches!(axis, Dimension::Fixed(_)));
             let owner = options.owners.get(position).and_then(Option::as_deref);
-            let input = program.input(position, ty, is_steady, owner);
+            let input = program
+                .input(ty, is_steady, owner)
+                .map_err(|error| error.within(format!("input {:?}", port.name)))?;
             let is_mask = port.name.to_lowercase().contains("mask");
             program.masks.borrow_mut().extend(is_mask.then_some(input.id));
             walk.values.insert(&port.name, Some(input));
@@ -232,7 +231,7 @@ impl<'m> Walk<'m, '_> {
             Node { program, proto, reader, opset, inputs, further: RefCell::default(), classes };
         let may_vary_in_rank = self.may_vary_in_rank(&node)?;
         let first = translate(&node)?;
-        if may_vary_in_rank && !first.entry().is_steady {
+        if may_vary_in_rank && !first.is_steady() {
             self.squeezed.extend(proto.output.iter().map(String::as_str));
         }
         let mut results = [first].into_iter().chain(node.further.take());
@@ -292,9 +291,9 @@ impl Translation {
 
     /// The number of weights.
     pub fn weight_count(&self) -> usize {
-        let live = self.live().into_iter().map(|id| self.program.value(id).entry());
-        live.filter(|entry| entry.class == Class::Weight)
-            .map(|entry| shape::size(&entry.ty.shape))
+        let live = self.live().into_iter().map(|id| self.program.value(id));
+        live.filter(|value| value.class() == Class::Weight)
+            .map(|value| shape::size(&value.lengths()))
             .sum()
     }
 

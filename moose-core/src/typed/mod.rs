@@ -8,6 +8,7 @@ mod expand;
 mod fold;
 mod loops;
 mod signature;
+mod symbolic;
 
 use std::collections::HashMap;
 
@@ -97,6 +98,7 @@ pub struct TypedGraph {
     constants: HashMap<(Type, DType, Vec<u8>), ValueId>,
     /// The values that change with a loop, and follow from its index and constants alone.
     public: HashMap<ValueId, Option<loops::Samples>>,
+    results: symbolic::Results,
 }
 
 impl TypedGraph {

@@ -131,7 +131,7 @@ fn any_kept<'p>(masked: &Masked<'p>, x: Value<'p>, axis: i64) -> Result<Value<'p
 /// give the softmax of the scores if the mask only shifts them, and equal weights if it swallows or
 /// replaces them. Under -inf they give NaN, which attention turns into 0.
 fn softmax<'p>(masked: &Masked<'p>, x: Value<'p>, axis: i64) -> Result<Value<'p>> {
-    let is_whole = |plain: &Value| plain.entry().ty.shape == x.entry().ty.shape;
+    let is_whole = |plain: &Value| plain.lengths() == x.lengths();
     let scores = masked.plain.filter(is_whole).map_or_else(|| masked.whole(x)?.numbers(x), Ok)?;
     let (keep, op) = (masked.flags()?, Op::Softmax { axis });
     let is_empty = any_kept(masked, x, axis)?.then(Op::LogicalNot)?.rather_at_owner()?;

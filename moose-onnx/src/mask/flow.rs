@@ -6,7 +6,7 @@ use moose_core::{DType, Op, Result, Tensor, host};
 use super::Pass;
 use super::masked::{Masked, both, select};
 use crate::compose::concat;
-use crate::program::{Class, Source, Value};
+use crate::program::{Class, Value};
 use crate::stable::only_moves;
 
 /// How many ops are followed back from the factor of a huge number.
@@ -198,7 +198,7 @@ fn unit(count: Value, trusts_inputs: bool, depth: usize) -> Option<f64> {
     if !count.dtype().is_float() || count.class() == Class::Sized {
         return Some(1.0);
     }
-    if let Source::Input(_) = count.entry().source {
+    if count.position().is_some() {
         return trusts_inputs.then_some(1.0);
     }
     let (op, inputs) = count.exact_origin().filter(|_| depth > 0)?;

@@ -69,21 +69,19 @@ impl<'p> Masked<'p> {
 
     /// A constant with huge elements, all of one sign.
     pub fn of_constant(value: Value<'p>, limits: Limits) -> Result<Option<Masked<'p>>> {
-        let (entry, program) = (value.entry(), value.program);
+        let (class, program) = (value.class(), value.program);
         let may_be = value.dtype().is_float()
-            && (entry.class == Class::Sized || value.magnitudes().largest >= limits.huge);
-        let Some(elements) = entry.elements.as_ref().filter(|_| may_be) else { return Ok(None) };
-        let elements = host::to::<f64>(elements);
+            && (class == Class::Sized || value.magnitudes().largest >= limits.huge);
+        let Some(elements) = value.elements().filter(|_| may_be) else { return Ok(None) };
+        let elements = host::to::<f64>(&elements);
         let hidden = || elements.iter().copied().filter(|x| x.abs() >= limits.huge);
         let Some(fill) = hidden().max_by(|a, b| a.abs().total_cmp(&b.abs())) else {
             return Ok(None);
         };
         // A mask that is computed from sizes may be a sum of several.
-        let is_alike = |x: f64| x == fill || x.abs() >= 1e10 || entry.class == Class::Sized;
+        let is_alike = |x: f64| x == fill || x.abs() >= 1e10 || class == Class::Sized;
         let is_mask = |x: f64| {
-            x.signum() == fill.signum()
-                && is_alike(x)
-                && (entry.class != Class::Weight || is_round(x))
+            x.signum() == fill.signum() && is_alike(x) && (class != Class::Weight || is_round(x))
         };
         if !hidden().all(is_mask) {
             return Ok(None);
@@ -94,12 +92,12 @@ impl<'p> Masked<'p> {
             None => value.against(Op::Less, limits.huge)?,
         };
         let numbers = keep.choose(value, value.like(0.0)?)?;
-        let class = if entry.class == Class::Weight { Class::Weight } else { Class::Literal };
-        let fill = program.constant(Tensor::scalar(fill), class).cast(value.dtype())?;
+        let known = if class == Class::Weight { Class::Weight } else { Class::Literal };
+        let fill = program.constant(Tensor::scalar(fill), known).cast(value.dtype())?;
         let mut masked = Masked::new(None, keep, fill);
         if elements.iter().any(|&x| x != 0.0 && x.abs() < limits.huge) {
             masked.plain = Some(numbers);
-        } else if entry.class == Class::Sized {
+        } else if class == Class::Sized {
             masked.needs.insert(numbers.against(Op::Equal, 0.0)?.id);
         }
         Ok(Some(masked))
@@ -108,11 +106,10 @@ impl<'p> Masked<'p> {
     /// A tensor that hides nothing, for use beside one that is filled with `fill`.
     pub fn open(value: Value<'p>, fill: Value<'p>) -> Result<Masked<'p>> {
         let mut open = Masked::new(Some(value), value.program.scalar(true), fill);
-        let entry = value.entry();
-        let public = entry.elements.as_ref().filter(|_| entry.class != Class::Weight);
+        let public = value.elements().filter(|_| value.class() != Class::Weight);
         if value.number() == Some(0.0) {
             open.plain = None;
-        } else if public.is_some_and(|all| host::to::<f64>(all).iter().all(|&x| x == 0.0)) {
+        } else if public.is_some_and(|all| host::to::<f64>(&all).iter().all(|&x| x == 0.0)) {
             (open.plain, open.keep) = (None, value.against(Op::Equal, 0.0)?);
             open.needs.insert(open.keep.id);
         }
@@ -173,7 +170,7 @@ fn compared_at_owner(flags: Value, depth: usize) -> Result<Value> {
     if !combines && !only_moves(&op) {
         return flags.rather_at_owner();
     }
-    flags.program.once(format!("{} compared at its owner", flags.id), || {
+    flags.once("compared at its owner", || {
         let inputs = inputs.iter().map(|&input| compared_at_owner(input, depth - 1));
         flags.program.apply(op, &inputs.collect::<Result<Vec<_>>>()?)
     })

@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, HashMap};
 use moose_core::{Op, Result};
 
 use self::masked::Masked;
-use crate::program::{Class, Program, Source, Value};
+use crate::program::{Class, Program, Value};
 use crate::roots::{Exit, Roots};
 
 /// The magnitudes that are too large for a type.
@@ -73,9 +73,10 @@ pub fn lower(program: &Program, roots: &Roots, limits: Limits) -> Result<Roots> 
 impl<'p> Pass<'p> {
     /// `old` from the `new` forms of its inputs.
     fn rewrite(&mut self, old: Value<'p>, new: &HashMap<usize, Value<'p>>) -> Result<Value<'p>> {
-        let Source::Op { op, inputs: ids, host } = &old.entry().source else { return Ok(old) };
-        let (op, mut inputs): (&Op, Vec<_>) = (op, ids.iter().map(|id| new[id]).collect());
-        let apply = |inputs: &[Value<'p>]| match inputs.iter().map(|input| &input.id).eq(ids) {
+        let Some((op, olds)) = old.exact_origin() else { return Ok(old) };
+        let (op, host) = (&op, old.host());
+        let mut inputs: Vec<_> = olds.iter().map(|input| new[&input.id]).collect();
+        let apply = |inputs: &[Value<'p>]| match inputs == olds {
             true => Ok(old),
             false => old.program.apply_on(host.clone(), op.clone(), inputs),
         };

@@ -279,7 +279,7 @@ fn imputer<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
 /// Picks along the last axis, and gives a matrix even for a vector.
 fn extract<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     let mut x = node.input(0)?;
-    if let Some(Tensor::String(names)) = &x.entry().elements {
+    if let Some(Tensor::String(names)) = &x.elements() {
         ensure!(
             names.ndim() == 1 && x.class() == Class::Literal,
             "strings are supported only as class labels"

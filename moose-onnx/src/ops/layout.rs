@@ -68,8 +68,7 @@ fn range<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
 
 fn reshape<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     let (x, mut shape) = (node.input(0)?, node.input(1)?);
-    let has_zeros =
-        shape.entry().elements.as_ref().is_some_and(|to| host::to::<i64>(to).contains(&0));
+    let has_zeros = shape.elements().is_some_and(|to| host::to::<i64>(&to).contains(&0));
     // A zero keeps the length that the axis had.
     if has_zeros && !node.flag("allowzero", false)? {
         let rank = shape.length(0)?;

@@ -18,7 +18,7 @@ use self::size::{Size, Sizes};
 use crate::Translation;
 use crate::emit::exponent_above;
 use crate::guard::is_guarded;
-use crate::program::{Class, Source, Value};
+use crate::program::{Class, Value};
 use crate::roots::Roots;
 
 /// A value whose unit keeps this many bits has no gain. One that needs a gain gets a few more.
@@ -76,10 +76,10 @@ impl<'p> Scales<'p> {
         let secrets = roots.live(program).into_iter().map(|id| program.value(id));
         for value in secrets.filter(|value| value.class() == Class::Secret) {
             let call = Call::of(value)?;
-            let size = match (&call, &value.entry().source, value.exact_origin()) {
+            let size = match (&call, value.position(), value.exact_origin()) {
                 (Some(call), ..) => sizes.result(call),
-                (_, Source::Input(position), _) => {
-                    Size::of_input(translation.sampled.get(*position).copied().unwrap_or(0.0))
+                (_, Some(position), _) => {
+                    Size::of_input(translation.sampled.get(position).copied().unwrap_or(0.0))
                 }
                 // An owner normalises rows, takes logarithms or rounds.
                 (_, _, Some((Op::Divide | Op::Reciprocal | Op::Log, _))) => Size::of_input(1.0),
@@ -262,7 +262,7 @@ impl<'p> Scales<'p> {
         /// For the sign, the slack of range checks, and a doubled product.
         const RESERVED_BITS: i32 = 5;
         let factor = call.inputs[at];
-        let shape = factor.entry().ty.shape.clone();
+        let shape = factor.lengths();
         let (Op::Matmul, Class::Weight, Some(&terms)) =
             (&call.op, factor.class(), shape.iter().rev().nth(at))
         else {

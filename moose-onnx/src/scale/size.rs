@@ -121,8 +121,7 @@ impl Sizes {
             call.floats().partition(|term| term.tensor().is_some());
         let rest = secrets.iter().fold(Size::ZERO, |sum, &term| sum.plus(self.of(term)));
         constants.into_iter().fold(rest, |sum, constant| {
-            let (size, shape) =
-                (Size::shown(measure(constant.magnitudes())), constant.entry().ty.shape.clone());
+            let (size, shape) = (Size::shown(measure(constant.magnitudes())), constant.lengths());
             let len: usize = shape.iter().product();
             let is_learnt = call.bias().is_some() || call.rule == Rule::Decision;
             let is_mean = !is_learnt && rest.degree == 1.0 && shape.last() == Some(&len);

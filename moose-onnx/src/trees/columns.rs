@@ -69,7 +69,7 @@ impl<'p> Trace<'p> {
         if self.budget == 0
             || self.depth == DEEPEST
             || x.rank() != 2
-            || x.entry().ty.shape[1] > MOST_FEATURES
+            || x.lengths()[1] > MOST_FEATURES
         {
             return Ok(None);
         }

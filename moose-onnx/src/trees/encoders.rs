@@ -29,7 +29,7 @@ pub fn columns_among<'p>(x: Value<'p>, categories: &[i64]) -> Result<Option<Valu
     }
     let values: Vec<f64> = categories.iter().map(|&category| category as f64).collect();
     let Some(hot) = passes(x, Mode::Equal, &values)? else { return Ok(None) };
-    let lengths = [hot.entry().ty.shape[1] / values.len(), values.len()].map(|len| len as i64);
+    let lengths = [hot.lengths()[1] / values.len(), values.len()].map(|len| len as i64);
     hot.reshape_to(concat(&[hot.span(0..1)?, x.program.ints(&lengths)], 0)?).map(Some)
 }
 
