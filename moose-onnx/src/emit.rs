@@ -188,18 +188,19 @@ impl Emitter<'_> {
         if let Some(receiver) = receiver {
             node = self.builder.op(receiver, Op::Cast { dtype: dtype.into() }, &[node]);
         }
-        let Some([keep, fill]) = exit.hidden.map(|ids| ids.map(|id| program.value(id))) else {
-            return Ok(node);
-        };
-        let flags = self.node(keep, 0)?;
-        let Some(receiver) = receiver else {
-            self.check(keep, flags, "an output holds a huge or infinite mask, which no secret can");
-            return Ok(node);
-        };
-        // The flags come as the rest of the output does, and not straight from their owner.
-        let flags = self.builder.op(&self.target.on, Op::Identity, &[flags]);
-        let fill = self.node(fill, 0)?;
-        Ok(self.builder.op(receiver, Op::Where, &[flags, node, fill]))
+        for [keep, fill] in exit.hidden.iter().map(|ids| ids.map(|id| program.value(id))) {
+            let flags = self.node(keep, 0)?;
+            let Some(receiver) = receiver else {
+                let message = "an output holds a huge or infinite mask, which no secret can";
+                self.check(keep, flags, message);
+                continue;
+            };
+            // The flags come as the rest of the output does, and not straight from their owner.
+            let flags = self.builder.op(&self.target.on, Op::Identity, &[flags]);
+            let fill = self.node(fill, 0)?;
+            node = self.builder.op(receiver, Op::Where, &[flags, node, fill]);
+        }
+        Ok(node)
     }
 
     /// The op that gives `value` times 2^`gain`.

@@ -8,12 +8,11 @@ use moose_core::typed::Source;
 use crate::program::Program;
 
 /// An output.
-#[derive(Clone, Copy)]
 pub struct Exit {
     pub value: usize,
-    /// If some positions hold a number that no secret can, such as -inf: the booleans that are
-    /// false there, and that number.
-    pub hidden: Option<[usize; 2]>,
+    /// For each number that it holds and no secret can, such as -inf: the booleans that are false at
+    /// those positions, and the number.
+    pub hidden: Vec<[usize; 2]>,
 }
 
 /// The values that must be computed. All others are there because these need them.
@@ -28,7 +27,9 @@ pub struct Roots {
 impl Roots {
     /// The outputs, with what they hide.
     pub fn results(&self) -> impl Iterator<Item = usize> {
-        self.outputs.iter().flat_map(|exit| exit.hidden.into_iter().flatten().chain([exit.value]))
+        self.outputs
+            .iter()
+            .flat_map(|exit| exit.hidden.iter().flatten().copied().chain([exit.value]))
     }
 
     /// The values that the outputs and checks need, each after its inputs.

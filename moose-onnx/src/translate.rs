@@ -144,7 +144,8 @@ impl Model {
         if options.label_only {
             outputs = vec![label(outputs)?];
         }
-        let exit = |(output, value): (_, Value)| (output, Exit { value: value.id, hidden: None });
+        let exit =
+            |(output, value): (_, Value)| (output, Exit { value: value.id, hidden: Vec::new() });
         let (outputs, exits) = outputs.into_iter().map(exit).unzip();
         let own = Roots { outputs: exits, checks: program.checks.take(), names: walk.names };
         let narrow = mask::lower(&program, &own, Limits::NARROW);

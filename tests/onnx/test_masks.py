@@ -71,6 +71,54 @@ def test_a_row_that_is_all_masked_is_as_in_floats(secret, kind):
     secret.agrees(model, inputs, "--fixed", "12,16", tolerance=NARROW)
 
 
+LEFT_PADDED = np.int64([[0, 0, 1, 1, 1, 0], [0, 0, 0, 0, 0, 0]])
+PADDING = "f = Cast row; t = Sub one f; m = Mul t {}"
+SEVERAL = {
+    f"{first} {second}": f"c = Where causal x {first}; {PADDING.format(second)}; s = Add c m"
+    for first, second in [
+        ("lowest", "lowest"),
+        ("bert", "bert"),
+        ("lowest", "bert"),
+        ("bert", "lowest"),
+        ("endless", "lowest"),
+    ]
+} | {
+    "summed": f"{PADDING.format('bert')}; c = Where causal zero bert; a = Add c m; s = Add x a",
+    "limited": f"{PADDING.format('lowest')}; c = Where causal x lowest; a = Add c m;"
+    "s = Max a lowest",
+    "moved": f"{PADDING.format('bert')}; c = Where causal x lowest; a = Add c m; d = Mul a two;"
+    "both = Concat d a; s = Reshape both rows",
+    "clipped": "b = Cast row; m = Where b zero endless; a = Add x m; s = Clip a lowest",
+    "rescored": "h = Equal row nought; c = Where h bert x; s = Add c x",
+}
+
+
+@pytest.mark.parametrize("kind", SEVERAL)
+def test_a_row_that_several_masks_hide_goes_to_its_least_hidden_positions(secret, kind):
+    model, inputs = masked(f"{SEVERAL[kind]}; p = Softmax s; n = IsNaN p; y = Where n zero p")
+    secret.agrees(model, inputs | {"mask": LEFT_PADDED}, "--fixed", "12,16", tolerance=NARROW)
+
+
+def test_several_masks_of_which_the_model_owner_has_one(secret):
+    text = f"b = Cast lower; c = Where b x lowest; {PADDING.format('lowest')}; s = Add c m"
+    nodes = chain(f"row = Unsqueeze mask axis; {text}; y = Softmax s", **ATTRIBUTES)
+    inputs = {"x": normal(2, 6, 6), "mask": LEFT_PADDED}
+    model = make_model(nodes, inputs, ["y"], CONSTANTS | {"lower": np.tri(6, dtype=F)})
+    secret.agrees(model, inputs, "--fixed", "12,16", tolerance=NARROW)
+
+
+@pytest.mark.parametrize("use", ["Identity s", "Equal s endless"])
+def test_two_masks_overflow_to_minus_infinity(secret, use):
+    secret.agrees(*masked(f"{SEVERAL['lowest lowest']}; y = {use}", LEFT_PADDED))
+
+
+def test_ranking_positions_that_several_masks_hide_fails_the_run(secret):
+    model, inputs = masked(f"{SEVERAL['lowest lowest']}; {USES['argmax']}")
+    secret.agrees(model, inputs)
+    failed = secret.start(inputs | {"mask": LEFT_PADDED}, check=False)
+    assert "masks of different sizes" in failed.stderr
+
+
 def test_a_mask_that_is_not_zeros_and_ones_fails_the_run(secret):
     model, inputs = masked(f"{MASKS['lowest']}; y = Softmax s")
     secret.load(model)
@@ -156,8 +204,7 @@ def attention(kind):
 def test_attention_with_the_masks_of_the_transformers_library(secret, kind):
     model, inputs = attention(kind)
     assert "fixed(12, 16)" in secret.agrees(model, inputs, tolerance=NARROW)
-    if kind != "merged":
-        secret.check(model, inputs | {"mask": PADDED[:, ::-1] * [[1], [0]]}, NARROW)
+    secret.check(model, inputs | {"mask": PADDED[:, ::-1] * [[1], [0]]}, NARROW)
 
 
 @pytest.mark.parametrize("fill", ["endless", "lowest", "bert"])

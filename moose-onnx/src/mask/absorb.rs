@@ -2,12 +2,10 @@
 
 use moose_core::{DType, Op, Result};
 
-use super::masked::{Masked, select};
+use super::masked::{Masked, any_along, for_secret, select};
 use super::{Outcome, Pass};
-use crate::program::{Class, Value};
+use crate::program::Value;
 
-/// Beside a mask of this size, float32 keeps nothing of a score.
-const SWALLOWS: f64 = 1e9;
 /// The exponential of a score this far below another is nothing beside it, at any type.
 const FAR_BELOW: f64 = 48.0;
 
@@ -25,19 +23,15 @@ impl<'p> Pass<'p> {
         let (x, masked) = (inputs[at], self.masked[&inputs[at].id].clone());
         let hides_scores = masked.level() < 0.0 && inputs.len() == 1;
         let outcome = match *op {
-            Op::Softmax { axis } if hides_scores => {
-                if !masked.is_fill_known {
-                    let message = "a mask of huge numbers hides a whole row; give it as booleans";
-                    self.require(any_kept(&masked, x, axis)?, message)?;
-                }
-                Outcome::Plain(softmax(&masked, x, axis)?)
-            }
+            Op::Softmax { axis } if hides_scores => Outcome::Plain(self.softmax(&masked, x, axis)?),
             Op::LogSoftmax { axis } if hides_scores => self.log_softmax(&masked, x, axis)?,
             _ if !self.is_unheld(masked.level()) => return Ok(None),
             Op::Argmax { .. } | Op::Argmin { .. } | Op::TopK { indices: true, .. } => {
+                self.pick_no_level(&masked, x, op)?;
                 Outcome::Plain(ranked(&masked, x, op)?)
             }
             Op::Max { .. } | Op::Min { .. } | Op::TopK { .. } | Op::MaxPool { .. } => {
+                self.pick_no_level(&masked, x, op)?;
                 Outcome::Masked(extremes(&masked, x, op)?)
             }
             _ => match self.saturated(&masked, op, inputs, at, own)? {
@@ -49,12 +43,32 @@ impl<'p> Pass<'p> {
         Ok(Some(outcome))
     }
 
+    /// Hidden positions are ranked as equals. If they are not, a run in which `op` picks one fails.
+    fn pick_no_level(&mut self, masked: &Masked<'p>, x: Value<'p>, op: &Op) -> Result<()> {
+        if self.levels(x)?.is_some_and(|levels| levels.len() == 1) {
+            return Ok(());
+        }
+        let mut picks = match *op {
+            Op::Argmax { axis, keepdims } => Op::Max { axis: axis.map(|at| vec![at]), keepdims },
+            Op::Argmin { axis, keepdims } => Op::Min { axis: axis.map(|at| vec![at]), keepdims },
+            _ => op.clone(),
+        };
+        if let Op::TopK { indices, .. } = &mut picks {
+            *indices = false;
+        }
+        let message = "an op would rank positions that are hidden by masks of different sizes";
+        self.require(extremes(masked, x, &picks)?.keep, message)
+    }
+
     /// `x` less the log-sum-exp of what it keeps.
     fn log_softmax(&mut self, masked: &Masked<'p>, x: Value<'p>, axis: i64) -> Result<Outcome<'p>> {
         let scores = filled(masked, x, Some(vec![axis]), FAR_BELOW)?;
         let first = |of: Value<'p>| of.slice(axis, 0, 1);
         let total = (first(scores)? - first(scores.then(Op::LogSoftmax { axis })?)?)?;
-        self.require(any_kept(masked, x, axis)?, "a mask hides a whole row of a log-softmax")?;
+        self.require(
+            any_along(masked.keep, x, axis)?,
+            "a mask hides a whole row of a log-softmax",
+        )?;
         Ok(match self.sum(&Op::Subtract, x, total)? {
             Some(result) if self.is_unheld(result.level()) => Outcome::Masked(result),
             _ => Outcome::Plain((x - total)?),
@@ -98,54 +112,27 @@ impl<'p> Pass<'p> {
             Some(plain) if *op == Exp => of(keep.choose(plain, zero)?)?,
             plain => of(plain.unwrap_or(zero))?,
         };
-        let limit = of(masked.fill)?.reshape(&[])?;
-        Ok(Some(match limit.number() {
-            Some(number) if self.is_unheld(number) => {
-                Outcome::Masked(Masked { plain: Some(kept), fill: limit, ..masked.clone() })
+        let usual = of(masked.fill)?.reshape(&[])?;
+        if usual.number().is_some_and(|number| self.is_unheld(number)) {
+            let masked = Masked { plain: Some(kept), fill: usual, ..masked.clone() };
+            return Ok(Some(Outcome::Masked(masked)));
+        }
+        let mut limit = usual;
+        // Only a huge number can lie between two levels.
+        if numbers.iter().any(|number| number.abs() >= self.limits.huge) {
+            let Some(levels) = self.levels(inputs[at])? else { return Ok(None) };
+            for level in levels {
+                let other = of(level.fill)?.reshape(&[])?;
+                if other.number() != usual.number() {
+                    limit = for_secret(level.at)?.choose(other, limit)?;
+                }
             }
-            _ if own.dtype() == DType::Bool => Outcome::Plain(select(keep, kept, limit)?),
-            _ => Outcome::Plain(keep.choose(kept, limit)?),
-        }))
+        }
+        Ok(Some(Outcome::Plain(match own.dtype() {
+            DType::Bool => select(keep, kept, limit)?,
+            _ => keep.choose(kept, limit)?,
+        })))
     }
-}
-
-/// Whether each lane along `axis` keeps anything, with no more elements than the mask had before it
-/// was broadcast.
-fn any_kept<'p>(masked: &Masked<'p>, x: Value<'p>, axis: i64) -> Result<Value<'p>> {
-    let mut keep = masked.keep;
-    loop {
-        keep = match keep.exact_origin() {
-            Some((Op::BroadcastTo { .. }, inputs)) => inputs[0],
-            Some((Op::LogicalNot, outer)) => match outer[0].exact_origin() {
-                Some((Op::BroadcastTo { .. }, inputs)) => inputs[0].then(Op::LogicalNot)?,
-                _ => break,
-            },
-            _ => break,
-        };
-    }
-    let any = Op::Any { axis: Some(vec![axis]), keepdims: true };
-    keep.raised(x.rank())?.then(any)?.rather_at_owner()
-}
-
-/// A softmax in which hidden positions get exactly 0, unless they are a whole lane. Then floats
-/// give the softmax of the scores if the mask only shifts them, and equal weights if it swallows or
-/// replaces them. Under -inf they give NaN, which attention turns into 0.
-fn softmax<'p>(masked: &Masked<'p>, x: Value<'p>, axis: i64) -> Result<Value<'p>> {
-    let is_whole = |plain: &Value| plain.lengths() == x.lengths();
-    let scores = masked.plain.filter(is_whole).map_or_else(|| masked.whole(x)?.numbers(x), Ok)?;
-    let (keep, op) = (masked.flags()?, Op::Softmax { axis });
-    let is_empty = any_kept(masked, x, axis)?.then(Op::LogicalNot)?.rather_at_owner()?;
-    let is_never_empty = is_empty.class() != Class::Secret
-        && is_empty.tensor().is_some()
-        && is_empty.magnitudes().largest == 0.0;
-    if is_never_empty || masked.level().is_infinite() {
-        return scores.with(op, keep);
-    }
-    if masked.is_added && masked.level() > -SWALLOWS {
-        return scores.with(op, keep.with(Op::LogicalOr, is_empty)?);
-    }
-    let share = scores.size(axis)?.cast(DType::Float64)?.then(Op::Reciprocal)?.cast(x.dtype())?;
-    scores.with(op, keep)? + (is_empty.cast(x.dtype())? * share)?
 }
 
 /// `x` with each hidden position `gap` past the furthest score along `axes`, on the side of the fill.

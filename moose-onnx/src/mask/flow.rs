@@ -4,6 +4,7 @@ use moose_core::op::PadMode;
 use moose_core::{DType, Op, Result, Tensor, host};
 
 use super::Pass;
+use super::levels::combined;
 use super::masked::{Masked, both, select};
 use crate::compose::concat;
 use crate::program::{Class, Value};
@@ -90,11 +91,7 @@ impl<'p> Pass<'p> {
                 (a, b)
             }
         };
-        let plain = match (a.plain, b.plain) {
-            (Some(a), Some(b)) => Some(a.with(op.clone(), b)?),
-            (None, Some(b)) if *op == Op::Subtract => Some(b.then(Op::Negative)?),
-            (a, b) => a.or(b),
-        };
+        let plain = combined(op, a.plain, b.plain)?;
         Ok(a.join(&b, plain, both(a.keep, b.keep)?))
     }
 

@@ -176,6 +176,28 @@ fn compared_at_owner(flags: Value, depth: usize) -> Result<Value> {
     })
 }
 
+/// `flags` for use in secret, from their owner if they have one.
+pub fn for_secret(flags: Value) -> Result<Value> {
+    flags.at_owner()?.map_or_else(|| compared_at_owner(flags, DEEPEST), Ok)
+}
+
+/// Whether each lane along `axis` of `x` has one of `flags`, with no more elements than they had before they
+/// were broadcast.
+pub fn any_along<'p>(mut flags: Value<'p>, x: Value<'p>, axis: i64) -> Result<Value<'p>> {
+    loop {
+        flags = match flags.exact_origin() {
+            Some((Op::BroadcastTo { .. }, inputs)) => inputs[0],
+            Some((Op::LogicalNot, outer)) => match outer[0].exact_origin() {
+                Some((Op::BroadcastTo { .. }, inputs)) => inputs[0].then(Op::LogicalNot)?,
+                _ => break,
+            },
+            _ => break,
+        };
+    }
+    let any = Op::Any { axis: Some(vec![axis]), keepdims: true };
+    flags.raised(x.rank())?.then(any)?.rather_at_owner()
+}
+
 /// The booleans `yes` where `condition` holds and `no` elsewhere, with no op on a known one.
 pub fn select<'p>(condition: Value<'p>, yes: Value<'p>, no: Value<'p>) -> Result<Value<'p>> {
     let known = |flag: Value| flag.number().map(|number| number != 0.0);

@@ -8,13 +8,17 @@
 
 mod absorb;
 mod flow;
+mod levels;
 mod masked;
+mod softmax;
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 
 use moose_core::{Op, Result};
 
-use self::masked::Masked;
+use self::levels::Levels;
+use self::masked::{Masked, for_secret};
 use crate::program::{Class, Program, Value};
 use crate::roots::{Exit, Roots};
 
@@ -44,12 +48,19 @@ struct Pass<'p> {
     limits: Limits,
     /// The other form of each secret that may hold a huge number.
     masked: HashMap<usize, Masked<'p>>,
+    /// The levels of those that an op has asked about.
+    levels: RefCell<HashMap<usize, Levels<'p>>>,
     checks: BTreeMap<usize, &'static str>,
 }
 
 /// The same outputs and checks, computed without the numbers that are past `limits`.
 pub fn lower(program: &Program, roots: &Roots, limits: Limits) -> Result<Roots> {
-    let mut pass = Pass { limits, masked: HashMap::new(), checks: BTreeMap::new() };
+    let mut pass = Pass {
+        limits,
+        masked: HashMap::new(),
+        levels: RefCell::default(),
+        checks: BTreeMap::new(),
+    };
     let (mut new, mut names) = (HashMap::new(), HashMap::new());
     for id in roots.live(program) {
         let (old, name) = (program.value(id), roots.names.get(&id));
@@ -89,6 +100,9 @@ impl<'p> Pass<'p> {
         if own.class() != Class::Secret || host.is_some() {
             return Ok(own);
         }
+        if let Some(value) = self.limited(op, &inputs, own)? {
+            return Ok(value);
+        }
         let outcome = match self.flow(op, &inputs, own)? {
             Some(masked) => Some(Outcome::Masked(masked)),
             None => self.absorb(op, &inputs, own)?,
@@ -106,6 +120,28 @@ impl<'p> Pass<'p> {
                 apply(&inputs)
             }
         }
+    }
+
+    /// What `own` comes to if it limits a value to the range of floats, which changes only a mask.
+    fn limited(
+        &mut self,
+        op: &Op,
+        inputs: &[Value<'p>],
+        own: Value<'p>,
+    ) -> Result<Option<Value<'p>>> {
+        let (side, &[x, limit]) = (if *op == Op::Maximum { -1.0 } else { 1.0 }, inputs) else {
+            return Ok(None);
+        };
+        let is_open = limit.number().is_some_and(|at| at * side > 1e38) && limit.rank() == 0;
+        if !is_open || !matches!(op, Op::Maximum | Op::Minimum) {
+            return Ok(None);
+        }
+        let Some(masked) = self.unheld(x) else { return Ok(Some(x)) };
+        let fill = masked.fill.with(op.clone(), limit)?;
+        // An input's own numbers are unknown, and a row that they hide fails the run anyway.
+        let fill = if masked.is_fill_known { fill } else { masked.fill };
+        self.masked.insert(own.id, Masked { fill, ..masked });
+        Ok(Some(own))
     }
 
     /// The masked form of a secret or a constant, if it may hold a huge number.
@@ -146,16 +182,30 @@ impl<'p> Pass<'p> {
 
     /// An output. Its hidden positions are cleared, since the receiver must not see their scores.
     fn exit(&mut self, value: Value<'p>) -> Result<Exit> {
-        let Some(masked) = self.unheld(value).filter(|masked| masked.is_fill_known) else {
-            return Ok(Exit { value: self.revealed(value)?.id, hidden: None });
+        let masked = self.unheld(value).filter(|masked| masked.is_fill_known);
+        let levels = if masked.is_some() { self.levels(value)? } else { None };
+        let Some((masked, levels)) = masked.zip(levels) else {
+            return Ok(Exit { value: self.revealed(value)?.id, hidden: Vec::new() });
         };
         self.assume(&masked)?;
         let masked = masked.whole(value)?;
         let keep = masked.flags()?;
-        let cleared = keep.choose(masked.numbers(value)?, value.like(0.0)?)?;
-        // Infinity tells nothing of the model, and no weight may hold it.
-        let fill = if masked.level().is_infinite() { masked.fill.disclosed() } else { masked.fill };
-        let fill = fill.cast(value.dtype())?;
-        Ok(Exit { value: cleared.id, hidden: Some([keep.id, fill.id]) })
+        let mut cleared = keep.choose(masked.numbers(value)?, value.like(0.0)?)?;
+        let mut hidden = Vec::new();
+        for level in &levels {
+            if let Some(scores) = level.scores {
+                cleared = for_secret(level.at)?.choose((scores + level.fill)?, cleared)?;
+                continue;
+            }
+            let elsewhere = match levels.len() {
+                1 => keep,
+                _ => for_secret(level.at.then(Op::LogicalNot)?)?,
+            };
+            // Infinity tells nothing of the model, and no weight may hold it.
+            let fill =
+                if level.number().is_infinite() { level.fill.disclosed() } else { level.fill };
+            hidden.push([elsewhere.id, fill.cast(value.dtype())?.id]);
+        }
+        Ok(Exit { value: cleared.id, hidden })
     }
 }

@@ -97,11 +97,22 @@ fn is_open(limit: Value, x: Value, side: f64) -> bool {
         && limit.number().is_some_and(|at| at * side > 1e38)
 }
 
+/// `x` under a limit that [is open](is_open). That still makes the -inf of a mask, or of two that are
+/// summed, finite again, so after such ops it is left for [the masks](crate::mask) to drop.
+fn within_floats<'p>(x: Value<'p>, limit: Value<'p>) -> Result<Value<'p>> {
+    match (x.origin(), limit.number()) {
+        (Some((Op::Add | Op::Subtract | Op::Where, _)), Some(at)) if at.is_finite() => {
+            x.against(if at < 0.0 { Op::Maximum } else { Op::Minimum }, at)
+        }
+        _ => Ok(x),
+    }
+}
+
 /// The largest or least of the inputs, each of which limits the others from `side`.
 fn extreme<'p>(node: &Node<'_, 'p>, op: Op, side: f64) -> Result<Value<'p>> {
     node.all()?[1..].iter().try_fold(node.input(0)?, |x, &y| match (x, y) {
-        _ if is_open(y, x, side) => Ok(x),
-        _ if is_open(x, y, side) => Ok(y),
+        _ if is_open(y, x, side) => within_floats(x, y),
+        _ if is_open(x, y, side) => within_floats(y, x),
         _ => guard::shown(x).with(op.clone(), guard::shown(y)),
     })
 }
@@ -185,16 +196,19 @@ fn power<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
 
 fn clip<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     let x = node.input(0)?;
-    let limit = |index: usize, name: &str, side: f64| -> Result<_> {
-        let given = node.has(name).then(|| x.like(node.float(name, 0.0)?)).transpose()?;
-        let limit = given.or(node.optional(index)).filter(|&limit| !is_open(limit, x, side));
-        Ok(limit.map(guard::shown))
+    let given = |index: usize, name: &str| -> Result<_> {
+        let attribute = node.has(name).then(|| x.like(node.float(name, 0.0)?)).transpose()?;
+        Ok(attribute.or(node.optional(index)))
     };
-    match (limit(1, "min", -1.0)?, limit(2, "max", 1.0)?) {
+    let (low, high) = (given(1, "min")?, given(2, "max")?);
+    let closed = |limit: Option<Value<'p>>, side: f64| {
+        limit.filter(|&limit| !is_open(limit, x, side)).map(guard::shown)
+    };
+    match (closed(low, -1.0), closed(high, 1.0)) {
         (Some(low), Some(high)) => x.between(low, high),
         (Some(low), None) => x.with(Op::Maximum, low),
         (None, Some(high)) => x.with(Op::Minimum, high),
-        (None, None) => Ok(x),
+        (None, None) => low.map_or(Ok(x), |low| within_floats(x, low)),
     }
 }
 
