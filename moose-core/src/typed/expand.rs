@@ -47,7 +47,9 @@ impl TypedGraph {
         let mut fitted = inputs.to_vec();
         // A float32 of 19.99 equals the literal 19.99 in NumPy, and must do so in secret too.
         let own = inputs.iter().map(|&x| self[x].scalar).reduce(Scalar::promote);
-        let common = own.filter(|own| op.is_comparison() && own.dtype.is_float()).or(common);
+        let compares_floats =
+            op.is_comparison() && inputs.iter().all(|&x| self[x].scalar.dtype.is_float());
+        let common = if compares_floats { own } else { common };
         let Some(common) = common.filter(|common| !common.weak && common.fixed.is_none()) else {
             return Ok(fitted);
         };

@@ -128,6 +128,14 @@ impl Program {
                     opened.extend(is_opened.then_some(index));
                     nodes[index]
                 }
+                // A whole number to compare with is written as Python would write it.
+                Operand::Constant(value)
+                    if step.kind == Kind::Ties
+                        && value.len() == 1
+                        && values(value)[0].fract() == 0.0 =>
+                {
+                    trial.apply(on, "constant", json!({"value": values(value)[0] as i64}), &[])
+                }
                 Operand::Constant(value) => trial.graph.constant(on, value.clone()),
             };
             let inputs: Vec<NodeId> = operands.iter().map(node).collect();
@@ -220,6 +228,14 @@ impl Program {
                 {
                     continue;
                 }
+                // A divisor that the type cannot tell from zero may be taken for one of either sign.
+                if step.has_domain
+                    && step.arity == 2
+                    && !operands[1].1
+                    && values(&operands[1].0)[position].abs() < self.unit()
+                {
+                    continue;
+                }
                 let (low, high) = answers
                     .iter()
                     .fold((f64::MAX, f64::MIN), |(low, high), &x| (x.min(low), x.max(high)));
@@ -290,11 +306,11 @@ impl Program {
             };
             // Later steps can give an operand more bits, and so take it to zero or across it.
             let is_near_pole = step.has_domain && all.iter().any(|x| x.abs() <= 32.0 * self.unit());
-            // This step may ask for more bits of an earlier one, whose operand is past the limits.
+            // This step may ask for more bits of an earlier one, whose operand is past the limits or at a pole.
             let is_earlier = error.op.as_ref().is_some_and(|op| {
                 op.0 < self.trial(at, true).0.build().nodes().len() - known.0.len()
             });
-            let is_past = |x: &f64| x.abs() >= top;
+            let is_past = |x: &f64| x.abs() >= top || x.abs() <= 32.0 * self.unit();
             if is_earlier && known.1.iter().any(|output| values(output).iter().any(is_past)) {
                 return Ok(());
             }

@@ -87,6 +87,7 @@ fn decimals_tie_as_they_are_written() {
     for fixed in [WIDE, NARROW] {
         let tenths = vector((0..200).map(|n| f64::from(n) / 10.0));
         agrees(fixed, "x 10 multiply floor", std::slice::from_ref(&tenths));
+        agrees(fixed, "x 2 greater", std::slice::from_ref(&tenths));
         agrees(fixed, "x 0.7 equal", std::slice::from_ref(&tenths));
         agrees(fixed, "x 0.1 divide floor", &[vector([1.0, 0.5, 2.0, 4.0])]);
         agrees(fixed, "x 0.1 floor_divide", &[vector([1.0, 0.5, 0.1, 0.2, 0.3, 0.4, -1.0])]);

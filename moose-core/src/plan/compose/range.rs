@@ -172,7 +172,8 @@ impl Composer {
         // A sum of many values promises all their bounds together, which no ring may hold.
         if self.least_product(x, y, least) > Ring::Z128.room() / terms.max(1) {
             for z in [x, y].into_iter().filter(|&z| !self.is_input(z)).collect::<Vec<_>>() {
-                self[z].promise = self[z].promise.min(self.accepted());
+                self[z].promise =
+                    self[z].promise.min(if least > 0.0 { least } else { self.accepted() });
             }
         }
         let needed = self.least_product(x, y, least);
