@@ -62,7 +62,7 @@ impl Check {
             writeln!(
                 out,
                 "At {} the sample runs. The worst error in an output is {} of its size, which is {} the tolerance.",
-                graph.fixed(),
+                graph.fixed().unwrap_or(moose_core::Fixed::DEFAULT),
                 number(Some(error)),
                 if is_accurate { "within" } else { "PAST" }
             )?;
@@ -111,8 +111,10 @@ fn explain(error: Error, graph: &Graph, rehearsal: &Rehearsal) -> anyhow::Error 
         graph.nodes()[node].inputs.iter().chain([&node]).filter_map(reach).collect();
     anyhow!(
         "{error}\nAt {}, {}, and anything under {} rounds to 0. `moose inspect --limits` lists the limits.",
-        graph.fixed(),
+        graph.fixed().unwrap_or(moose_core::Fixed::DEFAULT),
         sizes.join(", "),
-        number(Some(0.5f64.powi(graph.fixed().fraction as i32 + 1)))
+        number(Some(
+            0.5f64.powi(graph.fixed().unwrap_or(moose_core::Fixed::DEFAULT).fraction as i32 + 1)
+        ))
     )
 }

@@ -18,7 +18,7 @@ pub struct Fixed {
 }
 
 impl Fixed {
-    /// The type of a graph that names none.
+    /// The type of a graph of format 1 that names none, and of a placement that cannot hold floats.
     pub const DEFAULT: Fixed = Fixed { integer: 32, fraction: 28 };
     /// The most bits, integer and fraction together, that the 64-bit ring serves.
     pub const NARROW_BITS: u32 = 28;
@@ -100,12 +100,12 @@ impl Scalar {
     }
 
     /// What this type becomes on a secret placement whose floats are `default`.
-    pub fn in_secret(self, default: Fixed) -> Scalar {
+    pub fn in_secret(self, default: Scalar) -> Scalar {
         match self.dtype {
             DType::Bool | DType::Uint64 | DType::String => self,
             dtype if dtype.is_integer() => Scalar { dtype: DType::Int64, ..self },
             _ if self.weak => self,
-            _ => self.fixed.unwrap_or(default).into(),
+            _ => self.fixed.map_or(default, Scalar::from),
         }
     }
 }

@@ -84,9 +84,10 @@ impl Translation {
     ) -> Result<Appended> {
         let wanted = self.inputs.len();
         ensure!(inputs.len() == wanted, "the model takes {wanted} inputs, not {}", inputs.len());
-        let (program, roots) = (&self.program, self.roots(builder.fixed)?);
-        let scales = Scales::new(self, roots, builder.fixed)?;
-        scales.check(builder.fixed)?;
+        let (program, roots) =
+            (&self.program, self.roots(builder.fixed.unwrap_or(Fixed::DEFAULT))?);
+        let scales = Scales::new(self, roots, builder.fixed.unwrap_or(Fixed::DEFAULT))?;
+        scales.check(builder.fixed.unwrap_or(Fixed::DEFAULT))?;
         let (made, nodes) = (HashMap::new(), HashMap::new());
         let live = roots.live(program);
         let tallies = votes::tallies(program, &live);
@@ -225,7 +226,13 @@ impl Emitter<'_> {
 
     /// Scales a value in the clear, before it is rounded. Its other columns keep the range they had.
     fn enlarged(&mut self, on: &str, node: NodeId, factor: Tensor, gain: i32) -> NodeId {
-        let bits = self.builder.fixed.integer.saturating_add_signed(gain).min(MOST_INPUT_BITS);
+        let bits = self
+            .builder
+            .fixed
+            .unwrap_or(Fixed::DEFAULT)
+            .integer
+            .saturating_add_signed(gain)
+            .min(MOST_INPUT_BITS);
         self.builder.input_integer = self.builder.input_integer.max(Some(bits));
         let wide = self.builder.op(on, Op::Cast { dtype: DType::Float64.into() }, &[node]);
         let factor = self.builder.constant(on, factor);
@@ -305,7 +312,9 @@ impl Emitter<'_> {
                 nodes[0] = self.favouring_earlier(call, nodes[0], axis, gains[0])?;
                 call.op.clone()
             }
-            Op::Gelu { approximate: true } if self.builder.fixed == Translation::NARROW => {
+            Op::Gelu { approximate: true }
+                if self.builder.fixed.unwrap_or(Fixed::DEFAULT) == Translation::NARROW =>
+            {
                 return Ok(self.finely(&call.op, nodes[0]));
             }
             Op::LayerNorm { axis, epsilon } => {
@@ -337,7 +346,8 @@ impl Emitter<'_> {
         let (Rule::Weighted(at), true, None) = (call.rule, has_raw_operand, call.bias()) else {
             return Ok(None);
         };
-        let (factor, fraction) = (call.inputs[at], self.builder.fixed.fraction as i32);
+        let (factor, fraction) =
+            (call.inputs[at], self.builder.fixed.unwrap_or(Fixed::DEFAULT).fraction as i32);
         let steps = 2f64.powi(gains[at] + fraction);
         // Even the largest input makes nothing of an element far below one step.
         let coarse = 2f64.powi(-FEWEST_BITS)..2f64.powi(FEWEST_BITS);
@@ -370,7 +380,7 @@ impl Emitter<'_> {
         axis: i64,
         gain: i32,
     ) -> Result<NodeId> {
-        if self.builder.fixed.fraction < Fixed::DEFAULT.fraction {
+        if self.builder.fixed.unwrap_or(Fixed::DEFAULT).fraction < Fixed::DEFAULT.fraction {
             return Ok(x);
         }
         let sign = if matches!(call.op, Op::Argmax { .. }) { -1.0 } else { 1.0 };
@@ -395,7 +405,7 @@ impl Emitter<'_> {
     /// `op` with two more fraction bits. The error of GELU's table has the same sign for many units,
     /// and the large logits of language models, which use the tanh form, magnify their sum.
     fn finely(&mut self, op: &Op, x: NodeId) -> NodeId {
-        let usual = self.builder.fixed;
+        let usual = self.builder.fixed.unwrap_or(Fixed::DEFAULT);
         let finer = Fixed { integer: usual.integer - 2, fraction: usual.fraction + 2 };
         let ops = [Op::Cast { dtype: finer.into() }, op.clone(), Op::Cast { dtype: usual.into() }];
         ops.into_iter().fold(x, |x, op| self.builder.op(&self.target.on, op, &[x]))

@@ -109,7 +109,7 @@ impl Op {
     /// The type of the result. `secret` is what floats become, on a secret placement.
     fn result(&self, inputs: Vec<Scalar>, secret: Option<Scalar>) -> PyResult<Scalar> {
         let inputs: Vec<_> = inputs.iter().map(|input| input.0).collect();
-        let result = self.0.infer_scalar(&inputs, secret.and_then(|secret| secret.0.fixed));
+        let result = self.0.infer_scalar(&inputs, secret.map(|secret| secret.0));
         result.map(Scalar).map_err(|error| invalid(error.within(self.0.name())))
     }
 

@@ -23,8 +23,8 @@ use crate::{Fixed, Op, Result, Tensor, closest};
 /// ```
 #[derive(Clone, Debug)]
 pub struct GraphBuilder {
-    /// The type that floats become in secret.
-    pub fixed: Fixed,
+    /// See [`Graph::fixed`].
+    pub fixed: Option<Fixed>,
     /// See [`Graph::input_integer`].
     pub input_integer: Option<u32>,
     placements: BTreeMap<String, Placement<String>>,
@@ -32,8 +32,9 @@ pub struct GraphBuilder {
 }
 
 impl GraphBuilder {
-    /// An empty graph.
-    pub fn new(fixed: Fixed) -> GraphBuilder {
+    /// An empty graph, whose secret floats have a fixed-point type or, with `None`, stay floats.
+    pub fn new(fixed: impl Into<Option<Fixed>>) -> GraphBuilder {
+        let fixed = fixed.into();
         GraphBuilder { fixed, input_integer: None, placements: BTreeMap::new(), nodes: Vec::new() }
     }
 
@@ -122,14 +123,14 @@ impl GraphBuilder {
 
     /// Checks the graph.
     pub fn build(self) -> Result<Graph> {
-        let fixed = Fixed::new(self.fixed.integer, self.fixed.fraction)?;
+        let fixed = self.fixed.map(|it| Fixed::new(it.integer, it.fraction)).transpose()?;
         // A `cast` may name a type with fewer integer bits than the graph's.
         let is_narrower = |bits: u32| {
             let casts = self.nodes.iter().filter_map(|(_, node)| match node.op {
                 Op::Cast { dtype } => dtype.fixed,
                 _ => None,
             });
-            casts.chain([fixed]).any(|fixed| fixed.integer < bits)
+            casts.chain([fixed.unwrap_or(Fixed::DEFAULT)]).any(|fixed| fixed.integer < bits)
         };
         let input_integer = self.input_integer.filter(|&bits| is_narrower(bits));
         ensure!(input_integer <= Some(64), "`input_integer` may be at most 64");

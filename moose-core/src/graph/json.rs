@@ -11,28 +11,31 @@ use super::{FORMAT_VERSION, Graph, HostId, Node, NodeId, Placement, Region};
 impl Graph {
     /// The graph as `graph.json`, with one line for each placement and op.
     pub fn to_json(&self) -> String {
-        self.write(true)
+        self.write(FORMAT_VERSION, true)
     }
 
     /// The same without the notes of sources. The digest is of this text, so it must not change
-    /// between releases.
+    /// between releases, and it names the earliest format in which the graph means the same.
     pub fn to_canonical_json(&self) -> String {
-        self.write(false)
+        self.write(if self.fixed.is_some() { 1 } else { 2 }, false)
     }
 
-    fn write(&self, has_sources: bool) -> String {
+    fn write(&self, version: u64, has_sources: bool) -> String {
         let mut fixed = json!(self.fixed);
         if let Some(bits) = self.input_integer {
             fixed["input_integer"] = json!(bits);
         }
+        let fixed = match fixed {
+            Json::Null => String::new(),
+            fixed => format!("\n  \"fixed\": {},", Spaced(&fixed)),
+        };
         let placements = self.names.iter().zip(&self.placements);
         let placements = placements.map(|(name, placement)| {
             format!("{}: {}", json!(name), Spaced(&self.placement_json(placement)))
         });
         let ops = self.write_ops(0..self.nodes.len(), 4, has_sources);
         format!(
-            "{{\n  \"moose\": {FORMAT_VERSION},\n  \"fixed\": {},\n  \"placements\": {{\n    {}\n  }},\n  \"ops\": [\n    {}\n  ]\n}}\n",
-            Spaced(&fixed),
+            "{{\n  \"moose\": {version},{fixed}\n  \"placements\": {{\n    {}\n  }},\n  \"ops\": [\n    {}\n  ]\n}}\n",
             placements.collect::<Vec<_>>().join(",\n    "),
             ops.join(",\n    "),
         )

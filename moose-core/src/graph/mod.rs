@@ -13,7 +13,7 @@ pub use builder::{GraphBuilder, check_name};
 pub use reference::{json_schema, operator_reference};
 pub use region::{MOST_DEPTH, MOST_STEPS, Region};
 
-use crate::{Fixed, Op};
+use crate::{DType, Fixed, Op, Scalar};
 
 /// The position of a host in [`Graph::hosts`].
 pub type HostId = usize;
@@ -24,7 +24,7 @@ pub type PlacementId = usize;
 pub type NodeId = usize;
 
 /// The version of the format that [`Graph::to_json`] writes.
-pub const FORMAT_VERSION: u64 = 1;
+pub const FORMAT_VERSION: u64 = 2;
 /// The most hosts that a graph may have.
 pub const MOST_HOSTS: usize = 256;
 
@@ -99,7 +99,7 @@ pub struct Node {
 /// A checked computation.
 #[derive(Clone, Debug)]
 pub struct Graph {
-    fixed: Fixed,
+    fixed: Option<Fixed>,
     input_integer: Option<u32>,
     names: Vec<String>,
     placements: Vec<Placement>,
@@ -112,13 +112,20 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// The type that floats become in secret.
-    pub fn fixed(&self) -> Fixed {
+    /// The fixed-point type that floats become in secret, unless they stay floats.
+    pub fn fixed(&self) -> Option<Fixed> {
         self.fixed
     }
 
+    /// The type that floats have on a secret placement. Adding floats takes comparisons, so a
+    /// placement with no dealer needs a fixed-point type.
+    pub fn floats_on(&self, on: PlacementId) -> Scalar {
+        let least = self.placements[on].lacks_dealer().then_some(Fixed::DEFAULT);
+        self.fixed.or(least).map_or(DType::Float64.into(), Scalar::from)
+    }
+
     /// The same graph, with floats that become `fixed` in secret.
-    pub fn with_fixed(&self, fixed: Fixed) -> Graph {
+    pub fn with_fixed(&self, fixed: Option<Fixed>) -> Graph {
         Graph { fixed, digest: OnceLock::new(), ..self.clone() }
     }
 

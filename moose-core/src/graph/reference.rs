@@ -82,7 +82,7 @@ pub fn json_schema() -> String {
         &["moose", "placements", "ops"],
         json!({
             "$schema": {"type": "string"},
-            "moose": {"const": FORMAT_VERSION},
+            "moose": {"enum": Vec::from_iter(1..=FORMAT_VERSION)},
             "fixed": object(&["integer", "fraction"], json!({"integer": most, "fraction": most, "input_integer": bits(64)})),
             "placements": {"type": "object", "additionalProperties": placement},
             "ops": {"type": "array", "items": {"oneOf": ["OPS"]}},

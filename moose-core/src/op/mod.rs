@@ -16,7 +16,7 @@ pub use definitions::{DEFINITIONS, Op};
 pub use real::{Domain, RealFunction};
 pub(crate) use shape::Sorting;
 
-use crate::{Fixed, Result, Scalar, closest};
+use crate::{Result, Scalar, closest};
 
 /// What the table says of one operator.
 #[derive(Debug)]
@@ -106,7 +106,7 @@ impl Op {
 
     /// The element type that planning will give the result of any op but `load`, for tools that
     /// have no shapes yet. On a secret placement, `secret` is the type that floats become.
-    pub fn infer_scalar(&self, inputs: &[Scalar], secret: Option<Fixed>) -> Result<Scalar> {
+    pub fn infer_scalar(&self, inputs: &[Scalar], secret: Option<Scalar>) -> Result<Scalar> {
         let (fewest, most) = self.definition().arity();
         ensure!(
             (fewest..=most).contains(&inputs.len()),

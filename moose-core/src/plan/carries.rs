@@ -69,7 +69,7 @@ impl Planner {
         if self.typing.typed.is_public(carry) {
             Keeper::Hosts(self.workers(region))
         } else if self.graph.placements()[on].is_secret() {
-            Keeper::Secret(on, Scalar { weak: false, ..scalar }.in_secret(self.graph.fixed()))
+            Keeper::Secret(on, Scalar { weak: false, ..scalar }.in_secret(self.graph.floats_on(on)))
         } else {
             Keeper::Hosts(self.graph.members(on))
         }

@@ -188,7 +188,7 @@ impl Planner {
                 wanted
             }
             _ if own.fixed.is_none() && own.dtype.is_float() && wanted.fixed.is_some() => wanted,
-            _ => Scalar { weak: false, ..own }.in_secret(self.graph.fixed()),
+            _ => Scalar { weak: false, ..own }.in_secret(self.graph.floats_on(on)),
         };
         let destination = Destination::Secret { placement: on, scalar };
         let shape = self.value(id).shape.clone().unwrap_or_default();

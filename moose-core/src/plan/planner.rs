@@ -193,8 +193,8 @@ impl Planner {
 
     fn save(&mut self, on: PlacementId, input: ValueId) -> Result<Place> {
         if self.graph.placements()[on].is_secret() {
-            let scalar =
-                Scalar { weak: false, ..self.value(input).scalar }.in_secret(self.graph.fixed());
+            let scalar = Scalar { weak: false, ..self.value(input).scalar }
+                .in_secret(self.graph.floats_on(on));
             let secret = self.in_secret(input, on, scalar)?;
             self.composer.save(secret, scalar);
         } else {

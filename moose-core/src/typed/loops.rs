@@ -222,6 +222,6 @@ impl Op {
 impl Location {
     /// The type that a value of type `scalar` has here.
     fn scalar(self, scalar: Scalar) -> Scalar {
-        self.secret.map_or(scalar, |fixed| scalar.in_secret(fixed))
+        self.secret.map_or(scalar, |floats| scalar.in_secret(floats))
     }
 }

@@ -16,7 +16,7 @@ pub use fold::Folding;
 pub use loops::Carried;
 pub use signature::Signature;
 
-use crate::{DType, Fixed, NodeId, Op, PlacementId, Result, Scalar, Tensor, Type, host, shape};
+use crate::{DType, NodeId, Op, PlacementId, Result, Scalar, Tensor, Type, host, shape};
 
 /// The position of a value in a [`TypedGraph`].
 pub type ValueId = usize;
@@ -30,7 +30,7 @@ pub struct Location {
     /// The placement. Ops are merged only with those on the same one.
     pub on: PlacementId,
     /// On a secret placement, the type that floats become.
-    pub secret: Option<Fixed>,
+    pub secret: Option<Scalar>,
     /// Whether it is one host, where alone a shape may depend on data.
     pub is_host: bool,
 }

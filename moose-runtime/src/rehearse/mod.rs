@@ -99,7 +99,7 @@ impl Rehearsal {
     /// The worst error of any output in each trial at `fixed`, or why a run would fail, with its op.
     fn trials_at(&self, fixed: Fixed, scale: Scale) -> impl Iterator<Item = Result<f64, Error>> {
         (0..self.trials).map(move |trial| {
-            let saved = self.simulate(fixed, trial, None)?;
+            let saved = self.simulate(Some(fixed), trial, None)?;
             Ok(self.output_errors(&saved, scale).map(|(_, error)| error).fold(0.0, f64::max))
         })
     }
@@ -142,7 +142,7 @@ impl Rehearsal {
 
     fn simulate(
         &self,
-        fixed: Fixed,
+        fixed: Option<Fixed>,
         trial: u64,
         watcher: Option<Watcher>,
     ) -> Result<BTreeMap<NodeId, Tensor>, Error> {

@@ -83,7 +83,7 @@ impl Search {
             // One more fraction bit halves the limits of products, and one fewer integer bit the others.
             let tighter =
                 Fixed { integer: fixed.integer.saturating_sub(1), fraction: fixed.fraction + 1 };
-            rehearsal.simulate(tighter, 0, None)?;
+            rehearsal.simulate(Some(tighter), 0, None)?;
         }
         Ok(worst)
     }

@@ -88,7 +88,7 @@ impl Page<'_> {
     }
 
     fn heading(&mut self) {
-        let (graph, fixed) = (self.graph, self.graph.fixed());
+        let (graph, fixed) = (self.graph, self.graph.fixed().unwrap_or(crate::Fixed::DEFAULT));
         let headroom = graph.input_integer().map(|bits| format!(" Inputs may reach 2^{bits}."));
         self.text = format!(
             "Digest: {}\n{}. Secret floats are {fixed}, in the {}-bit ring.{}\n\

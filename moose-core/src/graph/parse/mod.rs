@@ -19,17 +19,19 @@ impl FromStr for Graph {
         let Unambiguous(json) =
             serde_json::from_str(text).map_err(|error| error!("not valid JSON: {error}"))?;
         let mut top = Fields::of(json, "a graph")?;
-        let version = top
-            .0
-            .shift_remove("moose")
-            .ok_or_else(|| error!("field `moose` is missing; a graph starts with \"moose\": 1"))?;
-        ensure!(version.is_u64(), "field `moose` must be a whole number, as in \"moose\": 1");
+        let version = top.0.shift_remove("moose").ok_or_else(|| {
+            error!("field `moose` is missing; a graph starts with \"moose\": {FORMAT_VERSION}")
+        })?;
         ensure!(
-            version == FORMAT_VERSION,
-            "field `moose`: this release reads format {FORMAT_VERSION}, not {version}; a newer graph needs a newer Moose"
+            version.is_u64(),
+            "field `moose` must be a whole number, as in \"moose\": {FORMAT_VERSION}"
+        );
+        ensure!(
+            (1..=FORMAT_VERSION).any(|known| version == known),
+            "field `moose`: this release reads formats 1 to {FORMAT_VERSION}, not {version}; a newer graph needs a newer Moose"
         );
         top.allow(&["$schema", "moose", "fixed", "placements", "ops"])?;
-        let mut builder = GraphBuilder::new(Fixed::DEFAULT);
+        let mut builder = GraphBuilder::new((version == 1).then_some(Fixed::DEFAULT));
         if let Some(fixed) = top.0.shift_remove("fixed") {
             (builder.fixed, builder.input_integer) =
                 parse_fixed(fixed).map_err(|error| error.within("field `fixed`"))?;
@@ -74,12 +76,12 @@ impl Fields {
     }
 }
 
-fn parse_fixed(json: Json) -> Result<(Fixed, Option<u32>)> {
+fn parse_fixed(json: Json) -> Result<(Option<Fixed>, Option<u32>)> {
     let mut fields = Fields::of(json, "it")?;
     fields.allow(&["integer", "fraction", "input_integer"])?;
     let bits = |n: i64| u32::try_from(n).map_err(|_| error!("{n} is not a number of bits"));
     let fixed = Fixed::new(bits(fields.take("integer")?)?, bits(fields.take("fraction")?)?)?;
-    Ok((fixed, fields.optional("input_integer")?.map(bits).transpose()?))
+    Ok((Some(fixed), fields.optional("input_integer")?.map(bits).transpose()?))
 }
 
 fn parse_placement(json: Json) -> Result<Placement<String>> {

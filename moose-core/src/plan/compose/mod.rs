@@ -108,8 +108,8 @@ impl Composer {
             first: 0,
             placements: graph.placements().iter().enumerate().map(named).collect(),
             on: 0,
-            default: graph.fixed(),
-            fixed: graph.fixed(),
+            default: graph.fixed().unwrap_or(Fixed::DEFAULT),
+            fixed: graph.fixed().unwrap_or(Fixed::DEFAULT),
             home: Ring::Z64,
             error: None,
         }

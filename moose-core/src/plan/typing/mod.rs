@@ -90,7 +90,7 @@ impl Typing {
         let placement = &self.graph.placements()[on];
         Location {
             on,
-            secret: placement.is_secret().then(|| self.graph.fixed()),
+            secret: placement.is_secret().then(|| self.graph.floats_on(on)),
             is_host: *placement == Placement::Host,
         }
     }

@@ -146,7 +146,8 @@ impl<'a> Reference<'a> {
 
     fn compute(&mut self, index: NodeId) -> Result<Value, Halt> {
         let node = &self.graph.nodes()[index];
-        let secret = self.graph.placements()[node.on].is_secret().then_some(self.graph.fixed());
+        let secret =
+            self.graph.placements()[node.on].is_secret().then(|| self.graph.floats_on(node.on));
         let sources = match node.op {
             Op::Loop { start, .. } => {
                 // Only the head of a running loop has a value.
