@@ -25,6 +25,7 @@ mod stage;
 mod step;
 pub mod stops;
 mod typing;
+mod underflow;
 
 pub use circuit::{
     Circuit, Digit, Gate, LEANEST_DIGIT, Level, Question, WIDEST_DIGIT, WINDOW_STEP,
@@ -45,3 +46,4 @@ pub use step::{
     Access, Bilinear, CHUNK, FAULT_WORDS, Form, Kernel, Limit, ProductRule, Ring, Site, Step,
     StepId, Term, chunk_count, chunk_range,
 };
+pub use underflow::Underflow;

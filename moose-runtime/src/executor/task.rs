@@ -5,7 +5,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use moose_core::layout::Layout;
-use moose_core::plan::{Access, Kernel, Limit, Position, Ring, Stage, Step, StoredSecret, Task};
+use moose_core::plan::{
+    Access, Kernel, Limit, Position, Ring, Stage, Step, StoredSecret, Task, Underflow,
+};
 use moose_core::shape::{Tuple, size};
 use moose_core::{NodeId, Op, Scalar, Tensor, host, lock};
 use moose_mpc::{Chunks, Context, Fault, Keys, Path, Piece};
@@ -279,6 +281,16 @@ impl Run {
                 self.keep(step, Output::Shares(stored.clone(), shares.clone()))
             }
             (&Kernel::Encode { fraction, limit }, Some(Data::Tensor(tensor))) => {
+                if limit.is_some()
+                    && at.task.chunk == 0
+                    && let Some(it) = Underflow::of(&self.links.graph, step.node, tensor, fraction)
+                {
+                    self.defer(
+                        step,
+                        at,
+                        Error::new(Failure::Input, Underflow::CAUSE).privately(it),
+                    )?;
+                }
                 let encoded = moose_mpc::encode(tensor, range.clone(), ring, fraction, limit);
                 let limit = if let Some(Limit::Owner(limit)) = step.limit() {
                     limit

@@ -4,10 +4,10 @@ use rayon::prelude::*;
 
 use super::Halt;
 use crate::host::linear::{convolve, matmul, multiply};
-use crate::plan::Bilinear;
 use crate::plan::numeric::bits;
+use crate::plan::{Bilinear, Underflow};
 use crate::shape::{Lanes, Tuple, size};
-use crate::{DType, Tensor, Type, host};
+use crate::{DType, Graph, NodeId, Tensor, Type, host};
 
 /// Matrix products with fewer multiplications than this stay on one thread.
 const PARALLEL_FROM: usize = 1 << 21;
@@ -23,12 +23,17 @@ pub(super) fn past_limit(value: f64, position: usize, shape: &[usize], limit: f6
     Halt::Refused(error!("element {} is {value}, which {reason}", Tuple(&index)))
 }
 
-/// The encodings of `tensor` with `fraction` bits, which its owner refuses if one is past `limit`.
+/// The encodings of an op's `tensor` with `fraction` bits. If there is a `limit`, its owner refuses
+/// them when one is past it, or when all are too small.
 pub(super) fn encode(
+    (graph, node): (&Graph, NodeId),
     tensor: &Tensor,
     fraction: i32,
     limit: Option<u128>,
 ) -> Result<Vec<i128>, Halt> {
+    if let Some(underflow) = limit.and_then(|_| Underflow::of(graph, node, tensor, fraction)) {
+        return Err(Halt::Refused(error!("{}: {underflow}", Underflow::CAUSE)));
+    }
     let (limit, scale) = (limit.unwrap_or(u128::MAX), libm::ldexp(1.0, fraction));
     let encodings: Vec<i128> = match tensor.dtype().is_float() {
         true => {

@@ -230,7 +230,9 @@ impl<'a> Machine<'a> {
             }
             Transfer { x, .. } => return Ok(Value::Tensor(tensor(x.0))),
             Save(x) => return Ok(self.save(instruction.node, tensor(x.0))),
-            Input { ref sources, limit, .. } => encode(&tensor(sources[0].0), fraction, limit)?,
+            Input { ref sources, limit, .. } => {
+                encode((self.graph, instruction.node), &tensor(sources[0].0), fraction, limit)?
+            }
             Open { x, ref ty, .. } => return Ok(Value::Tensor(decode(scaled_number(x), ty))),
             SaveShares { x, scalar } => {
                 let ty = Type { scalar, shape: instruction.shape.clone() };
