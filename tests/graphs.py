@@ -20,7 +20,7 @@ def op(name, kind, on="secret", *inputs, **attributes):
 def graph(ops, fixed=NARROW, hosts=ROLES):
     placements = {host: {"kind": "host"} for host in hosts}
     placements["secret"] = {"kind": "replicated", "parties": ROLES}
-    return {"moose": 1, "placements": placements, "ops": ops} | ({"fixed": fixed} if fixed else {})
+    return {"moose": 2, "placements": placements, "ops": ops} | ({"fixed": fixed} if fixed else {})
 
 
 def product(**load_w):

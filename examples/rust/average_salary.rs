@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use moose_core::{Fixed, GraphBuilder, Op, Tensor};
+use moose_core::{GraphBuilder, Op, Tensor};
 use moose_runtime::{Options, run_local};
 use moose_storage::Memory;
 
@@ -14,7 +14,7 @@ async fn main() -> anyhow::Result<()> {
     let salaries = [("alice", 61_000.0), ("bob", 48_500.0), ("carol", 73_250.0)];
     let roles = salaries.map(|(role, _)| role);
 
-    let mut graph = GraphBuilder::new(Fixed::DEFAULT);
+    let mut graph = GraphBuilder::new(None);
     graph.replicated("secret", roles);
     let inputs = roles.map(|role| graph.load(role, "salary"));
     let all = graph.op("secret", Op::Stack { axis: 0 }, &inputs);

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use moose_core::{Fixed, GraphBuilder, NodeId, Placement};
+use moose_core::{GraphBuilder, NodeId, Placement};
 use pyo3::prelude::*;
 
 use crate::failure::{invalid, of_graph};
@@ -21,9 +21,10 @@ pub struct Builder(GraphBuilder);
 
 #[pymethods]
 impl Builder {
+    /// `floats` is the type that floats have in secret.
     #[new]
-    fn new(fixed: Scalar) -> PyResult<Builder> {
-        Ok(Builder(GraphBuilder::new(fixed.as_fixed()?)))
+    fn new(floats: Scalar) -> Builder {
+        Builder(GraphBuilder::new(floats.0.fixed))
     }
 
     fn placement(
@@ -62,7 +63,7 @@ impl Builder {
 
     /// Checks the graph, and leaves the builder empty.
     fn build(&mut self, input_integer: Option<u32>) -> PyResult<Graph> {
-        let mut builder = std::mem::replace(&mut self.0, GraphBuilder::new(Fixed::DEFAULT));
+        let mut builder = std::mem::replace(&mut self.0, GraphBuilder::new(None));
         builder.input_integer = input_integer;
         Graph::of(builder.build())
     }

@@ -53,9 +53,9 @@ impl Model {
         outputs: Vec<String>,
         label_only: bool,
         has_owner: bool,
-        fixed: Scalar,
+        floats: Scalar,
     ) -> PyResult<Fragment> {
-        let mut builder = GraphBuilder::new(fixed.as_fixed()?);
+        let mut builder = GraphBuilder::new(floats.0.fixed);
         let owner = |(position, &is_clear): (usize, &bool)| is_clear.then(|| position.to_string());
         let owners: Vec<_> = in_the_clear.iter().enumerate().map(owner).collect();
         // All are hosts here. The tracer puts the real placements in their stead.

@@ -13,12 +13,6 @@ use crate::tensor::Packed;
 #[derive(Clone, Copy, PartialEq, Hash)]
 pub struct Scalar(pub moose_core::Scalar);
 
-impl Scalar {
-    pub fn as_fixed(self) -> PyResult<moose_core::Fixed> {
-        self.0.fixed.ok_or_else(|| invalid("expected a fixed-point type"))
-    }
-}
-
 #[pymethods]
 impl Scalar {
     #[new]

@@ -21,13 +21,13 @@ impl Graph {
     }
 
     fn write(&self, version: u64, has_sources: bool) -> String {
-        let mut fixed = json!(self.fixed);
-        if let Some(bits) = self.input_integer {
-            fixed["input_integer"] = json!(bits);
-        }
-        let fixed = match fixed {
-            Json::Null => String::new(),
-            fixed => format!("\n  \"fixed\": {},", Spaced(&fixed)),
+        let fixed = match (json!(self.fixed), self.input_integer) {
+            (Json::Null, None) => String::new(),
+            (Json::Null, Some(bits)) => format!("\n  \"input_integer\": {bits},"),
+            (mut fixed, bits) => {
+                bits.into_iter().for_each(|bits| fixed["input_integer"] = json!(bits));
+                format!("\n  \"fixed\": {},", Spaced(&fixed))
+            }
         };
         let placements = self.names.iter().zip(&self.placements);
         let placements = placements.map(|(name, placement)| {

@@ -78,12 +78,24 @@ pub fn json_schema() -> String {
         }),
     );
     let most = bits(Fixed::MOST_BITS);
+    let mut fixed = object(
+        &["integer", "fraction"],
+        json!({"integer": most, "fraction": most, "input_integer": bits(64)}),
+    );
+    fixed["description"] = json!(
+        "The fixed-point type of secret floats. Without it they stay floats, or in format 1 are (32, 28)."
+    );
+    let mut input_integer = bits(64);
+    input_integer["description"] = json!(
+        "With no `fixed`: the integer bits that inputs of a fixed-point type may reach where their uses allow."
+    );
     let mut schema = object(
         &["moose", "placements", "ops"],
         json!({
             "$schema": {"type": "string"},
             "moose": {"enum": Vec::from_iter(1..=FORMAT_VERSION)},
-            "fixed": object(&["integer", "fraction"], json!({"integer": most, "fraction": most, "input_integer": bits(64)})),
+            "fixed": fixed,
+            "input_integer": input_integer,
             "placements": {"type": "object", "additionalProperties": placement},
             "ops": {"type": "array", "items": {"oneOf": ["OPS"]}},
         }),

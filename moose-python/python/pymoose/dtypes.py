@@ -120,7 +120,7 @@ def fixed(integ: int, frac: int) -> DType:
     return DType(f"fixed{integ}_{frac}", None, integ, frac, scalar=scalar)
 
 
-#: What floats become in secret, unless the computation says otherwise.
+#: What floats become on a placement with no dealer, unless the computation names a type.
 DEFAULT_FIXED = fixed(*_native.DEFAULT_FIXED)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from pymoose import _native, dtypes
 from pymoose.dtypes import DType
 from pymoose.errors import Origin, caller, error_at
-from pymoose.placements import Placement
+from pymoose.placements import AdditivePlacement, Placement
 from pymoose.scopes import current_scope
 from pymoose.value_types import TensorType, UnitType, ValueType
 
@@ -24,12 +24,17 @@ from pymoose.value_types import TensorType, UnitType, ValueType
 class Trace:
     """What belongs to the computation being traced."""
 
-    #: What floats become in secret.
-    floats: DType = dtypes.DEFAULT_FIXED
+    #: What floats become in secret: float64, or the computation's `fixed`.
+    floats: DType = dtypes.float64
     #: Ops that run though no result depends on them.
     checks: list[Node] = field(default_factory=list)
     #: Nodes that are recorded once however often they are asked for, such as a model's weights.
     reused: dict[Hashable, Node] = field(default_factory=dict)
+
+    def floats_on(self, placement: Placement) -> DType:
+        """What floats become on a secret placement. One with no dealer cannot add floats."""
+        lacks_dealer = isinstance(placement, AdditivePlacement) and placement.dealer is None
+        return dtypes.DEFAULT_FIXED if lacks_dealer and self.floats.is_float else self.floats
 
 
 active_trace: ContextVar[Trace | None] = ContextVar("active_trace", default=None)
@@ -175,7 +180,7 @@ def result_type(
     op: _native.Op, inputs: Sequence[Node], placement: Placement, named: DType | None
 ) -> tuple[_native.Scalar | None, DType | None]:
     """Asks Rust for the type of an op's result. `named` is the op's own `dtype`, if it has one."""
-    floats = current_trace().floats
+    floats = current_trace().floats_on(placement)
     secret = floats.scalar if placement.is_secret else None
     known = [node.scalar for node in inputs if node.scalar is not None]
     if len(known) == len(inputs):

@@ -54,11 +54,10 @@ class OnnxModel:
         self._translations: dict[tuple[object, ...], _native.Fragment] = {}
         self.inputs = model.inputs()
         # Whatever cannot be translated is refused now, rather than at the first call.
-        _, found, _ = self._translate([True] * len(self.inputs))
+        _, found, _ = self._translate([True] * len(self.inputs), current_trace().floats.scalar)
         self.outputs = [name for name, _ in found]
 
-    def _translate(self, in_the_clear: list[bool]) -> _native.Fragment:
-        floats = current_trace().floats.scalar
+    def _translate(self, in_the_clear: list[bool], floats: _native.Scalar) -> _native.Fragment:
         key = (floats, *in_the_clear)
         if key not in self._translations:
             graph, outputs, weights = self._model.translate(
@@ -88,7 +87,7 @@ class OnnxModel:
 
     def trace(self, inputs: list[Expression], on: Placement, clear: list[bool]) -> list[Expression]:
         """The outputs. The host of an input that is `clear` prepares it before it is shared."""
-        graph, outputs, weights = self._translate(clear)
+        graph, outputs, weights = self._translate(clear, current_trace().floats_on(on).scalar)
         public = MirroredPlacement("public", on.players) if isinstance(on, SharedPlacement) else on
         places = {str(position): value.placement for position, value in enumerate(inputs)}
         places |= {"on": on, "public": public, "owner": self._owner or on}

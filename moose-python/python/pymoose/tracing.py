@@ -120,8 +120,8 @@ class Computation:
     ) -> None:
         functools.update_wrapper(self, func)
         self.func, self.arguments, self.role_map = func, arguments, _names(role_map)
-        self.fixed = dtypes.DEFAULT_FIXED if fixed is None else as_dtype(fixed)
-        if not self.fixed.is_fixedpoint:
+        self.fixed = None if fixed is None else as_dtype(fixed)
+        if self.fixed is not None and not self.fixed.is_fixedpoint:
             raise ValueError(f"`fixed` must be a type like fixed(12, 16), not {self.fixed}")
         self._signature = inspect.signature(func)
 
@@ -133,7 +133,7 @@ class Computation:
 
     def trace(self) -> MooseComputation:
         """Calls the function on expressions, and gives the graph of what it returns."""
-        trace = Trace(self.fixed)
+        trace = Trace(self.fixed or dtypes.float64)
         token = active_trace.set(trace)
         try:
             # The caller may itself be tracing a loop, of another computation.
@@ -194,8 +194,8 @@ def computation(
 ) -> Computation | Callable[[Callable[..., Any]], Computation]:
     """Makes a computation of a function whose parameters are annotated with `Argument`.
 
-    Only what the returned values depend on runs. `fixed` is the type that floats become in secret,
-    by default `fixed(32, 28)`. `role_map` renames placements.
+    Only what the returned values depend on runs. Floats stay floats in secret, in any units, unless
+    `fixed` names a fixed-point type for them, which is faster. `role_map` renames placements.
     """
     scope = sys._getframe(1).f_locals
 

@@ -8,7 +8,7 @@ from pymoose import _native, dtypes, keys
 from pymoose.dtypes import DTypeLike
 from pymoose.errors import MooseError
 from pymoose.expression import Expression, Operand, apply, literal, operand
-from pymoose.node import IDENTITY, Check, Node, active_trace, make_op
+from pymoose.node import IDENTITY, Check, Node, active_trace, current_trace, make_op
 from pymoose.placements import HostPlacement, Placement, chosen
 from pymoose.scopes import current_scope
 from pymoose.value_types import (
@@ -94,6 +94,11 @@ def read(
     # Files hold no fixed-point type, though stored shares do.
     is_cast = dtype is not None and dtype.is_fixedpoint and not placement.is_secret
     stored = dtypes.float64 if is_cast else dtype
+    # Shares of floats that were saved with no type named are floats, or in files of version 1
+    # `DEFAULT_FIXED`. Either name reads both.
+    names_default = dtype in (dtypes.float64, dtypes.DEFAULT_FIXED)
+    if names_default and placement.is_secret and current_trace().floats_on(placement).is_float:
+        is_cast, stored = True, None
     op = make_op("load", {**attributes, "dtype": stored})
     node = Node(op, (), placement, stored.scalar if stored else None, stored)
     node.name = name

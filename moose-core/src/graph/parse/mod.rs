@@ -30,11 +30,15 @@ impl FromStr for Graph {
             (1..=FORMAT_VERSION).any(|known| version == known),
             "field `moose`: this release reads formats 1 to {FORMAT_VERSION}, not {version}; a newer graph needs a newer Moose"
         );
-        top.allow(&["$schema", "moose", "fixed", "placements", "ops"])?;
+        top.allow(&["$schema", "moose", "fixed", "input_integer", "placements", "ops"])?;
         let mut builder = GraphBuilder::new((version == 1).then_some(Fixed::DEFAULT));
         if let Some(fixed) = top.0.shift_remove("fixed") {
             (builder.fixed, builder.input_integer) =
                 parse_fixed(fixed).map_err(|error| error.within("field `fixed`"))?;
+        }
+        if let Some(integer) = top.optional("input_integer")? {
+            ensure!(builder.fixed.is_none(), "field `input_integer` belongs inside `fixed`");
+            builder.input_integer = Some(bits(integer)?);
         }
         for (name, json) in Fields::of(top.required("placements")?, "`placements`")?.0 {
             let placement = parse_placement(json)
@@ -76,10 +80,13 @@ impl Fields {
     }
 }
 
+fn bits(n: i64) -> Result<u32> {
+    u32::try_from(n).map_err(|_| error!("{n} is not a number of bits"))
+}
+
 fn parse_fixed(json: Json) -> Result<(Option<Fixed>, Option<u32>)> {
     let mut fields = Fields::of(json, "it")?;
     fields.allow(&["integer", "fraction", "input_integer"])?;
-    let bits = |n: i64| u32::try_from(n).map_err(|_| error!("{n} is not a number of bits"));
     let fixed = Fixed::new(bits(fields.take("integer")?)?, bits(fields.take("fraction")?)?)?;
     Ok((Some(fixed), fields.optional("input_integer")?.map(bits).transpose()?))
 }
