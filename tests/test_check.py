@@ -43,7 +43,8 @@ def test_it_recommends_the_narrow_ring_where_it_is_enough(moose, tmp_path):
     write(
         tmp_path, graph(product(), None), alice_x=np.full((2, 3), 0.1), bob_w=np.full((3, 2), 7.3)
     )
-    assert "64-bit ring" in moose("check", "graph.json", cwd=tmp_path).stdout
+    text = moose("check", "graph.json", cwd=tmp_path).stdout
+    assert "Fixed point is faster" in text and "64-bit ring" in text
     assert "128-bit ring" in moose("check", "graph.json", "--tolerance", 1e-9, cwd=tmp_path).stdout
 
 
@@ -75,10 +76,31 @@ def test_it_recommends_a_type_that_holds_small_values(moose, tmp_path, ops, case
     np.testing.assert_allclose(np.load(tmp_path / "bob/out.npy"), expected, rtol=3e-3)
 
 
-def test_it_fails_when_no_type_holds_the_sample(moose, tmp_path):
-    write(tmp_path, graph(rates()), alice_cases=np.array([3e-20, 1e-20]), bob_share=np.ones(2))
+def test_it_recommends_floats_when_no_fixed_type_holds_the_sample(moose, tmp_path):
+    data = {"alice_cases": np.array([3e-20, 1e20]), "bob_share": np.ones(2)}
+    write(tmp_path, graph(rates()), **data)
     done = moose("check", "graph.json", cwd=tmp_path, check=False)
-    assert done.returncode == 1 and "No type runs" in done.stdout and "PAST" in done.stdout
+    assert done.returncode == 1 and "No fixed-point type runs" in done.stdout
+    assert "Floats do" in done.stdout
+    write(tmp_path, graph(rates(), None))
+    text = moose("check", "graph.json", cwd=tmp_path).stdout
+    assert "With floats the sample runs" in text and "keep the floats" in text
+
+
+def test_it_fails_when_nothing_keeps_the_tolerance(moose, tmp_path):
+    ops = rates(op("logs", "log", "secret", "rate"))
+    write(tmp_path, graph(ops), alice_cases=np.linspace(2, 9, 50), bob_share=np.array(0.9))
+    done = moose("check", "graph.json", "--tolerance", 1e-18, cwd=tmp_path, check=False)
+    assert done.returncode == 1 and "PAST" in done.stdout and "Floats do" not in done.stdout
+
+
+def test_its_verdict_is_the_same_in_any_units(moose, tmp_path):
+    # In float64 the first sum is a little over zero, by the rounding of its terms.
+    table = np.array([[0.1, 0.2, -0.3], [1, 2, 3.1], [4, 5, -6.2]])
+    ops = rates(op("totals", "sum", "secret", "rate", axis=1))
+    for unit in [1e-20, 1.0, 1e20]:
+        write(tmp_path, graph(ops, None), alice_cases=table, bob_share=np.array(unit))
+        assert figures(moose("check", "graph.json", cwd=tmp_path).stdout)["out.npy"][1] < 1e-12
 
 
 def test_it_takes_a_sum_that_cancels_for_zero(moose, tmp_path):

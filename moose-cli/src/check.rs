@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use moose_core::Graph;
+use moose_core::explain::common_fixed;
 use moose_runtime::rehearse::{Errors, Recommendation, Rehearsal, Scale, Search, is_about_type};
 use moose_runtime::{Error, Failure};
 
@@ -57,12 +58,13 @@ impl Check {
         let mut out = std::io::stdout();
         writeln!(out, "{}", table(&rows))?;
         let tolerance = number(Some(self.tolerance));
+        let fixed = common_fixed(&graph);
         let is_accurate = outcome.as_ref().is_ok_and(|&error| error <= self.tolerance);
         if let Ok(error) = outcome {
             writeln!(
                 out,
-                "At {} the sample runs. The worst error in an output is {} of its size, which is {} the tolerance.",
-                graph.fixed().unwrap_or(moose_core::Fixed::DEFAULT),
+                "{} the sample runs. The worst error in an output is {} of its size, which is {} the tolerance.",
+                fixed.map_or("With floats".into(), |fixed| format!("At {fixed}")),
                 number(Some(error)),
                 if is_accurate { "within" } else { "PAST" }
             )?;
@@ -74,26 +76,41 @@ impl Check {
         }
         let search = Search { tolerance: self.tolerance, scale: Scale::Elements, needs_room: true };
         let recommendation = search.run(rehearsal.candidates(), |_| anyhow::Ok(&rehearsal))?.found;
+        // Only a graph that names a type can give it up.
+        let with_floats = match recommendation {
+            None if !is_accurate && graph.fixed().is_some() => search.with_floats(&rehearsal)?,
+            _ => None,
+        };
         match recommendation {
-            Some(Recommendation { fixed, error }) => {
-                let (ring, error) = (fixed.ring_bits(), number(Some(error)));
+            Some(Recommendation { fixed: faster, error }) => {
+                let (ring, error) = (faster.ring_bits(), number(Some(error)));
+                if fixed.is_none() {
+                    writeln!(out, "Fixed point is faster, and suits data of the sample's sizes.")?;
+                }
                 writeln!(
                     out,
-                    "The fastest type within {tolerance}, with room for values twice as large, is {fixed}: {ring}-bit ring, error {error}."
+                    "The fastest type within {tolerance}, with room for values twice as large, is {faster}: {ring}-bit ring, error {error}."
                 )?;
                 writeln!(
                     out,
                     "  \"fixed\": {{\"integer\": {}, \"fraction\": {}}}",
-                    fixed.integer, fixed.fraction
+                    faster.integer, faster.fraction
                 )?;
             }
+            None if is_accurate && fixed.is_none() => {
+                writeln!(out, "No fixed-point type suits the sample, so keep the floats.")?
+            }
             None if is_accurate => writeln!(out, "No type has room for values twice as large.")?,
-            None => writeln!(out, "No type runs the sample within {tolerance}.")?,
+            None => writeln!(out, "No fixed-point type runs the sample within {tolerance}.")?,
+        }
+        if with_floats.is_some() {
+            let error = number(with_floats);
+            writeln!(out, "Floats do, with error {error}: write \"moose\": 2, and no \"fixed\".")?;
         }
         outcome.map_err(|error| explain(error, &graph, &rehearsal))?;
         ensure!(
-            is_accurate || recommendation.is_some(),
-            "no type keeps the outputs within {tolerance} of their size; the table shows where the error starts, so rescale the values there, or raise --tolerance"
+            is_accurate || recommendation.is_some() || with_floats.is_some(),
+            "no type keeps the outputs within {tolerance} of their size; the table shows where the error starts, so rewrite the formula there, or raise --tolerance"
         );
         Ok(())
     }
@@ -109,12 +126,16 @@ fn explain(error: Error, graph: &Graph, rehearsal: &Rehearsal) -> anyhow::Error 
     };
     let sizes: Vec<String> =
         graph.nodes()[node].inputs.iter().chain([&node]).filter_map(reach).collect();
-    anyhow!(
-        "{error}\nAt {}, {}, and anything under {} rounds to 0. `moose inspect --limits` lists the limits.",
-        graph.fixed().unwrap_or(moose_core::Fixed::DEFAULT),
-        sizes.join(", "),
-        number(Some(
-            0.5f64.powi(graph.fixed().unwrap_or(moose_core::Fixed::DEFAULT).fraction as i32 + 1)
-        ))
-    )
+    let (sizes, on) = (sizes.join(", "), graph.nodes()[node].on);
+    // An owner's refusal is at an op on a host, which has no type of its own.
+    let own = rehearsal.types[node].as_ref().and_then(|ty| ty.scalar.fixed);
+    let of_placement = graph.placements()[on].is_secret().then(|| graph.floats_on(on).fixed);
+    let context = match own.or(of_placement.unwrap_or(common_fixed(graph))) {
+        Some(fixed) => {
+            let least = number(Some(0.5f64.powi(fixed.fraction as i32 + 1)));
+            format!("At {fixed}, {sizes}, and anything under {least} rounds to 0")
+        }
+        None => format!("In the clear, {sizes}. A sum that cancels to its rounding noise is 0"),
+    };
+    anyhow!("{error}\n{context}. `moose inspect --limits` lists the limits.")
 }

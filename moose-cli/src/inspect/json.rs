@@ -28,9 +28,12 @@ pub fn describe(graph: &Graph, forecast: Option<&Forecast>, detail: Detail) -> J
     };
     let limits =
         |it: &Forecast| it.checks.iter().map(|it| json!(limit(graph, it))).collect::<Json>();
+    let secret = (0..graph.placements().len()).filter(|&id| graph.placements()[id].is_secret());
+    let floats = |id| (graph.name(id).to_string(), json!(graph.floats_on(id).to_string()));
     json!({
         "digest": graph.digest_hex(),
         "fixed": graph.fixed(),
+        "floats": secret.map(floats).collect::<Map<_, _>>(),
         "roles": graph.hosts().iter().enumerate().map(role).collect::<Map<_, _>>(),
         "releases": releases(graph, &facts.flow).iter().map(|it| facts.release(it)).collect::<Json>(),
         "public_shapes": facts.flow.public_shapes.iter().map(|it| facts.shape(it)).collect::<Json>(),

@@ -97,9 +97,13 @@ impl Rehearsal {
     }
 
     /// The worst error of any output in each trial at `fixed`, or why a run would fail, with its op.
-    fn trials_at(&self, fixed: Fixed, scale: Scale) -> impl Iterator<Item = Result<f64, Error>> {
+    fn trials_at(
+        &self,
+        fixed: Option<Fixed>,
+        scale: Scale,
+    ) -> impl Iterator<Item = Result<f64, Error>> {
         (0..self.trials).map(move |trial| {
-            let saved = self.simulate(Some(fixed), trial, None)?;
+            let saved = self.simulate(fixed, trial, None)?;
             Ok(self.output_errors(&saved, scale).map(|(_, error)| error).fold(0.0, f64::max))
         })
     }
@@ -120,7 +124,7 @@ impl Rehearsal {
         let mut clear = Follower::new(&self.graph, &self.samples);
         let mut watcher = |node: NodeId, steps: &[u64], value: &Tensor| {
             if let Some(expected) = clear.value(node, steps) {
-                let floor = scale::of_whole(&self.graph, node, &self.largest);
+                let floor = Scale::Elements.floor(&self.graph, node, &self.largest, &expected);
                 raise(node, relative_error(value, &expected, floor));
             }
         };

@@ -2,7 +2,7 @@
 //!
 //! An element's error is relative to its own magnitude, but any large tensor has elements that happen
 //! to lie near zero, which no type gets relatively right. So below a *floor*, errors are relative to
-//! the floor. It is at most 1, and lower where the value as a whole is small.
+//! the floor. It follows from the value itself, so the verdict is the same in any units.
 
 use moose_core::{Graph, Node, NodeId, Op, Tensor, host};
 
@@ -11,7 +11,8 @@ use moose_core::{Graph, Node, NodeId, Op, Tensor, host};
 pub enum Scale {
     /// Under all but the few elements that lie near zero.
     Elements,
-    /// At the largest element. It suits scores, of which only the large ones decide anything.
+    /// At the largest element, or at 1 if that is less. It suits scores, of which only the large ones
+    /// decide anything, and whose differences count however large they are.
     Whole,
 }
 
@@ -26,7 +27,7 @@ impl Scale {
     ) -> f64 {
         match self {
             Scale::Elements => of_elements(graph, node, largest, value),
-            Scale::Whole => of_whole(graph, node, largest),
+            Scale::Whole => of_whole(graph, node, largest).min(1.0),
         }
     }
 }
@@ -48,22 +49,31 @@ fn producer(graph: &Graph, mut node: NodeId) -> &Node {
     }
 }
 
-/// The magnitude up to which an element of `node` is only the rounding of the run in the clear.
-fn noise(graph: &Graph, node: NodeId, largest: &[Option<f64>]) -> f64 {
+/// The size of the terms that may have cancelled in `node`, and the magnitude up to which one of its
+/// elements is only the rounding of the run in the clear.
+fn terms_and_noise(graph: &Graph, node: NodeId, largest: &[Option<f64>]) -> (f64, f64) {
     let producer = producer(graph, node);
     let operands = producer.inputs.iter().filter_map(|&input| largest[input]);
     let term = match producer.op {
-        Op::Add | Op::Subtract | Op::Sum { .. } | Op::Mean { .. } => operands.fold(0.0, f64::max),
+        Op::Add | Op::Subtract | Op::Sum { .. } | Op::Mean { .. } | Op::Std { .. } => {
+            operands.fold(0.0, f64::max)
+        }
+        Op::Var { .. } => {
+            let size = operands.fold(0.0, f64::max);
+            return (size * size, (size * CANCELLED).powi(2));
+        }
         Op::Matmul => operands.product(),
         _ => 0.0,
     };
-    term * CANCELLED
+    (term, term * CANCELLED)
 }
 
-/// A floor from the largest element. `largest` has that of each op.
-pub(super) fn of_whole(graph: &Graph, node: NodeId, largest: &[Option<f64>]) -> f64 {
-    let size = largest[node].filter(|&size| size > noise(graph, node, largest));
-    size.map_or(1.0, |size| size.min(1.0))
+/// A floor from the largest element. `largest` has that of each op. A value that is zero throughout
+/// has no size of its own, so it takes that of the terms that cancelled, if any did.
+fn of_whole(graph: &Graph, node: NodeId, largest: &[Option<f64>]) -> f64 {
+    let (terms, noise) = terms_and_noise(graph, node, largest);
+    let size = largest[node].filter(|&size| size > noise).or((terms > 0.0).then_some(terms));
+    size.filter(|size| size.is_finite()).unwrap_or(1.0)
 }
 
 /// A floor that nine tenths of the elements other than zeros reach, so that a rate counts though it
@@ -78,12 +88,12 @@ fn of_elements(graph: &Graph, node: NodeId, largest: &[Option<f64>], value: &Ten
             | Op::Gelu { .. }
             | Op::Silu
     );
-    let noise = noise(graph, node, largest);
+    let (_, noise) = terms_and_noise(graph, node, largest);
     let mut magnitudes: Vec<f64> =
         host::to::<f64>(value).iter().map(|x| x.abs()).filter(|&it| it > noise).collect();
     if has_tail || magnitudes.is_empty() {
         return of_whole(graph, node, largest);
     }
     let tenth = (magnitudes.len() - 1) / 10;
-    magnitudes.select_nth_unstable_by(tenth, f64::total_cmp).1.min(1.0)
+    *magnitudes.select_nth_unstable_by(tenth, f64::total_cmp).1
 }

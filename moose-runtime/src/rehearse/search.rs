@@ -55,7 +55,7 @@ impl Search {
     ) -> Result<Choice, E> {
         let mut choice = Choice::default();
         for fixed in candidates {
-            let reason = match self.error_at(rehearsal(fixed)?.borrow(), fixed) {
+            let reason = match self.error_at(rehearsal(fixed)?.borrow(), Some(fixed)) {
                 Ok(error) if error <= self.tolerance => {
                     choice.found = Some(Recommendation { fixed, error });
                     break;
@@ -71,7 +71,16 @@ impl Search {
         Ok(choice)
     }
 
-    fn error_at(self, rehearsal: &Rehearsal, fixed: Fixed) -> Result<f64, Error> {
+    /// The worst error with floats in place of a fixed-point type, if they suit the sample.
+    pub fn with_floats(self, rehearsal: &Rehearsal) -> Result<Option<f64>, Error> {
+        match self.error_at(rehearsal, None) {
+            Ok(error) => Ok((error <= self.tolerance).then_some(error)),
+            Err(error) if is_about_type(&error) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn error_at(self, rehearsal: &Rehearsal, fixed: Option<Fixed>) -> Result<f64, Error> {
         let mut worst = 0.0;
         for error in rehearsal.trials_at(fixed, self.scale) {
             worst = error?.max(worst);
@@ -79,7 +88,7 @@ impl Search {
                 return Ok(worst);
             }
         }
-        if self.needs_room {
+        if let Some(fixed) = fixed.filter(|_| self.needs_room) {
             // One more fraction bit halves the limits of products, and one fewer integer bit the others.
             let tighter =
                 Fixed { integer: fixed.integer.saturating_sub(1), fraction: fixed.fraction + 1 };

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{MOST_ENTRIES, Page, indented};
-use crate::explain::{Release, Released};
+use crate::explain::numbers::{may_round_inputs, secret_placements};
+use crate::explain::{Release, Released, common_fixed};
 use crate::quota::{FAILURES_PER_HOUR, Quota};
 use crate::{HostId, NodeId, Op, PlacementId};
 
@@ -22,6 +23,14 @@ impl Page<'_> {
             "Others are not told which op failed on its data, but the stop narrows it down.".into(),
             "Any op that runs on data can fail on a value past its range.".into(),
         ];
+        if may_round_inputs(self.graph) {
+            entries.push(
+                "An owner refuses an input that fixed point would round to almost nothing.".into(),
+            );
+        }
+        if common_fixed(self.graph).is_none() && secret_placements(self.graph).next().is_some() {
+            entries.push("A float that is only rounding noise fails wherever a zero would.".into());
+        }
         entries.extend(self.detail.first(self.tests(), MOST_ENTRIES));
         let condition = |&(node, rule): &(NodeId, &str)| {
             let data = self.data(&*self.flow.tested(self.graph, node));

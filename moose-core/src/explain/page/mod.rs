@@ -7,8 +7,9 @@ mod parties;
 mod releases;
 
 use super::formula::Formulas;
-use super::{Detail, Flow, Influence, counted, in_words, releases};
-use crate::{Graph, NodeId, PlacementId};
+use super::numbers::secret_placements;
+use super::{Detail, Flow, Influence, common_fixed, counted, in_words, releases};
+use crate::{Fixed, Graph, NodeId, PlacementId};
 
 /// The characters of a list of names that an abridged page shows.
 const LONGEST_LIST: usize = 300;
@@ -88,15 +89,13 @@ impl Page<'_> {
     }
 
     fn heading(&mut self) {
-        let (graph, fixed) = (self.graph, self.graph.fixed().unwrap_or(crate::Fixed::DEFAULT));
-        let headroom = graph.input_integer().map(|bits| format!(" Inputs may reach 2^{bits}."));
+        let graph = self.graph;
         self.text = format!(
-            "Digest: {}\n{}. Secret floats are {fixed}, in the {}-bit ring.{}\n\
+            "Digest: {}\n{}. {}\n\
              This page follows from the graph alone, so it holds whatever data the parties bring.\n",
             graph.digest_hex(),
             counted(graph.op_count(), "op"),
-            fixed.ring_bits(),
-            headroom.unwrap_or_default(),
+            self.numbers(),
         );
         self.text += match self.graph.nodes().iter().any(|node| node.source.is_some()) {
             true => {
@@ -104,6 +103,25 @@ impl Page<'_> {
             }
             false => "Names are the author's unverified words. The formulas are what runs.\n",
         };
+    }
+
+    /// The type of secret floats, where no `cast` gives another.
+    fn numbers(&self) -> String {
+        let graph = self.graph;
+        let in_ring = |fixed: Fixed| format!("{fixed}, in the {}-bit ring", fixed.ring_bits());
+        let is_fixed = |&id: &PlacementId| graph.floats_on(id).fixed.is_some();
+        let mut text = match common_fixed(graph) {
+            Some(fixed) => format!("Secret floats are {}.", in_ring(fixed)),
+            None => "Secret floats stay floats, and their magnitudes are secret too.".into(),
+        };
+        let exceptions: Vec<PlacementId> = secret_placements(graph).filter(is_fixed).collect();
+        if common_fixed(graph).is_none() && !exceptions.is_empty() {
+            let (names, fixed) = (self.names(&exceptions), in_ring(Fixed::DEFAULT));
+            text += &format!(" On {names}, with no dealer, they are {fixed}.");
+        }
+        let inputs = if graph.fixed().is_some() { "Inputs" } else { "Fixed-point inputs" };
+        text.extend(graph.input_integer().map(|bits| format!(" {inputs} may reach 2^{bits}.")));
+        text
     }
 
     fn closing(&mut self) {
