@@ -117,8 +117,80 @@ fn a_real_function_fails_exactly_outside_its_domain() {
             let on_host =
                 host::evaluate(&op(name, json!({})), &[vector([x])], DType::Float64.into());
             assert_eq!(values(&on_host.unwrap())[0].is_finite(), domain.contains(x), "{name}({x})");
-            let in_secret = secretly(NARROW, name, json!({}), &[vector([x])]);
-            assert_eq!(in_secret.is_ok(), domain.contains(x), "{name}({x}) in secret");
+            for fixed in [Some(NARROW), None] {
+                let in_secret = secretly(fixed, name, json!({}), &[vector([x])]);
+                assert_eq!(in_secret.is_ok(), domain.contains(x), "{name}({x}) at {fixed:?}");
+            }
         }
     }
+}
+
+/// Values of both signs over float64's normal range, around powers of two, and where curves bend.
+fn float_sweep() -> Vec<f64> {
+    let (mut rng, mut points) = (rng(0), vec![0.0]);
+    for exponent in (-1000..1000).filter(|it: &i32| it.abs() < 70 || it % 20 == 0) {
+        let power = 2f64.powi(exponent);
+        points.extend([
+            power.next_down(),
+            power,
+            power.next_up(),
+            power * rng.random_range(1.0..2.0),
+        ]);
+    }
+    points.extend((0..600).map(|_| rng.random_range(0.0..8.0f64).powi(3)));
+    points.into_iter().flat_map(|x| [x, -x]).collect()
+}
+
+/// The size that the error of `name` on floats is relative to, where its result is `value`.
+fn size_of_result(name: &str, x: f64, value: f64) -> f64 {
+    match name {
+        // Their zeros are at multiples of pi, which no float is.
+        "sin" | "cos" => value.abs().max(x.abs()),
+        _ => value.abs(),
+    }
+}
+
+/// Run with `--nocapture` for the bits that each keeps.
+#[test]
+fn every_function_of_floats_keeps_40_bits_of_its_result() {
+    let others =
+        "square gelu leaky_relu abs sign floor ceil round relu add multiply divide pow maximum";
+    let (points, mut table, mut failed) = (float_sweep(), String::new(), false);
+    for name in real_functions().map(|(name, _)| name).chain(others.split(' ')) {
+        let (mut rng, op) = (rng(1), op(name, json!({})));
+        let arity = op.definition().arity().0;
+        let other = |x: f64| {
+            let y = points[rng.random_range(0..points.len())];
+            if name == "pow" && x < 0.0 { y.trunc() } else { y }
+        };
+        let columns = [points.clone(), points.iter().copied().map(other).collect()];
+        let tensors = |rows: &[usize]| -> Vec<Tensor> {
+            columns[..arity].iter().map(|all| vector(rows.iter().map(|&at| all[at]))).collect()
+        };
+        let mut rows: Vec<usize> = (0..points.len()).collect();
+        let truth = values(&host::evaluate(&op, &tensors(&rows), DType::Float64.into()).unwrap());
+        rows.retain(|&at| truth[at].abs() < 1e305);
+        let got = match secretly(None, name, json!({}), &tensors(&rows)) {
+            Ok(got) => values(&got),
+            Err(error) => {
+                failed = true;
+                write!(table, "\n{name}: {error}").unwrap();
+                continue;
+            }
+        };
+        let error = |(&at, got): (&usize, f64)| {
+            let size = size_of_result(name, points[at], truth[at]).max(1e-290);
+            ((got - truth[at]).abs() / size, at, got)
+        };
+        let errors = rows.iter().zip(got).map(error);
+        let (worst, at, got) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
+        let is_exact = "abs sign floor ceil round relu maximum".split(' ').any(|it| it == name);
+        failed |= worst.is_nan() || worst > if is_exact { 0.0 } else { 2f64.powi(-40) };
+        let (bits, operands) = (-worst.log2(), [columns[0][at], columns[1][at]]);
+        let operands = &operands[..arity];
+        write!(table, "\n{name}: {bits:.1} bits, at {operands:?}: {got:e} for {:e}", truth[at])
+            .unwrap();
+    }
+    println!("{table}");
+    assert!(!failed, "{table}");
 }

@@ -1,5 +1,7 @@
 //! Builds small graphs, runs them, and holds every run to its predicted cost.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use moose_core::op::{DEFINITIONS, Definition, Domain};
@@ -19,6 +21,13 @@ pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =
 
 pub fn rng(seed: u64) -> ChaCha8Rng {
     ChaCha8Rng::seed_from_u64(seed)
+}
+
+/// The seeds that `MOOSE_SEEDS` gives as `FIRST..END`, or else the first `count`.
+pub fn seeds(count: u64) -> Range<u64> {
+    let given = std::env::var("MOOSE_SEEDS").ok();
+    let ends = given.as_deref().and_then(|range| range.split_once(".."));
+    ends.map_or(0..count, |(first, end)| first.parse().unwrap()..end.parse().unwrap())
 }
 
 pub fn op(name: &str, attributes: Json) -> Op {
@@ -58,7 +67,7 @@ pub struct Trial {
 }
 
 impl Trial {
-    pub fn new(fixed: Fixed) -> Trial {
+    pub fn new(fixed: impl Into<Option<Fixed>>) -> Trial {
         let mut graph = GraphBuilder::new(fixed);
         let names = |names: &[&str]| names.iter().map(|name| name.to_string()).collect();
         graph.replicated("secret", ["alice", "bob", "carol"]);
@@ -108,10 +117,15 @@ impl Trial {
         RUNTIME.block_on(run_local(self.build(), |_| Arc::new(self.data.clone()), options))
     }
 
+    /// What each load reads.
+    pub fn tensors(&self) -> BTreeMap<NodeId, Tensor> {
+        let load = |(index, &node)| (node, self.data.get(&format!("input{index}")).unwrap());
+        self.loads.keys().enumerate().map(load).collect()
+    }
+
     /// The outputs that the simulator gives.
     pub fn simulate(&self, rounding: Rounding, seed: u64) -> Result<Vec<Tensor>, Halt> {
-        let load = |(index, &node)| (node, self.data.get(&format!("input{index}")).unwrap());
-        let loads = self.loads.keys().enumerate().map(load).collect();
+        let loads = self.tensors();
         Ok(simulate(&self.build(), &loads, rounding, &mut rng(seed))?.into_values().collect())
     }
 
@@ -143,7 +157,7 @@ impl Trial {
 
 /// One op in secret, on inputs of alice and bob in turn.
 pub fn secretly(
-    fixed: Fixed,
+    fixed: impl Into<Option<Fixed>>,
     name: &str,
     attributes: Json,
     inputs: &[Tensor],
@@ -184,7 +198,7 @@ pub fn promised(fixed: Fixed, terms: usize) -> f64 {
 /// The values of a formula in secret and on a host. It is a program for a stack: `x` and `y` are the
 /// inputs, of which `owner` has the first, JSON is a constant, a dtype is a cast, and an op pops its inputs.
 pub fn secret_and_clear(
-    fixed: Fixed,
+    fixed: impl Into<Option<Fixed>>,
     owner: &str,
     formula: &str,
     inputs: &[Tensor],

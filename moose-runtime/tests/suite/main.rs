@@ -1,6 +1,7 @@
 //! Whole runs, with the real planner, protocols and executor.
 
 mod accuracy;
+mod analyses;
 mod checks;
 mod clients;
 mod consent;
@@ -8,6 +9,7 @@ mod consent_loops;
 mod constants;
 mod costs;
 mod failures;
+mod float_programs;
 mod harness;
 mod known_faults;
 mod limits;
@@ -16,6 +18,7 @@ mod loops;
 mod operators;
 mod placements;
 mod privacy;
+mod program;
 mod programs;
 mod random_graphs;
 mod shortcuts;

@@ -1,18 +1,18 @@
-//! Random programs over every op, each step of which is right or is refused for a stated reason.
+//! Random programs in fixed point, each step of which is right or is refused for a stated reason.
 //!
 //! They run on the simulator, which also asserts every bound, and a few run on the real protocols.
 //! `bench/fuzz` runs many more.
 
 use moose_core::plan::{Halt, Rounding};
-use moose_core::{Fixed, NodeId, Tensor, host};
+use moose_core::{Fixed, Tensor, host};
 use moose_runtime::Failure;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
-use serde_json::json;
 
 use crate::harness::*;
-use crate::steps::{Kind, SIDE, STEPS, Step};
+use crate::program::{Program, on_a_host, run_all};
+use crate::steps::{Kind, SIDE};
 
 const TYPES: [(u32, u32); 12] = [
     (12, 16),
@@ -28,20 +28,6 @@ const TYPES: [(u32, u32); 12] = [
     (20, 40),
     (12, 48),
 ];
-
-#[derive(Clone)]
-enum Operand {
-    /// An input or the result of an earlier step.
-    Value(usize),
-    Constant(Tensor),
-}
-
-struct Program {
-    fixed: Fixed,
-    inputs: Vec<(&'static str, Tensor, Option<f64>)>,
-    /// Each step, its placement, its operands, and whether it is opened to be checked.
-    steps: Vec<(&'static Step, &'static str, Vec<Operand>, bool)>,
-}
 
 /// Values of one of the kinds that break things: edges of the type, powers of two, tiny ones, ties.
 fn draw(rng: &mut ChaCha8Rng, fixed: Fixed, shape: &[usize]) -> Tensor {
@@ -76,100 +62,25 @@ fn constant(rng: &mut ChaCha8Rng, fixed: Fixed, shape: &[usize]) -> Tensor {
     }
 }
 
+fn draw_program(seed: u64) -> Program {
+    let rng = &mut rng(seed);
+    let (integer, fraction) = *TYPES.choose(rng).unwrap();
+    let fixed = Fixed { integer, fraction };
+    Program::random(
+        rng,
+        Some(fixed),
+        |rng, shape| draw(rng, fixed, shape),
+        |rng, shape| constant(rng, fixed, shape),
+    )
+}
+
 impl Program {
-    fn random(rng: &mut ChaCha8Rng) -> Program {
-        let (integer, fraction) = *TYPES.choose(rng).unwrap();
-        let fixed = Fixed { integer, fraction };
-        let input = |owner| {
-            let value = draw(rng, fixed, &[SIDE, SIDE]);
-            let largest = values(&value).iter().fold(0.0, |largest, x| x.abs().max(largest));
-            (owner, value, rng.random_bool(0.25).then_some(largest))
-        };
-        let inputs: Vec<_> = ["alice", "bob", "dave"].into_iter().map(input).collect();
-        let mut steps = Vec::new();
-        for made in inputs.len()..inputs.len() + rng.random_range(1..7) {
-            let step = STEPS.choose(rng).unwrap();
-            let mut operands: Vec<Operand> = (0..step.arity)
-                .map(|index| {
-                    Operand::Value(rng.random_range(if index == 0 { made - 2 } else { 0 }..made))
-                })
-                .collect();
-            if step.arity > 1 && rng.random_bool(0.35) {
-                let shape: &[usize] =
-                    if step.broadcasts && rng.random() { &[] } else { &[SIDE, SIDE] };
-                operands[rng.random_range(0..step.arity)] =
-                    Operand::Constant(constant(rng, fixed, shape));
-            }
-            steps.push((
-                step,
-                *["secret", "secret", "secret", "pair"].choose(rng).unwrap(),
-                operands,
-                rng.random_bool(0.6),
-            ));
-        }
-        Program { fixed, inputs, steps }
-    }
-
-    /// The first `count` steps, and which value each output is. Unless `opens_all`, only the operands
-    /// and results of the steps to be checked are opened, so that others stay as lazy as they can be.
-    fn trial(&self, count: usize, opens_all: bool) -> (Trial, Vec<usize>) {
-        let mut trial = Trial::new(self.fixed);
-        let mut nodes: Vec<NodeId> = self
-            .inputs
-            .iter()
-            .map(|(owner, value, bound)| trial.bounded(owner, value, *bound))
-            .collect();
-        let mut opened = Vec::new();
-        for (step, on, operands, is_checked) in &self.steps[..count] {
-            let is_opened =
-                *is_checked || opens_all || nodes.len() + 1 == self.inputs.len() + count;
-            let node = |operand: &Operand| match operand {
-                &Operand::Value(index) => {
-                    opened.extend(is_opened.then_some(index));
-                    nodes[index]
-                }
-                // A whole number to compare with is written as Python would write it.
-                Operand::Constant(value)
-                    if step.kind == Kind::Ties
-                        && value.len() == 1
-                        && values(value)[0].fract() == 0.0 =>
-                {
-                    trial.apply(on, "constant", json!({"value": values(value)[0] as i64}), &[])
-                }
-                Operand::Constant(value) => trial.graph.constant(on, value.clone()),
-            };
-            let inputs: Vec<NodeId> = operands.iter().map(node).collect();
-            opened.extend(is_opened.then_some(nodes.len()));
-            nodes.push(step.apply(&mut trial, on, &inputs));
-        }
-        opened.retain(|&index| index >= self.inputs.len());
-        opened.sort_unstable();
-        opened.dedup();
-        opened.iter().for_each(|&index| trial.output("carol", nodes[index]));
-        (trial, opened)
-    }
-
-    /// The operands of step `at`, and whether each is a constant, if they are all known.
-    fn operands(
-        &self,
-        at: usize,
-        opened: &[usize],
-        outputs: &[Tensor],
-    ) -> Option<Vec<(Tensor, bool)>> {
-        let one = |operand: &Operand| match operand {
-            Operand::Constant(value) => Some((value.clone(), true)),
-            &Operand::Value(index) if index < self.inputs.len() => {
-                Some((self.inputs[index].1.clone(), false))
-            }
-            Operand::Value(index) => {
-                Some((outputs[opened.binary_search(index).ok()?].clone(), false))
-            }
-        };
-        self.steps[at].2.iter().map(one).collect()
+    fn fixed(&self) -> Fixed {
+        self.fixed.unwrap()
     }
 
     fn unit(&self) -> f64 {
-        2f64.powi(-(self.fixed.fraction as i32))
+        2f64.powi(-(self.fixed().fraction as i32))
     }
 
     /// How far apart two values near `x` may be and still tie: see docs/numbers.md.
@@ -182,7 +93,6 @@ impl Program {
     fn references(&self, at: usize, operands: &[(Tensor, bool)]) -> Vec<Option<Vec<f64>>> {
         let step = self.steps[at].0;
         let corner = |signs: Option<usize>| {
-            let mut trial = Trial::new(self.fixed);
             let mut inputs = Vec::new();
             for (index, (value, is_constant)) in operands.iter().enumerate() {
                 let sign =
@@ -196,11 +106,9 @@ impl Program {
                     _ if *is_constant || (x / self.unit()).fract() == 0.0 => x,
                     _ => x + sign * self.unit(),
                 });
-                inputs.push(trial.input("alice", &host::shaped(value.shape(), moved.collect())));
+                inputs.push(host::shaped(value.shape(), moved.collect()));
             }
-            let result = step.apply(&mut trial, "alice", &inputs);
-            trial.output("alice", result);
-            trial.simulate(Rounding::Random, 0).ok().map(|outputs| values(&outputs[0]))
+            on_a_host(step, inputs)
         };
         [None].into_iter().chain((0..1 << operands.len()).map(Some)).map(corner).collect()
     }
@@ -298,8 +206,8 @@ impl Program {
             };
             let (step, operands) =
                 (self.steps[at].0, self.operands(at, &known.0, &known.1).unwrap());
-            let top = 2f64.powi(self.fixed.integer as i32);
-            let limit = if step.terms > 1 { promised(self.fixed, step.terms) } else { top };
+            let top = 2f64.powi(self.fixed().integer as i32);
+            let limit = if step.terms > 1 { promised(self.fixed(), step.terms) } else { top };
             let all: Vec<f64> = operands.iter().flat_map(|operand| values(&operand.0)).collect();
             let is_outside = |result: &Option<Vec<f64>>| {
                 result.as_ref().is_none_or(|all| all.iter().any(|x| x.is_nan() || x.abs() >= top))
@@ -349,9 +257,7 @@ fn deviation(x: &Tensor, row: usize) -> f64 {
     (row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / SIDE as f64).sqrt()
 }
 
-/// Runs the program of `seed`, and says whether it gave results.
-fn simulated(seed: u64) -> Result<bool, String> {
-    let program = Program::random(&mut rng(seed));
+fn simulated(program: &Program, seed: u64) -> Result<bool, String> {
     let rounding = [Rounding::Down, Rounding::Up, Rounding::Random][seed as usize % 3];
     let (trial, opened) = program.trial(program.steps.len(), false);
     match trial.simulate(rounding, seed) {
@@ -361,8 +267,7 @@ fn simulated(seed: u64) -> Result<bool, String> {
     }
 }
 
-fn real(seed: u64) -> Result<bool, String> {
-    let program = Program::random(&mut rng(seed));
+fn real(program: &Program, seed: u64) -> Result<bool, String> {
     let (trial, opened) = program.trial(program.steps.len(), false);
     match trial.run() {
         Ok(outputs) => program.check(&opened, &outputs).map(|()| true),
@@ -381,47 +286,12 @@ fn real(seed: u64) -> Result<bool, String> {
     }
 }
 
-/// Runs the seeds that `MOOSE_SEEDS` gives as `FIRST..END`, or else the first `count`.
-fn run_all(count: u64, run: fn(u64) -> Result<bool, String>) {
-    let given = std::env::var("MOOSE_SEEDS").ok();
-    let seeds = given
-        .as_deref()
-        .and_then(|range| range.split_once(".."))
-        .map_or(0..count, |(first, end)| first.parse().unwrap()..end.parse().unwrap());
-    let (mut finished, mut failures) = (0, Vec::new());
-    for seed in seeds.clone() {
-        match run(seed) {
-            Ok(gave_results) => finished += u64::from(gave_results),
-            Err(failure) => {
-                let program = Program::random(&mut rng(seed));
-                let steps: Vec<&str> = program.steps.iter().map(|step| step.0.ops).collect();
-                println!("seed {seed} at {} of {}: {failure}", program.fixed, json!(steps));
-                failures.push(seed);
-            }
-        }
-    }
-    let count = seeds.end - seeds.start;
-    println!("{count} programs, of which {finished} gave results");
-    if let Some(&seed) = failures.first() {
-        let program = Program::random(&mut rng(seed));
-        panic!(
-            "{} failed, the first as\n{}",
-            failures.len(),
-            program.trial(program.steps.len(), false).0.build().to_json()
-        );
-    }
-    assert!(
-        count < 100 || (count / 3..count * 19 / 20).contains(&finished),
-        "both sides of the limits must be tried"
-    );
-}
-
 #[test]
 fn simulated_programs_keep_every_bound_and_are_right_or_refused() {
-    run_all(6000, simulated);
+    run_all(6000, draw_program, simulated);
 }
 
 #[test]
 fn real_programs_are_right_or_refused() {
-    run_all(600, real);
+    run_all(600, draw_program, real);
 }
