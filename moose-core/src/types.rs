@@ -99,6 +99,11 @@ impl Scalar {
         if self.dtype.is_float() { self } else { Scalar { dtype: DType::Float64, ..self } }
     }
 
+    /// Whether a secret of this type is a float, and not a fixed-point number or an integer.
+    pub fn is_floating(self) -> bool {
+        self == DType::Float64.into()
+    }
+
     /// What this type becomes on a secret placement whose floats are `default`.
     pub fn in_secret(self, default: Scalar) -> Scalar {
         match self.dtype {

@@ -6,7 +6,8 @@ use moose_mpc::{Chunks, Piece};
 use serde::{Deserialize, Serialize};
 
 const MAGIC: &[u8; 8] = b"MOOSESHR";
-const VERSION: u32 = 1;
+/// The format of floats. Any other secret is written in the first, which earlier releases read too.
+const VERSION: u32 = 2;
 const DAMAGED: &str = "it is damaged or cut short";
 
 /// Whose share this is. Shares mean nothing to other parties, or in another order.
@@ -37,9 +38,10 @@ pub(crate) struct Header {
 }
 
 pub(crate) fn write(header: &Header, share: Chunks) -> Vec<u8> {
+    let version = if header.secret.ty.scalar.is_floating() { VERSION } else { 1 };
     let header = serde_json::to_vec(header).expect("a header serialises");
     let mut file =
-        [MAGIC, &VERSION.to_le_bytes()[..], &(header.len() as u32).to_le_bytes(), &header].concat();
+        [MAGIC, &version.to_le_bytes()[..], &(header.len() as u32).to_le_bytes(), &header].concat();
     share.write(&mut file);
     let checksum = blake3::hash(&file);
     file.extend(checksum.as_bytes());
@@ -53,8 +55,10 @@ pub(crate) fn open<'a>(file: &'a [u8], expected: &Holder) -> Result<(Header, &'a
         .ok_or("it is not a file of shares; a tensor file is loaded on a host")?;
     let (version, rest) = rest.split_first_chunk().ok_or(DAMAGED)?;
     let version = u32::from_le_bytes(*version);
-    if version != VERSION {
-        return Err(format!("it has format {version}, and this release reads format {VERSION}"));
+    if !(1..=VERSION).contains(&version) {
+        return Err(format!(
+            "it has format {version}, and this release reads formats 1 to {VERSION}"
+        ));
     }
     let (rest, checksum) = rest.split_last_chunk::<{ blake3::OUT_LEN }>().ok_or(DAMAGED)?;
     if blake3::hash(&file[..file.len() - blake3::OUT_LEN]) != *checksum {

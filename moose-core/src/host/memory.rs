@@ -50,6 +50,8 @@ pub fn working_bytes(op: &Op, operands: &[&[usize]], result: &[usize]) -> u64 {
         Op::Take { .. } | Op::Select { .. } => POSITION * len(operands[1]),
         // A pad with a value chooses, as `where` does, between that and a pad with zeros.
         Op::Pad { .. } => layout_bytes(op, operands).saturating_add(4 * CARRIER * written),
+        // They read float64s where those lie.
+        _ if op.definition().family == "Parts" => return 2 * CARRIER * written,
         Op::Constant { .. } => WIDE * written,
         Op::OneHot { .. } => WIDE * read,
         // Where each product's two matrices start.

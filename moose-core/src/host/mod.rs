@@ -5,12 +5,14 @@
 
 mod convert;
 mod elementwise;
+pub(crate) mod floats;
 pub(crate) mod functions;
 mod lanes;
 pub(crate) mod linear;
 mod memory;
 
 pub use convert::{Carrier, cast, first_past, from_bytes, row_major_tensor, to, to_bytes};
+pub use floats::from_ordinal;
 pub use memory::{ensure_room, working_bytes};
 
 use crate::layout::{Layout, Pick};
@@ -96,6 +98,7 @@ pub(crate) fn evaluate_if(
             (0..shape[0] as i64).map(|i| start.wrapping_add(i.wrapping_mul(*step))).collect(),
         ),
         (Op::Take { .. }, _) => rearrange(&op.take_layout(shapes[0], &inputs[1])?, &inputs[..1]),
+        _ if op.definition().family == "Parts" => floats::evaluate(op, inputs, &shape),
         (Op::OneHot { num_classes, .. }, _) => one_hot(&inputs[0], *num_classes, &shape)?,
         (Op::Matmul | Op::Conv { .. } | Op::Inv | Op::MaxPool { .. } | Op::AvgPool { .. }, _) => {
             linear::evaluate(op, inputs, result, &shape)?

@@ -456,7 +456,7 @@ operators! {
             count_include_pad: bool = true,
         }
     }
-    // These come last. `graph/region.rs` says how they make up a loop.
+    // No graph names an op from here on. `graph/region.rs` says how they make up a loop.
     "Markers" {
         /// Opens a loop. Its value is the index: a public int64 scalar, known only at run time.
         Loop "loop" [] {
@@ -476,6 +476,46 @@ operators! {
         Result "result" ["end"] {
             /// The position of the carry.
             index: i64,
+        }
+    }
+    // What an owner makes of its floats before it shares them. Only the planner writes these. A `view` is
+    // a shape of three axes to read `x` in, and `axis` is the one of its last two that lines run along.
+    "Parts" {
+        /// The power of two that each element is a half to one times.
+        Exponent "exponent" ["x"]
+        /// Each element over that power.
+        Mantissa "mantissa" ["x"] {
+            /// The fraction bits of the integers that it gives.
+            bits: i64,
+        }
+        /// The largest exponent of each line, less the scale of the line that crosses there.
+        Ceiling "ceiling" ["x", "crossing?"] {
+            /// The shape.
+            view: Ints,
+            /// The axis.
+            axis: i64,
+            /// Whether a few outliers are passed over.
+            is_typical: bool,
+        }
+        /// Each element over 2 to the scales of its line and of the one that crosses there.
+        Aligned "aligned" ["x", "scales", "crossing?"] {
+            /// The shape.
+            view: Ints,
+            /// The axis.
+            axis: i64,
+            /// The fraction bits of the integers that it gives.
+            bits: i64,
+        }
+        /// 0 for a zero, 1 for an element far below its scales, and more for any other.
+        Grade "grade" ["x", "scales", "crossing?"] {
+            /// The shape.
+            view: Ints,
+            /// The axis.
+            axis: i64,
+            /// How far its exponent may be below them.
+            within: i64,
+            /// How much more it then gets.
+            weight: i64,
         }
     }
 }

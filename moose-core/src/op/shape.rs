@@ -26,6 +26,12 @@ impl Op {
         let shape = match self {
             Constant { value, .. } => value.shape().to_vec(),
             Check { .. } => vec![],
+            Aligned { view, .. } | Grade { view, .. } => lengths(view)?,
+            Ceiling { view, axis, .. } => {
+                let mut shape = lengths(view)?;
+                shape[*axis as usize] = 1;
+                shape
+            }
             Shape => vec![x.len()],
             Zeros { shape, .. } | Ones { shape, .. } => {
                 lengths(shape.as_deref().unwrap_or_default())?

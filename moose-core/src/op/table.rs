@@ -32,7 +32,7 @@ macro_rules! operators {
 
         enum Position { $($($variant,)*)* }
 
-        /// Every operator, in the order of the reference. The markers of loops are left out.
+        /// Every operator, in the order of the reference. The markers of loops and the planner's own are left out.
         pub static DEFINITIONS: &[Definition] = TABLE.split_at(Position::Loop as usize).0;
 
         static TABLE: &[Definition] = &[$($(Definition {

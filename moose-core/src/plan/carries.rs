@@ -101,7 +101,10 @@ impl Planner {
                 Keeper::Hosts(hosts) => {
                     carried.extend(self.copies(initial, &hosts)?.iter().map(|x| x.0))
                 }
-                Keeper::Secret(on, scalar) => carried.push(self.in_secret(initial, on, scalar)?.0),
+                Keeper::Secret(on, scalar) => {
+                    let initial = self.in_secret(initial, on, scalar)?;
+                    carried.push(self.composer.ready_to_carry(initial).0);
+                }
             }
         }
         let is_conditional = self.is_conditional(region);
@@ -175,7 +178,7 @@ impl Planner {
                 let first = open.initials.pop_front().expect("a carry has an initial value");
                 self.composer.enter(on, scalar);
                 let secret = self.composer.carry(Secret(first), scalar, &inflow);
-                open.carried.push((secret.0, secret.0));
+                open.carried.extend(self.composer.carried_parts(secret).iter().map(|x| (x.0, x.0)));
                 Place::Secret { placement: on, secret }
             }
         };
@@ -300,7 +303,7 @@ impl Planner {
                 Keeper::Secret(on, scalar) => {
                     let (next, carry) = (self.in_secret(next, on, scalar)?, self.secret_of(node));
                     self.composer.enter(on, scalar);
-                    vec![self.composer.carry_on(carry, next).0]
+                    self.composer.carry_on(carry, next).iter().map(|x| x.0).collect::<Vec<_>>()
                 }
             };
             values.into_iter().zip(&mut slots).for_each(|(next, slot)| slot.1 = next);

@@ -161,12 +161,32 @@ impl Planner {
         on: PlacementId,
         wanted: Scalar,
     ) -> Result<Secret> {
+        let x = self.as_it_is_shared(id, on, wanted)?;
+        if !self.composer.is_float_type(wanted, on) {
+            return Ok(self.composer.as_fixed(x, wanted));
+        }
+        self.composer.enter_floats();
+        Ok(self.composer.as_floats(x, self.value(id).scalar.dtype))
+    }
+
+    /// The same, before it is converted to or from floats.
+    fn as_it_is_shared(&mut self, id: ValueId, on: PlacementId, wanted: Scalar) -> Result<Secret> {
         let (&Value { node, scalar: own, .. }, declared) = (self.value(id), self.declared[id]);
         ensure!(own.dtype != DType::String, "strings cannot be shared");
         // A member shares a boolean as a number if the op wants one, which saves converting it. A
         // client's stays a bit where that is possible, since then it cannot be anything else.
+        let wants_floats = self.composer.is_float_type(wanted, on);
+        let is_from_client = matches!(self.places[id], Place::Host { host, .. } if !self.graph.members(on).contains(&host));
         let scalar = match (own.dtype, &self.places[id]) {
+            (_, Place::Secret { .. }) if own.is_floating() => {
+                own.in_secret(self.graph.floats_on(on))
+            }
             (_, Place::Secret { .. }) => own,
+            (DType::Bool, _) if wants_floats => own,
+            // A client's integers are shared as such, which holds it to whole numbers.
+            (dtype, _) if wants_floats && (dtype.is_float() || !is_from_client) => {
+                DType::Float64.into()
+            }
             (DType::Bool, Place::Host { host, .. })
                 if !self.graph.members(on).contains(host)
                     && !self.graph.placements()[on].lacks_dealer() =>
@@ -195,17 +215,32 @@ impl Planner {
         let input =
             Input { node, dtype: own.dtype, shape, declared, headroom: self.graph.input_integer() };
         self.composer.enter(on, scalar);
+        let is_floats = self.composer.is_float_type(scalar, on);
         let secret = match self.moved.get(&(id, destination)).unwrap_or(&self.places[id]).clone() {
             Place::Secret { placement, secret } if placement == on => return Ok(secret),
-            Place::Secret { placement, secret } => {
+            Place::Secret { placement, mut secret } => {
+                if self.graph.placements()[on].lacks_dealer() {
+                    // Its check belongs with the value, so that no loop that may never run holds it.
+                    let reader = std::mem::replace(&mut self.composer.node, node);
+                    self.composer.enter(placement, scalar);
+                    secret = self.composer.as_fixed(secret, scalar);
+                    self.composer.node = reader;
+                }
                 self.composer.reshare(secret, placement, on, scalar)
             }
+            Place::Known(tensor) if is_floats => self.composer.constant_float(&tensor)?,
             Place::Known(tensor) => self.composer.constant(&tensor, scalar)?,
             Place::Host { .. } | Place::Common(_) if self.is_public_on(id, on) => {
                 let copies =
                     self.graph.members(on).into_iter().map(|member| self.on_host(id, member));
                 let copies = copies.collect::<Result<Vec<_>>>()?;
-                self.composer.encode(copies, None, &input, scalar)
+                match is_floats {
+                    true => {
+                        let copies = self.graph.members(on).into_iter().zip(copies).collect();
+                        self.composer.share_float(copies, true, input)
+                    }
+                    false => self.composer.encode(copies, None, &input, scalar),
+                }
             }
             Place::Host { host, tensor, .. } => {
                 let secret = self.composer.share(host, tensor, input, scalar);

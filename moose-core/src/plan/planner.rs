@@ -13,6 +13,7 @@ use super::simplify::simplify;
 use super::stops::Stops;
 use super::typing::Typing;
 use super::{Announcement, Inputs, Loaded, Picking, Stage};
+use crate::shape::size;
 use crate::typed::{Signature, Source, Value, ValueId};
 use crate::{DType, Graph, HostId, NodeId, Op, PlacementId, Result, Scalar, Type};
 
@@ -130,7 +131,7 @@ impl Planner {
                 Place::Known(_) | Place::Common(_) => {}
                 Place::Host { tensor, .. } => needed.push(tensor.0),
                 Place::Secret { secret, .. } => {
-                    needed.extend(self.composer.versions(*secret).map(|x| x.0))
+                    needed.extend(self.composer.instructions_of(*secret))
                 }
             }
         }
@@ -211,8 +212,10 @@ impl Planner {
         op: &Op,
         on: PlacementId,
         inputs: &[ValueId],
+        result: (Scalar, Option<&[usize]>),
     ) -> Option<(HostId, Option<PlacementId>)> {
-        if let Some(owner) = self.sole_owner(op, inputs, on) {
+        if let Some(owner) = self.sole_owner(op, inputs, on).or(self.mover(op, inputs, on, result))
+        {
             return Some((owner, None));
         }
         // A host would widen an integer to its secret type without keeping only its low bits.
@@ -318,7 +321,7 @@ impl Planner {
         if let Some(place) = shape.and_then(|_| self.common(op, on, inputs, result)) {
             return Ok(place);
         }
-        if let Some((host, public)) = self.evaluator(op, on, inputs) {
+        if let Some((host, public)) = self.evaluator(op, on, inputs, (result, shape)) {
             let tensor = self.evaluate(op, host, inputs, result, shape)?;
             return Ok(Place::Host { host, tensor, public });
         }
@@ -352,6 +355,9 @@ impl Planner {
         let mut wanted = self.composer.operand_type(call, index);
         match (&self.places[input], wanted.fixed) {
             (Place::Known(_), _) if self.value(input).scalar.dtype.is_float() => return Ok(None),
+            (Place::Known(_), _) if self.composer.is_float_type(wanted, call.on) => {
+                return Ok(None);
+            }
             (&Place::Host { host, .. }, Some(fixed)) => {
                 let finer = self.composer.encoding_for(call, fixed);
                 let largest = self.declared[input]
@@ -380,6 +386,31 @@ impl Planner {
         let is_member =
             self.graph.placements()[on].is_secret() && self.graph.members(on).contains(&host);
         (picks && is_member && !is_resident).then_some(host)
+    }
+
+    /// The member that can move its own floats about before sharing them, into no more elements. They then
+    /// stay in the clear until a sum or a product reads them, for which the member aligns them for free.
+    fn mover(
+        &self,
+        op: &Op,
+        inputs: &[ValueId],
+        on: PlacementId,
+        (result, shape): (Scalar, Option<&[usize]>),
+    ) -> Option<HostId> {
+        let mut private = inputs.iter().filter(|&&x| !self.is_public_on(x, on));
+        let owner = |&x: &ValueId| match self.places[x] {
+            Place::Host { host, public: None, .. } if self.graph.members(on).contains(&host) => {
+                Some(host)
+            }
+            _ => None,
+        };
+        let host =
+            owner(private.next()?).filter(|&host| private.all(|x| owner(x) == Some(host)))?;
+        let len = |&x: &ValueId| self.value(x).shape.as_deref().map_or(0, size);
+        let is_move = op.only_moves() && !matches!(op, Op::Select { .. } | Op::Pad { .. });
+        let is_float =
+            self.graph.placements()[on].is_secret() && self.composer.is_float_type(result, on);
+        (is_float && is_move && size(shape?) <= inputs.iter().map(len).sum()).then_some(host)
     }
 }
 

@@ -137,6 +137,10 @@ impl Backend {
             Transfer { x, from, ref ty, bound } => {
                 return self.transfer(self.step(x.0), from, ty, bound);
             }
+            CheckFinite(x) => {
+                return self.clear(Kernel::CheckBound(f64::MAX), vec![self.step(x.0)], 0);
+            }
+            Float { .. } | Unshared => return,
             Save(x) => return self.clear(Kernel::Save, vec![self.step(x.0)], 0),
 
             Input { ref sources, owner, limit, ring } => {

@@ -80,6 +80,9 @@ impl Composer {
 
     /// Shares the tensor that `owner` has in `source`.
     pub fn share(&mut self, owner: HostId, source: Clear, input: Input, scalar: Scalar) -> Secret {
+        if self.is_float_type(scalar, self.on) {
+            return self.share_float(vec![(owner, source)], false, input);
+        }
         let x = self.encode(vec![source], Some(owner), &input, scalar);
         if self.placements[self.on].1.members().contains(&owner) {
             self[x].owner = Some((owner, source));
@@ -127,7 +130,12 @@ impl Composer {
 
     /// Fails the run unless `x` and `y` are encodings of one value: the coarser is the finer, rounded.
     pub fn require_same(&mut self, x: Secret, y: Secret) {
-        let differs = if self.bound(x) == Bound::Bit {
+        let differs = if self.is_floating(x) || self.is_floating(y) {
+            match self.float_mismatch(x, y) {
+                Ok(differs) => differs,
+                Err([x, y]) => return self.require_same(x, y),
+            }
+        } else if self.bound(x) == Bound::Bit {
             self.xor(x, y)
         } else {
             let finest = self[x].fraction.max(self[y].fraction);
@@ -141,6 +149,9 @@ impl Composer {
 
     /// Opens `x` to `host`.
     pub fn reveal(&mut self, x: Secret, host: HostId, ty: Type, scrutiny: Scrutiny) -> Clear {
+        if self.is_floating(x) {
+            return self.reveal_float(x, host);
+        }
         let mut x = self.truncate_to_type(x);
         if scrutiny == Scrutiny::RoundedInTheClear && !self.is_linear_only() {
             x = self.snap_to_halves(x);
@@ -156,6 +167,9 @@ impl Composer {
         to: PlacementId,
         scalar: Scalar,
     ) -> Secret {
+        if self.is_floating(x) {
+            return self.reshare_float(x, from, to);
+        }
         self.enter(from, scalar);
         let (x, is_unchecked) = (self.truncate_to_type(x), self.is_linear_only());
         self.enter(to, scalar);
@@ -170,6 +184,9 @@ impl Composer {
     }
 
     pub fn save(&mut self, x: Secret, scalar: Scalar) {
+        if self.is_floating(x) {
+            return self.save_float(x);
+        }
         self.enter(self.on, scalar);
         let x = self.truncate_to_type(x);
         self.state(Operation::SaveShares { x, scalar }, x);
@@ -178,6 +195,9 @@ impl Composer {
     pub fn load(&mut self, stored: &StoredSecret) -> Result<Secret> {
         let StoredSecret { ty: Type { scalar, shape }, ring, fraction, .. } = stored;
         shape::check(shape)?;
+        if scalar.is_floating() {
+            return self.load_float(stored);
+        }
         let bound = match (scalar.dtype, stored.bound) {
             (DType::Bool, None) if *ring == Ring::Bit && *fraction == 0 => Bound::Bit,
             (DType::Bool, Some(1)) if *fraction == 0 => Bound::Max(1),

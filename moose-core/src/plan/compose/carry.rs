@@ -39,6 +39,9 @@ pub(in crate::plan) struct Inflow {
 impl Composer {
     /// The number that starts as `initial`, in a loop that has just been opened.
     pub fn carry(&mut self, initial: Secret, scalar: Scalar, inflow: &Inflow) -> Secret {
+        if self.is_floating(initial) {
+            return self.carry_float(initial);
+        }
         let promises = inflow.numbers.iter().chain([&initial]).map(|&x| self[x].promise);
         let promise = promises.fold(inflow.promise, f64::max);
         let (fraction, bound) = match scalar.dtype {
@@ -98,15 +101,21 @@ impl Composer {
         self.with_fraction(x, fraction)
     }
 
-    /// `next`, ready to be the value of `carry` in the next iteration.
-    pub fn carry_on(&mut self, carry: Secret, next: Secret) -> Secret {
+    /// The parts of `next`, ready to be those of `carry` in the next iteration.
+    pub fn carry_on(&mut self, carry: Secret, next: Secret) -> Vec<Secret> {
+        if self.is_floating(carry) {
+            return self.carry_float_on(carry, next);
+        }
         let (fraction, bound) = (self.program[carry.0].fraction, self.program[carry.0].bound);
-        self.fit_carried(next, fraction, bound)
+        vec![self.fit_carried(next, fraction, bound)]
     }
 
     /// The value that `carry` has when its loop ends. `all` pairs each of the loop's carries with its
     /// next value, and the loop has at most `steps` steps.
     pub fn last(&mut self, carry: Secret, all: &[(Secret, Secret)], steps: u64) -> Secret {
+        if self.is_floating(carry) {
+            return self.last_float(carry);
+        }
         let (fraction, mut bound) = (self.program[carry.0].fraction, self.program[carry.0].bound);
         if self.is_linear_only() && bound == Bound::Max(UNCHECKED) {
             bound = Bound::Max(self.bound_after_steps(all, steps));
@@ -171,7 +180,19 @@ impl Composer {
 
     /// The elements of `x` at public positions that are known only at run time. It sends nothing.
     pub fn pick(&mut self, x: Secret, picking: Arc<Picking>, positions: Vec<Clear>) -> Secret {
+        if self.is_floating(x) {
+            return self.pick_float(x, &picking, &positions);
+        }
         let x = self.truncate_to_type(x);
+        self.pick_as_is(x, picking, positions)
+    }
+
+    pub(super) fn pick_as_is(
+        &mut self,
+        x: Secret,
+        picking: Arc<Picking>,
+        positions: Vec<Clear>,
+    ) -> Secret {
         // A table that a loop picks from is converted once, rather than each batch of it.
         self.expect(x, Reuse::Any);
         let (shape, node) = (picking.to.clone(), self.node);

@@ -236,8 +236,18 @@ impl Composer {
         let fraction = self[x].fraction;
         let [low, high] =
             [low, high].map(|limit| libm::ldexp(limit, fraction).round_ties_even() as i128);
+        self.clamp(x, Some(low), high)
+    }
+
+    /// `x` with its encoding between two limits, of which the caller may vouch that the first is 0.
+    pub(super) fn clamp(&mut self, x: Secret, low: Option<i128>, high: i128) -> Secret {
+        let is_low = match low {
+            Some(low) => self.below(x, low, 0),
+            None => self.uniform_bit(x, false),
+        };
+        let (is_not_high, low, fraction) =
+            (self.below(x, high, 0), low.unwrap_or(0), self[x].fraction);
         let bound = Bound::Max(low.unsigned_abs().max(high.unsigned_abs()));
-        let [is_low, is_not_high] = [low, high].map(|limit| self.below(x, limit, 0));
         let (is_inside, is_high) = (self.xor(is_low, is_not_high), self.not(is_not_high));
         // Where `x` is kept it is within the bound, and elsewhere its low bits do not matter.
         let inside = self.combine(&[(x, 1)], 0, fraction, Bound::Low(bound.width()));

@@ -46,7 +46,7 @@ pub(super) fn map(tensor: &Tensor, f: impl Fn(f64) -> f64) -> Tensor {
 
 pub(super) fn check_finite(tensor: &Tensor) -> Result<()> {
     let is_finite = host::to::<f64>(tensor).iter().all(|value| value.is_finite());
-    ensure!(is_finite, "a constant is NaN or infinite, which has no fixed-point form");
+    ensure!(is_finite, "a constant is NaN or infinite, which no secret can be");
     Ok(())
 }
 

@@ -13,6 +13,7 @@ mod compare;
 mod constants;
 mod decide;
 mod exponential;
+mod float;
 mod indexing;
 mod integers;
 mod linear;
@@ -33,6 +34,9 @@ mod truncate;
 pub(super) use boundary::Input;
 pub(super) use carry::{Inflow, Making};
 pub(super) use operands::{Call, Operand};
+
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use super::scrutiny::Scrutiny;
 use noise::Noise;
@@ -84,7 +88,13 @@ pub(super) struct Composer {
     first: usize,
     placements: Vec<(String, Placement)>,
     on: PlacementId,
-    default: Fixed,
+    /// The graph's `fixed`.
+    default: Option<Fixed>,
+    floats: float::Floats,
+    /// Whether the op being planned judges its own conditioning, and so may divide by noise.
+    pub trusts_noise: bool,
+    /// Each table so far. Floats read the same few thousands of times.
+    tables: HashSet<Arc<[i128]>>,
     /// The type that the op being planned computes in, which may be finer than its own.
     fixed: Fixed,
     /// The fraction bits of its own type.
@@ -108,7 +118,10 @@ impl Composer {
             first: 0,
             placements: graph.placements().iter().enumerate().map(named).collect(),
             on: 0,
-            default: graph.fixed().unwrap_or(Fixed::DEFAULT),
+            default: graph.fixed(),
+            floats: Default::default(),
+            trusts_noise: false,
+            tables: HashSet::new(),
             fixed: graph.fixed().unwrap_or(Fixed::DEFAULT),
             home: Ring::Z64,
             error: None,
@@ -118,11 +131,11 @@ impl Composer {
     /// Writes the next instructions on a placement, for values of type `scalar`.
     pub fn enter(&mut self, on: PlacementId, scalar: Scalar) {
         self.on = on;
-        self.fixed = scalar.fixed.unwrap_or(self.default);
+        let fixed = scalar.fixed.or(self.is_float_type(scalar, on).then_some(float::WORKING));
+        self.fixed = fixed.or(self.default).unwrap_or(Fixed::DEFAULT);
         self.typed_fraction = self.fraction();
         // Where nothing can be truncated later, start wide.
-        let is_wide =
-            self.is_linear_only() || scalar.fixed.is_some_and(|fixed| fixed.ring_bits() > 64);
+        let is_wide = self.is_linear_only() || fixed.is_some_and(|fixed| fixed.ring_bits() > 64);
         self.home = if is_wide { Ring::Z128 } else { Ring::Z64 };
     }
 
@@ -135,19 +148,30 @@ impl Composer {
             }
             (self.numbers[index].origins, self.numbers[index].owner) = (vec![], None);
         }
+        self.floats.finish_stage();
         &self.program[std::mem::replace(&mut self.first, self.numbers.len())..]
     }
 
     /// `x` and every number that a later use of it may read in its place.
-    pub fn versions(&self, x: Secret) -> impl Iterator<Item = Secret> + '_ {
+    fn versions(&self, x: Secret) -> impl Iterator<Item = Secret> + '_ {
         std::iter::successors(Some(x), |&x| self[x].derived)
     }
 
+    /// The instructions that a later use of `x` may read.
+    pub fn instructions_of(&self, x: Secret) -> Vec<usize> {
+        let parts = self.float_instructions(x).into_iter().map(Secret).chain([x]);
+        parts.flat_map(|part| self.versions(part)).map(|version| version.0).collect()
+    }
+
     /// `x` as later ops read it: after its truncation, if it got one that keeps the bits of its type.
-    pub fn as_read(&self, x: Secret) -> Secret {
+    /// Some floats have no one instruction that gives their value.
+    pub fn as_read(&self, x: Secret) -> Option<Secret> {
+        if self.is_floating(x) {
+            return matches!(self.program[x.0].operation, Operation::Float { .. }).then_some(x);
+        }
         let is_rounding =
             |y: &Secret| (self[x].settled..self[x].fraction).contains(&self[*y].fraction);
-        self.versions(x).filter(is_rounding).last().unwrap_or(x)
+        self.versions(x).filter(is_rounding).last().or(Some(x))
     }
 
     pub fn take_error(&mut self) -> Result<()> {

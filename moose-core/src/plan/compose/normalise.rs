@@ -18,12 +18,12 @@ const HIGHEST_EXPONENT: u32 = 122;
 
 /// The sign of a number, and the power of two that it is a mantissa times.
 pub(super) struct Magnitude {
-    x: Secret,
-    index: Index,
+    pub x: Secret,
+    pub index: Index,
     /// The signed power of two of each class, in units of the encoding. It is 0 for zero.
-    powers: Vec<f64>,
+    pub powers: Vec<f64>,
     /// The exponent of the largest.
-    highest: i32,
+    pub highest: i32,
     /// The least magnitude that is not zero, in those units.
     lowest: u128,
 }

@@ -142,6 +142,7 @@ impl Composer {
             Any { .. } | All { .. } | Check { .. } => DType::Bool.into(),
             Where if index == 0 => DType::Bool.into(),
             Cast { .. } | OneHot { .. } if result.dtype == DType::Bool => own,
+            Cast { .. } if self.is_float_type(result, call.on) => result,
             Cast { .. } if own.dtype == DType::Bool => DType::Int64.into(),
             Cast { .. } if own.dtype.is_float() && result.fixed.is_some() => result,
             Cast { .. } | OneHot { .. } => own,
@@ -178,6 +179,7 @@ impl Composer {
     /// `x`, which has type `own`, as a boolean or as a number, as `wanted` says.
     pub(super) fn convert(&mut self, x: Secret, own: DType, wanted: DType) -> Secret {
         match (self.bound(x), wanted) {
+            _ if self.is_floating(x) => self.float_as_bit(x),
             (Bound::Bit, DType::Bool) => x,
             (Bound::Bit, _) => self.count(x, self.home.bits()),
             (_, DType::Bool) => {
@@ -198,6 +200,9 @@ impl Composer {
     /// Writes `call`, for a result of the given shape.
     pub fn compose(&mut self, call: &Call, shape: &[usize]) -> Result<Secret> {
         self.enter(call.on, if call.result.fixed.is_some() { call.result } else { call.common });
+        if self.is_on_floats(call) {
+            return self.compose_floats(call, shape);
+        }
         let finest = Fixed { fraction: self.typed_fraction as u32, ..self.fixed };
         if !self.is_linear_only() {
             self.fixed = call.working_type(finest, self.scrutiny);

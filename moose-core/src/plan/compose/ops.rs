@@ -12,17 +12,21 @@ use crate::shape::{Lanes, Matmul, size};
 use crate::{DType, Op, Result, Tensor, host};
 
 impl Composer {
+    /// Where `call` moves elements, unless it does more than that.
+    pub(super) fn layout_of(&self, call: &Call, inputs: &[Secret]) -> Result<Option<Layout>> {
+        let shapes: Vec<&[usize]> = inputs.iter().map(|&x| &self[x].shape[..]).collect();
+        match (call.op, call.constant(1)) {
+            (Op::Take { .. }, Some(indices)) => call.op.take_layout(shapes[0], indices).map(Some),
+            _ => call.op.layout(&shapes),
+        }
+    }
+
     pub(super) fn rearrangement(
         &mut self,
         call: &Call,
         inputs: &[Secret],
     ) -> Result<Option<Secret>> {
-        let shapes: Vec<&[usize]> = inputs.iter().map(|&x| &self[x].shape[..]).collect();
-        let layout = match (call.op, call.constant(1)) {
-            (Op::Take { .. }, Some(indices)) => Some(call.op.take_layout(shapes[0], indices)?),
-            _ => call.op.layout(&shapes)?,
-        };
-        let Some(layout) = layout else { return Ok(None) };
+        let Some(layout) = self.layout_of(call, inputs)? else { return Ok(None) };
         let x = inputs[0];
         Ok(Some(match call.op {
             Op::Concat { .. } | Op::Stack { .. } => self.join(inputs, layout),

@@ -44,6 +44,8 @@ impl Composer {
         fraction: i32,
     ) -> Secret {
         let bound = Bound::Max(entries.iter().map(|entry| entry.unsigned_abs()).max().unwrap_or(0));
+        let entries = self.tables.get(&entries).cloned().unwrap_or(entries);
+        self.tables.insert(entries.clone());
         let lookup = Operation::Lookup { index, entries, bits: bits.max(bound.width()) };
         self.push_like(lookup, Secret(index.0), fraction, bound)
     }

@@ -37,6 +37,12 @@ pub(super) enum Curve {
     Cosine,
     /// log(x) / (x - 1), given 2x.
     LogRatio,
+    /// Each of these is a curve through zero over x, for x within a half of zero.
+    Log1pRatio,
+    Expm1Ratio,
+    TanhRatio,
+    ErfRatio,
+    SineRatio,
 }
 
 impl Curve {
@@ -57,11 +63,22 @@ impl Curve {
             Curve::Sine => libm::sin(2.0 * PI * x),
             Curve::Cosine => libm::cos(2.0 * PI * x),
             Curve::LogRatio => libm::log1p(x / 2.0 - 1.0) / (x / 2.0 - 1.0),
+            Curve::Log1pRatio => libm::log1p(x) / x,
+            Curve::Expm1Ratio => libm::expm1(x) / x,
+            Curve::TanhRatio => libm::tanh(x) / x,
+            Curve::ErfRatio => libm::erf(x) / x,
+            Curve::SineRatio => libm::sin(x) / x,
         }
     }
 
+    /// Whether its table runs from minus a half to a half.
+    fn is_centred(self) -> bool {
+        use Curve::*;
+        matches!(self, Sine | Cosine | Log1pRatio | Expm1Ratio | TanhRatio | ErfRatio | SineRatio)
+    }
+
     /// What it tends to on the left, and whether it tends to x rather than 1 on the right. `None`
-    /// for the curves that are periodic, or evaluated on mantissas.
+    /// for the curves that are centred, or evaluated on mantissas.
     pub fn asymptotes(self) -> Option<(i128, bool)> {
         match self {
             Curve::Sigmoid => Some((0, false)),
@@ -100,9 +117,7 @@ fn fit(curve: Curve, precision: i32) -> Table {
     let unit = libm::ldexp(1.0, -precision);
     let (step, margin, segments) = match curve.asymptotes() {
         // One turn fills the table, so positions wrap as angles do.
-        None if matches!(curve, Curve::Sine | Curve::Cosine) => {
-            (-(INDEX_BITS as i32), 0, -SEGMENTS / 2..SEGMENTS / 2)
-        }
+        None if curve.is_centred() => (-(INDEX_BITS as i32), 0, -SEGMENTS / 2..SEGMENTS / 2),
         // Rounding can lift a mantissa to 8 itself, whose segment takes the unused row 0.
         None => (MANTISSA_STEP, 0, 15..SEGMENTS + 1),
         Some((left, _)) => {

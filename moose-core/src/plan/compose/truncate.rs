@@ -18,7 +18,7 @@ impl Composer {
     }
 
     pub(super) fn truncate_for(&mut self, x: Secret, fraction: i32, reuse: Reuse) -> Secret {
-        let dropped = self[x].fraction - fraction;
+        let dropped = self[x].fraction.saturating_sub(fraction);
         if dropped <= 0 || self.is_linear_only() {
             return x;
         }
@@ -53,7 +53,7 @@ impl Composer {
 
     /// `x` with no more fraction bits than its type has.
     pub fn truncate_to_type(&mut self, x: Secret) -> Secret {
-        self.truncate(x, self[x].settled)
+        if self.is_floating(x) { x } else { self.truncate(x, self[x].settled) }
     }
 
     /// `x` with room to be multiplied by `factor`, if dropping bits beyond its type's makes that.

@@ -68,13 +68,15 @@ pub enum Operation {
     Evaluate { op: Arc<Op>, result: Scalar, inputs: Vec<Clear> },
     /// The tensor `x`, which host `from` has. The receiver checks `bound`, if there is one.
     Transfer { x: Clear, from: HostId, ty: Type, bound: Option<f64> },
+    /// Fails the run if an element of a tensor is NaN or infinite.
+    CheckFinite(Clear),
     /// Keeps a tensor for the op's `save`.
     Save(Clear),
 
     /// Encodes a tensor, which fails the run if an encoding is past `limit`. Without an `owner` it
     /// is public, and each member has one of `sources`.
     Input { sources: Vec<Clear>, owner: Option<HostId>, limit: Option<u128>, ring: Ring },
-    /// Gives host `to` the value of `x`.
+    /// Gives host `to` the value of `x` or, if `ty` is that of floats, the floats whose ordinals it is.
     Open { x: Secret, to: HostId, ty: Type },
     /// The number `x` of another secret placement.
     Move(Secret),
@@ -82,6 +84,11 @@ pub enum Operation {
     LoadShares(StoredSecret),
     /// Keeps `x` for the op's `save`.
     SaveShares { x: Secret, scalar: Scalar },
+
+    /// Names the floats that have these parts, so that a simulation can show them. It does no work.
+    Float { mantissa: Secret, exponent: Secret },
+    /// Names floats that are still in the clear, likewise.
+    Unshared,
 
     /// A public number with one encoding everywhere.
     Uniform(i128),
@@ -207,7 +214,7 @@ impl Operation {
     pub fn inputs(&self) -> Vec<usize> {
         use Operation::*;
         match self {
-            Load | Constant(_) | LoadShares(_) | Uniform(_) | Loop { .. } => vec![],
+            Load | Constant(_) | LoadShares(_) | Unshared | Uniform(_) | Loop { .. } => vec![],
             EndLoop { next } => next.iter().flat_map(|&(carry, next)| [carry, next]).collect(),
             Last { carry } => vec![*carry],
             Pick { x, positions, .. } => positions.iter().map(|at| at.0).chain([x.0]).collect(),
@@ -215,7 +222,7 @@ impl Operation {
             | PickTensor { inputs, .. }
             | While { copies: inputs, .. }
             | Input { sources: inputs, .. } => inputs.iter().map(|x| x.0).collect(),
-            Transfer { x, .. } | Save(x) | CarryTensor(x) => vec![x.0],
+            Transfer { x, .. } | CheckFinite(x) | Save(x) | CarryTensor(x) => vec![x.0],
             Open { x, .. }
             | Move(x)
             | Carry(x)
@@ -233,6 +240,7 @@ impl Operation {
             Rearrange { parts, .. } => parts.iter().map(|x| x.0).collect(),
             Linear { terms, .. } => terms.iter().map(|term| term.0.0).collect(),
             Product { x, y, .. }
+            | Float { mantissa: x, exponent: y }
             | Select { bit: x, x: y, .. }
             | Sort { keys: x, payload: y, .. } => {
                 vec![x.0, y.0]

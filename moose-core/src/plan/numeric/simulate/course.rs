@@ -21,7 +21,7 @@ fn part(Instruction { node, operation, .. }: &Instruction) -> Part {
         Carry(_) | CarryTensor(_) | While { .. } => Part::Marker,
         EndLoop { .. } => Part::End,
         Evaluate { .. } | Forbid { .. } | Pick { .. } | PickTensor { .. } => Part::Effect(*node),
-        Open { .. } | Transfer { .. } | Sort { .. } => Part::Effect(*node),
+        CheckFinite(_) | Open { .. } | Transfer { .. } | Sort { .. } => Part::Effect(*node),
         _ => Part::Pure,
     }
 }

@@ -18,7 +18,7 @@ pub(super) fn past_limit(value: f64, position: usize, shape: &[usize], limit: f6
         (0..shape.len()).map(|axis| position / size(&shape[axis + 1..]) % shape[axis]).collect();
     let reason = match value.is_finite() {
         true => format!("is past the limit of {limit}"),
-        false => "has no fixed-point form".into(),
+        false => "no secret can be".into(),
     };
     Halt::Refused(error!("element {} is {value}, which {reason}", Tuple(&index)))
 }
@@ -61,6 +61,9 @@ pub(super) fn decode((encodings, fraction): (&[i128], i32), ty: &Type) -> Tensor
         DType::Bool => host::shaped(&ty.shape, each.map(|x| x & 1 == 1).collect()),
         DType::Uint64 => host::shaped(&ty.shape, each.map(|&x| x as u64).collect()),
         DType::Int64 => host::shaped(&ty.shape, each.map(|&x| x as i64).collect()),
+        _ if ty.scalar.is_floating() => {
+            host::shaped(&ty.shape, each.map(|&x| host::from_ordinal(x)).collect())
+        }
         _ => host::shaped(&ty.shape, each.map(|&x| libm::ldexp(x as f64, -fraction)).collect()),
     }
 }

@@ -182,7 +182,7 @@ impl<'a> Machine<'a> {
         let result = ENCODING * size(&instruction.shape) as u64;
         match &instruction.operation {
             Load | Constant(_) | Evaluate { .. } | Transfer { .. } | Save(_) => 0,
-            Guard { .. } | Forbid { .. } | Expect { .. } => 0,
+            Guard { .. } | Forbid { .. } | Expect { .. } | CheckFinite(_) | Unshared => 0,
             Segment { .. } | Magnitude { .. } | Sort { .. } => 4 * result,
             Product { x, y, map, .. } if !matches!(**map, Bilinear::Elementwise) => {
                 // A limb of each operand and the patches of one image, in float64.
@@ -238,6 +238,18 @@ impl<'a> Machine<'a> {
                 let ty = Type { scalar, shape: instruction.shape.clone() };
                 return Ok(self.save(instruction.node, decode(scaled_number(x), &ty)));
             }
+            CheckFinite(x) => {
+                let x = tensor(x.0);
+                let Some(at) = host::first_past(&x, f64::MAX) else { return Ok(Value::None) };
+                return Err(past_limit(host::to::<f64>(&x)[at], at, x.shape(), f64::MAX));
+            }
+            Float { mantissa, exponent } if self.watched.contains_key(&id) => {
+                let (mantissas, fraction) = scaled_number(mantissa);
+                let float = |(&m, &e): (&i128, &i128)| libm::ldexp(m as f64, e as i32 - fraction);
+                let floats = mantissas.iter().zip(number(exponent)).map(float).collect();
+                return Ok(Value::Tensor(host::shaped(&instruction.shape, floats)));
+            }
+            Float { .. } | Unshared => return Ok(Value::None),
             Expect { .. } | While { .. } | EndLoop { .. } => return Ok(Value::None),
 
             Loop { start, .. } => {

@@ -121,7 +121,7 @@ impl Simulation<'_> {
 fn locate(planner: &Planner, node: NodeId) -> Option<(usize, Watched)> {
     let id = match planner.places[*planner.typing.results.get(node)?] {
         Place::Host { tensor, .. } => tensor.0,
-        Place::Secret { secret, .. } => planner.composer.as_read(secret).0,
+        Place::Secret { secret, .. } => planner.composer.as_read(secret)?.0,
         Place::Known(_) | Place::Common(_) => return None,
     };
     Some((id, Watched { node, ty: planner.type_of(node)? }))

@@ -1,0 +1,84 @@
+//! How far rounding has probably moved a float, relative to its size.
+//!
+//! A sum uses this to tell a small result from noise, and a comparison to tell a tie from a difference.
+//! It is an estimate and not a bound: a worst case would double with every product, and soon pass real
+//! differences off as noise. It affects no bound, and so no guarantee about wrapping.
+
+use super::BITS;
+
+/// Half a unit in the last place of a float64. A result that NumPy would round to a decimal such as 0.3
+/// ties with it here too.
+const HALF_ULP: f64 = f64::EPSILON / 2.0;
+/// What a value may be off by once a sum of rounded values has cancelled some of their bits.
+const AMPLIFIED: f64 = 1.0 / (1u64 << 45) as f64;
+/// No estimate goes past this.
+const MOST: f64 = 1.0 / (1u64 << 42) as f64;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Accuracy {
+    /// From dropping bits. It is 0 for inputs, and for choices among them.
+    pub rounding: f64,
+    /// From curves, which are coarser.
+    pub approximation: f64,
+    /// Whether cancellation may have magnified either.
+    pub is_amplified: bool,
+    /// Whether some elements are a constant, as after `clip(p, 0, 1 - 1e-15)`. Those are exact.
+    pub is_guarded: bool,
+}
+
+impl Accuracy {
+    /// Of a value that is one or the other.
+    pub fn or(self, other: Accuracy) -> Accuracy {
+        Accuracy {
+            rounding: self.rounding.max(other.rounding),
+            approximation: self.approximation.max(other.approximation),
+            is_amplified: self.is_amplified || other.is_amplified,
+            is_guarded: self.is_guarded || other.is_guarded,
+        }
+    }
+
+    /// After a mantissa with this slack is truncated. Roundings are independent and unbiased, so their
+    /// squares add.
+    pub fn rounded(self, slack: i32) -> Accuracy {
+        let rounding = libm::hypot(self.rounding, libm::ldexp(1.0, slack - BITS)).min(MOST);
+        Accuracy { rounding, is_guarded: false, ..self }
+    }
+
+    /// After a curve that is good to `bits` bits, and whose slope may magnify what came before.
+    pub fn approximated(self, bits: i32) -> Accuracy {
+        let approximation = libm::hypot(self.approximation, libm::ldexp(1.0, -bits)).min(MOST);
+        Accuracy { approximation, ..self.cancelled().rounded(super::NORMAL) }
+    }
+
+    /// After a sum whose terms may have cancelled.
+    pub fn cancelled(self) -> Accuracy {
+        Accuracy { is_amplified: self.total() > 0.0, ..self }
+    }
+
+    /// Of a power, whose factors all err the same way.
+    pub fn times(self, count: f64) -> Accuracy {
+        let [rounding, approximation] =
+            [self.rounding, self.approximation].map(|error| (error * count).min(MOST));
+        Accuracy { rounding, approximation, ..self }
+    }
+
+    pub fn total(self) -> f64 {
+        self.rounding + self.approximation
+    }
+
+    /// How near another value must be to tie with it.
+    pub fn tolerance(self) -> f64 {
+        match self.total() {
+            0.0 => 0.0,
+            total => HALF_ULP + 2.0 * total + if self.is_amplified { AMPLIFIED } else { 0.0 },
+        }
+    }
+
+    /// The bits that it is opened with. A curve's last few are noise, and without them `exp(0)` is 1.
+    pub fn good_bits(self) -> i32 {
+        match self.approximation {
+            0.0 => f64::MANTISSA_DIGITS as i32,
+            error => -libm::ilogb(error) - 1,
+        }
+    }
+}

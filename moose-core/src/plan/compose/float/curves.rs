@@ -1,0 +1,216 @@
+//! `exp`, `log` and the other curves, each good relative to its own value however small that is.
+
+use std::f64::consts::FRAC_1_SQRT_2;
+
+use super::exponent::power_of_two;
+use super::normalise::{DOUBTFUL_BITS, Unnormal};
+use super::{BITS, Float, MANTISSA, NORMAL, WORKING};
+use crate::plan::compose::tables::{self, Curve};
+use crate::plan::compose::{Bound, Composer, Operation, Secret, raw};
+
+/// The fraction bits of tables.
+const PRECISION: i32 = WORKING.fraction as i32;
+/// The bits of a table's result that are right, and those of an exponential.
+const TABLE_BITS: i32 = PRECISION - 3;
+const EXP_BITS: i32 = 48;
+/// An operand of `exp` past 2 to this overflows or underflows.
+const EXP_RANGE: i32 = 10;
+/// log2(e) 2^58, ln(2) 2^111 and 2^63 / 2π. A float64 has too few bits of them.
+const LOG2_E: i128 = 0x05c5_51d9_4ae0_bf86;
+const LN_2: i128 = 0x58b9_0bfb_e8e7_bcd5_e4f1_d9cc_01f9;
+const TURNS: i128 = 0x145f_306d_c9c8_82a5;
+/// Within this of zero, a curve that passes through it is x times a table.
+const NEAR_ZERO: f64 = 0.45;
+
+impl Composer {
+    /// A number that is at most 2^`top`, and at least 2^(`top` - `slack`), as floats.
+    fn float_within(&mut self, x: Secret, top: i32, slack: i32) -> Float {
+        let (mantissa, exponent) =
+            (self.mantissa_of(x, top), self.uniform(&self.shape(x), top.into(), 0));
+        Float::new(mantissa, exponent, slack, top.abs())
+    }
+
+    /// The whole part of x log2(e) is the exponent, and 2 to the rest is the mantissa.
+    pub(super) fn float_exp(&mut self, x: Float) -> Float {
+        let fixed = self.saturated(x, EXP_RANGE, 52);
+        let fraction = self[fixed].fraction + 58;
+        let bound = Bound::Max(self.max(fixed) * LOG2_E as u128);
+        let power = self.combine(&[(fixed, LOG2_E)], 0, fraction, bound);
+        // The rest is read from the same parts as the segment, so those must have every bit.
+        let power = self.relabel(power, fraction, Bound::Low(u128::BITS));
+        let index = self.segment(power, fraction as u32, 1);
+        let precision = EXP_BITS + 2;
+        let operation = Operation::Exp2 { segment: index, precision: precision as u32 };
+        let signed =
+            self.push_like(operation, power, 2 * precision, Bound::Max(4 << (2 * precision)));
+        let signed = self.mantissa_of(signed, 2);
+        let mantissa = self.flip(signed, vec![index], [MANTISSA.width(); 2]);
+        let rest = self.rest(power, index, fraction as u32, u128::BITS);
+        let whole = self.combine(
+            &[(power, 1), (rest, -1)],
+            0,
+            fraction,
+            Bound::Max(bound.max() + self.max(rest)),
+        );
+        let whole = self.truncate(whole, 0);
+        let exponent = self.exponent_sum(&[(whole, 1)], 2);
+        let exponent = self.hold_to_range(exponent);
+        let accuracy = x.accuracy.approximated(EXP_BITS);
+        Float {
+            is_unsigned: true,
+            accuracy,
+            ..Float::new(mantissa, exponent, 2, super::exponent::IN_RANGE)
+        }
+    }
+
+    /// The natural logarithm, of floats that are known to be positive. With x = u 2^k for u near 1, it is
+    /// k ln(2) + (u - 1) r(u - 1), where r(v) = log(1 + v) / v is a table.
+    pub(super) fn float_log(&mut self, x: Float) -> Float {
+        let x = self.with_slack(x, NORMAL);
+        let edge = |doublings: i32| raw(FRAC_1_SQRT_2, BITS - doublings) as i128;
+        let is_short: Vec<Secret> =
+            (0..x.slack).map(|done| self.below(x.mantissa, edge(done), BITS as u32 - 9)).collect();
+        let [u, k] = self.doubled(x, &is_short, Bound::Max(raw(1.5, BITS)));
+        let v = self.combine(&[(u, 1)], -1 << BITS, BITS, Bound::Max(raw(NEAR_ZERO, BITS)));
+        let ratio = self.ratio(v, Curve::Log1pRatio);
+        let part = self.times(v, ratio, i32::MAX);
+        let fraction = self[part].fraction;
+        let k = self.relabel(k, 0, Bound::Max((x.reach + NORMAL) as u128));
+        let factor = LN_2 >> (111 - fraction);
+        let whole =
+            self.combine(&[(k, factor)], 0, fraction, Bound::Max(self.max(k) * factor as u128));
+        let value = self.weighted(&[(whole, 1), (part, 1)]);
+        let noise = x.accuracy.rounding;
+        let logarithm = Unnormal {
+            // The logarithm of the float next to 1 is 2^-53.
+            floor: (2.0 * noise).max(libm::ldexp(1.0, -BITS)),
+            doubtful: libm::ldexp(noise, DOUBTFUL_BITS),
+            is_unsigned: false,
+            accuracy: x.accuracy.approximated(TABLE_BITS),
+            ..self.unnormal(value)
+        };
+        self.normalise(logarithm)
+    }
+
+    /// A logarithm, which fails the run unless `x` is positive.
+    pub(super) fn checked_float_log(&mut self, x: Float) -> Float {
+        let sign = self.sign_bit(x);
+        self.forbid(sign, "the operand is positive");
+        self.require_significant(x, "the operand is positive");
+        self.float_log(x)
+    }
+
+    fn ratio(&mut self, x: Secret, curve: Curve) -> Secret {
+        let x = self.truncate_narrow(x, PRECISION + 2);
+        self.look_up(x, &tables::table(curve, PRECISION), PRECISION + 2, 0, None)
+    }
+
+    /// `x` times the table `curve` where it is near zero, and `far` elsewhere.
+    fn through_zero(&mut self, x: Float, curve: Curve, far: Float) -> Float {
+        let fixed = self.saturated(x, 0, PRECISION + 2);
+        let (edge, skip) = (raw(NEAR_ZERO, PRECISION + 2) as i128, PRECISION as u32 - 6);
+        let [is_left, is_not_right] = [-edge, edge].map(|edge| self.below(fixed, edge, skip));
+        let (is_near, ratio) = (self.xor(is_left, is_not_right), self.ratio(fixed, curve));
+        let ratio = Float { is_unsigned: true, ..self.float_within(ratio, 1, 2) };
+        let near = self.float_multiply(x, ratio);
+        let chosen = self.float_choose(is_near, near, far);
+        Float { doubt: x.doubt, accuracy: x.accuracy.approximated(TABLE_BITS), ..chosen }
+    }
+
+    pub(super) fn float_log1p(&mut self, x: Float) -> Float {
+        let one = self.float_scalar(1.0);
+        let above = self.float_add(x, one, 1);
+        let far = self.checked_float_log(above);
+        self.through_zero(x, Curve::Log1pRatio, far)
+    }
+
+    pub(super) fn float_expm1(&mut self, x: Float) -> Float {
+        let (power, one) = (self.float_exp(x), self.float_scalar(1.0));
+        let far = self.float_add(power, one, -1);
+        self.through_zero(x, Curve::Expm1Ratio, far)
+    }
+
+    /// `tanh` or `erf`, each with its ratio to x.
+    pub(super) fn float_saturating(&mut self, x: Float, curve: Curve, ratio: Curve) -> Float {
+        let fixed = self.saturated(x, 6, PRECISION);
+        let value = self.saturating(fixed, curve);
+        // Away from zero both are above 0.4, and a table may pass 1 by a few units.
+        let far = self.float_within(value, 1, NORMAL);
+        let y = self.through_zero(x, ratio, far);
+        Float { is_unsigned: x.is_unsigned, ..y }
+    }
+
+    /// 1 / (1 + t) for x above zero and t / (1 + t) below it, with t = exp(-|x|).
+    pub(super) fn float_sigmoid(&mut self, x: Float) -> Float {
+        let (sign, size) = (self.sign_bit(x), self.float_abs(x));
+        let falling = self.float_negative(size);
+        let (t, fixed) = (self.float_exp(falling), self.saturated(falling, 6, PRECISION + 2));
+        let fixed = self.exp_within(fixed, 0.0, BITS - NORMAL, None);
+        let total = self.offset(fixed, 1 << self[fixed].fraction);
+        let total = Float { is_unsigned: true, ..self.float_within(total, 2, 2) };
+        let one = self.float_scalar(1.0);
+        let share = self.float_choose(sign, t, one);
+        let y = self.float_divide(share, total);
+        Float { accuracy: y.accuracy.approximated(EXP_BITS - 1), ..y }
+    }
+
+    /// A sine or a cosine. The angle is turned into turns, whose whole part the table ignores.
+    pub(super) fn float_periodic(&mut self, x: Float, curve: Curve) -> Float {
+        const FRACTION: i32 = PRECISION + 4;
+        let (mantissa, exponent) =
+            (self.uniform(&[], (TURNS + 1) >> 1, BITS), self.uniform(&[], -1, 0));
+        let turns = self.float_multiply(x, Float::new(mantissa, exponent, 2, 1));
+        let turns = self.with_slack(turns, NORMAL);
+        let top = 30 + turns.slack;
+        self.require_exponent(turns.exponent, top, "an angle is under 2^32");
+        let shift = self.shift(turns.exponent, -FRACTION - 1..=top, false);
+        let factor = self.by_shift(&shift, FRACTION, |exponent| power_of_two(exponent + FRACTION));
+        let low = Bound::Low((BITS + FRACTION) as u32);
+        let signed = self.multiply_within(turns.mantissa, factor, low);
+        let signed = self.truncate(signed, FRACTION);
+        let turns = self.flip(signed, vec![shift.index], [FRACTION as u32; 2]);
+        let value = self.look_up(turns, &tables::table(curve, PRECISION), PRECISION + 2, 0, None);
+        let noise = libm::ldexp(1.0, -TABLE_BITS);
+        let far = Unnormal {
+            floor: noise,
+            doubtful: libm::ldexp(noise, DOUBTFUL_BITS),
+            is_unsigned: false,
+            accuracy: x.accuracy.approximated(TABLE_BITS).cancelled(),
+            ..self.unnormal(value)
+        };
+        let far = self.normalise(far);
+        if curve == Curve::Cosine {
+            return far;
+        }
+        self.through_zero(x, Curve::SineRatio, far)
+    }
+
+    pub(super) fn float_gelu(&mut self, x: Float, approximate: bool) -> Float {
+        let gate = if approximate {
+            // (1 + tanh(u)) / 2 is sigmoid(2u).
+            let slope = (8.0 / std::f64::consts::PI).sqrt();
+            let [slope, bend] = [slope, 0.044715 * slope].map(|factor| self.float_scalar(factor));
+            let square = self.float_multiply(x, x);
+            let bent = self.float_multiply(square, bend);
+            let factor = self.float_add(bent, slope, 1);
+            let inner = self.float_multiply(x, factor);
+            self.float_sigmoid(inner)
+        } else {
+            let factor = self.float_scalar(FRAC_1_SQRT_2);
+            let inner = self.float_multiply(x, factor);
+            let inner = self.saturated(inner, 6, PRECISION);
+            let erf = self.saturating(inner, Curve::Erf);
+            let twice = self.offset(erf, 1 << self[erf].fraction);
+            let gate = Unnormal {
+                exponent: self.uniform(&self.shape(twice), -1, 0),
+                reach: 1,
+                floor: libm::ldexp(1.0, -TABLE_BITS),
+                is_unsigned: false,
+                accuracy: x.accuracy.approximated(TABLE_BITS).cancelled(),
+                ..self.unnormal(twice)
+            };
+            self.normalise(gate)
+        };
+        self.float_multiply(x, gate)
+    }
+}

@@ -1,0 +1,186 @@
+//! Exponents: short integers, which are kept as narrow as they can be.
+
+use std::ops::RangeInclusive;
+
+use super::{Float, ZERO};
+use crate::layout::{Layout, Outside, Pick};
+use crate::plan::compose::{Bound, Composer, Secret, bits};
+use crate::plan::numeric::Index;
+use crate::shape::{Lanes, broadcast, size};
+use crate::{DType, host};
+
+/// Every sum of exponents is held wide enough for this, so that the next need not extend it.
+pub(super) const ROOM: Bound = Bound::Max((1 << 16) - 1);
+/// Past 2 to this a value has overflowed, and under its inverse it is zero. That is a little beyond
+/// float64, so that nothing which NumPy holds is lost to a mantissa's slack.
+const RANGE: i32 = 1280;
+/// The range is tested without this many low bits.
+const COARSE: u32 = 6;
+/// The reach of an exponent that has just been held to the range.
+pub(super) const IN_RANGE: i32 = RANGE + (1 << COARSE);
+/// Up to this reach a zero stays below half of [`ZERO`] and any other value above it, and a product of
+/// a zero stays below the range.
+const MOST_REACH: i32 = 3300;
+/// A maximum is found by comparing all pairs of a group while there are no more pairs than this. That
+/// takes about half the rounds of a tournament.
+const MOST_PAIRS: usize = 1 << 14;
+const LARGEST_GROUP: usize = 16;
+
+/// A secret exponent as a position in tables.
+pub(super) struct Shift {
+    pub index: Index,
+    range: RangeInclusive<i32>,
+}
+
+/// 2^`exponent`, rounded down.
+pub(super) fn power_of_two(exponent: i32) -> i128 {
+    if exponent < 0 { 0 } else { 1 << exponent }
+}
+
+impl Composer {
+    /// `offset` plus multiples of exponents, which are broadcast.
+    pub(super) fn exponent_sum(&mut self, terms: &[(Secret, i128)], offset: i32) -> Secret {
+        let shapes: Vec<&[usize]> = terms.iter().map(|term| &self[term.0].shape[..]).collect();
+        let shape = broadcast(&shapes).unwrap_or_else(|error| {
+            self.fail(error);
+            vec![0]
+        });
+        let terms: Vec<_> =
+            terms.iter().map(|&(x, weight)| (self.spread(x, &shape), weight)).collect();
+        let max = self.sum_bound(&terms).1 + u128::from(offset.unsigned_abs());
+        self.combine(&terms, offset.into(), 0, Bound::Max(max))
+    }
+
+    /// Broadcasts exponents. Whatever their readers need is cheaper before they are copied.
+    pub(super) fn spread(&mut self, x: Secret, shape: &[usize]) -> Secret {
+        if self[x].uniform.is_some() || size(shape) == self.len(x) {
+            return self.reshape(x, shape);
+        }
+        if size(shape) == 0 {
+            return self.uniform(shape, 0, 0);
+        }
+        let mut x = x;
+        if !self[x].is_public {
+            let bound = self.bound(x);
+            let read = self.relabel(x, 0, Bound::Low(bound.width().max(ROOM.width())));
+            x = self.relabel(read, 0, bound);
+        }
+        self.rearrange_as_is(x, Layout::broadcast(&self[x].shape, shape))
+    }
+
+    /// The exponent `x` where `bit` is set, and `y` elsewhere.
+    pub(super) fn choose_exponent(&mut self, bit: Secret, x: Secret, y: Secret) -> Secret {
+        let difference = self.exponent_sum(&[(x, 1), (y, -1)], 0);
+        let step = self.mask_narrow(bit, difference, ROOM.max());
+        let y_wide = self.spread(y, &self.shape(step));
+        self.combine(&[(y_wide, 1), (step, 1)], 0, 0, Bound::Max(self.max(x).max(self.max(y))))
+    }
+
+    /// The exponent of zero where `bit` is set, and `x` elsewhere.
+    pub(super) fn zero_where(&mut self, bit: Secret, x: Secret) -> Secret {
+        let zero = self.uniform(&[], ZERO.into(), 0);
+        self.choose_exponent(bit, zero, x)
+    }
+
+    pub(super) fn float_is_zero(&mut self, x: Float) -> Secret {
+        // Nothing lies within 2^9 of the threshold.
+        self.below(x.exponent, (ZERO / 2).into(), 9)
+    }
+
+    /// Fails the run on an overflow, and turns an underflow into zero.
+    pub(super) fn hold_to_range(&mut self, exponent: Secret) -> Secret {
+        let fits = self.below(exponent, RANGE.into(), COARSE);
+        let overflows = self.not(fits);
+        self.forbid(overflows, "a float does not overflow");
+        let underflows = self.below(exponent, (-RANGE).into(), COARSE);
+        let held = self.zero_where(underflows, exponent);
+        self.relabel(held, 0, Bound::Max(ZERO.unsigned_abs().into()))
+    }
+
+    /// A new exponent and its reach, with room for a change of up to `change`. It is held to the range
+    /// only if it must be, which a chain of products is after about three.
+    pub(super) fn fit_exponent(
+        &mut self,
+        exponent: Secret,
+        reach: i32,
+        change: i32,
+    ) -> (Secret, i32) {
+        if reach + change <= MOST_REACH && self.max(exponent) <= ROOM.max() / 2 {
+            return (exponent, reach + change);
+        }
+        (self.hold_to_range(exponent), IN_RANGE.min(reach) + change)
+    }
+
+    /// The position of `x` in `range`, or that of the nearer end. If `is_above`, it is never below.
+    pub(super) fn shift(&mut self, x: Secret, range: RangeInclusive<i32>, is_above: bool) -> Shift {
+        let (low, high) = (i128::from(*range.start()), i128::from(*range.end()));
+        let clamped = self.clamp(x, (!is_above).then_some(low), high);
+        Shift { index: self.segment(clamped, 0, bits((high - low) as u128).max(1)), range }
+    }
+
+    /// σ times `entry` of each exponent.
+    pub(super) fn by_shift(
+        &mut self,
+        shift: &Shift,
+        fraction: i32,
+        entry: impl Fn(i32) -> i128,
+    ) -> Secret {
+        let len = 1 << bits((shift.range.end() - shift.range.start()) as u128).max(1);
+        let mut entries = vec![0; len];
+        for exponent in shift.range.clone() {
+            entries[exponent.rem_euclid(len as i32) as usize] = entry(exponent);
+        }
+        self.column(shift.index, entries.into(), u128::BITS, fraction)
+    }
+
+    /// The largest exponent along the middle one of three axes.
+    pub(super) fn largest_exponent(&mut self, mut x: Secret) -> Secret {
+        while let Lanes { outer, len: len @ 2.., inner } = self.lanes(x) {
+            let most = (MOST_PAIRS / self.len(x).max(1)).min(LARGEST_GROUP);
+            let groups = len.div_ceil(if most < 4 { 2 } else { most });
+            let group = len.div_ceil(groups);
+            let outside = Outside::Nearest { period: 1 };
+            let pick = |start, step, len| {
+                let pick = Pick::Extended { start, step, len, outside };
+                Layout::pick(&[outer, self.lanes(x).len, inner], [(1, pick)])
+            };
+            x = if group == 2 {
+                let [left, right] = [0, 1].map(|start| pick(start, 2, groups));
+                let [left, right] = [left, right].map(|layout| self.rearrange_as_is(x, layout));
+                let lead = self.exponent_sum(&[(left, 1), (right, -1)], 0);
+                let right_wins = self.is_negative(lead);
+                self.choose_exponent(right_wins, right, left)
+            } else {
+                let padded = self.rearrange_as_is(x, pick(0, 1, groups * group));
+                self.largest_of_group(padded, Lanes { outer: outer * groups, len: group, inner })
+            };
+            x = self.reshape(x, &[outer, groups, inner]);
+        }
+        x
+    }
+
+    /// The one element of each lane that is above all before it, and not below any after it.
+    fn largest_of_group(&mut self, x: Secret, lanes: Lanes) -> Secret {
+        let Lanes { outer, len, inner } = lanes;
+        let own = self.reshape(x, &[outer, len, 1, inner]);
+        let other = self.reshape(x, &[outer, 1, len, inner]);
+        let is_earlier = (0..len * len).map(|at| i64::from(at % len < at / len)).collect();
+        let is_earlier = self.whole_constant(&host::shaped(&[len, len, 1], is_earlier));
+        let leads = self.exponent_sum(&[(own, 1), (other, -1), (is_earlier, -1)], 0);
+        let loses = self.is_negative(leads);
+        let beats = self.not(loses);
+        let beats = self.reshape(beats, &[outer * len, len, inner]);
+        let wins = self.all(beats);
+        let [wins, x] = [wins, x].map(|each| self.reshape(each, &lanes.shape()));
+        let winner = self.mask_narrow(wins, x, ROOM.max());
+        self.sum_within(winner, lanes, false, self.bound(x))
+    }
+
+    /// A constant of integers.
+    pub(super) fn whole_constant(&mut self, tensor: &crate::Tensor) -> Secret {
+        self.constant(tensor, DType::Int64.into()).unwrap_or_else(|error| {
+            self.fail(error);
+            self.uniform(tensor.shape(), 0, 0)
+        })
+    }
+}

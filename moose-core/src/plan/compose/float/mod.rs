@@ -1,0 +1,184 @@
+//! Secret floats: a mantissa and an exponent for each element, both secret.
+//!
+//! They are compositions like any other, so a back end knows nothing of them, and no step or message
+//! depends on a magnitude. A float is m 2^e, with |m| <= 1 in [`BITS`] fraction bits.
+//!
+//! - **Slack.** A product leaves m a little smaller than its factors' were. The planner knows how much,
+//!   and [normalises](normalise) only when that would cost precision, or after a sum that may cancel.
+//! - **Zero** is told by its exponent, which is near [`ZERO`]. Its mantissa may be anything, so `relu`, a
+//!   mask or an underflow touches only the exponent. What is opened, saved or sorted is an
+//!   [ordinal](ordinal), in which neither that mantissa nor any slack is left.
+//! - **Blocks.** A reduction or a large matrix product [aligns](block) lines of elements to one exponent.
+//!
+//! The ideas are those of floating-point hardware. Aliasgari, Blanton, Zhang and Steele (2013) brought them
+//! to secret sharing, with a normalisation after every op.
+
+mod accuracy;
+mod arithmetic;
+mod block;
+mod boundary;
+mod choice;
+mod convert;
+mod curves;
+mod exponent;
+mod moves;
+mod normalise;
+mod ops;
+mod ordinal;
+mod plain;
+mod power;
+mod product;
+mod quotient;
+mod reduce;
+
+use std::collections::HashMap;
+
+use accuracy::Accuracy;
+use plain::Plain;
+
+use super::{Bound, Composer, Operation, Secret};
+use crate::host::floats::ZERO_EXPONENT as ZERO;
+use crate::{DType, Fixed, PlacementId, Scalar};
+
+/// The fraction bits of a mantissa. It is the most at which one fits the narrow ring.
+const BITS: i32 = 61;
+const MANTISSA: Bound = Bound::Max(1 << BITS);
+/// The slack that normalising leaves.
+const NORMAL: i32 = 3;
+/// The type that curves are evaluated in. Its fraction bits are as many as tables reach.
+pub(super) const WORKING: Fixed = Fixed { integer: 12, fraction: 48 };
+
+/// A tensor of floats.
+#[derive(Clone, Copy)]
+struct Float {
+    mantissa: Secret,
+    exponent: Secret,
+    /// Booleans, set where a sum has left little more than rounding noise.
+    doubt: Option<Secret>,
+    /// The mantissa of an element that is not zero is at least 2^-`slack`, less a few units.
+    slack: i32,
+    /// Its exponent is within this, and that of a zero is at most [`ZERO`] plus this.
+    reach: i32,
+    /// Whether no element is negative.
+    is_unsigned: bool,
+    accuracy: Accuracy,
+}
+
+/// The floats so far. The planner names each by one [`Secret`], its *handle*.
+#[derive(Default)]
+pub(super) struct Floats {
+    held: HashMap<usize, Held>,
+    /// What has been worked out in this stage, and need not be again.
+    cache: Cache,
+}
+
+#[derive(Clone)]
+enum Held {
+    Shared(Float),
+    /// Members have it in the clear, so it is shared in whichever way each reader needs.
+    Plain(Plain),
+}
+
+#[derive(Default)]
+struct Cache {
+    /// By the handle of a plain float.
+    shared: HashMap<usize, Float>,
+    /// The handle of each other number that has been read as a float.
+    converted: HashMap<usize, Secret>,
+    /// By mantissa and exponent.
+    normalised: HashMap<[usize; 2], Float>,
+    /// By handle, view and inner axis.
+    balanced: HashMap<(usize, [usize; 3], usize), product::Balanced>,
+}
+
+impl Floats {
+    pub fn finish_stage(&mut self) {
+        self.cache = Cache::default();
+    }
+}
+
+impl Composer {
+    /// Whether `x` is the handle of a float.
+    pub fn is_floating(&self, x: Secret) -> bool {
+        self.floats.held.contains_key(&x.0)
+    }
+
+    /// Whether values of type `scalar` are floats on the placement `on`.
+    pub fn is_float_type(&self, scalar: Scalar, on: PlacementId) -> bool {
+        let is_default = self.default.is_none() && !self.placements[on].1.lacks_dealer();
+        scalar.dtype.is_float() && scalar.fixed.is_none() && (!scalar.weak || is_default)
+    }
+
+    /// Writes the next instructions for floats, on the current placement.
+    pub fn enter_floats(&mut self) {
+        self.enter(self.on, DType::Float64.into());
+    }
+
+    /// The instructions that the float `x` is made of.
+    pub(super) fn float_instructions(&self, x: Secret) -> Vec<usize> {
+        match self.floats.held.get(&x.0) {
+            Some(Held::Shared(x)) => {
+                [x.mantissa, x.exponent].into_iter().chain(x.doubt).map(|part| part.0).collect()
+            }
+            Some(Held::Plain(plain)) => plain.instructions(),
+            None => vec![],
+        }
+    }
+
+    fn handle(&mut self, x: Float) -> Secret {
+        let operation = Operation::Float { mantissa: x.mantissa, exponent: x.exponent };
+        let handle = self.push_like(operation, x.mantissa, 0, Bound::Bit);
+        self.floats.held.insert(handle.0, Held::Shared(x));
+        handle
+    }
+
+    fn plain_handle(&mut self, plain: Plain) -> Secret {
+        let handle = self.push(Operation::Unshared, &plain.shape, 0, Bound::Bit);
+        self.floats.held.insert(handle.0, Held::Plain(plain));
+        handle
+    }
+
+    fn plain(&self, handle: Secret) -> Option<Plain> {
+        match &self.floats.held[&handle.0] {
+            Held::Plain(plain) => Some(plain.clone()),
+            Held::Shared(_) => None,
+        }
+    }
+
+    /// The mantissas and exponents of a handle, which are shared now if they have not been.
+    fn parts(&mut self, handle: Secret) -> Float {
+        let plain = match (&self.floats.held[&handle.0], self.floats.cache.shared.get(&handle.0)) {
+            (&Held::Shared(x), _) | (_, Some(&x)) => return x,
+            (Held::Plain(plain), None) => plain.clone(),
+        };
+        let x = self.split_plain(&plain);
+        self.floats.cache.shared.insert(handle.0, x);
+        x
+    }
+
+    /// `x` with its encodings read at another scale, and with a bound that the caller vouches for.
+    fn relabel(&mut self, x: Secret, fraction: i32, bound: Bound) -> Secret {
+        self.combine(&[(x, 1)], 0, fraction, bound)
+    }
+
+    /// The product of two numbers, truncated to `fraction` bits.
+    fn times(&mut self, x: Secret, y: Secret, fraction: i32) -> Secret {
+        let bound = Bound::Max(self.max(x).saturating_mul(self.max(y)));
+        let product = self.multiply_within(x, y, bound);
+        self.truncate(product, fraction)
+    }
+
+    /// `x` / 2^`halvings` as a mantissa. The caller vouches that it is one.
+    fn mantissa_of(&mut self, x: Secret, halvings: i32) -> Secret {
+        let x = self.truncate(x, BITS - halvings);
+        self.combine(&[(x, 1 << (BITS - halvings - self[x].fraction))], 0, BITS, MANTISSA)
+    }
+}
+
+impl Float {
+    /// Exact floats, of either sign.
+    fn new(mantissa: Secret, exponent: Secret, slack: i32, reach: i32) -> Float {
+        let accuracy = Accuracy::default();
+        Float { mantissa, exponent, doubt: None, slack, reach, is_unsigned: false, accuracy }
+    }
+}

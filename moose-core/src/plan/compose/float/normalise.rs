@@ -1,0 +1,124 @@
+//! Bringing a mantissa back between 1/8 and 1.
+
+use super::exponent::ROOM;
+use super::{Accuracy, BITS, Float, NORMAL};
+use crate::plan::compose::normalise::Magnitude;
+use crate::plan::compose::{Bound, Composer, Operation, Secret, raw};
+use crate::plan::numeric::Index;
+
+/// A sum within 2 to this of its noise is not divided by, and its logarithm is not taken.
+pub(super) const DOUBTFUL_BITS: i32 = 15;
+
+/// `value` 2^`exponent`, for a value of any size.
+pub(super) struct Unnormal {
+    /// It comes times the σ of each of `signs`, which normalising takes off with its own.
+    pub value: Secret,
+    pub signs: Vec<Index>,
+    pub exponent: Secret,
+    pub reach: i32,
+    /// A value within this is zero, and one above four times this is not.
+    pub floor: f64,
+    /// Whether values that small can happen, other than where the exponent is zero's already.
+    pub may_vanish: bool,
+    /// A value under this is in doubt.
+    pub doubtful: f64,
+    pub is_unsigned: bool,
+    pub accuracy: Accuracy,
+}
+
+impl Composer {
+    /// A number that is exact, and is to be read as it is.
+    pub(super) fn unnormal(&mut self, value: Secret) -> Unnormal {
+        Unnormal {
+            value,
+            signs: vec![],
+            exponent: self.uniform(&self.shape(value), 0, 0),
+            reach: 0,
+            floor: 0.0,
+            may_vanish: true,
+            doubtful: 0.0,
+            is_unsigned: self[value].is_unsigned,
+            accuracy: Accuracy::default(),
+        }
+    }
+
+    pub(super) fn normalise(&mut self, x: Unnormal) -> Float {
+        self.normalise_with_class(x).0
+    }
+
+    /// Finds the power of two that the value is 1 to 8 times, and multiplies by its inverse. Also gives
+    /// that class, from which more can be read for free.
+    pub(super) fn normalise_with_class(&mut self, x: Unnormal) -> (Float, Magnitude) {
+        let fraction = self[x.value].fraction;
+        let class = self.classify(x.value, raw(4.0 * x.floor, fraction));
+        let precision = BITS.max(class.highest + NORMAL);
+        let bound = Bound::Max(1 << precision);
+        let by_class = |entry: &dyn Fn(i32) -> i128| {
+            let of = |&power: &f64| if power == 0.0 { 0 } else { entry(libm::ilogb(power)) };
+            class.powers.iter().map(of).collect()
+        };
+        let factors = by_class(&|power| 1 << (precision - NORMAL - power));
+        let factor = self.column(class.index, factors, bound.width(), 0);
+        let signs = [&x.signs[..], &[class.index]].concat();
+        let value = self.flip(x.value, signs, [bound.width(); 2]);
+        let scaled = self.multiply_narrow(value, factor, bound, bound.width());
+        let scaled = self.relabel(scaled, precision, bound);
+        let mantissa = self.truncate(scaled, BITS);
+
+        let changes = by_class(&|power| (power + NORMAL - fraction).into());
+        let change = self.column(class.index, changes, ROOM.width(), 0);
+        let change = self.flip(change, vec![class.index], [ROOM.width(); 2]);
+        let (mut exponent, reach) = self.fit_exponent(x.exponent, x.reach, self.max(change) as i32);
+        if x.may_vanish {
+            let vanishes = self.class_is(&class, |size| size == 0.0);
+            exponent = self.zero_where(vanishes, exponent);
+        }
+        let exponent = self.exponent_sum(&[(exponent, 1), (change, 1)], 0);
+        let doubt =
+            (x.doubtful > 0.0).then(|| self.class_is(&class, |size| 4.0 * size < x.doubtful));
+        let Unnormal { is_unsigned, accuracy, .. } = x;
+        (Float { mantissa, exponent, doubt, slack: NORMAL, reach, is_unsigned, accuracy }, class)
+    }
+
+    /// Whether `holds` of the power of two that each element is 1 to 8 times, which is 0 for zero.
+    pub(super) fn class_is(&mut self, class: &Magnitude, holds: impl Fn(f64) -> bool) -> Secret {
+        let size = |power: f64| libm::ldexp(power.abs(), -self[class.x].fraction);
+        let entries = class.powers.iter().map(|&power| holds(size(power)).into()).collect();
+        // Modulo 2 the lookup's sign is 1.
+        self.push_like(
+            Operation::Lookup { index: class.index, entries, bits: 1 },
+            class.x,
+            0,
+            Bound::Bit,
+        )
+    }
+
+    /// `x` with a slack of at most `most`, which is at least [`NORMAL`].
+    pub(super) fn with_slack(&mut self, x: Float, most: i32) -> Float {
+        if x.slack <= most {
+            return x;
+        }
+        let key = [x.mantissa.0, x.exponent.0];
+        let normal = self.floats.cache.normalised.get(&key).copied().unwrap_or_else(|| {
+            // A check in here would belong to whichever reader came first, so the range is left alone.
+            let (floor, may_vanish) = (libm::ldexp(1.0, -x.slack - 3), false);
+            let unnormal = Unnormal { floor, may_vanish, ..self.unnormal(x.mantissa) };
+            let y = self.normalise(unnormal);
+            let exponent = self.exponent_sum(&[(x.exponent, 1), (y.exponent, 1)], 0);
+            Float { exponent, reach: x.reach + y.reach, ..y }
+        });
+        self.floats.cache.normalised.insert(key, normal);
+        Float { doubt: x.doubt, is_unsigned: x.is_unsigned, accuracy: x.accuracy, ..normal }
+    }
+
+    /// Doubles the mantissas once for each of `is_short` that is set, and gives the exponents to match.
+    /// Each of those bits implies the ones before it.
+    pub(super) fn doubled(&mut self, x: Float, is_short: &[Secret], bound: Bound) -> [Secret; 2] {
+        let (mut mantissa, mut exponent) = (vec![(x.mantissa, 1)], vec![(x.exponent, 1)]);
+        for (done, &bit) in is_short.iter().enumerate() {
+            mantissa.push((self.mask(bit, x.mantissa), 1 << done));
+            exponent.push((self.count(bit, ROOM.width()), -1));
+        }
+        [self.combine(&mantissa, 0, BITS, bound), self.exponent_sum(&exponent, 0)]
+    }
+}
