@@ -29,7 +29,7 @@ impl Underflow {
         }
         let values = host::to::<f64>(tensor);
         let is_exact = values.iter().all(|x| (x / unit).fract() == 0.0);
-        if is_exact || is_small_by_chance(graph, node, tensor) || is_bias(graph, node) {
+        if is_exact || is_small_by_chance(graph, node, tensor) || may_vanish(graph, node) {
             return None;
         }
         Some(Underflow { largest: values.iter().fold(0.0, |most, x| x.abs().max(most)), unit })
@@ -42,7 +42,7 @@ impl std::fmt::Display for Underflow {
             f,
             "its largest magnitude is {:.1e}, and it would be rounded to multiples of {:.1e}; name no \
              `fixed`, so that it stays a float, or scale it up, or see `moose check` for a finer type. \
-             To round it anyway, `cast` it to the type on its host",
+             To round it anyway, `cast` it to the type first",
             self.largest, self.unit
         )
     }
@@ -58,9 +58,10 @@ fn keeps_values(op: &Op) -> bool {
     op.only_moves() || matches!(op, Op::Cast { .. })
 }
 
-/// Whether an input is only ever added to values that were computed in secret. Those have a rounding
-/// error of a unit already, so to lose it changes them no more than that did.
-fn is_bias(graph: &Graph, input: NodeId) -> bool {
+/// Whether an input is only ever cast to a fixed-point type, which asks for the rounding, or is a
+/// bias. A bias is added to a value that was computed in secret. That has a rounding error of a unit
+/// already, and losing the bias changes it by no more.
+fn may_vanish(graph: &Graph, input: NodeId) -> bool {
     let nodes = graph.nodes();
     let is_computed = |mut node: NodeId| {
         while keeps_values(&nodes[node].op) {
@@ -70,18 +71,19 @@ fn is_bias(graph: &Graph, input: NodeId) -> bool {
     };
     let mut holds_input = vec![false; nodes.len()];
     holds_input[input] = true;
-    let mut is_added = false;
+    let mut is_read = false;
     for (index, node) in nodes.iter().enumerate().skip(input + 1) {
         for (position, &read) in node.inputs.iter().enumerate() {
             match node.op {
                 _ if !holds_input[read] => {}
                 Op::Shape => {}
+                Op::Cast { dtype } if dtype.fixed.is_some() => is_read = true,
                 ref op if keeps_values(op) => holds_input[index] = true,
-                Op::Add | Op::Subtract if is_computed(node.inputs[1 - position]) => is_added = true,
-                Op::Conv { .. } | Op::LayerNorm { .. } if position == 2 => is_added = true,
+                Op::Add | Op::Subtract if is_computed(node.inputs[1 - position]) => is_read = true,
+                Op::Conv { .. } | Op::LayerNorm { .. } if position == 2 => is_read = true,
                 _ => return false,
             }
         }
     }
-    is_added
+    is_read
 }

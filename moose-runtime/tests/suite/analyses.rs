@@ -121,7 +121,7 @@ fn table(rng: &mut ChaCha8Rng, [rows, columns]: [usize; 2], is_wild: bool) -> Ve
         let of_row = 10f64.powf(rng.random_range(-6.0..6.0));
         for &(centre, unit) in &columns {
             let usual = centre + bell(rng);
-            let is_outlier = rng.random_bool(1.5 / rows as f64);
+            let is_outlier = rng.random_range(0..2 * rows) < 3;
             elements.push(
                 match kind {
                     Some(0) if is_outlier => usual * 10f64.powf(rng.random_range(3.0..12.0)),
