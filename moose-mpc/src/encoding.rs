@@ -82,7 +82,6 @@ pub fn decode(words: Chunks, ring: Ring, fraction: i32, width: u32, ty: &Type) -
             DType::Bool => each(words, ty, |word: W| word.bit(0) == W::ONE),
             DType::Uint64 => each(words, ty, move |word| value(word) as u64),
             DType::Int64 => each(words, ty, move |word| value(word) as i64),
-            _ if ty.scalar.is_floating() => each(words, ty, move |word| host::from_ordinal(value(word))),
             _ if width <= 64 => each(words, ty, move |word| value(word) as i64 as f64 * scale),
             _ => each(words, ty, move |word| value(word) as f64 * scale),
         }

@@ -20,17 +20,22 @@ pub(crate) fn exponent(x: f64) -> i32 {
     }
 }
 
-/// x 2^`shift`, rounded to a whole number.
-pub(crate) fn mantissa(x: f64, shift: i32) -> i64 {
-    let scaled = match shift {
+/// x 2^`shift`. It is one product for all but the most extreme.
+fn scale(x: f64, shift: i32) -> f64 {
+    match shift {
         -1022..=1023 => x * f64::from_bits(((1023 + shift) as u64) << 52),
         _ => libm::ldexp(x, shift),
-    };
+    }
+}
+
+/// x 2^`shift`, rounded to a whole number.
+pub(crate) fn mantissa(x: f64, shift: i32) -> i64 {
+    let scaled = scale(x, shift);
     if scaled.is_finite() { scaled.round_ties_even() as i64 } else { 0 }
 }
 
 /// The float whose [`Op::Ordinal`] this is.
-pub fn from_ordinal(ordinal: i128) -> f64 {
+pub(crate) fn from_ordinal(ordinal: i128) -> f64 {
     f64::from_bits(ordinal.unsigned_abs() as u64).copysign(ordinal as f64)
 }
 
@@ -83,6 +88,10 @@ pub(super) fn evaluate(op: &Op, inputs: &[Tensor], shape: &[usize]) -> Tensor {
         Op::Exponent => shaped(shape, values.iter().map(|&x| exponent(x) as i16).collect()),
         Op::Mantissa { bits } => {
             shaped(shape, values.iter().map(|&x| mantissa(x, bits as i32 - exponent(x))).collect())
+        }
+        Op::Assemble { bits } => {
+            let float = |(&x, &exponent): (&f64, &i64)| scale(x, (exponent - bits) as i32);
+            shaped(shape, values.iter().zip(&*first).map(float).collect())
         }
         Op::Ceiling { ref view, axis, is_typical } => {
             let (lines, mut tops) = (Lines::new(view, axis), vec![None; crate::shape::size(shape)]);

@@ -12,7 +12,6 @@ pub(crate) mod linear;
 mod memory;
 
 pub use convert::{Carrier, cast, first_past, from_bytes, row_major_tensor, to, to_bytes};
-pub use floats::from_ordinal;
 pub use memory::{ensure_room, working_bytes};
 
 use crate::layout::{Layout, Pick};

@@ -478,7 +478,7 @@ operators! {
             index: i64,
         }
     }
-    // What an owner makes of its floats before it shares them. Only the planner writes these. A `view` is
+    // The parts that floats are shared and opened in. Only the planner writes these. A `view` is
     // a shape of three axes to read `x` in, and `axis` is the one of its last two that lines run along.
     "Parts" {
         /// The power of two that each element is a half to one times.
@@ -486,6 +486,11 @@ operators! {
         /// Each element over that power.
         Mantissa "mantissa" ["x"] {
             /// The fraction bits of the integers that it gives.
+            bits: i64,
+        }
+        /// The floats that have these mantissas and exponents.
+        Assemble "assemble" ["mantissas", "exponents"] {
+            /// The fraction bits of the mantissas.
             bits: i64,
         }
         /// The largest exponent of each line, less the scale of the line that crosses there.

@@ -66,9 +66,12 @@ impl Backend {
     /// Opens `x` to `host`, once every check has passed.
     pub(super) fn open(&mut self, x: Secret, host: HostId, ty: &Type) {
         let (bound, len) = (self[x].bound, self[x].len);
-        let held = self.finished(x, bound.ring());
         // Nothing is extended afterwards, so the spare bit is not sent.
         let width = bound.width() - u32::from(matches!(bound, Bound::Max(_)));
+        let held = match self.lacks_dealer() {
+            true => self.finished(x, bound.ring()),
+            false => self.replicated_in(x, bound.ring(), width),
+        };
         let (to, site) = self.site_with(host);
         let kernel = if self.lacks_dealer() {
             Kernel::Gather { to, width }

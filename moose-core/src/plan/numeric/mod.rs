@@ -76,7 +76,7 @@ pub enum Operation {
     /// Encodes a tensor, which fails the run if an encoding is past `limit`. Without an `owner` it
     /// is public, and each member has one of `sources`.
     Input { sources: Vec<Clear>, owner: Option<HostId>, limit: Option<u128>, ring: Ring },
-    /// Gives host `to` the value of `x` or, if `ty` is that of floats, the floats whose ordinals it is.
+    /// Gives host `to` the value of `x`.
     Open { x: Secret, to: HostId, ty: Type },
     /// The number `x` of another secret placement.
     Move(Secret),

@@ -1,5 +1,8 @@
 //! How floats enter and leave a placement, and pass from one step of a loop to the next.
 
+use std::sync::Arc;
+
+use super::canonical::Canonical;
 use super::exponent::IN_RANGE;
 use super::ordinal::{FRACTION, ORDINAL};
 use super::plain::{FLOAT64_REACH, Plain, Source};
@@ -114,12 +117,18 @@ impl Composer {
         Err([self.exactly_fixed(x, integer, self[y].fraction + 1), y])
     }
 
-    /// Opens floats to `host`.
+    /// Opens floats to `host`, as a mantissa and an exponent. That takes fewer bits than an ordinal does.
     pub(in crate::plan::compose) fn reveal_float(&mut self, x: Secret, host: HostId) -> Clear {
         self.enter_floats();
-        let (x, _) = self.ordinals(x, true);
-        let ty = Type { scalar: DType::Float64.into(), shape: self.shape(x) };
-        Clear(self.state(Operation::Open { x, to: host, ty }, x))
+        let (x, shape) = (self.parts(x), self.shape(x));
+        let Canonical { mantissa, exponent, .. } = self.canonical(x, -FLOAT64_REACH, 0);
+        let mantissa = self.nearest(mantissa, x.accuracy);
+        let op = Arc::new(Op::Assemble { bits: self[mantissa].fraction.into() });
+        let inputs = Vec::from([mantissa, exponent].map(|x| {
+            let ty = Type { scalar: DType::Int64.into(), shape: shape.clone() };
+            Clear(self.state(Operation::Open { x, to: host, ty }, x))
+        }));
+        self.clear(host, Operation::Evaluate { op, result: DType::Float64.into(), inputs }, &shape)
     }
 
     pub(in crate::plan::compose) fn save_float(&mut self, x: Secret) {

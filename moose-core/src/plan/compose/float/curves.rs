@@ -2,7 +2,7 @@
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
-use super::exponent::power_of_two;
+use super::exponent::{ROOM, power_of_two};
 use super::normalise::{DOUBTFUL_BITS, Unnormal};
 use super::{BITS, Float, MANTISSA, NORMAL, WORKING};
 use crate::plan::compose::tables::{self, Curve};
@@ -68,14 +68,17 @@ impl Composer {
     pub(super) fn float_log(&mut self, x: Float) -> Float {
         let x = self.with_slack(x, NORMAL);
         let edge = |doublings: i32| raw(FRAC_1_SQRT_2, BITS - doublings) as i128;
-        let is_short: Vec<Secret> =
-            (0..x.slack).map(|done| self.below(x.mantissa, edge(done), BITS as u32 - 9)).collect();
-        let [u, k] = self.doubled(x, &is_short, Bound::Max(raw(1.5, BITS)));
-        let v = self.combine(&[(u, 1)], -1 << BITS, BITS, Bound::Max(raw(NEAR_ZERO, BITS)));
+        let (mut u, mut k) = (vec![(x.mantissa, 1)], vec![(x.exponent, 1)]);
+        for done in 0..x.slack {
+            let is_short = self.below(x.mantissa, edge(done), BITS as u32 - 9);
+            u.push((self.mask_narrow(is_short, x.mantissa, 0), 1 << done));
+            k.push((self.count(is_short, ROOM.width()), -1));
+        }
+        let v = self.combine(&u, -1 << BITS, BITS, Bound::Max(raw(NEAR_ZERO, BITS)));
         let ratio = self.ratio(v, Curve::Log1pRatio);
         let part = self.times(v, ratio, i32::MAX);
         let fraction = self[part].fraction;
-        let k = self.relabel(k, 0, Bound::Max((x.reach + NORMAL) as u128));
+        let k = self.combine(&k, 0, 0, Bound::Max((x.reach + NORMAL) as u128));
         let factor = LN_2 >> (111 - fraction);
         let whole =
             self.combine(&[(k, factor)], 0, fraction, Bound::Max(self.max(k) * factor as u128));

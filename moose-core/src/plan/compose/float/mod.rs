@@ -6,8 +6,8 @@
 //! - **Slack.** A product leaves m a little smaller than its factors' were. The planner knows how much,
 //!   and [normalises](normalise) only when that would cost precision, or after a sum that may cancel.
 //! - **Zero** is told by its exponent, which is near [`ZERO`]. Its mantissa may be anything, so `relu`, a
-//!   mask or an underflow touches only the exponent. What is opened, saved or sorted is an
-//!   [ordinal](ordinal), in which neither that mantissa nor any slack is left.
+//!   mask or an underflow touches only the exponent. What is opened, saved or sorted is first made
+//!   [canonical](canonical), which leaves neither that mantissa nor any slack.
 //! - **Blocks.** A reduction or a large matrix product [aligns](block) lines of elements to one exponent.
 //!
 //! The ideas are those of floating-point hardware. Aliasgari, Blanton, Zhang and Steele (2013) brought them
@@ -17,6 +17,7 @@ mod accuracy;
 mod arithmetic;
 mod block;
 mod boundary;
+mod canonical;
 mod choice;
 mod convert;
 mod curves;

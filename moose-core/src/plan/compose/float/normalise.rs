@@ -110,15 +110,4 @@ impl Composer {
         self.floats.cache.normalised.insert(key, normal);
         Float { doubt: x.doubt, is_unsigned: x.is_unsigned, accuracy: x.accuracy, ..normal }
     }
-
-    /// Doubles the mantissas once for each of `is_short` that is set, and gives the exponents to match.
-    /// Each of those bits implies the ones before it.
-    pub(super) fn doubled(&mut self, x: Float, is_short: &[Secret], bound: Bound) -> [Secret; 2] {
-        let (mut mantissa, mut exponent) = (vec![(x.mantissa, 1)], vec![(x.exponent, 1)]);
-        for (done, &bit) in is_short.iter().enumerate() {
-            mantissa.push((self.mask(bit, x.mantissa), 1 << done));
-            exponent.push((self.count(bit, ROOM.width()), -1));
-        }
-        [self.combine(&mantissa, 0, BITS, bound), self.exponent_sum(&exponent, 0)]
-    }
 }

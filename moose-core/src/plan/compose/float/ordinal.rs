@@ -1,10 +1,11 @@
 //! A float as one integer in the same order: the bits of its float64, with its sign.
 //!
 //! Equal values have one ordinal, whatever their slack, and zero's is 0. So an ordinal shows nothing
-//! of how its value came about, and it is what gets opened and saved. Sorts and maxima run on it too.
+//! of how its value came about, and it is what gets saved. Sorts and maxima run on it too.
 
+use super::canonical::{CANONICAL_SLACK, Canonical, HIGHEST};
 use super::exponent::ROOM;
-use super::{Accuracy, BITS, Float, MANTISSA, NORMAL};
+use super::{Accuracy, BITS, Float, MANTISSA};
 use crate::plan::compose::noise::Noise;
 use crate::plan::compose::{Bound, Composer, Secret};
 use crate::{DType, Op};
@@ -14,22 +15,10 @@ use crate::{DType, Op};
 pub(super) const FRACTION: i32 = 52;
 /// The exponents of normal float64s are above minus this.
 const BIAS: i32 = 1022;
-const HIGHEST: i32 = 1024;
 /// That of infinity, which is what the largest mantissa can round to.
 pub(super) const ORDINAL: Bound = Bound::Max(0x7ff << FRACTION);
 
 impl Composer {
-    /// The magnitudes of `x`, with mantissas from 1/2 to 1.
-    fn canonical(&mut self, x: Float) -> Float {
-        let x = self.with_slack(x, NORMAL + 1);
-        // A zero's mantissa may be negative whatever the others' signs, and must keep its bound here.
-        let size = self.float_abs(Float { is_unsigned: x.is_unsigned && x.slack == 1, ..x });
-        let is_short: Vec<Secret> =
-            (1..x.slack).map(|zeros| self.below(size.mantissa, 1 << (BITS - zeros), 0)).collect();
-        let [mantissa, exponent] = self.doubled(size, &is_short, MANTISSA);
-        Float { mantissa, exponent, slack: 1, ..size }
-    }
-
     /// The ordinals of a handle. If `is_final`, they are rounded to nearest and keep only their good bits.
     pub(super) fn ordinals(&mut self, handle: Secret, is_final: bool) -> (Secret, Accuracy) {
         if let Some(plain) = self.plain(handle) {
@@ -37,36 +26,23 @@ impl Composer {
             return (self.share_plain(&ordinals, FRACTION, ORDINAL), Accuracy::default());
         }
         let x = self.parts(handle);
-        let (sign, size) = (self.sign_bit(x), self.canonical(x));
-        let is_normal = {
-            let underflows = self.below(size.exponent, (1 - BIAS).into(), 0);
-            self.not(underflows)
-        };
-        if x.reach > HIGHEST {
-            let fits = self.below(size.exponent, (HIGHEST + 1).into(), 0);
-            let overflows = self.not(fits);
-            self.forbid(overflows, "a float does not overflow");
-        }
-        let kept = if is_final { x.accuracy.good_bits() } else { FRACTION + 1 };
-        let rounded = match is_final && x.accuracy.total() > 0.0 {
-            true => {
-                let exact = self.for_any_use(size.mantissa);
-                self[exact].noise = Noise::default();
-                self.round_to(exact, kept)
-            }
-            false => self.truncate(size.mantissa, kept),
+        // The exponent's field stays positive, however many doublings there are.
+        let room = ORDINAL.max() << (BITS - FRACTION);
+        let Canonical { mantissa, exponent, is_real } =
+            self.canonical(x, CANONICAL_SLACK - BIAS + 1, room);
+        let mantissa = match is_final {
+            true => self.nearest(mantissa, x.accuracy),
+            false => self.truncate(mantissa, FRACTION + 1),
         };
         // The mantissa's leading bit adds 1 to the exponent's field, and a carry out of it one more.
-        let terms = [(size.exponent, 1 << FRACTION), (rounded, 1 << (FRACTION + 1 - kept))];
-        let bound = Bound::Max((self.max(size.exponent) + 2 * BIAS as u128) << FRACTION);
-        let unsigned = self.combine(&terms, i128::from(BIAS - 1) << FRACTION, FRACTION, bound);
-        let is_negative = self.and(sign, is_normal);
-        let mut terms = vec![(self.mask(is_normal, unsigned), 1)];
-        if self[sign].uniform != Some(0) {
-            terms.push((self.mask(is_negative, unsigned), -2));
+        let field = self.combine(&[(exponent, 1)], (BIAS - 1).into(), 0, Bound::Max(0x7ff));
+        let sign = self.sign_bit(x);
+        let is_negative = self.and(sign, is_real);
+        let mut terms = vec![(mantissa, 1 << (FRACTION + 1 - self[mantissa].fraction))];
+        for (bit, weight) in [(is_real, 1), (is_negative, -2)] {
+            terms.push((self.mask_narrow(bit, field, ROOM.max()), weight << FRACTION));
         }
         let ordinals = self.combine(&terms, 0, FRACTION, ORDINAL);
-        self[ordinals].is_unsigned = x.is_unsigned;
         let accuracy = match x.accuracy.total() {
             0.0 => x.accuracy,
             _ => x.accuracy.rounded(BITS - FRACTION),
