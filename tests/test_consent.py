@@ -123,6 +123,9 @@ ROWS = [
     ([op("part", "slice", "secret", "x", start=7, stop=8), MEAN], "CHOSEN ROWS"),
     ([op("c", "constant", value=[0, 1]), op("y", "matmul", "secret", "c", "x")], "CHOSEN ROWS"),
     ([op("y", "top_k", "secret", "x", k=2, axis=0)], "VALUES OF SINGLE ROWS"),
+    ([op("y", "lstsq", "secret", "x", "x")], None),
+    ([op("y", "inv", "secret", "x")], "A VALUE FOR EACH ROW"),
+    ([op("c", "constant", value=[[0], [1]]), op("y", "lstsq", "secret", "c", "x")], "CHOSEN ROWS"),
 ]
 
 

@@ -34,7 +34,7 @@ MISTAKES = [
     (changed(3, op="sum", axis="0"), ["op `z`", "field `axis`", "expected an integer"]),
     (changed(3, op="reshape"), ["op `z`", "field `shape` is missing"]),
     (changed(3, op="cast", dtype="float"), ["op `z`", "field `dtype`", "did you mean"]),
-    (changed(3, op="inv"), ["op `z`", "hosts only"]),
+    (changed(3, op="ordinal"), ["op `z`", "hosts only"]),
     (changed(4, name="x"), ["op `x`", "earlier op has this name"]),
     (changed(4, key="../z.npy"), ["op `out`", "field `key`", "leaves the data folder"]),
     (changed(4, key="z.pkl"), ["op `out`", "field `key`"]),

@@ -105,7 +105,16 @@ def cases():
     )
     yield from written("one_hot", lambda x: np.eye(9, dtype=int)[x], WHOLE % 9, num_classes=9)
     yield from written("select", lambda x, mask: x[..., mask], REAL, BITS[0, 0], axis=2)
-    yield from written("inv", np.linalg.inv, REAL[:, :, :4])
+    square = REAL[:, :, :4]
+    definite = square @ square.mT + np.eye(4)
+    yield from written("inv", np.linalg.inv, square)
+    yield from written("solve", np.linalg.solve, square, OTHER)
+    yield from written("det", np.linalg.det, square)
+    yield from written("slogdet", lambda x: np.linalg.slogdet(x).logabsdet, square, log=True)
+    yield from written("cholesky", np.linalg.cholesky, definite)
+    yield from written("lstsq", lambda a, b: np.linalg.lstsq(a, b)[0], REAL[0].T, REAL[1].T)
+    yield from written("eigh", lambda x: np.linalg.eigh(x).eigenvalues, square[0, :3, :3])
+    yield from written("eigvalsh", np.linalg.eigvalsh, square[:, :2, :2])
     yield from written(
         "ordinal",
         lambda x: np.abs(x).view(np.int32) * np.sign(x).astype(np.int32),
@@ -160,7 +169,7 @@ def run_all(moose, folder, on, cases):
 
 @pytest.mark.parametrize(("on", "tolerance"), [("bob", 1e-12), ("secret", 2.0 ** (4 - 28))])
 def test_every_op_agrees_with_numpy(moose, tmp_path, on, tolerance):
-    on_hosts = ("select", "inv", "ordinal")
+    on_hosts = ("select", "ordinal")
     chosen = [case for case in cases() if on == "bob" or case[0] not in on_hosts]
     for (name, attributes, _, expected), got in zip(
         chosen, run_all(moose, tmp_path, on, chosen), strict=True

@@ -11,6 +11,7 @@ pub mod explain;
 pub mod graph;
 pub mod host;
 pub mod layout;
+mod linalg;
 mod lock;
 pub mod op;
 pub mod plan;

@@ -60,6 +60,10 @@ fn attributes(name: &str) -> Vec<Json> {
         "tile" => vec![json!({"repetitions": [3]})],
         "slice" => vec![json!({"step": [-1]})],
         "top_k" => vec![json!({"k": 1, "indices": true}), json!({"k": 1, "axis": 0})],
+        "eigh" => vec![json!({"vectors": true})],
+        "lstsq" => {
+            ["solution", "residuals", "singular_values"].map(|it| json!({"result": it})).into()
+        }
         "one_hot" => vec![json!({"num_classes": 2})],
         "pad" => vec![json!({"pad_width": 2}), json!({"pad_width": 2, "constant_values": 1})],
         "conv" => vec![json!({}), json!({"padding": 9})],
@@ -68,9 +72,10 @@ fn attributes(name: &str) -> Vec<Json> {
     }
 }
 
-/// Ones, but for a matrix that is to be inverted.
+/// Ones, but for a matrix that is to be factored.
 fn tensor(op: &Op, shape: &[usize], dtype: DType) -> Tensor {
-    let is_set = |at: usize| *op != Op::Inv || at.is_multiple_of(shape.last().unwrap_or(&0) + 1);
+    let is_set =
+        |at: usize| !op.is_linear_algebra() || at.is_multiple_of(shape.last().unwrap_or(&0) + 1);
     let bits = host::shaped(shape, (0..shape::size(shape)).map(is_set).collect());
     host::cast(&bits, dtype.into()).unwrap()
 }
@@ -95,7 +100,8 @@ fn assert_covered(op: &Op, shapes: &[&[usize]], dtype: DType) -> bool {
     PEAK.store(before, Relaxed);
     let ran = host::evaluate(op, &inputs, result).is_ok();
     let (taken, asked) = (PEAK.load(Relaxed) - before, host::working_bytes(op, shapes, &shape));
-    let packs = matches!(op, Op::Matmul | Op::Conv { .. }) && dtype.is_float();
+    let packs = matches!(op, Op::Matmul | Op::Conv { .. }) && dtype.is_float()
+        || matches!(op, Op::Solve | Op::Inv | Op::Lstsq { .. });
     let allowed = asked + if packs { PACKING } else { OVERHEAD };
     assert!(taken as u64 <= allowed, "{op:?} of {dtype} {shapes:?}: {taken} > {asked}");
     ran
@@ -151,6 +157,10 @@ fn absurd_sizes_are_refused_or_empty() {
         ("softmax", json!({}), &[&[huge, 0]]),
         ("cumulative_sum", json!({"axis": 0, "include_initial": true}), &[&[0, huge]]),
         ("inv", json!({}), &[&[huge, 0, 0]]),
+        ("det", json!({}), &[&[huge, 0, 0]]),
+        ("solve", json!({}), &[&[long, 1, 1, 1], &[long, 1, 1]]),
+        ("lstsq", json!({}), &[&[1, long], &[1, long]]),
+        ("eigh", json!({}), &[&[1000, 1000]]),
         ("conv", json!({"padding": huge}), &[&[1, 1, 2], &[1, 1, 2]]),
         ("conv", json!({}), &[&[1, 1, long], &[1, 1, long / 2]]),
         ("conv", json!({}), &[&[1, 0, huge], &[1, 0, 1]]),

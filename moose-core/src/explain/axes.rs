@@ -1,5 +1,6 @@
 //! What each op does to the axes of its inputs, whatever their lengths.
 
+use crate::op::Fit;
 use crate::{Op, shape};
 
 /// The axes of a tensor whose shape the graph leaves open are followed as if it were a table.
@@ -45,7 +46,8 @@ fn reduction(op: &Op) -> Option<(Option<&[i64]>, bool)> {
 }
 
 pub fn reduces(op: &Op) -> bool {
-    reduction(op).is_some() || *op == Op::Matmul
+    reduction(op).is_some()
+        || matches!(op, Op::Matmul | Op::Lstsq { .. } | Op::Det | Op::Slogdet { .. })
 }
 
 pub fn reduces_first(op: &Op) -> bool {
@@ -65,7 +67,7 @@ pub fn keeps_first_axis(op: &Op, tensors: usize) -> bool {
         _ => match reduction(op) {
             Some((axes, _)) => axes.is_some_and(|axes| axes.iter().all(|&axis| axis > 0)),
             // Broadcasting against a tensor of more axes would put those in front.
-            None => tensors == 1 && op.definition().family != "Layout",
+            None => tensors == 1 && op.definition().family != "Layout" && !op.is_linear_algebra(),
         },
     }
 }
@@ -97,6 +99,12 @@ pub fn result_rank(op: &Op, inputs: &[Rank]) -> Rank {
         Op::Take { axis: None } => return inputs[1],
         Op::Take { .. } => (x + rank(1)).saturating_sub(1),
         Op::Matmul => highest.max(2) - usize::from(x < 2) - usize::from(rank(1) < 2),
+        Op::Det | Op::Slogdet { .. } | Op::Lstsq { result: Fit::Rank } => x.saturating_sub(2),
+        Op::Eigvalsh { .. }
+        | Op::Eigh { vectors: false, .. }
+        | Op::Lstsq { result: Fit::SingularValues } => x.saturating_sub(1),
+        Op::Lstsq { result: Fit::Residuals } => highest.saturating_sub(1),
+        Op::Solve | Op::Lstsq { .. } if rank(1) == 1 => x.saturating_sub(1),
         Op::Conv { .. } | Op::MaxPool { .. } | Op::AvgPool { .. } if is_assumed => 4,
         _ => match reduction(op) {
             Some((None, false)) => return exactly(0),
@@ -136,6 +144,17 @@ pub fn fate(op: &Op, inputs: &[Rank], position: usize, axis: usize, rank: usize)
                 _ => broadcast?,
             }
         }
+        // A fit sums over its rows, and a determinant over both sides.
+        Op::Lstsq { .. } if axis == own.saturating_sub(2) => Reduced,
+        Op::Det | Op::Slogdet { .. } if axis + 2 >= own => Reduced,
+        // These are square, so a result can say as much as all the rows do.
+        _ if op.is_linear_algebra() && axis + 2 >= own => Unknown,
+        // The axes of a batch come first, and line up with those of the other operand.
+        _ if op.is_linear_algebra() => match op {
+            Op::Lstsq { result: Fit::Rank | Fit::SingularValues } if position == 1 => Reduced,
+            Op::Lstsq { result: Fit::Rank | Fit::SingularValues } => Moves(axis),
+            _ => Moves(axis + inputs.iter().map(|input| input.axes).max()? - own),
+        },
         Op::Conv { .. } => match (position, axis) {
             (0, 1) | (1, 1..) => Reduced,
             (0, _) => Moves(axis),

@@ -313,7 +313,13 @@ impl Checker {
             Op::Select { .. } => {
                 ensure!(*placement == Placement::Host, "field `on`: this op runs on hosts only");
             }
-            Op::Inv | Op::Ordinal => {
+            op if op.is_linear_algebra() => {
+                ensure!(
+                    !placement.lacks_dealer(),
+                    "field `on`: this op is not linear, so its placement needs a `dealer`"
+                );
+            }
+            Op::Ordinal => {
                 ensure!(!placement.is_secret(), "field `on`: this op runs on hosts only");
             }
             Op::LayerNorm { epsilon, .. } => {

@@ -32,9 +32,14 @@ pub fn json_schema() -> String {
             "inputs": {"type": ["array", "string"], "items": {"type": "string"}, "minItems": fewest},
             "source": {"type": "string"},
         });
-        if definition.name == "top_k" {
+        let results = match definition.name {
+            "top_k" | "slogdet" | "eigh" => 2,
+            "lstsq" => 4,
+            _ => 1,
+        };
+        if results > 1 {
             properties["name"] = names.clone();
-            properties["name"]["maxItems"] = json!(2);
+            properties["name"]["maxItems"] = json!(results);
         }
         if most != usize::MAX {
             properties["inputs"]["maxItems"] = json!(most);
@@ -115,7 +120,8 @@ pub fn operator_reference() -> String {
          Names and semantics are NumPy's, as in the Python Array API standard. Elementwise ops broadcast. \
          An input marked `?` may be left out, and one marked `...` is one or more. An input that stands in \
          for an attribute, such as `shape`, must follow from constants and shapes alone. \
-         [numbers.md](numbers.md) gives ranges and accuracy in secret, and \
+         [numbers.md](numbers.md) gives ranges and accuracy in secret, \
+         [linalg.md](linalg.md) those of linear algebra, and \
          [graph-format.md](graph-format.md#loops) describes `loop`.\n",
     );
     for family in DEFINITIONS.chunk_by(|a, b| a.family == b.family) {

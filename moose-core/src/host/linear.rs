@@ -20,7 +20,6 @@ pub(super) fn evaluate(
     shape: &[usize],
 ) -> Result<Tensor> {
     match op {
-        Op::Inv => invert(&inputs[0]),
         Op::MaxPool { .. } | Op::AvgPool { .. } => pool(op, &inputs[0], result),
         _ => {
             let product =
@@ -128,8 +127,9 @@ fn pool(op: &Op, x: &Tensor, result: Scalar) -> Result<Tensor> {
     super::evaluate(&Op::Multiply, &[pooled, weights], scalar)
 }
 
-/// Gauss-Jordan elimination with partial pivoting.
-fn invert(x: &Tensor) -> Result<Tensor> {
+/// Gauss-Jordan elimination with partial pivoting, which gives NaN or noise for a singular matrix.
+/// Working in place makes it many times faster than the same steps on whole tensors.
+pub(crate) fn invert(x: &Tensor) -> Tensor {
     let n = x.shape()[x.shape().len() - 1];
     let mut inverses = Vec::with_capacity(x.len());
     for matrix in to::<f64>(x).chunks((n * n).max(1)) {
@@ -141,7 +141,6 @@ fn invert(x: &Tensor) -> Result<Tensor> {
             let largest = (column..n)
                 .max_by(|&a, &b| rows[a][column].abs().total_cmp(&rows[b][column].abs()));
             rows.swap(column, largest.unwrap_or(column));
-            ensure!(rows[column][column] != 0.0, "the matrix is singular");
             let pivot: Vec<f64> =
                 rows[column].iter().map(|value| value / rows[column][column]).collect();
             for row in &mut rows {
@@ -152,5 +151,5 @@ fn invert(x: &Tensor) -> Result<Tensor> {
         }
         inverses.extend(rows.iter().flat_map(|row| &row[n..]));
     }
-    Ok(shaped::<f64>(x.shape(), inverses))
+    shaped::<f64>(x.shape(), inverses)
 }

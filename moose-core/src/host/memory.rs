@@ -72,10 +72,9 @@ pub fn working_bytes(op: &Op, operands: &[&[usize]], result: &[usize]) -> u64 {
         _ if op.definition().family == "Layout" => 0,
         // A reordered or gathered copy of the lanes, and a lane's pairs of value and index.
         _ if ["Reductions", "Order"].contains(&op.definition().family) => (CARRIER + WIDE) * read,
-        // Those that work along an axis also keep a gathered or an augmented copy.
-        Op::Softmax { .. } | Op::LogSoftmax { .. } | Op::LayerNorm { .. } | Op::Inv => {
-            4 * CARRIER * written
-        }
+        // Those that work along an axis also keep a gathered copy.
+        Op::Softmax { .. } | Op::LogSoftmax { .. } | Op::LayerNorm { .. } => 4 * CARRIER * written,
+        _ if op.is_linear_algebra() => CARRIER * crate::linalg::working_elements(op, operands),
         // Each operand that has to be broadcast.
         _ => {
             CARRIER * written * operands.iter().filter(|shape| len(shape) != written).count() as u64

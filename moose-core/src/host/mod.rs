@@ -99,9 +99,10 @@ pub(crate) fn evaluate_if(
         (Op::Take { .. }, _) => rearrange(&op.take_layout(shapes[0], &inputs[1])?, &inputs[..1]),
         _ if op.definition().family == "Parts" => floats::evaluate(op, inputs, &shape),
         (Op::OneHot { num_classes, .. }, _) => one_hot(&inputs[0], *num_classes, &shape)?,
-        (Op::Matmul | Op::Conv { .. } | Op::Inv | Op::MaxPool { .. } | Op::AvgPool { .. }, _) => {
+        (Op::Matmul | Op::Conv { .. } | Op::MaxPool { .. } | Op::AvgPool { .. }, _) => {
             linear::evaluate(op, inputs, result, &shape)?
         }
+        _ if op.is_linear_algebra() => crate::linalg::evaluate(op, inputs)?,
         _ => match lanes::evaluate(op, inputs, result, &shape)? {
             Some(value) => value,
             None => elementwise::evaluate(op, inputs, result, &shape)?,
@@ -112,7 +113,8 @@ pub(crate) fn evaluate_if(
 
 /// Whether every machine evaluates `op` to the same bits. Float products depend on the CPU.
 pub(crate) fn is_reproducible(op: &Op, result: Scalar) -> bool {
-    !matches!(op, Op::Matmul | Op::Conv { .. }) || !result.dtype.is_float()
+    let has_products = matches!(op, Op::Matmul | Op::Conv { .. }) && result.dtype.is_float();
+    !has_products && !op.is_linear_algebra()
 }
 
 /// A tensor from exactly as many elements as `shape` has.

@@ -110,17 +110,42 @@ pub enum PadMode {
     Wrap,
 }
 
-impl Attribute for PadMode {
-    const WHAT: &'static str = "\"constant\", \"edge\", \"reflect\" or \"wrap\"";
-    fn parse(json: &Json) -> Result<Self> {
-        expected(serde::Deserialize::deserialize(json).ok(), json)
-    }
-    fn to_json(&self) -> Json {
-        json!(self)
-    }
-    fn schema() -> Json {
-        json!({"enum": ["constant", "edge", "reflect", "wrap"]})
-    }
+/// One of the results of `lstsq`, in NumPy's order.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fit {
+    /// The coefficients.
+    Solution,
+    /// The sum of squared residuals for each column of `b`, or nothing unless `a` is tall.
+    Residuals,
+    /// The rank of `a`, which is its shorter side, since any other fails the run.
+    Rank,
+    /// The singular values of `a`, largest first.
+    SingularValues,
+}
+
+/// Enums that are written as one of a few words.
+macro_rules! words {
+    ($($rust:ty: $first:literal $(, $word:literal)* or $last:literal;)*) => {$(
+        impl Attribute for $rust {
+            const WHAT: &'static str =
+                concat!('"', $first, '"', $(", \"", $word, '"',)* " or \"", $last, '"');
+            fn parse(json: &Json) -> Result<Self> {
+                expected(serde::Deserialize::deserialize(json).ok(), json)
+            }
+            fn to_json(&self) -> Json {
+                json!(self)
+            }
+            fn schema() -> Json {
+                json!({"enum": [$first, $($word,)* $last]})
+            }
+        }
+    )*};
+}
+
+words! {
+    PadMode: "constant", "edge", "reflect" or "wrap";
+    Fit: "solution", "residuals", "rank" or "singular_values";
 }
 
 /// Padding before and after each axis. A single pair serves every axis.

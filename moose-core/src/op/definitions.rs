@@ -4,7 +4,8 @@ use serde_json::{Map, Value as Json};
 
 use super::table::{given, operators};
 use super::{
-    Attribute, AttributeDefinition, Definition, Domain, Ints, PadMode, Padding, RealFunction, field,
+    Attribute, AttributeDefinition, Definition, Domain, Fit, Ints, PadMode, Padding, RealFunction,
+    field,
 };
 use crate::host::functions;
 use crate::{DType, Result, Scalar, Tensor, closest};
@@ -152,8 +153,52 @@ operators! {
             /// The upper limit.
             max: Option<Tensor> = None,
         }
-        /// The inverse of each square matrix in `x`. On hosts only.
+    }
+    "Linear algebra" {
+        /// The `x` for which `a @ x` is `b`. `b` is a vector if it has one axis, and otherwise matrices.
+        /// It fails if `a` is singular, or nearly.
+        Solve "solve" ["a", "b"]
+        /// The inverse of each square matrix in `x`. It fails if one is singular, or nearly.
         Inv "inv" ["x"]
+        /// The determinant of each square matrix.
+        Det "det" ["x"]
+        /// The sign of the determinant. With a list of two names, it gives that and the logarithm.
+        Slogdet "slogdet" ["x"] {
+            /// Whether to give the logarithm of its magnitude instead. In secret, `x` must then not be
+            /// singular.
+            log: bool = false,
+        }
+        /// The lower triangular `L` for which `L @ L.T` is `x`, of which it reads the lower triangle. It
+        /// fails unless `x` is positive definite, and not nearly singular.
+        Cholesky "cholesky" ["x"] {
+            /// Whether to read the upper triangle, and give `L.T`.
+            upper: bool = false,
+        }
+        /// The `x` that brings `a @ x` nearest to `b`, or the shortest such. It fails if `a` lacks full
+        /// rank, or nearly does. With a list of up to four names, it gives the results in order.
+        Lstsq "lstsq" ["a", "b"] {
+            /// Which to give: `solution`, `residuals`, `rank` or `singular_values`, as in NumPy.
+            result: Fit = Fit::Solution,
+        }
+        /// The eigenvalues of a symmetric matrix, in ascending order. With a list of two names, it gives
+        /// those and the eigenvectors.
+        Eigh "eigh" ["x"] {
+            /// Whether to read the upper triangle, and not the lower.
+            upper: bool = false,
+            /// The number of sweeps, after which it fails unless it has converged. By default that
+            /// follows from the size.
+            sweeps: Option<i64> = None,
+            /// Whether to give the eigenvectors instead, as columns. The entry of largest magnitude in
+            /// each is positive.
+            vectors: bool = false,
+        }
+        /// The eigenvalues that `eigh` gives, for less work.
+        Eigvalsh "eigvalsh" ["x"] {
+            /// Whether to read the upper triangle, and not the lower.
+            upper: bool = false,
+            /// As for `eigh`.
+            sweeps: Option<i64> = None,
+        }
     }
     "Logic" {
         /// `x < y`.

@@ -1,6 +1,6 @@
 //! The element type of each op's result.
 
-use super::Op;
+use super::{Fit, Op};
 use crate::{DType, Result, Scalar};
 
 impl Op {
@@ -88,8 +88,9 @@ impl Op {
             FloorDivide | Remainder | Pow | Square if is_bool => DType::Int8.into(),
             Conv { .. } if is_bool => DType::Int64.into(),
             _ if self.definition().real.is_some() => common.floating(),
+            Lstsq { result: Fit::Rank } => DType::Int64.into(),
+            _ if self.is_linear_algebra() => common.floating(),
             Divide
-            | Inv
             | Mean { .. }
             | Var { .. }
             | Std { .. }

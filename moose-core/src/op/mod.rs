@@ -11,7 +11,7 @@ mod table;
 
 use serde_json::{Map, Value as Json};
 
-pub use attribute::{Attribute, Ints, PadMode, Padding};
+pub use attribute::{Attribute, Fit, Ints, PadMode, Padding};
 pub use definitions::{DEFINITIONS, Op};
 pub use real::{Domain, RealFunction};
 pub(crate) use shape::Sorting;
@@ -121,6 +121,24 @@ impl Op {
             operands.extend(limits.map(|limit| Scalar { weak: true, ..limit.dtype().into() }));
         }
         Ok(crate::typed::Signature::of(self, &operands, secret)?.result)
+    }
+
+    /// The ops that give each of its results in order, if it stands for several. It is the first.
+    pub fn results(&self) -> Option<Vec<Op>> {
+        let others = match *self {
+            Op::TopK { k, axis, largest, indices: false } => {
+                vec![Op::TopK { k, axis, largest, indices: true }]
+            }
+            Op::Slogdet { log: false } => vec![Op::Slogdet { log: true }],
+            Op::Eigh { upper, sweeps, vectors: false } => {
+                vec![Op::Eigh { upper, sweeps, vectors: true }]
+            }
+            Op::Lstsq { result: Fit::Solution } => [Fit::Residuals, Fit::Rank, Fit::SingularValues]
+                .map(|result| Op::Lstsq { result })
+                .into(),
+            _ => return None,
+        };
+        Some([vec![self.clone()], others].concat())
     }
 
     /// Whether later ops can read it.

@@ -43,14 +43,7 @@ impl Op {
                 vec![(span.max(0) as u64).div_ceil(step.unsigned_abs()) as usize]
             }
             Op::Matmul => shape::Matmul::new(x, inputs[1])?.shape,
-            Inv => {
-                ensure!(
-                    matches!(x, [.., m, n] if m == n),
-                    "shape {} is not of square matrices",
-                    Tuple(x)
-                );
-                x.to_vec()
-            }
+            _ if self.is_linear_algebra() => crate::linalg::result_shape(self, inputs)?,
             CumulativeSum { include_initial, .. } => {
                 let axis = self.axis(x)?;
                 with_length(axis, &[x[axis] + usize::from(*include_initial)])

@@ -6,6 +6,7 @@
 
 mod expand;
 mod fold;
+mod linalg;
 mod loops;
 mod signature;
 mod symbolic;
@@ -93,7 +94,7 @@ pub struct TypedGraph {
     /// How much may be worked out now.
     pub folding: Folding,
     values: Vec<Value>,
-    /// Each op so far, by how it prints, its placement and its inputs.
+    /// Each op so far, by how it and its type print, its placement and its inputs.
     ops: HashMap<(String, PlacementId, Vec<ValueId>), ValueId>,
     constants: HashMap<(Type, DType, Vec<u8>), ValueId>,
     /// The values that change with a loop, and follow from its index and constants alone.
@@ -120,8 +121,13 @@ impl TypedGraph {
 
     /// Adds a constant of type `scalar`, or finds an equal one.
     pub fn constant(&mut self, tensor: Tensor, scalar: Scalar) -> ValueId {
+        self.constant_within(tensor, scalar, MOST_MERGED)
+    }
+
+    /// As `constant`, where those of up to `most_merged` elements are merged.
+    fn constant_within(&mut self, tensor: Tensor, scalar: Scalar, most_merged: usize) -> ValueId {
         let ty = Type { scalar, shape: tensor.shape().to_vec() };
-        let is_merged = tensor.len() <= MOST_MERGED && tensor.dtype() != DType::String;
+        let is_merged = tensor.len() <= most_merged && tensor.dtype() != DType::String;
         let key = is_merged.then(|| (ty.clone(), tensor.dtype(), host::to_bytes(&tensor)));
         if let Some(&known) = key.as_ref().and_then(|key| self.constants.get(key)) {
             return known;
@@ -152,6 +158,9 @@ impl TypedGraph {
                 let lengths: Vec<i64> =
                     self[inputs[0]].shape.iter().flatten().map(|&n| n as i64).collect();
                 Ok(self.constant(host::shaped(&[lengths.len()], lengths), op.result_scalar(&[])?))
+            }
+            _ if op.is_linear_algebra() && at.secret.is_some() => {
+                self.linear_algebra(op, at, inputs)
             }
             _ => self.apply_whole(op, at, inputs),
         }
@@ -189,7 +198,7 @@ impl TypedGraph {
         let result = signature.result;
 
         let key = (op.has_value() && shape.is_some() && !inputs.is_empty())
-            .then(|| (format!("{op:?}"), at.on, inputs.clone()));
+            .then(|| (format!("{op:?} {result}"), at.on, inputs.clone()));
         // Long tensors print with gaps, so ops that print alike may still differ.
         let is_same = |known: &ValueId| matches!(&self[*known].source, Source::Op { op: other, .. } if **other == *op);
         if let Some(known) = key.as_ref().and_then(|key| self.ops.get(key).copied()).filter(is_same)

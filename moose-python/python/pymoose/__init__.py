@@ -12,6 +12,7 @@
 
 # ruff: noqa: F403
 from pymoose import _native
+from pymoose import linalg as linalg
 from pymoose import ops as ops
 from pymoose import runtime as runtime
 from pymoose.client import Client as Client

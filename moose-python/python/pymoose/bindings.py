@@ -21,7 +21,9 @@ DEFINITIONS: dict[str, Definition] = {
 }
 # At the top of the package these names have the parameters that existing programs pass.
 _WRAPPED = "add arange argmax cast clip greater identity less logical_and logical_or maximum select"
-EXPORTED = sorted(DEFINITIONS.keys() - {*_WRAPPED.split(), "shape", "softmax"})
+# These are in `pymoose.linalg`, with NumPy's parameters and results.
+_LINALG = "cholesky det eigh eigvalsh lstsq slogdet solve"
+EXPORTED = sorted(DEFINITIONS.keys() - {*_WRAPPED.split(), *_LINALG.split(), "shape", "softmax"})
 
 _PLAIN = {"boolean": "bool", "integer": "int", "number": "float", "string": "str", "null": "None"}
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pymoose import dtypes, floats, layouts, ops, views
-from pymoose.expression import Axes, Expression, Operand, apply, array, guarded, logical
+from pymoose import dtypes, floats, layouts, linalg, ops, views
+from pymoose.expression import Expression, Operand, apply, array, guarded, logical
 from pymoose.placements import chosen
 
 _RENAMED = {
@@ -168,12 +168,6 @@ def _diff(a: Expression, n: int = 1, axis: int = -1) -> Expression:
     return a
 
 
-def _norm(x: Expression, ord: None = None, axis: Axes = None, keepdims: bool = False) -> Expression:
-    if ord is not None:
-        raise TypeError("numpy.linalg.norm takes no `ord` with traced values")
-    return ops.sqrt(ops.square(x * 1.0).sum(axis, keepdims=keepdims))
-
-
 def _columns(parts: Sequence[Operand]) -> Expression:
     return ops.concat([layouts.atleast_2d(_tensor(part).T).T for part in parts], 1)
 
@@ -213,9 +207,7 @@ _FUNCTIONS: dict[str, Callable[..., Expression]] = {
     "count_nonzero": lambda a, axis=None, keepdims=False: (a != 0).sum(axis, keepdims=keepdims),
     "zeros_like": _like(ops.zeros),
     "ones_like": _like(ops.ones),
-    "linalg.inv": ops.inv,
-    "linalg.matmul": ops.matmul,
-    "linalg.norm": _norm,
+    **{f"linalg.{name}": getattr(linalg, name) for name in linalg.__all__},
 }
 
 

@@ -85,8 +85,22 @@ def minimum(x: Operand, y: Operand, placement: Placement | None = None) -> Expre
     """The smaller of `x` and `y`."""
 def clip(x: Operand, min: Operand | None = None, max: Operand | None = None, placement: Placement | None = None) -> Expression:
     """`minimum(maximum(x, min), max)`. The limits are both inputs, or else attributes."""
+def solve(a: Operand, b: Operand, placement: Placement | None = None) -> Expression:
+    """The `x` for which `a @ x` is `b`. `b` is a vector if it has one axis, and otherwise matrices. It fails if `a` is singular, or nearly."""
 def inv(x: Operand, placement: Placement | None = None) -> Expression:
-    """The inverse of each square matrix in `x`. On hosts only."""
+    """The inverse of each square matrix in `x`. It fails if one is singular, or nearly."""
+def det(x: Operand, placement: Placement | None = None) -> Expression:
+    """The determinant of each square matrix."""
+def slogdet(x: Operand, log: bool = False, placement: Placement | None = None) -> Expression:
+    """The sign of the determinant. With a list of two names, it gives that and the logarithm."""
+def cholesky(x: Operand, upper: bool = False, placement: Placement | None = None) -> Expression:
+    """The lower triangular `L` for which `L @ L.T` is `x`, of which it reads the lower triangle. It fails unless `x` is positive definite, and not nearly singular."""
+def lstsq(a: Operand, b: Operand, result: str = 'solution', placement: Placement | None = None) -> Expression:
+    """The `x` that brings `a @ x` nearest to `b`, or the shortest such. It fails if `a` lacks full rank, or nearly does. With a list of up to four names, it gives the results in order."""
+def eigh(x: Operand, upper: bool = False, sweeps: int | None = None, vectors: bool = False, placement: Placement | None = None) -> Expression:
+    """The eigenvalues of a symmetric matrix, in ascending order. With a list of two names, it gives those and the eigenvectors."""
+def eigvalsh(x: Operand, upper: bool = False, sweeps: int | None = None, placement: Placement | None = None) -> Expression:
+    """The eigenvalues that `eigh` gives, for less work."""
 def less(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
     """`x < y`."""
 def less_equal(x: Operand, y: Operand, placement: Placement | None = None) -> Expression:
@@ -136,7 +150,7 @@ def sort(x: Operand, axis: int = -1, descending: bool = False, placement: Placem
 def argsort(x: Operand, axis: int = -1, descending: bool = False, placement: Placement | None = None) -> Expression:
     """The indices that sort `x`. Equal elements keep their order."""
 def top_k(x: Operand, k: int, axis: int = -1, largest: bool = True, indices: bool = False, placement: Placement | None = None) -> Expression:
-    """The `k` largest elements, largest first. Equal elements keep their order."""
+    """The `k` largest elements, largest first. Equal elements keep their order. With a list of two names, it gives the elements and their indices."""
 def reshape(x: Operand, shape: Operand | None = None, placement: Placement | None = None) -> Expression:
     """The same elements, in row-major order, under another shape."""
 def permute_dims(x: Operand, axes: int | Sequence[int] | None = None, placement: Placement | None = None) -> Expression:

@@ -82,9 +82,12 @@ impl Witness {
         let (_, node, limit) = (*lock(&self.earliest))?;
         let cause = match (&graph.nodes()[node].op, limit?) {
             (Op::Check { message, .. }, Limit::Domain(_)) => message.escape_debug().to_string(),
-            (_, Limit::Domain(condition)) => {
-                format!("a secret value is outside its domain, which requires that {condition}")
-            }
+            (op, Limit::Domain(condition)) => match op.requirement() {
+                Some([_, failure]) => failure.into(),
+                None => {
+                    format!("a secret value is outside its domain, which requires that {condition}")
+                }
+            },
             (_, Limit::Guard(limit) | Limit::Owner(limit)) => format!(
                 "a secret value is past a limit of {limit}; `moose check` finds a type that fits"
             ),

@@ -155,14 +155,14 @@ impl Parser<'_> {
 
 /// An op for each result of `op`, which was given `named` names.
 fn each_result(op: Op, named: usize) -> Result<Vec<Op>> {
-    match (&op, named) {
-        (_, 0 | 1) => Ok(vec![op]),
-        (&Op::TopK { k, axis, largest, indices: false }, 2) => {
-            Ok(vec![op, Op::TopK { k, axis, largest, indices: true }])
-        }
-        (Op::TopK { .. }, _) => bail!(
-            "field `name`: two names are for the values and their indices; give no more, and no `indices`"
-        ),
-        _ => bail!("field `name`: this op has one result, so it takes one name"),
+    if named <= 1 {
+        return Ok(vec![op]);
     }
+    let Some(mut results) = op.results() else {
+        bail!("field `name`: as it is written, this op has one result, so it takes one name")
+    };
+    let most = results.len();
+    ensure!(named <= most, "field `name`: this op has {most} results, so give no more names");
+    results.truncate(named);
+    Ok(results)
 }

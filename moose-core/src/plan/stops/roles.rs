@@ -73,7 +73,7 @@ fn can_refuse(op: &Op, result: Scalar, is_second_constant: bool) -> bool {
             !result.dtype.is_float() && !is_second_constant
         }
         Op::Take { .. } => !is_second_constant,
-        Op::Check { .. } | Op::Inv | Op::OneHot { .. } => true,
-        _ => false,
+        Op::Check { .. } | Op::OneHot { .. } => true,
+        _ => op.requirement().is_some(),
     }
 }

@@ -381,8 +381,9 @@ impl<'a> Machine<'a> {
                 if !number(fault).contains(&1) {
                     return Ok(Value::None);
                 }
-                return Err(Halt::Refused(match op {
-                    Op::Check { message, .. } => error!("{}", message.escape_debug()),
+                return Err(Halt::Refused(match (op, op.requirement()) {
+                    (Op::Check { message, .. }, _) => error!("{}", message.escape_debug()),
+                    (_, Some([_, failure])) => error!("{failure}"),
                     _ => {
                         error!("a secret value is outside its domain, which requires that {reason}")
                     }

@@ -1,0 +1,50 @@
+//! Linear algebra on a secret placement, as the ops that [`crate::linalg`] makes of it.
+
+use std::cell::RefCell;
+
+use super::{Location, Signature, TypedGraph, ValueId};
+use crate::linalg::{self, Array, Recorder};
+use crate::{DType, Op, Result, Scalar, Tensor};
+
+/// Adds ops to a graph, at one location.
+struct Expansion<'a> {
+    graph: RefCell<&'a mut TypedGraph>,
+    at: Location,
+}
+
+impl Recorder for Expansion<'_> {
+    fn apply(&self, op: &Op, inputs: &[ValueId]) -> Result<ValueId> {
+        self.graph.borrow_mut().apply(op, self.at, inputs)
+    }
+
+    /// Equal constants of any size are merged, so that the results of one op share their work.
+    fn constant(&self, tensor: &Tensor) -> ValueId {
+        self.graph.borrow_mut().constant_within(tensor.clone(), tensor.dtype().into(), usize::MAX)
+    }
+
+    fn shape(&self, value: ValueId) -> Vec<usize> {
+        self.graph.borrow()[value].shape.clone().unwrap_or_default()
+    }
+}
+
+impl TypedGraph {
+    /// Expands `op`. It works in floats even where its operands and its result are fixed-point.
+    pub(super) fn linear_algebra(
+        &mut self,
+        op: &Op,
+        at: Location,
+        inputs: &[ValueId],
+    ) -> Result<ValueId> {
+        let scalars: Vec<Scalar> = inputs.iter().map(|&x| self[x].scalar).collect();
+        let dtype = Scalar { weak: false, ..Signature::of(op, &scalars, at.secret)?.result };
+        let float = Scalar::from(DType::Float64);
+        let expansion =
+            Expansion { graph: RefCell::new(self), at: Location { secret: Some(float), ..at } };
+        let operand = |&x: &ValueId| {
+            Ok(Array::Recorded(&expansion, expansion.apply(&Op::Cast { dtype: float }, &[x])?))
+        };
+        let operands = inputs.iter().map(operand).collect::<Result<Vec<_>>>()?;
+        let result = linalg::apply(op, &operands)?.value(&expansion);
+        if dtype == float { Ok(result) } else { expansion.apply(&Op::Cast { dtype }, &[result]) }
+    }
+}
