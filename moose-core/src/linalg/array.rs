@@ -7,6 +7,9 @@ use std::ops::Range;
 use crate::typed::ValueId;
 use crate::{Op, Result, Scalar, Tensor, host};
 
+/// Gives the next value of a loop from the one before.
+pub(crate) type Step<'a> = &'a dyn Fn(ValueId) -> Result<ValueId>;
+
 /// What takes down ops, to be run later.
 pub(crate) trait Recorder {
     /// Adds an op, or finds an earlier one that is the same.
@@ -15,6 +18,9 @@ pub(crate) trait Recorder {
     fn constant(&self, tensor: &Tensor) -> ValueId;
     /// The shape of a value.
     fn shape(&self, value: ValueId) -> Vec<usize>;
+    /// Adds a loop that applies `step` `count` times, or finds the one that has this `name`, `count`
+    /// and `initial` value.
+    fn repeat(&self, name: &str, count: usize, initial: ValueId, step: Step) -> Result<ValueId>;
 }
 
 /// A tensor of floats, or of the booleans and indices that choose among them.
@@ -140,6 +146,18 @@ impl<'a> Array<'a> {
         Self::apply(Op::Sum { axis: Some(vec![axis]), keepdims: true }, &[self])
     }
 
+    /// As `matmul`, but each term keeps its own exponent unless there are many columns. A large product in
+    /// secret is cheaper, but rounds a small entry to the last place of its row and column.
+    pub(super) fn matmul_by_terms(&self, y: &Self) -> Result<Self> {
+        const MOST_COLUMNS: usize = 16;
+        if !self.is_recorded() || y.sides()[1] > MOST_COLUMNS {
+            return self.matmul(y);
+        }
+        let rows = Self::apply(Op::ExpandDims { axis: vec![-3] }, &[y])?;
+        let sum = Op::Sum { axis: Some(vec![-2]), keepdims: false };
+        Self::apply(sum, &[&self.column()?.times(&rows)?])
+    }
+
     pub(super) fn max(&self, axis: i64) -> Result<Self> {
         Self::apply(Op::Max { axis: Some(vec![axis]), keepdims: true }, &[self])
     }
@@ -255,12 +273,17 @@ impl<'a> Array<'a> {
         })
     }
 
-    /// Applies `step` to it `count` times.
+    /// Applies `step`, which `name` stands for, `count` times. It is recorded once, as a loop.
     pub(super) fn repeat(
         &self,
+        name: &str,
         count: usize,
         step: impl Fn(&Self) -> Result<Self>,
     ) -> Result<Self> {
-        (0..count).try_fold(self.clone(), |state, _| step(&state))
+        let Array::Recorded(recorder, initial) = *self else {
+            return (0..count).try_fold(self.clone(), |state, _| step(&state));
+        };
+        let step = |state| Ok(step(&Array::Recorded(recorder, state))?.value(recorder));
+        Ok(Array::Recorded(recorder, recorder.repeat(name, count, initial, &step)?))
     }
 }

@@ -98,8 +98,8 @@ impl<'a> Inverse<'a> {
     pub fn solve(&self, b: &Array<'a>) -> Result<Array<'a>> {
         let Equilibrated { matrix, rows, columns } = &self.scaled;
         let b = b.times(rows)?;
-        let x = self.inverse.matmul(&b)?;
-        let correction = self.inverse.matmul(&b.minus(&matrix.matmul(&x)?)?)?;
+        let x = self.inverse.matmul_by_terms(&b)?;
+        let correction = self.inverse.matmul_by_terms(&b.minus(&matrix.matmul_by_terms(&x)?)?)?;
         x.plus(&correction)?.times(&columns.transposed()?)
     }
 }

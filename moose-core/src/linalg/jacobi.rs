@@ -76,12 +76,14 @@ fn off_diagonal<'a>(matrix: &Array<'a>) -> Result<Array<'a>> {
 }
 
 /// Runs all the sweeps. A host stops once nothing is left to rotate, and so by default allows more.
-fn sweep(mut state: Array<'_>, sweeps: Option<i64>) -> Result<Array<'_>> {
+fn sweep<'a>(mut state: Array<'a>, sweeps: Option<i64>) -> Result<Array<'a>> {
     let pairing = Pairing::new(state.sides()[1]);
     let (n, given) = (pairing.n, sweeps.map(|sweeps| sweeps as usize));
+    let run = |state: &Array<'a>, sweeps: usize| {
+        state.repeat("rotations", sweeps * pairing.circle, |state| pairing.step(state))
+    };
     if state.is_recorded() {
-        let steps = pairing.circle * given.unwrap_or(default_sweeps(n));
-        return state.repeat(steps, |state| pairing.step(state));
+        return run(&state, given.unwrap_or(default_sweeps(n)));
     }
     for _ in 0..given.unwrap_or(2 * default_sweeps(n)) {
         let matrix = state.rows(0..n)?;
@@ -91,7 +93,7 @@ fn sweep(mut state: Array<'_>, sweeps: Option<i64>) -> Result<Array<'_>> {
         {
             break;
         }
-        state = state.repeat(pairing.circle, |state| pairing.step(state))?;
+        state = run(&state, 1)?;
     }
     Ok(state)
 }

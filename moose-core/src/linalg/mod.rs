@@ -12,7 +12,7 @@ mod jacobi;
 mod least_squares;
 mod shapes;
 
-pub(crate) use array::{Array, Recorder};
+pub(crate) use array::{Array, Recorder, Step};
 pub(crate) use shapes::{result_shape, working_elements};
 
 use crate::op::Fit;

@@ -1,6 +1,7 @@
 //! Places a loop's markers: its index, its carried values and its condition.
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::ops::Range;
 
 use super::Planner;
 use super::compose::{Inflow, Making};
@@ -23,6 +24,8 @@ enum Keeper {
 pub(super) struct OpenLoop {
     /// The instruction that opens it.
     head: usize,
+    /// The values of its carries, which directly follow that of its index.
+    carries: Range<ValueId>,
     /// The instructions of the initial values that no carry has taken yet.
     initials: VecDeque<usize>,
     /// The instruction of each carry's every copy, with that of its next value once that is known.
@@ -37,7 +40,11 @@ impl Planner {
         op: &Op,
         inputs: &[ValueId],
     ) -> Result<Place> {
-        let region = &self.typing.region_of(self.value(id).node);
+        let node = self.value(id).node;
+        let region = &match self.graph.nodes()[node].op.is_marker() {
+            true => self.typing.region_of(node),
+            false => region_within(node, op),
+        };
         match op {
             Op::Loop { .. } => self.open_loop(id, region),
             Op::Carry => Ok(self.carry(id, region)),
@@ -93,10 +100,10 @@ impl Planner {
     fn open_loop(&mut self, index: ValueId, region: &Region) -> Result<Place> {
         // The initial values get to their places first, so that nothing comes between the markers.
         let mut carried = Vec::new();
-        for node in region.carries.clone() {
-            let carry = self.typing.results[node];
+        let carries = index + 1..index + 1 + region.carries.len();
+        for carry in carries.clone() {
             let initial = self.value(carry).inputs()[0];
-            self.composer.node = node;
+            self.composer.node = self.value(carry).node;
             match self.keeper(carry, region) {
                 Keeper::Hosts(hosts) => {
                     carried.extend(self.copies(initial, &hosts)?.iter().map(|x| x.0))
@@ -120,7 +127,12 @@ impl Planner {
         self.composer.node = region.head;
         let tensor = self.composer.clear(self.graph.nodes()[region.head].on, open, &[]);
         self.set_copies(index, &Vec::from_iter(0..self.graph.hosts().len()), |_| tensor);
-        self.loops.push(OpenLoop { head: tensor.0, initials: carried.into(), carried: vec![] });
+        self.loops.push(OpenLoop {
+            head: tensor.0,
+            carries,
+            initials: carried.into(),
+            carried: vec![],
+        });
         Ok(Place::Common(None))
     }
 
@@ -296,12 +308,13 @@ impl Planner {
     fn end_loop(&mut self, next: &[ValueId], region: &Region) -> Result<Place> {
         let mut open = self.loops.pop().expect("an end is in a loop");
         let mut slots = open.carried.iter_mut();
-        for (node, &next) in region.carries.clone().zip(next) {
+        for (carry, &next) in open.carries.clone().zip(next) {
+            let node = self.value(carry).node;
             self.composer.node = node;
-            let values = match self.keeper(self.typing.results[node], region) {
+            let values = match self.keeper(carry, region) {
                 Keeper::Hosts(hosts) => self.copies(next, &hosts)?.iter().map(|x| x.0).collect(),
                 Keeper::Secret(on, scalar) => {
-                    let (next, carry) = (self.in_secret(next, on, scalar)?, self.secret_of(node));
+                    let (next, carry) = (self.in_secret(next, on, scalar)?, self.secret_of(carry));
                     self.composer.enter(on, scalar);
                     self.composer.carry_on(carry, next).iter().map(|x| x.0).collect::<Vec<_>>()
                 }
@@ -326,8 +339,8 @@ impl Planner {
         Ok(Place::nothing())
     }
 
-    fn secret_of(&self, node: NodeId) -> Secret {
-        match self.places[self.typing.results[node]] {
+    fn secret_of(&self, carry: ValueId) -> Secret {
+        match self.places[carry] {
             Place::Secret { secret, .. } => secret,
             _ => unreachable!("a carry that is kept in secret is a number"),
         }
@@ -358,7 +371,7 @@ impl Planner {
                     self.ended.carried.iter().map(|&(carry, next)| (Secret(carry), Secret(next)));
                 self.composer.enter(on, scalar);
                 let secret = self.composer.last(
-                    self.secret_of(node),
+                    self.secret_of(carry),
                     &Vec::from_iter(all),
                     region.steps as u64,
                 );
@@ -373,6 +386,22 @@ impl Planner {
             Place::Host { tensor, .. } => tensor,
             _ => unreachable!("a host's copy is a tensor"),
         }
+    }
+}
+
+/// The loop that `marker` belongs to, where the one op `node` expands into it. Such a loop carries one
+/// secret float and has no condition. Only its head needs to know its steps.
+fn region_within(node: NodeId, marker: &Op) -> Region {
+    let (start, steps) =
+        if let Op::Loop { start, steps } = *marker { (start, steps) } else { (0, 1) };
+    Region {
+        head: node,
+        carries: node..node + 1,
+        test: None,
+        end: node,
+        start,
+        steps,
+        parent: None,
     }
 }
 

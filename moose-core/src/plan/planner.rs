@@ -141,6 +141,7 @@ impl Planner {
     fn plan_value(&mut self, id: ValueId, value: &Value) -> Result<()> {
         let uses = self.typing.uses[id];
         (self.composer.node, self.composer.scrutiny) = (value.node, uses.scrutiny);
+        self.composer.trusts_noise = self.graph.nodes()[value.node].op.is_linear_algebra();
         let shape = value.shape.as_deref();
         let (mut place, declared) = match &value.source {
             Source::Constant(tensor) => (Place::Known(tensor.clone()), None),

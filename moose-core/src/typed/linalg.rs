@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use super::{Location, Signature, TypedGraph, ValueId};
-use crate::linalg::{self, Array, Recorder};
+use crate::linalg::{self, Array, Recorder, Step};
 use crate::{DType, Op, Result, Scalar, Tensor};
 
 /// Adds ops to a graph, at one location.
@@ -24,6 +24,23 @@ impl Recorder for Expansion<'_> {
 
     fn shape(&self, value: ValueId) -> Vec<usize> {
         self.graph.borrow()[value].shape.clone().unwrap_or_default()
+    }
+
+    fn repeat(&self, name: &str, count: usize, initial: ValueId, step: Step) -> Result<ValueId> {
+        let (on, ty) = (self.at.on, (DType::Float64.into(), self.shape(initial)));
+        let key = (format!("{count} {name}"), on, vec![initial]);
+        if let Some(&known) = self.graph.borrow().ops.get(&key) {
+            return Ok(known);
+        }
+        let head = self.graph.borrow_mut().open_loop(on, 0, count as i64);
+        let carry = self.graph.borrow_mut().marker(&Op::Carry, on, vec![initial], ty.clone());
+        let next = step(carry)?;
+        let mut graph = self.graph.borrow_mut();
+        graph.marker(&Op::EndLoop, on, vec![next], (DType::Bool.into(), vec![]));
+        graph.forget_ops_from(head);
+        let last = graph.marker(&Op::Result { index: 0 }, on, vec![carry], ty);
+        graph.ops.insert(key, last);
+        Ok(last)
     }
 }
 

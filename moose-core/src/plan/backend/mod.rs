@@ -108,7 +108,7 @@ impl Backend {
             });
             self.lower_last(instruction);
         }
-        if !graph.regions().is_empty() {
+        if self.steps.iter().any(|step| step.kernel.is_marker()) {
             self.hoist_invariants(graph);
         }
         let first = self.first;

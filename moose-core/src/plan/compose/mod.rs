@@ -91,7 +91,8 @@ pub(super) struct Composer {
     /// The graph's `fixed`.
     default: Option<Fixed>,
     floats: float::Floats,
-    /// Whether the op being planned judges its own conditioning, and so may divide by noise.
+    /// Whether the op being planned judges its own conditioning. Its floats then round as a host's do: noise
+    /// is kept and may be divided by, and nothing ties. Flushing would add errors far above that noise.
     pub trusts_noise: bool,
     /// Each table so far. Floats read the same few thousands of times.
     tables: HashSet<Arc<[i128]>>,

@@ -47,6 +47,7 @@ impl Composer {
             let difference = self.float_add(x, y, 1);
             return self.order_with_zero(difference);
         }
+        let has_ties = has_ties && !self.trusts_noise;
         let tolerance = if has_ties { x.accuracy.or(y.accuracy).tolerance() } else { 0.0 };
         let tolerance = libm::ldexp(tolerance, BITS).ceil() as i128;
         let (difference, _) = self.aligned_sum(x, y, -1);

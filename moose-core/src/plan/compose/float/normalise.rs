@@ -49,6 +49,8 @@ impl Composer {
     /// Finds the power of two that the value is 1 to 8 times, and multiplies by its inverse. Also gives
     /// that class, from which more can be read for free.
     pub(super) fn normalise_with_class(&mut self, x: Unnormal) -> (Float, Magnitude) {
+        let keeps_noise = self.trusts_noise && x.may_vanish;
+        let x = if keeps_noise { Unnormal { floor: 0.0, doubtful: 0.0, ..x } } else { x };
         let fraction = self[x.value].fraction;
         let class = self.classify(x.value, raw(4.0 * x.floor, fraction));
         let precision = BITS.max(class.highest + NORMAL);

@@ -209,6 +209,9 @@ impl Composer {
             ..self.unnormal(value)
         };
         let (result, class) = self.normalise_with_class(sum);
+        if self.trusts_noise {
+            return result;
+        }
         let is_small = self.class_is(&class, |size| size < doubtful);
 
         let (grades, doublings) = self.contracted([x.grades, y.grades], &map);
