@@ -5,12 +5,15 @@ use moose_runtime::Failure;
 
 use crate::harness::*;
 
-/// `formula` gives in secret what it gives on a host, to within `units` of the type.
+/// `formula` gives in secret what it gives on a host, to within `units` of the type. Floats are as
+/// accurate as the wide type.
 fn close(fixed: Fixed, formula: &str, inputs: &[Tensor], units: f64) {
-    let [got, expected] = secret_and_clear(fixed, "alice", formula, inputs)
-        .unwrap_or_else(|error| panic!("{formula} at {fixed}: {error}"));
-    let error = worst_error(fixed, &vector(got.clone()), &expected);
-    assert!(error <= units, "{formula} at {fixed} gave {got:?}, not {expected:?}");
+    for ty in [Some(fixed)].into_iter().chain((fixed == WIDE).then_some(None)) {
+        let [got, expected] = secret_and_clear(ty, "alice", formula, inputs)
+            .unwrap_or_else(|error| panic!("{formula} at {ty:?}: {error}"));
+        let error = worst_error(fixed, &vector(got.clone()), &expected);
+        assert!(error <= units, "{formula} at {ty:?} gave {got:?}, not {expected:?}");
+    }
 }
 
 #[test]

@@ -11,11 +11,16 @@ fn whole(values: impl IntoIterator<Item = i64>) -> Tensor {
     vector(values.into_iter().map(|n| n as f64))
 }
 
-/// `formula` gives in secret exactly what it gives on a host, whoever owns the first input.
+/// `formula` gives in secret exactly what it gives on a host, whoever owns the first input. What holds
+/// at the wide type holds for floats too.
 fn agrees(fixed: Fixed, formula: &str, inputs: &[Tensor]) {
-    for owner in ["alice", "dave"] {
+    let floats = (fixed == WIDE).then_some([(None, "alice"), (None, "dave")]);
+    for (fixed, owner) in [(Some(fixed), "alice"), (Some(fixed), "dave")]
+        .into_iter()
+        .chain(floats.into_iter().flatten())
+    {
         let [got, expected] = secret_and_clear(fixed, owner, formula, inputs)
-            .unwrap_or_else(|error| panic!("{formula} at {fixed}: {error}"));
+            .unwrap_or_else(|error| panic!("{formula} at {fixed:?}: {error}"));
         let wrong: Vec<_> = got
             .iter()
             .zip(&expected)
@@ -23,7 +28,7 @@ fn agrees(fixed: Fixed, formula: &str, inputs: &[Tensor]) {
             .filter(|(_, (got, expected))| got != expected)
             .take(5)
             .collect();
-        assert!(wrong.is_empty(), "{formula} at {fixed} from {owner}: {wrong:?}");
+        assert!(wrong.is_empty(), "{formula} at {fixed:?} from {owner}: {wrong:?}");
     }
 }
 
@@ -58,8 +63,15 @@ fn whole_quotients_and_roots_round_as_numpy_does() {
         for power in ["2", "3", "0.5", "-1"] {
             agrees(fixed, &format!("x {power} pow floor"), &[whole(1..16)]);
         }
+        agrees(fixed, "x floor 3 pow ceil", &[whole(-9..10)]);
+        agrees(fixed, "x floor 3 pow y floor less", &[whole([1, 2, 3]), whole([2, 9, 27])]);
         agrees(fixed, "x x 10 divide floor 10 multiply subtract", &[tens]);
     }
+}
+
+#[test]
+fn a_power_of_whole_numbers_is_not_moved_by_its_tolerance() {
+    agrees(Fixed::new(20, 8).unwrap(), "x ceil 9 pow ceil", &[whole(-2..3)]);
 }
 
 #[test]
@@ -152,7 +164,7 @@ fn inputs_one_unit_apart_never_tie() {
 #[test]
 fn tied_values_keep_their_order() {
     let mut rng = rng(1);
-    for fixed in [WIDE, NARROW] {
+    for fixed in [Some(WIDE), Some(NARROW), None] {
         for scale in [1.0, 300.0] {
             let x = filled(&[40, 13], || scale * f64::from(rng.random_range(1..5)));
             for (name, attributes) in [
@@ -180,7 +192,7 @@ fn tied_values_keep_their_order() {
                     let outputs = trial.run().unwrap();
                     assert_eq!(
                         outputs[0], outputs[1],
-                        "{name} {attributes} of {before} at {fixed}"
+                        "{name} {attributes} of {before} at {fixed:?}"
                     );
                 }
             }

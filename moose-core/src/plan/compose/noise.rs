@@ -253,6 +253,12 @@ impl Composer {
     /// A tolerance whose relative part stops at `most`. It is public unless that part can be large.
     fn tolerance_up_to(&mut self, noise: Noise, like: Secret, fraction: i32, most: f64) -> Secret {
         let reach = noise.relative * self.magnitude(like);
+        // So coarse a grid has seen no rounding, as with powers of whole numbers. The two units that a
+        // secret tolerance is rounded up by would be whole steps there.
+        if libm::ldexp(2.0, -fraction) > self.largest_tolerance() && fraction < self.typed_fraction
+        {
+            return self.uniform(&[], self.tolerance_at(noise, 0.0, fraction) as i128, fraction);
+        }
         if reach.min(most) <= self.one_op().min(libm::ldexp(ONE_OP, -fraction)) {
             let size = if reach > most { most / noise.relative } else { self.magnitude(like) };
             return self.uniform(&[], self.tolerance_at(noise, size, fraction) as i128, fraction);

@@ -4,7 +4,7 @@ use std::f64::consts::FRAC_1_SQRT_2;
 
 use super::exponent::{ROOM, power_of_two};
 use super::normalise::{DOUBTFUL_BITS, Unnormal};
-use super::{BITS, Float, MANTISSA, NORMAL, WORKING};
+use super::{Accuracy, BITS, Float, MANTISSA, NORMAL, WORKING};
 use crate::plan::compose::tables::{self, Curve};
 use crate::plan::compose::{Bound, Composer, Operation, Secret, raw};
 
@@ -15,6 +15,8 @@ const TABLE_BITS: i32 = PRECISION - 3;
 const EXP_BITS: i32 = 48;
 /// An operand of `exp` past 2 to this overflows or underflows.
 const EXP_RANGE: i32 = 10;
+/// The fraction bits that it is read with.
+const OPERAND_BITS: i32 = 52;
 /// log2(e) 2^58, ln(2) 2^111 and 2^63 / 2π. A float64 has too few bits of them.
 const LOG2_E: i128 = 0x05c5_51d9_4ae0_bf86;
 const LN_2: i128 = 0x58b9_0bfb_e8e7_bcd5_e4f1_d9cc_01f9;
@@ -30,9 +32,13 @@ impl Composer {
         Float::new(mantissa, exponent, slack, top.abs())
     }
 
-    /// The whole part of x log2(e) is the exponent, and 2 to the rest is the mantissa.
     pub(super) fn float_exp(&mut self, x: Float) -> Float {
-        let fixed = self.saturated(x, EXP_RANGE, 52);
+        let fixed = self.saturated(x, EXP_RANGE, OPERAND_BITS);
+        self.exp_as_float(fixed, x.accuracy)
+    }
+
+    /// The whole part of x log2(e) is the exponent, and 2 to the rest is the mantissa.
+    fn exp_as_float(&mut self, fixed: Secret, accuracy: Accuracy) -> Float {
         let fraction = self[fixed].fraction + 58;
         let bound = Bound::Max(self.max(fixed) * LOG2_E as u128);
         let power = self.combine(&[(fixed, LOG2_E)], 0, fraction, bound);
@@ -55,7 +61,7 @@ impl Composer {
         let whole = self.truncate(whole, 0);
         let exponent = self.exponent_sum(&[(whole, 1)], 2);
         let exponent = self.hold_to_range(exponent);
-        let accuracy = x.accuracy.approximated(EXP_BITS);
+        let accuracy = accuracy.approximated(EXP_BITS);
         Float {
             is_unsigned: true,
             accuracy,
@@ -145,16 +151,18 @@ impl Composer {
 
     /// 1 / (1 + t) for x above zero and t / (1 + t) below it, with t = exp(-|x|).
     pub(super) fn float_sigmoid(&mut self, x: Float) -> Float {
-        let (sign, size) = (self.sign_bit(x), self.float_abs(x));
-        let falling = self.float_negative(size);
-        let (t, fixed) = (self.float_exp(falling), self.saturated(falling, 6, PRECISION + 2));
-        let fixed = self.exp_within(fixed, 0.0, BITS - NORMAL, None);
+        let (sign, fixed) = (self.sign_bit(x), self.saturated(x, EXP_RANGE, OPERAND_BITS));
+        let is_positive = self.not(sign);
+        let falling = self.negate_if(is_positive, fixed);
+        let t = self.exp_as_float(falling, x.accuracy);
+        let fixed = self.exp_within(falling, 0.0, BITS - NORMAL, None);
         let total = self.offset(fixed, 1 << self[fixed].fraction);
         let total = Float { is_unsigned: true, ..self.float_within(total, 2, 2) };
         let one = self.float_scalar(1.0);
         let share = self.float_choose(sign, t, one);
         let y = self.float_divide(share, total);
-        Float { accuracy: y.accuracy.approximated(EXP_BITS - 1), ..y }
+        // The total's mantissa is at most a half, so the quotient has a bit less slack than most.
+        Float { slack: y.slack - 1, accuracy: y.accuracy.approximated(EXP_BITS - 1), ..y }
     }
 
     /// A sine or a cosine. The angle is turned into turns, whose whole part the table ignores.
