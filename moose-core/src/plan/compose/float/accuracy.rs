@@ -24,6 +24,8 @@ pub(super) struct Accuracy {
     pub is_amplified: bool,
     /// Whether some elements are a constant, as after `clip(p, 0, 1 - 1e-15)`. Those are exact.
     pub is_guarded: bool,
+    /// Whether it comes from an exponential, whose tails are tiny by nature and not by their units.
+    pub has_tails: bool,
 }
 
 impl Accuracy {
@@ -34,6 +36,7 @@ impl Accuracy {
             approximation: self.approximation.max(other.approximation),
             is_amplified: self.is_amplified || other.is_amplified,
             is_guarded: self.is_guarded || other.is_guarded,
+            has_tails: self.has_tails || other.has_tails,
         }
     }
 

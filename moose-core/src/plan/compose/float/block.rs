@@ -178,6 +178,7 @@ impl Composer {
             let (is_real, is_near) =
                 (self.float_is_not_zero(floats), self.below(distance, (within + 1).into(), 0));
             let is_large = self.and(is_real, is_near);
+            let is_real = if floats.accuracy.has_tails { is_large } else { is_real };
             let [real, large] = [is_real, is_large].map(|bit| self.count(bit, u64::BITS));
             self.weighted(&[(real, 1), (large, weight.into())])
         });

@@ -61,7 +61,7 @@ impl Composer {
         let whole = self.truncate(whole, 0);
         let exponent = self.exponent_sum(&[(whole, 1)], 2);
         let exponent = self.hold_to_range(exponent);
-        let accuracy = accuracy.approximated(EXP_BITS);
+        let accuracy = Accuracy { has_tails: true, ..accuracy.approximated(EXP_BITS) };
         Float {
             is_unsigned: true,
             accuracy,

@@ -8,6 +8,8 @@
 //! A result all of whose terms are far below the scales of its row and column would have lost its bits. So
 //! the operands are also *graded*, as zero, small or large, and a product of the grades says whether a
 //! small result has a large term, in which case it has cancelled, or no term at all. Otherwise the run fails.
+//! The tails of an exponential are graded as zero, or a probability of 1e-20 would fail every trained model.
+//! A result of nothing but tails is in doubt, so it cannot be divided by.
 
 use super::block::{Block, Matrices, Scales};
 use super::normalise::{DOUBTFUL_BITS, Unnormal};
