@@ -7,21 +7,28 @@ import argparse
 import json
 import statistics
 import subprocess
-import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import parties
-from graphs import GRAPHS, Builder, graph
+import spu_bench
+from chains import FRESH, TUNED
+from graphs import GRAPHS, NARROW, WIDE, Builder, graph
 from workloads import WORKLOADS
 
 Result = dict[str, Any]
 Routes = list[tuple[int, int]]
 SLOW_LINK = {"round_trip_ms": 20, "megabits_per_second": 1000}
+GROUPS = {
+    "standard": list(GRAPHS),
+    "tuned": list(TUNED),
+    "fresh": list(FRESH),
+    "wide": ["mul_1m", "matmul_1000", "relu_1m", "div_100k", "logreg_train", "mlp_b128"],
+}
 
 
 @contextmanager
@@ -53,34 +60,41 @@ def idle_mb() -> float:
         return max(parties.run(Path(scratch), watch_memory=True).peak_mb for _ in range(3))
 
 
-def moose(name: str, args: argparse.Namespace, idle: float) -> Result:
+def builder(name: str) -> Callable[[Builder], str]:
+    chain = (TUNED | FRESH).get(name)
+    return (lambda g: chain.fn(g, *map(g.load, chain.inputs))) if chain else GRAPHS[name]
+
+
+def moose(name: str, fixed: dict[str, int] | None, args: argparse.Namespace, idle: float) -> Result:
     inputs = WORKLOADS[name].inputs()
     expected = WORKLOADS[name].expected(inputs)
     with tempfile.TemporaryDirectory() as scratch, links(args.slow_link) as routes:
         folder = Path(scratch)
-        parties.prepare(folder, graph(GRAPHS[name], inputs, args.ring), inputs, routes)
+        parties.prepare(folder, graph(builder(name), inputs, fixed), inputs, routes)
         if args.describe_link:
             with open(folder / "cluster.toml", "a") as cluster:
                 cluster.writelines(["[link]\n", *(f"{k} = {v}\n" for k, v in SLOW_LINK.items())])
-        phase = parties.shares_to_shares(folder, args.runs)
-        whole = statistics.median(parties.run(folder).seconds for _ in range(3))
+        others = [args.against.resolve()] if args.against and fixed else []
+        cold, *other = parties.files_to_files(folder, args.runs, parties.MOOSE, *others)
+        warm = parties.shares_to_shares(folder, args.runs)
         peak = parties.run(folder, watch_memory=True).peak_mb
         error = np.abs(np.load(folder / "alice/result.npy") - expected)
     return {
-        **vars(phase),
-        "files_to_files": whole,
+        **vars(warm),
+        "cold": vars(cold),
+        "other_build": vars(other[0]) if other else None,
         "memory": max(0, peak - idle),
         "error": float((error / np.maximum(1, np.abs(expected))).max()),
     }
 
 
-def spu(name: str, args: argparse.Namespace) -> Result:
-    command = [sys.executable, str(Path(__file__).parent / "peers/spu_bench.py"), name, "--json"]
-    command += [f"--runs={args.runs}", f"--ring={args.ring}"]
-    command += ["--set", "runtime.fxp_fraction_bits=16"] if args.ring == 64 else []
+def spu(name: str, ring: int, args: argparse.Namespace) -> Result:
     with links(args.slow_link) as routes:
-        command += ["--addresses", *(f"127.0.0.1:{dialled}" for dialled, _ in routes)]
-        result = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        addresses = [f"127.0.0.1:{dialled}" for dialled, _ in routes]
+        setup = spu_bench.Setup("fast", ring, args.spu_runs or args.runs, addresses=addresses)
+        setup.tune(parties.THREADS)
+        setup.runtime |= {"fxp_fraction_bits": 16} if ring == 64 else {}
+        result = spu_bench.measure(name, setup)
     sizes = zip(result["peak_rss_mb"], result["idle_rss_mb"], strict=True)
     return {
         "seconds": result["median_seconds"],
@@ -90,20 +104,71 @@ def spu(name: str, args: argparse.Namespace) -> Result:
     }
 
 
-HEADER = """\
-| Workload | ms | SPU ms | Ratio | MB | SPU MB | Rounds | Memory MB | SPU memory | Error | SPU error | Files to files, ms |
-|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|"""  # noqa: E501
+def measure(name: str, args: argparse.Namespace, idle: float) -> Result:
+    ring = 128 if args.floats else args.ring
+    fixed = WIDE if ring == 128 else NARROW
+    return {
+        "moose": moose(name, None if args.floats else fixed, args, idle),
+        "wide": moose(name, fixed, args, idle) if args.floats else None,
+        "spu": None if args.no_spu else spu(name, ring, args),
+    }
 
 
-def row(name: str, ours: Result, theirs: Result | None) -> str:
-    def both(key: str, scale: float, style: str) -> list[str]:
-        return [format(each[key] * scale, style) if each else "" for each in (ours, theirs)]
+def figures(result: Result) -> dict[str, tuple[float, str]]:
+    """The cells of a row by their headings, each with its format. A ratio's ends in "x"."""
+    ours, theirs = result["moose"], result["spu"]
+    cold, other = ours["cold"], ours["other_build"]
+    cells = {"Cold ms": (cold["seconds"] * 1e3, "{:,.1f}")}
+    if theirs:
+        cells["SPU ms"] = theirs["seconds"] * 1e3, "{:,.1f}"
+        cells["Cold ratio"] = theirs["seconds"] / cold["seconds"], "{:.1f}x"
+    cells["Warm ms"] = ours["seconds"] * 1e3, "{:,.1f}"
+    if theirs:
+        cells["Warm ratio"] = theirs["seconds"] / ours["seconds"], "{:.1f}x"
+    cells["Rounds"] = ours["rounds"], "{}"
+    for heading, key, scale, style in (
+        ("MB", "bytes_sent", 1e-6, "{:,.2f}"),
+        ("Memory MB", "memory", 1, "{:.0f}"),
+        ("Error", "error", 1, "{:.1e}"),
+    ):
+        cells[heading] = ours[key] * scale, style
+        cells |= {f"SPU: {heading}": (theirs[key] * scale, style)} if theirs else {}
+    if wide := result["wide"]:
+        cells["(32, 28): cold ms"] = wide["cold"]["seconds"] * 1e3, "{:,.1f}"
+        cells["(32, 28): warm ms"] = wide["seconds"] * 1e3, "{:,.1f}"
+        if theirs:
+            cells["(32, 28): warm ratio"] = theirs["seconds"] / wide["seconds"], "{:.1f}x"
+        cells["(32, 28): MB"] = wide["bytes_sent"] * 1e-6, "{:,.2f}"
+        cells["(32, 28): rounds"] = wide["rounds"], "{}"
+    if other:
+        cells["Other build: cold ms"] = other["seconds"] * 1e3, "{:,.1f}"
+        cells["Gain"] = other["seconds"] / cold["seconds"], "{:.2f}x"
+        cells["Saving in bytes"] = other["bytes_sent"] / cold["bytes_sent"], "{:.2f}x"
+    return cells
 
-    cells = [f"`{name}`", *both("seconds", 1e3, ",.1f")]
-    cells += [f"{theirs['seconds'] / ours['seconds']:.1f}x" if theirs else ""]
-    cells += [*both("bytes_sent", 1e-6, ",.2f"), str(ours["rounds"]), *both("memory", 1, ".0f")]
-    cells += [*both("error", 1, ".1e"), f"{ours['files_to_files'] * 1e3:,.0f}"]
-    return f"| {' | '.join(cells)} |"
+
+def table(names: list[str], args: argparse.Namespace, idle: float) -> dict[str, Result]:
+    """Measures and prints some workloads, and then the means of their ratios."""
+    results: dict[str, Result] = {}
+    for name in names:
+        results[name] = measure(name, args, idle)
+        cells = figures(results[name])
+        if len(results) == 1:
+            print(f"| Workload | {' | '.join(cells)} |\n|---|{'--:|' * len(cells)}")
+        texts = (style.format(value) for value, style in cells.values())
+        print(f"| `{name}` | {' | '.join(texts)} |", flush=True)
+    print()
+    for heading, (_, style) in cells.items():
+        if style.endswith("x"):
+            ratios = [figures(each)[heading][0] for each in results.values()]
+            mean, least = map(style.format, (statistics.geometric_mean(ratios), min(ratios)))
+            print(f"{heading}: {mean} as a geometric mean, and {least} at least.")
+    if not args.no_spu:
+        pairs = [(each["spu"], each["moose"]) for each in results.values()]
+        size = statistics.geometric_mean(a["bytes_sent"] / b["bytes_sent"] for a, b in pairs)
+        print(f"SPU sends {size:.1f} times the bytes.")
+    print(flush=True)
+    return results
 
 
 def chart(ratios: dict[str, float]) -> str:
@@ -112,7 +177,7 @@ def chart(ratios: dict[str, float]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="600" height="{height}"'
         ' font-family="sans-serif" font-size="12">',
         '<rect width="100%" height="100%" fill="white"/>',
-        f'<text x="{left}" y="18" font-weight="bold">Times as fast as SPU</text>',
+        f'<text x="{left}" y="18" font-weight="bold">Times as fast as SPU, Moose cold</text>',
     ]
     for index, name in enumerate(sorted(ratios, key=ratios.__getitem__, reverse=True)):
         y, width = 30 + 20 * index, round(ratios[name] * scale)
@@ -127,33 +192,34 @@ def chart(ratios: dict[str, float]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     add = parser.add_argument
-    add("workloads", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(GRAPHS)}")
-    add("--runs", type=int, default=9, help="timed runs after one warm-up (default: 9)")
-    add("--ring", type=int, choices=(64, 128), default=64, help="128 is each one's default type")
+    add("names", nargs="*", metavar="NAME", default=["standard"],
+        help=f"workloads, or the groups {', '.join(GROUPS)} (default: standard)")  # fmt: skip
+    add("--runs", type=int, default=9, help="timed runs, cold and again warm (default: 9)")
+    add("--spu-runs", type=int, metavar="RUNS", help="SPU's, if they should be fewer")
+    add("--ring", type=int, choices=(64, 128), default=64, help="128 has Moose at fixed(32, 28)")
+    add("--floats", action="store_true", help="Moose's floats, beside both 128-bit rings")
+    add("--against", type=Path, metavar="MOOSE", help="also time this other build, cold")
     add("--slow-link", action="store_true", help="20 ms round trips, and 1 Gbit/s each way")
     add("--describe-link", action="store_true", help="put that link in Moose's cluster file")
     add("--no-spu", action="store_true", help="time Moose alone")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
     add("--chart", type=Path, metavar="FILE", help="also draw the ratios here, as SVG")
     args = parser.parse_args()
-    if unknown := set(args.workloads) - set(GRAPHS):
+    if unknown := set(args.names) - set(WORKLOADS) - set(GROUPS):
         parser.error(f"no workload is called {', '.join(unknown)}")
+    if args.chart and args.no_spu:
+        parser.error("a chart needs SPU's times")
 
-    print(HEADER, flush=True)
+    groups = [GROUPS[name] for name in args.names if name in GROUPS]
+    singles = [name for name in args.names if name not in GROUPS]
     idle, results = idle_mb(), {}
-    for name in args.workloads or GRAPHS:
-        ours, theirs = moose(name, args, idle), None if args.no_spu else spu(name, args)
-        results[name] = {"moose": ours, "spu": theirs}
-        print(row(name, ours, theirs), flush=True)
-    if pairs := [(each["moose"], each["spu"]) for each in results.values() if each["spu"]]:
-        speed, size = (
-            statistics.geometric_mean(theirs[key] / ours[key] for ours, theirs in pairs if ours)
-            for key in ("seconds", "bytes_sent")
-        )
-        print(f"\nGeometric means: {speed:.1f}x as fast as SPU, with 1/{size:.1f} of its bytes.")
-    if args.chart and pairs:
-        ratios = [theirs["seconds"] / ours["seconds"] for ours, theirs in pairs if ours]
-        args.chart.write_text(chart(dict(zip(results, ratios, strict=True))))
+    with tempfile.TemporaryDirectory() as logs:
+        spu_bench.log_to(Path(logs, "dealer.log"))  # SPU logs to standard output otherwise
+        for names in filter(None, [*groups, singles]):
+            results |= table(names, args, idle)
+    if args.chart:
+        ratios = {name: figures(each)["Cold ratio"][0] for name, each in results.items()}
+        args.chart.write_text(chart(ratios))
     if args.json:
         args.json.write_text(json.dumps(results, indent=1))
 

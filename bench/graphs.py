@@ -117,12 +117,17 @@ GRAPHS: dict[str, Callable[[Builder], str]] = {
 }
 
 
-def graph(build: Callable[[Builder], str], inputs: Arrays, ring: int = 64) -> dict[str, Any]:
-    """The graph, which saves its result as alice's result.npy."""
+NARROW, WIDE = {"integer": 12, "fraction": 16}, {"integer": 32, "fraction": 28}
+
+
+def graph(
+    build: Callable[[Builder], str], inputs: Arrays, fixed: dict[str, int] | None = NARROW
+) -> dict[str, Any]:
+    """The graph, which saves its result as alice's result.npy. With no `fixed` it has floats."""
     g = Builder(inputs)
     g("save", build(g), on="alice", key="result.npy")
     hosts = ["alice", "bob", "carol"]
     placements: dict[str, Any] = {host: {"kind": "host"} for host in hosts}
     placements["secret"] = {"kind": "replicated", "parties": hosts}
-    fixed = {"integer": 12, "fraction": 16} if ring == 64 else {"integer": 32, "fraction": 28}
-    return {"moose": 1, "fixed": fixed, "placements": placements, "ops": g.ops}
+    header = {"moose": 1, "fixed": fixed} if fixed else {"moose": 2}
+    return {**header, "placements": placements, "ops": g.ops}

@@ -6,6 +6,7 @@ import socket
 import statistics
 import subprocess
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,12 +70,10 @@ def peak_mb(pid: int) -> float:
     return max((int(line.split()[1]) * 1024 / 1e6 for line in lines if "VmHWM" in line), default=0)
 
 
-def run(folder: Path, *options: str, watch_memory: bool = False) -> Run:
+def run(folder: Path, *options: str, watch_memory: bool = False, moose: Path = MOOSE) -> Run:
     def start(role: str) -> subprocess.Popen[bytes]:
         command = ["run", "graph.json", "--role", role, "--report", f"{role}.json", *options]
-        return subprocess.Popen(
-            [MOOSE, *command, f"--threads={THREADS}"], cwd=folder, stdout=subprocess.DEVNULL
-        )
+        return subprocess.Popen([moose, *command], cwd=folder, stdout=subprocess.DEVNULL)
 
     begin, peak = time.perf_counter(), 0.0
     parties = [start(role) for role in reversed(ROLES)]
@@ -87,10 +86,20 @@ def run(folder: Path, *options: str, watch_memory: bool = False) -> Run:
     return Run([json.loads((folder / f"{role}.json").read_text()) for role in ROLES], seconds, peak)
 
 
+def files_to_files(folder: Path, runs: int, *builds: Path) -> list[Phase]:
+    """Fresh processes with default options, for each build of Moose. The builds take turns."""
+    timed = [[run(folder, moose=build).reports for build in builds] for _ in range(runs)]
+    return [median(each) for each in zip(*timed, strict=True)]
+
+
 def shares_to_shares(folder: Path, runs: int) -> Phase:
-    """The median over `runs` after a warm-up, of the slowest party."""
-    reports = run(folder, f"--benchmark={runs + 1}").reports
-    timed = [[report["compute"] for report in each] for each in zip(*reports, strict=True)][1:]
+    """The middle of `runs` runs in the same processes, after a warm-up."""
+    reports = run(folder, f"--benchmark={runs + 1}", f"--threads={THREADS}").reports
+    return median([[each["compute"] for each in one] for one in zip(*reports, strict=True)][1:])
+
+
+def median(timed: Sequence[list[Any]]) -> Phase:
+    """The median over some runs, each with the figures of every party, of the slowest party."""
     return Phase(
         statistics.median(max(party["seconds"] for party in each) for each in timed),
         sum(party["bytes_sent"] for party in timed[0]),
