@@ -15,7 +15,7 @@ use pyo3::prelude::*;
 
 #[cfg(feature = "allocator")]
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: moose_cli::allocator::Allocator = moose_cli::allocator::Allocator;
 
 #[pymodule]
 mod _native {
