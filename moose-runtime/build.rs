@@ -2,7 +2,10 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=../proto");
-    let descriptors = protox::compile(["moose.proto"], ["../proto"])?;
+    let mut descriptors = protox::compile(["moose.proto"], ["../proto"])?;
+    // `net/frames.rs` carries this one, with fewer copies.
+    let services = descriptors.file.iter_mut().flat_map(|file| &mut file.service);
+    services.for_each(|service| service.method.retain(|method| method.name() != "Run"));
     tonic_prost_build::configure()
         .bytes(".")
         .build_transport(false)

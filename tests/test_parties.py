@@ -57,6 +57,27 @@ def test_large_tensors_run_and_the_report_matches_inspect(moose, parties):
         assert report["seconds"] >= max(each["seconds"] for each in report["ops"]) > 0
 
 
+@pytest.mark.parametrize("threads", [(3, 3, 3), (4, 1, 2)])
+def test_chunks_are_dealt_to_threads_and_striped_over_connections(parties, threads):
+    rng = np.random.default_rng(0)
+    x, w = rng.uniform(-1, 1, (500, 90)), rng.uniform(-1, 1, (90, 700))
+    write(parties.folder, graph(product()), alice_x=x, bob_w=w)
+
+    def run():
+        started = [
+            parties.start(role, "--threads", count)
+            for role, count in zip(ROLES, threads, strict=True)
+        ]
+        return [finish(process) for process in started]
+
+    assert [status for status, _ in run()] == [0, 0, 0]
+    assert np.abs(np.load(parties.folder / "alice/z.npy") - np.maximum(x @ w, 0)).max() < 1e-3
+    # Every stripe ends when a run fails, and none may be taken for a lost link.
+    w[-1, -1] = np.nan
+    np.save(parties.folder / "bob/w.npy", w)
+    assert all(status == 1 and "broke" not in said for status, said in run())
+
+
 def describe_link(parties, name, round_trip_ms, megabits=1000):
     link = f"[link]\nround_trip_ms = {round_trip_ms}\nmegabits_per_second = {megabits}\n"
     (parties.folder / name).write_text(link + (parties.folder / "cluster.toml").read_text())

@@ -102,3 +102,71 @@ def cosines(g: Apply, x: Any, y: Any) -> Any:
     """Each row's largest projection, over its length."""
     scale = g("rsqrt", g("sum", g("square", x), axis=1, keepdims=True))
     return g("max", g("multiply", g("matmul", x, y), scale), axis=1)
+
+
+@chain(FRESH, x=(2, (401, 719)), y=(2, (719,)), z=(2, (401, 1)))
+def weighted_squares(g: Apply, x: Any, y: Any, z: Any) -> Any:
+    """Broadcast products, squared and summed by column."""
+    gap = g("subtract", g("multiply", x, y), z)
+    return g("mean", g("multiply", g("square", gap), y), axis=0)
+
+
+@chain(FRESH, x=(1, (97, 1531)), a=(0.05, (1531, 263)), b=(0.1, (263, 611)), c=(0.1, (611, 7)))
+def odd_network(g: Apply, x: Any, a: Any, b: Any, c: Any) -> Any:
+    """Three odd layers, with a GELU and a tanh."""
+    return g("matmul", g("tanh", g("matmul", g("gelu", g("matmul", x, a)), b)), c)
+
+
+@chain(FRESH, x=(1, (41_003, 19)), w=(0.5, (19, 2)), y=(1, (41_003, 2)))
+def skinny_gradient(g: Apply, x: Any, w: Any, y: Any) -> Any:
+    """The gradient of a narrow layer's clipped residuals."""
+    residual = g("minimum", g("relu", g("subtract", g("matmul", x, w), y)), number(g, 1))
+    return g("matmul", g("permute_dims", x, axes=[1, 0]), residual)
+
+
+@chain(FRESH, x=(1, (3, 29)), u=(0.3, (29, 29)), v=(0.3, (29, 29)))
+def tiny_gates(g: Apply, x: Any, u: Any, v: Any) -> Any:
+    """Six gated layers of 29 units."""
+    for _ in range(6):
+        x = g("multiply", g("sigmoid", g("matmul", x, u)), g("tanh", g("matmul", x, v)))
+    return x
+
+
+@chain(FRESH, x=(20, (53, 89, 61)), y=(20, (89, 61)))
+def minimax(g: Apply, x: Any, y: Any) -> Any:
+    """The least of the largest gaps."""
+    return g("min", g("max", g("abs", g("subtract", x, y)), axis=2), axis=1)
+
+
+@chain(FRESH, x=(4, (251, 307)))
+def bell(g: Apply, x: Any) -> Any:
+    """exp(-x² / 4) sigmoid(x) / sqrt(1 + x²)."""
+    square = g("square", x)
+    peak = g("multiply", g("exp", g("multiply", square, number(g, -0.25))), g("sigmoid", x))
+    return g("multiply", peak, g("rsqrt", g("add", square, number(g, 1))))
+
+
+@chain(FRESH, x=(1, (1999, 43)), w=(1, (43, 57)), y=(1, (1999, 57)))
+def expectation(g: Apply, x: Any, w: Any, y: Any) -> Any:
+    """The mean of each row under a softmax of its scores."""
+    return g("sum", g("multiply", g("softmax", g("matmul", x, w)), y), axis=1)
+
+
+@chain(FRESH, x=(5, (373, 191)), y=(5, (373, 191)))
+def continued_fraction(g: Apply, x: Any, y: Any) -> Any:
+    """Two quotients, one inside the other."""
+    inner = g("divide", g("abs", x), g("add", g("square", y), number(g, 0.5)))
+    return g("divide", y, g("add", inner, number(g, 1)))
+
+
+@chain(FRESH, x=(30, (7, 3001)), y=(30, (7, 3001)))
+def quantile_gaps(g: Apply, x: Any, y: Any) -> Any:
+    """The mean distance between the sorted rows of two tables."""
+    return g("mean", g("abs", g("subtract", g("sort", x), g("sort", y))), axis=1)
+
+
+@chain(FRESH, x=(1, (2503, 5, 9)), y=(1, (2503, 9, 5)))
+def small_matrices(g: Apply, x: Any, y: Any) -> Any:
+    """Thousands of tiny products, each squared and rectified."""
+    product = g("matmul", x, y)
+    return g("max", g("relu", g("matmul", product, product)), axis=2)

@@ -15,7 +15,7 @@ use moose_storage::{Folder, LoadOptions, Memory, Storage};
 use serde_json::json;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: moose_cli::allocator::Allocator = moose_cli::allocator::Allocator;
 
 #[derive(Parser)]
 struct Arguments {
@@ -46,8 +46,8 @@ struct Arguments {
     /// Print a line for each query as it ends
     #[arg(long)]
     trace: bool,
-    #[arg(long, default_value_t = 1)]
-    threads: usize,
+    #[arg(long, default_value = "1")]
+    threads: std::num::NonZeroUsize,
 }
 
 struct Load {
@@ -166,5 +166,6 @@ fn main() -> Result<()> {
             load.stop.store(true, Ordering::Relaxed);
         });
     }
-    moose_cli::block_on(load.arguments.threads, load.run())
+    moose_runtime::threads::set_count(load.arguments.threads);
+    moose_cli::block_on_all_threads(load.run())
 }

@@ -19,6 +19,8 @@ use std::io::Write;
 use std::num::NonZeroUsize;
 
 use clap::{Parser, Subcommand};
+use moose_runtime::threads;
+use tokio::runtime::Builder;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
@@ -31,7 +33,7 @@ const IN_DOUBT: u8 = 3;
 struct Arguments {
     #[command(subcommand)]
     command: Command,
-    /// Threads to compute on [default: one for each core]
+    /// Threads to compute on [default: the cores, shared among the run's parties on this machine]
     #[arg(long, global = true, env = "MOOSE_THREADS", value_name = "N")]
     threads: Option<NonZeroUsize>,
     /// What to log: off, error, warn, info, debug or trace [default: warn, or info for a server]
@@ -66,6 +68,11 @@ enum Command {
 /// Runs the command with these arguments, the first being its own name, and gives its exit status.
 /// A server calls `release_memory` to have the process's allocator give up its free pages.
 pub fn main(arguments: impl IntoIterator<Item = OsString>, release_memory: fn()) -> u8 {
+    // All the work is in a function that is not generic, so that it is compiled once, here.
+    run_command(arguments.into_iter().collect(), release_memory)
+}
+
+fn run_command(arguments: Vec<OsString>, release_memory: fn()) -> u8 {
     let arguments = match Arguments::try_parse_from(arguments) {
         Ok(arguments) => arguments,
         Err(usage) => {
@@ -75,18 +82,19 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, release_memory: fn())
     };
     start_logging(arguments.log, matches!(arguments.command, Command::Serve(_)));
     moose_storage::silence_caught_panics();
-    let threads =
-        arguments.threads.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
+    if let Some(count) = arguments.threads {
+        threads::set_count(count);
+    }
     let outcome = match arguments.command {
-        Command::Run(run) => block_on(threads, run.run()),
-        Command::Serve(serve) => block_on(threads, serve.run(release_memory)),
-        Command::Doctor(doctor) => block_on(threads, doctor.run()),
+        Command::Run(run) => block_on(run.run()),
+        Command::Serve(serve) => block_on_all_threads(serve.run(release_memory)),
+        Command::Doctor(doctor) => block_on(doctor.run()),
         Command::Import(import) => {
-            signals::exit_unless_saved(FAILURE).and_then(|()| block_on(threads, import.run()))
+            signals::exit_unless_saved(FAILURE).and_then(|()| block_on(import.run()))
         }
         Command::Init(init) => init.run(),
         Command::Keygen(keygen) => keygen.run(),
-        Command::Check(check) => block_on(threads, check.run()),
+        Command::Check(check) => block_on(check.run()),
         Command::Inspect(inspect) => inspect.run(),
         Command::Compile(compile) => compile.run(),
         Command::Convert(convert) => {
@@ -123,19 +131,24 @@ fn start_logging(level: Option<LevelFilter>, serves: bool) {
     tracing_subscriber::registry().with(log).with(targets).try_init().ok();
 }
 
-/// Runs `work` with `threads` for its tasks and as many for its heavy kernels.
-pub fn block_on<T>(
-    threads: usize,
+/// Runs `work` on this thread, from which a run deals its large steps out to the others.
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    finish(&mut Builder::new_current_thread(), work)
+}
+
+/// Runs `work`, whose tasks may be many runs at once, and spreads those over the threads.
+pub fn block_on_all_threads<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    match threads::count() {
+        1 => block_on(work),
+        count => finish(Builder::new_multi_thread().worker_threads(count), work),
+    }
+}
+
+fn finish<T>(
+    runtime: &mut Builder,
     work: impl Future<Output = anyhow::Result<T>>,
 ) -> anyhow::Result<T> {
-    rayon::ThreadPoolBuilder::new().num_threads(threads).build_global().ok();
-    let runtime = match threads {
-        1 => tokio::runtime::Builder::new_current_thread().enable_all().build()?,
-        _ => tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(threads)
-            .enable_all()
-            .build()?,
-    };
+    let runtime = runtime.enable_all().build()?;
     let outcome = runtime.block_on(work);
     // A kernel may still be busy after a failure, and nothing needs its result.
     runtime.shutdown_background();

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use moose_core::{Graph, Op, Placement, Tensor, with_array};
-use moose_runtime::{Options, Outcome, Saved, read_graph, run_local, run_role};
+use moose_runtime::{Options, Outcome, Saved, read_graph, run_local, run_role, threads};
 use moose_storage::{Folder, Storage};
 
 use crate::keys::{CLUSTER_FILE, Credentials};
@@ -142,6 +142,7 @@ impl Run {
             key: self.key.clone(),
         }
         .read()?;
+        threads::set_count(threads::share_of_cores(cluster.sharing_machine(role, graph.hosts())));
         let storage = Arc::new(Folder::new(
             self.data.clone().unwrap_or_else(|| folder_of(&self.graph).join(role)),
         ));

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
-use moose_runtime::{Error, Failure, Interrupt, Options, Outcome, Report};
+use moose_runtime::{Error, Failure, Interrupt, Options, Outcome, Report, threads};
 use moose_storage::Storage;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use tokio::runtime::Runtime;
+use tokio::runtime::Handle;
 
 use crate::failure::{invalid, of_run};
 use crate::graph::Graph;
@@ -18,10 +18,10 @@ use crate::tensor::Unpacked;
 /// How often a waiting thread lets Python handle signals.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// The threads that all runs of this process share.
-pub fn runtime() -> PyResult<&'static Runtime> {
-    static RUNTIME: OnceLock<(u32, std::io::Result<Runtime>)> = OnceLock::new();
-    match RUNTIME.get_or_init(|| (std::process::id(), Runtime::new())) {
+/// The thread that all runs of this process start on. They deal their large steps out to others.
+pub fn runtime() -> PyResult<&'static Handle> {
+    static RUNTIME: OnceLock<(u32, std::io::Result<Handle>)> = OnceLock::new();
+    match RUNTIME.get_or_init(|| (std::process::id(), threads::worker(0))) {
         // Threads do not survive a fork, so work given to them would wait for ever.
         (process, _) if *process != std::process::id() => Err(PyRuntimeError::new_err(
             "this process was forked after Moose had run; start it with \

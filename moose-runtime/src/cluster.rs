@@ -1,6 +1,7 @@
 //! `cluster.toml`: where each role is, and which certificates are that role.
 
 use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -66,6 +67,18 @@ impl Cluster {
             let advice = closest(name, self.roles.keys().map(String::as_str));
             Error::setup(format_args!("the cluster file has no [roles.{name}]; {advice}"))
         })
+    }
+
+    /// How many of `roles` are on the same machine as `role`, itself included, as far as their
+    /// addresses show.
+    pub fn sharing_machine(&self, role: &str, roles: &[String]) -> usize {
+        let machine = |role: &str| {
+            let host = self.roles.get(role)?.address.as_ref()?.rsplit_once(':')?.0;
+            let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+            Some(if address.is_ok_and(|it| it.is_loopback()) { "localhost" } else { host })
+        };
+        let own = machine(role);
+        roles.iter().filter(|other| own.is_some() && machine(other) == own).count().max(1)
     }
 
     /// The role that lists a certificate.

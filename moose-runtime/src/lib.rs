@@ -6,7 +6,7 @@
 //!
 //! To read the source, start at `run/mod.rs`, which is one party's run from its loads to its saves. It
 //! stands on `executor/`, `session/` and `memory/`. Above it are `cache/`, and then the four ways to
-//! start a run: `local.rs`, `role.rs`, `client.rs` and `serve/`. The last three use `net/`.
+//! start a run: `local.rs`, `role/`, `client.rs` and `serve/`. The last three use `net/`.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -51,6 +51,7 @@ mod run;
 pub mod serve;
 mod session;
 mod shares;
+pub mod threads;
 
 /// The messages and the gRPC service of `proto/moose.proto`.
 #[allow(missing_docs, clippy::all)]

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use moose_core::{Graph, HostId};
 use moose_storage::Storage;
+use tokio::sync::Notify;
 
 use crate::run::{Payer, RunContext};
 use crate::session::Witness;
-use crate::{Channel, Error, Failure, Interrupt, Options, Outcome, Party, Session};
+use crate::{Channel, Error, Failure, Interrupt, Options, Outcome, Party, Session, threads};
 
 /// Runs every host of `graph` here, with the real protocols. `storage` gives each role its data.
 /// The outcomes are in the order of [`Graph::hosts`]. Dropping the future [interrupts](Interrupt) the
@@ -62,8 +64,19 @@ pub async fn run_local_through(
             dial_only: vec![],
             round_bytes: None,
         };
-        let context = RunContext { payer: Payer::FirstHost, ..RunContext::default() };
-        tokio::spawn(async move { party.run_in(session, &context).await })
+        let (wish, lane) = (Arc::new(Notify::new()), host % threads::lanes());
+        let wants_own_thread = (lane > 0).then(|| wish.clone());
+        let context =
+            RunContext { payer: Payer::FirstHost, wants_own_thread, ..RunContext::default() };
+        let mut run = Box::pin(async move { party.run_in(session, &context).await });
+        let run = async move {
+            tokio::select! {
+                biased;
+                () = wish.notified() => threads::runtime_of(lane).spawn(run).await,
+                outcome = &mut run => Ok(outcome),
+            }
+        };
+        tokio::spawn(run).map(|ended| ended?)
     };
     let parties: Vec<_> = sessions.into_iter().enumerate().map(start).collect();
     let mut ended = std::pin::pin!(futures_util::future::join_all(parties));

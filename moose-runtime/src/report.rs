@@ -80,6 +80,13 @@ impl Ledger {
         self.0[node] = Some(self.0[node].map_or(usage, |earlier| earlier.merge(usage)));
     }
 
+    /// Takes over all that `other` has counted.
+    pub fn absorb(&mut self, other: Ledger) {
+        for (node, usage) in other.0.into_iter().enumerate() {
+            usage.into_iter().for_each(|usage| self.add(node, usage));
+        }
+    }
+
     pub fn total(&self, since: Instant) -> Figures {
         let (bytes_sent, rounds) = self
             .0

@@ -184,7 +184,9 @@ pub fn first_past(tensor: &Tensor, bound: f64) -> Option<usize> {
                 x.int().unsigned_abs() <= bound as u128
             }
         };
-        values.iter().position(|x| !fits(x))
+        // A search that can stop at any element would not be vectorised.
+        let all_fit = |block: &[T]| block.iter().fold(true, |all, x| all & fits(x));
+        if values.chunks(1024).all(all_fit) { None } else { values.iter().position(|x| !fits(x)) }
     }
     with_array!(tensor, numbers => find(&row_major(numbers), bound), bool _ => None, string _ => None)
 }

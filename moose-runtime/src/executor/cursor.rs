@@ -62,7 +62,7 @@ impl<'a> Cursor<'a> {
                 is_own(&span.head) && span.passes() > 0
             }
             (&Then::Test(test), Some(Open { span, done, .. })) => {
-                let holds = values.tensor(test).is_some_and(|it| host::to::<bool>(it)[0]);
+                let holds = values.tensor(test).is_some_and(|it| host::to::<bool>(&it)[0]);
                 if holds && *done == span.steps {
                     // Hosts that have no work in the loop must not learn why the run fails.
                     let cause =

@@ -1,70 +1,76 @@
 //! Runs one party's tasks of a plan.
 //!
-//! Tasks are admitted in the plan's order and start when their own inputs are there, so ops that are
-//! ready together share rounds. Whatever can go on does before another is admitted, earliest first,
-//! which keeps chunks in cache. A task is admitted only within a window of every party's earliest unfinished one. The earliest
-//! of all is inside every window, so nobody deadlocks, and nobody runs ahead without bound.
-//!
 //! A schedule is cut into blocks at the markers of loops. A party runs one block at a time, and the
-//! [`Cursor`] says which comes next.
+//! [`Cursor`] says which comes next. The chunks of a block's large steps are dealt out to [`Lane`]s,
+//! one for each thread, so that a chunk goes through all its steps on one core. Everything else is the
+//! first lane's, which runs in the caller's own task: a small program involves no other thread.
 
 mod cursor;
+mod lane;
 mod progress;
 mod resident;
 mod task;
 mod values;
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
-use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::{Context, Poll};
-use std::time::Duration;
 
 use cursor::Cursor;
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
-use moose_core::plan::{Block, Kernel, Position, Schedule, Stage, StepId, Task, Then, WINDOW};
-use moose_mpc::Piece;
-use progress::Progress;
+use futures_channel::mpsc;
+use futures_util::future::try_join;
+use lane::{Lane, Pass};
+use moose_core::plan::{Block, CHUNK, Position, Schedule, Stage, StepId, Task, Then};
+use progress::{Meter, Pace};
 pub(crate) use resident::{Part, Parts, Resident, Shares};
-use task::Instance;
+use task::stopped;
 pub(crate) use task::{Output, Run};
+use tokio::task::JoinSet;
 pub(crate) use values::Data;
-use values::{Values, Waiter};
+use values::Values;
 
 use crate::report::Ledger;
-use crate::{Error, Event, Failure};
+use crate::{Error, Event, Failure, threads};
 
-/// The window while peers answer quickly. A small one keeps chunks in cache and memory low.
-const NEAR_WINDOW: u64 = WINDOW / 4;
-/// A wait this long means a slow link, which only the whole window fills.
-const STALL: Duration = Duration::from_millis(8);
+/// A step with fewer chunks ends sooner than another thread wakes.
+const DEALT_FROM: usize = 3;
+
+/// Whether most of a stage's work is the first lane's, in steps so long that parties in one process
+/// gain from a thread each, though every message must then wake one.
+pub(crate) fn wants_own_thread(stage: &Stage) -> bool {
+    const MEAN_LEN: u128 = 2048;
+    let (mut steps, mut kept, mut dealt) = (0, 0, 0);
+    for (step, repeats) in stage.steps.iter().zip(stage.repeats().into_iter().map(u128::from)) {
+        steps += repeats;
+        match step.tasks() < DEALT_FROM {
+            true => kept += repeats * step.len.min(DEALT_FROM * CHUNK) as u128,
+            false => dealt += repeats * step.len.min(1 << 32) as u128,
+        }
+    }
+    kept > dealt.max(MEAN_LEN * steps.max(64))
+}
 
 pub(crate) struct Executor {
-    window: u64,
     run: Arc<Run>,
     values: Values,
-    /// The longest chain of messages that this party has waited for.
-    waited: u32,
-    /// What that was at the last marker of a loop. Every later task has waited for it.
+    /// The most lanes that a block may use.
+    width: usize,
+    first: Lane,
+    /// The other lanes, as far as any block has needed them.
+    others: Vec<Lane>,
+    /// The longest chain of messages that this party had waited for at the last marker of a loop.
+    /// Every later task has waited for it.
     floor: u32,
-    /// For each secret check in a loop, the sum of its accumulators that no stop has tested.
-    untested: HashMap<StepId, Piece>,
-    pub ledger: Ledger,
 }
 
 impl Executor {
     pub fn new(run: Arc<Run>) -> Executor {
-        Executor {
-            window: NEAR_WINDOW,
-            ledger: Ledger::new(&run.links.graph),
-            values: Values::default(),
-            waited: 0,
-            floor: 0,
-            untested: HashMap::new(),
-            run,
-        }
+        let width = threads::lanes();
+        let first = Lane::new(0, width, &run.links.graph);
+        Executor { run, values: Values::default(), width, first, others: Vec::new(), floor: 0 }
+    }
+
+    /// What the tasks have taken so far.
+    pub fn ledger(&self) -> &Ledger {
+        &self.first.ledger
     }
 
     /// The shape of a tensor that an earlier stage kept.
@@ -80,122 +86,106 @@ impl Executor {
         schedule: &Schedule,
         start: Position,
         keep: &[StepId],
-        observe: &(dyn Fn(Event) + Sync),
+        observe: &Arc<dyn Fn(Event) + Send + Sync>,
     ) -> Result<(), Error> {
         let end = start.saturating_add(schedule.weight);
         if end == Position::MAX {
             let detail = "the limits of its nested loops multiply to more steps than can be counted; lower them";
             return Err(Error::new(Failure::Limit, detail));
         }
-        let mut progress = Progress::new(start..end, observe);
+        let pace = Arc::new(Pace::new(&self.run.links, start));
+        self.first.meter = Some(Meter::new(start..end, observe.clone()));
+        // A loop's blocks run many times, and are dealt out once.
+        let mut deals: Vec<Option<Arc<Deal>>> = vec![None; schedule.blocks.len()];
         let mut cursor = Cursor::new(schedule, start);
         while let Some(block) = schedule.blocks.get(cursor.block) {
-            self.run_block(stage, block, &cursor, &mut progress).await?;
+            let deal = deals[cursor.block].get_or_insert_with(|| Arc::new(self.deal(stage, block)));
+            self.run_block(stage, block, deal, &cursor, &pace).await?;
             cursor.pass(block, stage, &mut self.values, &self.run.links);
             if !matches!(block.then, Then::Finish) {
-                self.floor = self.waited;
+                self.floor = self.first.waited;
             }
         }
+        self.others.drain(..).for_each(|lane| self.first.ledger.absorb(lane.ledger));
         self.values.retain(keep);
         Ok(())
+    }
+
+    /// Chunks go round the lanes in turn, so the same chunk of every large value is in the same lane.
+    fn deal(&self, stage: &Stage, block: &Block) -> Deal {
+        let mut deal = Deal { steps: Vec::new(), lanes: vec![Vec::new()], weight: block.weight };
+        for &task in &block.tasks {
+            let step = stage.step(task.step);
+            if step.role(self.run.links.host).is_none() {
+                continue;
+            }
+            let lane = if step.tasks() < DEALT_FROM { 0 } else { task.chunk % self.width };
+            deal.lanes.resize(deal.lanes.len().max(lane + 1), Vec::new());
+            deal.lanes[lane].push(task);
+            deal.steps.extend((task.chunk == 0).then_some(task));
+        }
+        deal
     }
 
     async fn run_block(
         &mut self,
         stage: &Arc<Stage>,
         block: &Block,
+        deal: &Arc<Deal>,
         cursor: &Cursor<'_>,
-        progress: &mut Progress<'_>,
+        pace: &Arc<Pace>,
     ) -> Result<(), Error> {
-        let (links, step) = (&self.run.links, |task: Task| stage.step(task.step));
-        let (began, iteration) = (cursor.position, cursor.iteration());
-        let position = |offset: u64| began + Position::from(offset);
-        let is_own = |task: &Task| step(*task).role(links.host).is_some();
-        let own: Vec<Task> = block.tasks.iter().copied().filter(is_own).collect();
-        let firsts = own.iter().filter(|task| task.chunk == 0);
-        self.values.expect(firsts.map(|&task| (task, step(task))), block);
-
-        let (run, mut woken, mut running) = (&self.run, BinaryHeap::new(), FuturesUnordered::new());
-        let (mut finished, mut checked) = (vec![false; own.len()], Vec::new());
-        let (mut next, mut earliest, start) = (0, 0, progress.start());
-        loop {
-            let frontier = position(own.get(earliest).map_or(block.weight, |task| task.offset));
-            let now = progress.reach(links, frontier).await;
-            if earliest == own.len() {
-                break;
+        self.values.expect(deal.steps.iter().map(|&task| (task, stage.step(task.step))), block);
+        let count = deal.lanes.len();
+        pace.begin(count, cursor.position);
+        let (mailboxes, mut mail): (Vec<_>, Vec<_>) =
+            (0..count).filter(|_| count > 1).map(|_| mpsc::unbounded()).unzip();
+        let pass = Arc::new(Pass {
+            run: self.run.clone(),
+            stage: stage.clone(),
+            deal: deal.clone(),
+            pace: pace.clone(),
+            values: std::mem::take(&mut self.values),
+            mailboxes,
+            began: cursor.position,
+            iteration: cursor.iteration(),
+            is_in_loop: cursor.is_in_loop(),
+            floor: self.floor,
+        });
+        if count == 1 {
+            self.first.run(&pass, None).await?;
+        } else {
+            let graph = &self.run.links.graph;
+            let new = (self.others.len() + 1..count).map(|at| Lane::new(at, self.width, graph));
+            self.others.extend(new);
+            let mut spawned = JoinSet::new();
+            for (mut lane, mail) in self.others.drain(..count - 1).zip(mail.drain(1..)) {
+                let (pass, runtime) = (pass.clone(), threads::runtime_of(lane.index));
+                let work = async move { lane.run(&pass, Some(mail)).await.map(|()| lane) };
+                spawned.spawn_on(work, &runtime);
             }
-            let (index, outcome) = if let Some(Reverse(waiter @ Waiter { task: index, .. })) =
-                woken.pop()
-            {
-                let task = own[index];
-                let Some((mut inputs, round)) = self.values.inputs(waiter, task, step(task)) else {
-                    continue;
-                };
-                if let Kernel::Verdict { earlier, .. } = &step(task).kernel {
-                    let untested = earlier.iter().filter_map(|check| self.untested.remove(check));
-                    inputs.extend(untested.map(Data::Chunk));
+            let others = async {
+                while let Some(lane) = spawned.join_next().await {
+                    self.others.push(lane.map_err(|_| stopped())??);
                 }
-                let at = Instance { task, began, iteration };
-                let work = run.task(stage, at, inputs, round.max(self.floor));
-                let mut work = Box::pin(work.map(move |outcome| (index, outcome)));
-                // Most tasks wait for nobody, and are never queued.
-                let Some(done) = work.as_mut().now_or_never() else {
-                    running.push(work);
-                    continue;
-                };
-                done
-            } else {
-                let admits = |cx: &mut Context| match own
-                    .get(next)
-                    .map(|task| position(task.offset).saturating_sub(self.window.into()))
-                {
-                    Some(needed) if needed <= start => Poll::Ready(()),
-                    Some(needed) if needed <= frontier => links.frontiers.poll(needed, cx),
-                    _ => Poll::Pending,
-                };
-                let admits = |cx: &mut Context| {
-                    progress.show(links, frontier, Some(cx.waker()));
-                    admits(cx)
-                };
-                let done = finished_unless(&mut running, admits).await;
-                if now.elapsed() > STALL {
-                    self.window = WINDOW;
-                }
-                let Some(done) = done else {
-                    woken.push(Reverse(Waiter { task: next, found: 0 }));
-                    next += 1;
-                    continue;
-                };
-                done
+                Ok(())
             };
-            let (task, (value, usage)) = (own[index], outcome?);
-            self.ledger.add(step(task).node, usage);
-            self.waited = self.waited.max(value.1);
-            if cursor.is_in_loop() && step(task).is_secret_check() {
-                checked.push((task.step, value.0.clone()));
-            }
-            self.values.put(task, step(task), value, |waiter| woken.push(Reverse(waiter)));
-            finished[index] = true;
-            earliest += finished[earliest..].iter().take_while(|&&finished| finished).count();
+            try_join(self.first.run(&pass, mail.pop()), others).await?;
+            self.others.sort_by_key(|lane| lane.index);
         }
+        self.values = Arc::into_inner(pass).ok_or_else(stopped)?.values;
         self.values.finish(block);
-        // Only now, so that a stop of this block tests the same iterations at every party.
-        for (check, accumulators) in checked {
-            let all = accumulators.pieces().iter().chain(self.untested.get(&check));
-            self.untested.insert(check, moose_mpc::add_accumulators(all));
-        }
+        self.first.end_block(&mut self.others);
         Ok(())
     }
 }
 
-/// The next of `running` to finish, or `None` if none has by the time that another task may be admitted.
-async fn finished_unless<F: Future>(
-    running: &mut FuturesUnordered<F>,
-    mut admits: impl FnMut(&mut Context) -> Poll<()>,
-) -> Option<F::Output> {
-    poll_fn(|cx| match running.poll_next_unpin(cx) {
-        Poll::Ready(Some(done)) => Poll::Ready(Some(done)),
-        _ => admits(cx).map(|()| None),
-    })
-    .await
+/// This party's tasks of one block.
+struct Deal {
+    /// The first task of each step.
+    steps: Vec<Task>,
+    /// The tasks of each lane, in the order of the plan.
+    lanes: Vec<Vec<Task>>,
+    /// The weight of all parties' tasks.
+    weight: u64,
 }

@@ -1,73 +1,88 @@
 //! Telling the peers and the user how far a party has got.
 
 use std::ops::Range;
+use std::sync::{Arc, Mutex};
 use std::task::Waker;
-use std::time::{Duration, Instant};
 
+use moose_core::lock;
 use moose_core::plan::Position;
 
-use super::NEAR_WINDOW;
+use super::lane::NEAR_WINDOW;
 use crate::Event;
 use crate::proto::{self, frame::Body};
 use crate::session::Links;
 
-/// How long tasks may keep a thread before its links get a turn.
-const TURN: Duration = Duration::from_micros(200);
 /// How far a party gets before it tells its peers again.
 const TOLD_EVERY: Position = NEAR_WINDOW as Position / 4;
+/// How far a lane gets before it tells its party again. The two lags together are under any window.
+pub(super) const NOTED_EVERY: Position = TOLD_EVERY / 8;
 /// The most times that the user is told.
 const SHOWN_TIMES: Position = 256;
 
-/// How much this party has said of its way through a schedule.
-pub(super) struct Progress<'a> {
-    positions: Range<Position>,
-    told: Position,
-    shown: Position,
-    /// When the links last had a turn.
-    turn: Instant,
-    observe: &'a (dyn Fn(Event) + Sync),
+/// How far this party's slowest lane has got, which holds back both its peers and its other lanes.
+pub(super) struct Pace {
+    /// The position that all parties started from together.
+    pub start: Position,
+    /// What the peers were last told, and the frontier of each lane.
+    state: Mutex<(Position, Vec<Position>)>,
 }
 
-impl<'a> Progress<'a> {
-    pub fn new(positions: Range<Position>, observe: &'a (dyn Fn(Event) + Sync)) -> Progress<'a> {
-        let start = positions.start;
-        Progress { positions, told: start, shown: start, turn: Instant::now(), observe }
+impl Pace {
+    pub fn new(links: &Links, start: Position) -> Pace {
+        links.frontiers.set(links.host, start);
+        Pace { start, state: Mutex::new((start, Vec::new())) }
     }
 
-    /// The position that all parties started from together.
-    pub fn start(&self) -> Position {
-        self.positions.start
+    /// Starts a block at `position`, which has this many `lanes`.
+    pub fn begin(&self, lanes: usize, position: Position) {
+        let frontiers = &mut lock(&self.state).1;
+        frontiers.clear();
+        frontiers.resize(lanes, position);
     }
 
-    /// Says that this party has finished all its tasks before `frontier`. Gives the time.
-    pub async fn reach(&mut self, links: &Links, frontier: Position) -> Instant {
-        if frontier - self.told >= TOLD_EVERY {
-            let (high, low) = ((frontier >> 64) as u64, frontier as u64);
+    /// Says that `lane` has finished all its tasks before `frontier`.
+    pub fn note(&self, links: &Links, lane: usize, frontier: Position) {
+        let (told, frontiers) = &mut *lock(&self.state);
+        frontiers[lane] = frontier;
+        let slowest = frontiers.iter().copied().min().unwrap_or(frontier);
+        if slowest - *told >= TOLD_EVERY {
+            let (high, low) = ((slowest >> 64) as u64, slowest as u64);
             links.tell_all(Body::Progress(proto::Position { high, low }));
-            self.told = frontier;
+            links.frontiers.set(links.host, slowest);
+            *told = slowest;
         }
-        self.show(links, frontier, None);
-        let now = Instant::now();
-        if now - self.turn > TURN {
-            tokio::task::yield_now().await;
-            self.turn = Instant::now();
-        }
-        now
+    }
+}
+
+/// How much the user has been shown of the way through a schedule.
+pub(super) struct Meter {
+    positions: Range<Position>,
+    /// The user is told again past this.
+    due: Position,
+    observe: Arc<dyn Fn(Event) + Send + Sync>,
+}
+
+impl Meter {
+    pub fn new(positions: Range<Position>, observe: Arc<dyn Fn(Event) + Send + Sync>) -> Meter {
+        let due = positions.start + (positions.end - positions.start) / SHOWN_TIMES;
+        Meter { positions, due, observe }
     }
 
     /// Shows how far the slowest party has got, since one with no work in a loop is past it at once.
     /// If that is not this party, `waker` is woken when it gets further.
     pub fn show(&mut self, links: &Links, frontier: Position, waker: Option<&Waker>) {
-        let (start, total) = (self.start(), self.positions.end - self.start());
-        let next = self.shown.saturating_add(total / SHOWN_TIMES);
-        if frontier > next {
-            let slowest = links.frontiers.slowest(waker).max(start).saturating_add(TOLD_EVERY);
-            if slowest > next {
-                self.shown = slowest.min(frontier);
-                let excess = 64u32.saturating_sub(total.leading_zeros());
-                let [done, total] = [self.shown - start, total].map(|it| (it >> excess) as u64);
-                (self.observe)(Event::Progress { done, total });
+        const LAG: Position = TOLD_EVERY + NOTED_EVERY;
+        let (start, total) = (self.positions.start, self.positions.end - self.positions.start);
+        while frontier > self.due {
+            let slowest = links.frontiers.slowest((self.due + 1).saturating_sub(LAG), waker);
+            let shown = slowest.max(start).saturating_add(LAG).min(frontier);
+            if shown <= self.due {
+                return;
             }
+            self.due = shown.saturating_add(total / SHOWN_TIMES);
+            let excess = 64u32.saturating_sub(total.leading_zeros());
+            let [done, total] = [shown - start, total].map(|it| (it >> excess) as u64);
+            (self.observe)(Event::Progress { done, total });
         }
     }
 }

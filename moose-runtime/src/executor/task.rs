@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use futures_util::FutureExt;
 use moose_core::layout::Layout;
 use moose_core::plan::{
     Access, Kernel, Limit, Position, Ring, Stage, Step, StoredSecret, Task, Underflow,
@@ -13,19 +14,18 @@ use moose_core::{NodeId, Op, Scalar, Tensor, host, lock};
 use moose_mpc::{Chunks, Context, Fault, Keys, Path, Piece};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
-use tokio::task::JoinSet;
 
 use super::Resident;
 use super::values::{Data, Timed};
 use crate::memory::RunMemory;
 use crate::report::Usage;
-use crate::session::{Links, Place};
-use crate::{Error, Failure};
+use crate::session::{Links, Place, Route};
+use crate::{Error, Failure, threads};
 
-/// Smaller tasks are not worth moving to another worker.
-const PARALLEL_FROM: usize = 1 << 12;
-/// Larger tensors in the clear are worked on away from the threads that do I/O.
+/// Host ops and sorts of more elements can take a millisecond, and run away from the threads that do I/O.
 const HEAVY_FROM: usize = 1 << 15;
+/// The same for kernels that do little more than move each element.
+const HEAVY_TO_MOVE_FROM: usize = 1 << 19;
 
 /// What a `save` was given.
 pub(crate) enum Output {
@@ -41,6 +41,8 @@ pub(super) struct Instance {
     pub began: Position,
     /// How often it has run before.
     pub iteration: u64,
+    /// The lane that runs it.
+    pub lane: usize,
 }
 
 impl Instance {
@@ -77,7 +79,7 @@ impl Run {
         resident: Resident,
         memory: Arc<RunMemory>,
     ) -> Run {
-        let heavy = Semaphore::new(rayon::current_num_threads());
+        let heavy = Semaphore::new(threads::count());
         Run {
             links,
             resident,
@@ -109,45 +111,60 @@ impl Run {
             let now = Instant::now();
             return Ok(((data, 0), Usage { start: now, end: now, bytes_sent: 0, rounds: 0 }));
         }
+        if !self.is_heavy(step, &inputs) {
+            return self.compute(step, at, Some(at.lane), inputs, round).await;
+        }
+        let (run, stage) = (self.clone(), stage.clone());
+        let work = Box::pin(async move {
+            let work = run.compute(stage.step(at.task.step), at, None, inputs, round);
+            run.links.unless_failed(work).await
+        });
+        // A kernel that waits for peers must not hold a thread of the pool, since they may start
+        // theirs in another order.
+        let waits = matches!(step.kernel, Kernel::Sort { .. }) || step.bytes(step.len) > 0;
+        let outcome = if waits {
+            let runtime = Handle::current();
+            tokio::task::spawn_blocking(move || runtime.block_on(work)).await.ok()
+        } else {
+            let _permit = self.heavy.acquire().await;
+            let _busy = self.links.activity.busy();
+            threads::on_pool(move || work.now_or_never()).await.flatten()
+        };
+        outcome.unwrap_or_else(|| Err(stopped().at(&self.links.graph, step.node)))
+    }
+
+    /// Whether a task takes so long that the links would suffer if it ran on their thread.
+    fn is_heavy(&self, step: &Step, inputs: &[Data]) -> bool {
         let is_large =
             |data: &Data| matches!(data, Data::Tensor(tensor) if tensor.len() > HEAVY_FROM);
-        let is_heavy = moose_mpc::is_heavy(step)
-            || (step.access() == Access::Whole
-                && (step.len > HEAVY_FROM || inputs.iter().any(is_large)));
-        let is_shared = step.len >= PARALLEL_FROM && Handle::current().metrics().num_workers() > 1;
-        if !is_heavy && !is_shared {
-            return self.compute(step, at, inputs, round).await;
+        match step.kernel {
+            _ if step.access() != Access::Whole => false,
+            Kernel::Save | Kernel::SaveShares(_) => false,
+            Kernel::Evaluate { .. } => step.len > HEAVY_FROM || inputs.iter().any(is_large),
+            Kernel::Load => step.len > HEAVY_TO_MOVE_FROM && self.bound_of(step).is_some(),
+            Kernel::Sort { .. } => step.len > HEAVY_FROM,
+            _ => step.len > HEAVY_TO_MOVE_FROM || moose_mpc::is_heavy(step),
         }
-        // A kernel that waits for peers must not hold a permit, since they may start theirs in another order.
-        let waits = matches!(step.kernel, Kernel::Sort { .. } | Kernel::Transfer(_));
-        let _permit = if is_heavy && !waits { self.heavy.acquire().await.ok() } else { None };
-        let _busy = _permit.as_ref().map(|_| self.links.activity.busy());
-        let (run, stage) = (self.clone(), stage.clone());
-        let work =
-            Box::pin(async move { run.compute(stage.step(at.task.step), at, inputs, round).await });
-        let mut elsewhere = JoinSet::new();
-        if is_heavy {
-            let (runtime, links) = (Handle::current(), self.links.clone());
-            elsewhere.spawn_blocking(move || runtime.block_on(links.unless_failed(work)));
-        } else {
-            elsewhere.spawn(work);
-        }
-        elsewhere.join_next().await.and_then(Result::ok).unwrap_or_else(|| {
-            let stopped = Error::new(Failure::Unknown, "a kernel stopped unexpectedly");
-            Err(stopped.at(&self.links.graph, step.node))
-        })
+    }
+
+    /// The bound that a `load` declares.
+    fn bound_of(&self, step: &Step) -> Option<f64> {
+        let Op::Load { bound, .. } = self.links.graph.nodes()[step.node].op else { return None };
+        bound
     }
 
     async fn compute(
         &self,
         step: &Step,
         at: Instance,
+        lane: Option<usize>,
         inputs: Vec<Data>,
         round: u32,
     ) -> Result<(Timed, Usage), Error> {
         let start = Instant::now();
         let role = step.role(self.links.host).unwrap_or_default();
-        let mut ctx = Context::new(&*self.links, &self.keys, step, role, at.path(), round);
+        let route = Route { links: &self.links, lane };
+        let mut ctx = Context::new(&route, &self.keys, step, role, at.path(), round);
         let data = self.kernel(&mut ctx, step, at, inputs).await.map_err(|error| {
             // A stop tests many ops, and is the fault of none.
             if error.kind == Failure::Range {
@@ -207,7 +224,7 @@ impl Run {
         Ok(match (&step.kernel, inputs.first()) {
             (Kernel::Load, _) => {
                 let data = lock(&self.loaded).remove(&step.node).expect("every load has been read");
-                if let Op::Load { bound: Some(bound), .. } = self.links.graph.nodes()[step.node].op
+                if let Some(bound) = self.bound_of(step)
                     && let Data::Tensor(tensor) = &data
                 {
                     self.check_bound(step, at, tensor, bound)?;
@@ -319,6 +336,11 @@ impl Run {
             }
         })
     }
+}
+
+/// The failure of work that panicked on another thread.
+pub(super) fn stopped() -> Error {
+    Error::new(Failure::Unknown, "a kernel stopped unexpectedly")
 }
 
 /// Zeros, in place of the result of an op that failed. The plan gave it `len` elements, or none if its

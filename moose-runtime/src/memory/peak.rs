@@ -141,14 +141,14 @@ impl Sizer<'_> {
     }
 
     /// Every load is read before the first stage runs. Gives them all, and the most that reading one
-    /// takes besides: a decoder's buffer, and a copy in row-major order or in the declared dtype.
+    /// on each thread takes besides: a decoder's buffer, and a copy in row-major order or in the declared dtype.
     fn loads(&self) -> (Total, Total) {
         let Workload { graph, stage, inputs, runs, .. } = self.workload;
         let is_skipped =
             |(id, step): &(StepId, &Step)| matches!(step.kernel, Kernel::Load) && !runs(*id);
         let skipped: HashSet<NodeId> =
             stage.numbered().filter(is_skipped).map(|(_, step)| step.node).collect();
-        let (mut all, mut reading) = (0, 0);
+        let mut sizes: Vec<Total> = Vec::new();
         for (&node, loaded) in inputs.iter().filter(|_| stage.first == 0) {
             if graph.members(graph.nodes()[node].on).contains(&self.host)
                 && !skipped.contains(&node)
@@ -158,10 +158,11 @@ impl Sizer<'_> {
                     Loaded::Tensor(ty) => tensor_bytes(ty).into(),
                     Loaded::Shares(stored, _) => 2 * len * stored.ring.size() as Total,
                 };
-                (all, reading) = (all + bytes, reading.max(bytes));
+                sizes.push(bytes);
             }
         }
-        (all, reading)
+        sizes.sort_unstable();
+        (sizes.iter().sum(), sizes.iter().rev().take(crate::threads::count()).sum())
     }
 
     fn peak(&self, groups: &[Group]) -> Total {
@@ -171,7 +172,7 @@ impl Sizer<'_> {
         let mut local: Vec<Total> =
             units.iter().filter(|unit| unit.is_local).map(|unit| unit.scratch).collect();
         local.sort_unstable();
-        let busiest: Total = local.iter().rev().take(rayon::current_num_threads()).sum();
+        let busiest: Total = local.iter().rev().take(crate::threads::count()).sum();
         let computing = sweep(&units, loads, |unit| unit.scratch).min(
             busiest + sweep(&units, loads, |unit| if unit.is_local { 0 } else { unit.scratch }),
         );

@@ -64,7 +64,7 @@ pub(super) fn scratch(step: &Step, host: HostId, operands: &[Type], result: Opti
             // The result in strips, and an image for each thread.
             Bilinear::Conv(conv) => {
                 let images = len / (conv.filters * conv.positions()).max(1) as u64;
-                let at_once = images.min(rayon::current_num_threads() as u64);
+                let at_once = images.min(crate::threads::count() as u64);
                 (len + at_once * conv.image_len() as u64) * word
             }
             Bilinear::Elementwise => 0,

@@ -1,12 +1,11 @@
-//! Protobuf, with buffers sized for chunks of shares.
+//! Protobuf, with buffers sized for the parts of a graph.
 
 use std::marker::PhantomData;
 
 use tonic::codec::BufferSettings;
 use tonic_prost::{ProstDecoder, ProstEncoder};
 
-/// Small frames that are ready together go out in one write, up to this many bytes.
-const BATCH_BYTES: usize = 64 << 10;
+use super::BATCH_BYTES;
 
 pub(crate) struct Codec<T, U>(PhantomData<(T, U)>);
 

@@ -8,9 +8,10 @@ use std::{fmt, io};
 
 use bytes::Bytes;
 use futures_channel::mpsc;
-use futures_util::{FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
+use futures_util::{FutureExt, Stream, StreamExt, TryFutureExt, stream};
 use hyper::body::Incoming;
 use hyper::client::conn::http2::{Builder, SendRequest};
+use hyper::header::{CONTENT_TYPE, HeaderValue, TE};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use prost::Message;
 use rustls::ClientConfig;
@@ -21,19 +22,23 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tonic::body::Body;
-use tonic::metadata::MetadataValue;
+use tonic::metadata::{GRPC_CONTENT_TYPE, MetadataValue};
 use tonic::{Request, Status};
 
+use super::frames::{self, Outgoing};
 use super::{
-    HANDSHAKE_TIMEOUT, HTTP_FRAME, HTTP_WINDOW, JOIN_HEADER, MOST_MESSAGE_BYTES, PING_EVERY,
-    PING_TIMEOUT, ROLE_HEADER, SOCKET_BUFFER, START_HEADER, buffered, cause, give_up_early,
+    HANDSHAKE_TIMEOUT, HTTP_FRAME, HTTP_WINDOW, JOIN_HEADER, LANE_NAME, MOST_MESSAGE_BYTES,
+    PING_EVERY, PING_TIMEOUT, ROLE_HEADER, RUN_PATH, SOCKET_BUFFER, START_HEADER, STRIPE_HEADER,
+    buffered, cause, give_up_early,
 };
 use crate::error::printable;
 use crate::proto::party_client::PartyClient;
-use crate::proto::{Greeting, Part, Start};
+use crate::proto::{Frame, Greeting, Part, Start, Stripe};
 use crate::session::{FRAME_BYTES, PROTOCOL};
 use crate::{Channel, Error, Failure};
 
+/// A peer is known by its certificate, so any name will do.
+const ORIGIN: &str = "https://moose";
 /// After this, a new attempt comes sooner than TCP's next.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(2500);
 
@@ -100,14 +105,14 @@ pub(crate) struct Backoff(Duration);
 
 impl Backoff {
     pub async fn pause(&mut self) {
-        self.0 = (self.0 * 3 / 2).clamp(Duration::from_millis(2), Duration::from_millis(250));
+        self.0 = (self.0 * 3 / 2).clamp(Duration::from_micros(500), Duration::from_millis(250));
         tokio::time::sleep(self.0).await;
     }
 }
 
 /// One HTTP/2 connection. It is never remade, since that could reach another instance of the role.
 #[derive(Clone)]
-struct Transport(SendRequest<Body>);
+struct Transport(SendRequest<Outgoing>);
 
 impl tower::Service<hyper::Request<Body>> for Transport {
     type Response = hyper::Response<Incoming>;
@@ -119,7 +124,7 @@ impl tower::Service<hyper::Request<Body>> for Transport {
     }
 
     fn call(&mut self, request: hyper::Request<Body>) -> Self::Future {
-        self.0.send_request(request).boxed()
+        self.0.send_request(request.map(Outgoing::Call)).boxed()
     }
 }
 
@@ -149,18 +154,35 @@ pub struct Connection {
     transport: Transport,
     certificate: Vec<u8>,
     greeting: Greeting,
+    round_trip: Duration,
 }
 
 impl Connection {
     /// Connects to `address`, once, and asks who answers.
     pub async fn open(address: &str, tls: Arc<ClientConfig>) -> Result<Connection, DialError> {
+        Connection::open_for(0, address, &tls).await
+    }
+
+    /// As [`Connection::open`], and asks the peer to serve the connection on the thread of `lane`.
+    pub(crate) async fn open_for(
+        lane: usize,
+        address: &str,
+        tls: &Arc<ClientConfig>,
+    ) -> Result<Connection, DialError> {
         let silent = |_| DialError::Unreachable("it does not answer in time".into());
-        let open = async { Connection::over(connect(address).await?, tls).await };
+        let open = async { Connection::over(connect(address).await?, tls.clone(), lane).await };
         timeout(HANDSHAKE_TIMEOUT, open).await.map_err(silent)?
     }
 
-    async fn over(socket: TcpStream, tls: Arc<ClientConfig>) -> Result<Connection, DialError> {
-        let name = ServerName::IpAddress(socket.peer_addr()?.ip().into());
+    async fn over(
+        socket: TcpStream,
+        mut tls: Arc<ClientConfig>,
+        lane: usize,
+    ) -> Result<Connection, DialError> {
+        let name = ServerName::try_from(format!("{LANE_NAME}{lane}")).map_err(io::Error::other)?;
+        if lane > 0 {
+            Arc::make_mut(&mut tls).enable_sni = true;
+        }
         let options = SockRef::from(&socket).try_clone()?;
         let limit = |connection: &mut rustls::ClientConnection| {
             connection.set_buffer_limit(Some(SOCKET_BUFFER))
@@ -184,9 +206,11 @@ impl Connection {
             .await
             .map_err(|error| DialError::Unreachable(cause(&error)))?;
         tokio::spawn(driver);
-        let mut connection =
-            Connection { transport: Transport(sender), certificate, greeting: Greeting::default() };
+        let (transport, asked) = (Transport(sender), Instant::now());
+        let (greeting, round_trip) = Default::default();
+        let mut connection = Connection { transport, certificate, greeting, round_trip };
         connection.greeting = connection.greet().await?;
+        connection.round_trip = asked.elapsed();
         if connection.greeting.connection.is_some() {
             give_up_early(SockRef::from(&options));
         }
@@ -194,7 +218,7 @@ impl Connection {
     }
 
     fn client(&self) -> PartyClient<Transport> {
-        PartyClient::with_origin(self.transport.clone(), hyper::Uri::from_static("https://moose"))
+        PartyClient::with_origin(self.transport.clone(), hyper::Uri::from_static(ORIGIN))
             .max_decoding_message_size(MOST_MESSAGE_BYTES)
     }
 
@@ -231,11 +255,15 @@ impl Connection {
         Ok(self.client().greet(stream::empty()).await?.into_inner())
     }
 
-    /// Opens the stream of a run, as `role`, to a party that runs once.
-    pub async fn call(&self, role: &str) -> Result<Channel, DialError> {
-        let (outgoing, frames) = mpsc::unbounded();
-        let incoming = self.client().run(request(role, frames)).await?.into_inner();
-        Ok(self.channel(outgoing, incoming))
+    /// How long the peer took to say who it is, which is one round trip.
+    pub(crate) fn round_trip(&self) -> Duration {
+        self.round_trip
+    }
+
+    /// Opens one stream of a run, as `role`, to a party that runs once.
+    pub async fn call(&self, role: &str, stripe: &Stripe) -> Result<Channel, DialError> {
+        let (outgoing, answer) = self.run(role, STRIPE_HEADER, &stripe.encode_to_vec());
+        Ok(self.channel(outgoing, answer.await?))
     }
 
     /// Asks a server, as `role`, to start a run. A refusal comes as an abort.
@@ -250,20 +278,46 @@ impl Connection {
 
     /// Frames follow the request without waiting for its answer, which saves a round trip.
     fn stream(&self, role: &str, header: &'static str, value: &[u8]) -> Channel {
+        let (outgoing, answer) = self.run(role, header, value);
+        self.channel(outgoing, answer.map_err(|status| cause(&status)).try_flatten_stream())
+    }
+
+    /// Calls `Run`. Gives the way to send, and the frames that come back once it is answered.
+    fn run(
+        &self,
+        role: &str,
+        header: &'static str,
+        value: &[u8],
+    ) -> (
+        mpsc::UnboundedSender<Frame>,
+        impl Future<Output = Result<impl Stream<Item = Result<Frame, String>> + use<>, Status>> + use<>,
+    ) {
         let (outgoing, frames) = mpsc::unbounded();
-        let (mut client, mut request) = (self.client(), request(role, frames));
-        request.metadata_mut().insert_bin(header, MetadataValue::from_bytes(value));
-        let response = async move { client.run(request).await.map(tonic::Response::into_inner) };
-        self.channel(outgoing, response.try_flatten_stream())
+        let (mut metadata, _, body) = request(role, Outgoing::request(frames.boxed())).into_parts();
+        metadata.insert_bin(header, MetadataValue::from_bytes(value));
+        let mut request = hyper::Request::new(body);
+        *request.headers_mut() = metadata.into_headers();
+        request.headers_mut().insert(CONTENT_TYPE, GRPC_CONTENT_TYPE);
+        request.headers_mut().insert(TE, HeaderValue::from_static("trailers"));
+        *request.method_mut() = hyper::Method::POST;
+        *request.uri_mut() = format!("{ORIGIN}{RUN_PATH}").parse().expect("both are constants");
+        let response = self.transport.0.clone().send_request(request);
+        let answer = async move {
+            let response = response.await.map_err(|error| Status::from_error(error.into()))?;
+            match frames::failure(response.headers()) {
+                Some(refusal) => Err(refusal),
+                None => Ok(frames::incoming(response.into_body())),
+            }
+        };
+        (outgoing, answer)
     }
 
     fn channel(
         &self,
-        outgoing: mpsc::UnboundedSender<crate::proto::Frame>,
-        incoming: impl Stream<Item = Result<crate::proto::Frame, Status>> + Send + 'static,
+        outgoing: mpsc::UnboundedSender<Frame>,
+        incoming: impl Stream<Item = Result<Frame, String>> + Send + 'static,
     ) -> Channel {
-        let incoming = incoming.map_err(|status| cause(&status)).boxed();
-        Channel { outgoing, incoming, certificate: self.certificate.clone() }
+        Channel { outgoing, incoming: incoming.boxed(), certificate: self.certificate.clone() }
     }
 
     /// Gives a server that trusts `role` the text of a graph.

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_channel::mpsc;
-use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use hyper::body::Incoming;
+use hyper::header::CONTENT_TYPE;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::ServerConfig;
 use socket2::{SockRef, TcpKeepalive};
@@ -20,20 +20,22 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
-use tonic::metadata::MetadataMap;
+use tonic::metadata::{GRPC_CONTENT_TYPE, MetadataMap};
 use tonic::{Response, Status, Streaming};
 use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 use tower::Service as _;
 
+use super::frames::{self, Outgoing};
 use super::{
-    HANDSHAKE_TIMEOUT, HTTP_FRAME, HTTP_WINDOW, MOST_MESSAGE_BYTES, MOST_STREAMS, PING_EVERY,
-    PING_TIMEOUT, ROLE_HEADER, SOCKET_BUFFER, buffered, cause, give_up_early,
+    Frames, HANDSHAKE_TIMEOUT, HTTP_FRAME, HTTP_WINDOW, LANE_NAME, MOST_MESSAGE_BYTES,
+    MOST_STREAMS, PING_EVERY, PING_TIMEOUT, ROLE_HEADER, RUN_PATH, SOCKET_BUFFER, buffered, cause,
+    give_up_early,
 };
 use crate::proto::party_server::{Party, PartyServer};
-use crate::proto::{Frame, Greeting, Part, Receipt};
+use crate::proto::{Greeting, Part, Receipt};
 use crate::session::PROTOCOL;
-use crate::{Channel, Cluster};
+use crate::{Channel, Cluster, threads};
 
 /// Handshakes in progress at once. Past it the oldest goes, so that strangers can neither take all
 /// of a party's memory nor keep others out by holding still.
@@ -47,8 +49,11 @@ pub(crate) fn health_service(health: HealthReporter) -> HealthServer<HealthServi
     HealthServer::new(HealthService::from_health_reporter(health)).max_decoding_message_size(1024)
 }
 
-/// The frames that a listener answers with.
-pub(crate) type Frames = BoxStream<'static, Result<Frame, Status>>;
+/// The methods of one connection.
+pub(crate) trait Service: Party {
+    /// Answers `Run`, whose frames [go around](frames) the generated code.
+    fn run(&self, headers: MetadataMap, body: Incoming) -> Result<Frames, Status>;
+}
 
 /// Who a listener is to its next caller.
 #[derive(Clone)]
@@ -82,11 +87,10 @@ impl Caller {
     }
 
     /// A channel for a stream of this caller's, and the frames to answer it with.
-    pub fn channel(&self, incoming: Streaming<Frame>) -> (Channel, Frames) {
+    pub fn channel(&self, body: Incoming) -> (Channel, Frames) {
         let (outgoing, frames) = mpsc::unbounded();
-        let incoming = incoming.map(|frame| frame.map_err(|status| cause(&status))).boxed();
-        let certificate = self.certificate.clone();
-        (Channel { outgoing, incoming, certificate }, frames.map(Ok).boxed())
+        let (incoming, certificate) = (frames::incoming(body).boxed(), self.certificate.clone());
+        (Channel { outgoing, incoming, certificate }, frames.boxed())
     }
 }
 
@@ -97,7 +101,7 @@ pub(crate) fn header(headers: &MetadataMap, name: &'static str) -> Option<Bytes>
 /// What a listener does with its callers.
 pub(crate) trait Handler: Send + Sync + 'static {
     /// Answers the calls of one connection.
-    type Service: Party;
+    type Service: Service;
     fn credentials(&self) -> Credentials;
     /// The service for a caller that has a listed certificate, or why there is no room for it.
     fn connect(self: Arc<Self>, caller: Caller) -> Result<Self::Service, String>;
@@ -172,12 +176,28 @@ async fn admit<R: Handler>(socket: TcpStream, address: SocketAddr, handler: Arc<
     let certificate = presented.map(|der| der.to_vec()).unwrap_or_default();
     let health = handler.health();
     match handler.clone().connect(Caller { certificate, address, instance }) {
-        Ok(service) => drop(tokio::spawn(serve_connection(stream, service, health))),
+        Ok(service) => {
+            let named = |name: &str| name.strip_prefix(LANE_NAME)?.parse::<usize>().ok();
+            let lane = stream.get_ref().1.server_name().and_then(named);
+            let (lane, mut stream) = (lane.map_or(0, |lane| lane % threads::lanes()), stream);
+            threads::runtime_of(lane).spawn(async move {
+                if lane > 0 {
+                    // Its own thread must be the one that hears from the socket.
+                    register_here(stream.get_mut().0.get_mut()).ok();
+                }
+                serve_connection(stream, service, health).await
+            });
+        }
         Err(reason) => {
             handler.refused(format!("a caller from {address}: {reason}"));
             tokio::time::timeout(HANDSHAKE_TIMEOUT, refuse_calls(stream, reason)).await.ok();
         }
     }
+}
+
+fn register_here(socket: &mut TcpStream) -> io::Result<()> {
+    *socket = TcpStream::from_std(SockRef::from(&*socket).try_clone()?.into())?;
+    Ok(())
 }
 
 /// Answers every call with why there is no room. It counts as a handshake meanwhile.
@@ -201,20 +221,35 @@ fn explain(error: &io::Error, address: SocketAddr, handler: &impl Handler) {
     }
 }
 
+fn run(service: &impl Service, request: hyper::Request<Incoming>) -> hyper::Response<Outgoing> {
+    let (head, body) = request.into_parts();
+    match service.run(MetadataMap::from_headers(head.headers), body) {
+        Ok(frames) => {
+            let mut response = hyper::Response::new(Outgoing::response(frames));
+            response.headers_mut().insert(CONTENT_TYPE, GRPC_CONTENT_TYPE);
+            response
+        }
+        Err(refusal) => refusal.into_http().map(Outgoing::Call),
+    }
+}
+
 async fn serve_connection(
     stream: TlsStream<BufReader<TcpStream>>,
-    service: impl Party,
+    service: impl Service,
     health: HealthReporter,
 ) {
-    let party = PartyServer::new(service).max_decoding_message_size(MOST_MESSAGE_BYTES);
+    let service = Arc::new(service);
+    let party =
+        PartyServer::from_arc(service.clone()).max_decoding_message_size(MOST_MESSAGE_BYTES);
     let health = health_service(health);
-    let route =
-        hyper::service::service_fn(move |request: hyper::Request<Incoming>| {
-            match request.uri().path().starts_with(HEALTH_PATH) {
-                true => health.clone().call(request),
-                false => party.clone().call(request),
-            }
-        });
+    let route = hyper::service::service_fn(move |request: hyper::Request<Incoming>| {
+        let answer = match request.uri().path() {
+            RUN_PATH => return std::future::ready(Ok(run(&*service, request))).left_future(),
+            path if path.starts_with(HEALTH_PATH) => health.clone().call(request),
+            _ => party.clone().call(request),
+        };
+        answer.map_ok(|response| response.map(Outgoing::Call)).right_future()
+    });
     let served = hyper::server::conn::http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
         .initial_stream_window_size(HTTP_WINDOW)

@@ -1,7 +1,8 @@
-//! Parties in different processes: one gRPC stream for each pair, over mutual TLS.
+//! Parties in different processes: gRPC streams over mutual TLS.
 
 mod codec;
 pub mod dial;
+mod frames;
 pub(crate) mod listen;
 pub mod tls;
 
@@ -9,14 +10,20 @@ use std::io;
 use std::time::Duration;
 
 pub(crate) use codec::Codec;
+pub(crate) use frames::Frames;
 use tokio::io::BufReader;
 use tokio::net::TcpStream;
 
 /// A party says whom it waits for after this long.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(1);
+const RUN_PATH: &str = "/moose.v1.Party/Run";
+/// A further connection of a run gives this and its lane as the server's name in its handshake, which
+/// is the last moment at which the listener can choose a thread for it.
+const LANE_NAME: &str = "moose-lane-";
 const ROLE_HEADER: &str = "moose-role-bin";
 pub(crate) const START_HEADER: &str = "moose-start-bin";
 pub(crate) const JOIN_HEADER: &str = "moose-join-bin";
+pub(crate) const STRIPE_HEADER: &str = "moose-stripe-bin";
 /// A quiet link is pinged this often. The I/O threads answer, so a busy party stays alive.
 const PING_EVERY: Duration = Duration::from_secs(5);
 /// A peer that does not answer a ping in this time is lost.
@@ -31,7 +38,10 @@ const MOST_MESSAGE_BYTES: usize = crate::session::FRAME_BYTES + 1024;
 const MOST_STREAMS: u32 = 4096;
 /// HTTP/2's flow control stays out of the way, since the plan's window does that job.
 const HTTP_WINDOW: u32 = 64 << 20;
-const HTTP_FRAME: u32 = 1 << 20;
+/// Frames that are ready together go out in one write, until it has this many bytes.
+const BATCH_BYTES: usize = 64 << 10;
+/// One HTTP/2 frame holds a whole batch, so that no message has to be pieced together.
+const HTTP_FRAME: u32 = (BATCH_BYTES + MOST_MESSAGE_BYTES) as u32;
 /// The bytes moved by one system call. TLS alone would read 4 KiB at a time.
 const SOCKET_BUFFER: usize = 256 << 10;
 

@@ -6,6 +6,7 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::crypto::ring::cipher_suite::{
     TLS13_AES_128_GCM_SHA256, TLS13_CHACHA20_POLY1305_SHA256,
 };
+use rustls::crypto::ring::kx_group;
 use rustls::crypto::{CryptoProvider, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
@@ -18,13 +19,17 @@ use crate::{Cluster, Error, Identity};
 
 const HTTP_2: &[u8] = b"h2";
 
-#[allow(
-    deprecated,
-    reason = "`ring` has no post-quantum key exchange, but its AES-GCM is the faster without AVX-512"
-)]
+#[allow(deprecated, reason = "`ring` has no post-quantum key exchange")]
 fn provider() -> Arc<CryptoProvider> {
     let cipher_suites = vec![TLS13_AES_128_GCM_SHA256, TLS13_CHACHA20_POLY1305_SHA256];
-    Arc::new(CryptoProvider { cipher_suites, ..rustls::crypto::ring::default_provider() })
+    // X25519 is as strong as the cipher and the certificates. P-384, which would come first, takes
+    // milliseconds for each handshake.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    Arc::new(CryptoProvider {
+        cipher_suites,
+        kx_groups,
+        ..rustls::crypto::ring::default_provider()
+    })
 }
 
 /// Accepts the certificates of one role, or of any.

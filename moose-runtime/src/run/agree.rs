@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use moose_core::plan::{Inputs, Kernel, Loaded, ROUND_BYTES, Stage};
 use moose_core::{HostId, NodeId};
-use moose_mpc::{Key, Keys, Link, Message, Path};
+use moose_mpc::{Key, Keys, Message, Path};
 use rand::rngs::SysRng;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha20Rng;
@@ -77,7 +77,7 @@ impl Agreement {
     }
 
     fn send(&self, to: HostId, payload: Bytes) {
-        self.links.send(to, Message { path: CONTROL, round: 0, payload });
+        self.links.send(to, 0, Message { path: CONTROL, round: 0, payload });
     }
 
     async fn receive(&self, from: HostId) -> Bytes {
@@ -253,7 +253,7 @@ impl Agreement {
         for host in self.links.linked() {
             let seeds: Vec<u8> =
                 self.keys_with(host).into_iter().flat_map(|id| self.seeds[id]).collect();
-            self.links.send(host, Message { path: SEEDS, round: 0, payload: seeds.into() });
+            self.links.send(host, 0, Message { path: SEEDS, round: 0, payload: seeds.into() });
         }
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use moose_core::HostId;
 use moose_core::plan::{Inputs, Stage};
 use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
 
 use super::{Described, Plan, Versions};
 use crate::Error;
@@ -21,6 +22,8 @@ pub(crate) struct RunContext {
     pub patience: Duration,
     pub limits: Option<Arc<dyn RunLimits>>,
     pub cache: Option<Arc<dyn Cache>>,
+    /// Told if a party that shares its thread with others would do better on one of its own.
+    pub wants_own_thread: Option<Arc<Notify>>,
 }
 
 impl Default for RunContext {
@@ -31,6 +34,7 @@ impl Default for RunContext {
             patience: Duration::from_secs(3600),
             limits: None,
             cache: None,
+            wants_own_thread: None,
         }
     }
 }

@@ -7,7 +7,7 @@ use moose_core::plan::Schedule;
 use super::agree::Agreement;
 use super::plan::Planned;
 use super::{Plan, RunContext, blocking, reserve};
-use crate::executor::Executor;
+use crate::executor::{Executor, wants_own_thread};
 use crate::session::Links;
 use crate::{Error, Figures, Options};
 
@@ -31,13 +31,16 @@ pub(super) async fn all_stages(
         }
         let stage = &plan.stage;
         context.limits.iter().for_each(|limits| limits.begin_stage(stage));
+        if let Some(wish) = context.wants_own_thread.as_ref().filter(|_| wants_own_thread(stage)) {
+            wish.notify_one();
+        }
         let (role, steps) = (links.role(), stage.steps.len());
         tracing::debug!(role, steps, tasks = plan.task_count, "running a stage");
         if options.staged && stage.announcement.is_none() {
             return in_phases(executor, &plan, agreement, options).await.map(Some);
         }
         executor
-            .execute(stage, plan.schedule(), plan.start, &stage.keep, &*options.observer)
+            .execute(stage, plan.schedule(), plan.start, &stage.keep, &options.observer)
             .await?;
         let (Some(announcement), Some(planning)) = (stage.announcement, rest) else {
             return Ok(None);
@@ -64,9 +67,9 @@ async fn in_phases(
         agreement.barrier().await;
         tracing::debug!(phase = figures.len(), "a phase begins");
         let start = Instant::now();
-        executor.execute(stage, &schedule, position, &keep, &*options.observer).await?;
+        executor.execute(stage, &schedule, position, &keep, &options.observer).await?;
         position += schedule.weight;
-        figures.push(executor.ledger.total(start));
+        figures.push(executor.ledger().total(start));
         tracing::debug!(phase = figures.len() - 1, "a phase ends");
     }
     let (before, after) = (figures[0], figures[1]);

@@ -1,22 +1,22 @@
 //! A party's inputs. It first finds their types, and reads large ones only once there is memory
 //! for them.
 
-use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use moose_core::plan::Loaded;
 use moose_core::{
     DType, Graph, HostId, Node, NodeId, Op, Tensor, Type, dtypes_by_use, host, shape,
 };
 use moose_storage::{LoadOptions, Storage};
+use rayon::prelude::*;
 
 use super::{RunContext, blocking};
 use crate::executor::Data;
 use crate::memory::RunMemory;
 use crate::session::Links;
 use crate::shares::{self, Holder};
-use crate::{Error, Failure};
+use crate::{Error, Failure, threads};
 
 /// Inputs with no more elements than this in all are read at once, which saves a small run a trip to
 /// another thread.
@@ -54,12 +54,12 @@ pub(crate) struct Reader<'a> {
     host: HostId,
     storage: &'a dyn Storage,
     /// Found when a load first declares no dtype.
-    dtypes_by_use: OnceCell<Vec<Option<DType>>>,
+    dtypes_by_use: OnceLock<Vec<Option<DType>>>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(graph: &'a Graph, host: HostId, storage: &'a dyn Storage) -> Reader<'a> {
-        Reader { graph, host, storage, dtypes_by_use: OnceCell::new() }
+        Reader { graph, host, storage, dtypes_by_use: OnceLock::new() }
     }
 
     /// Whatever went wrong could tell the others about this host's data, so they hear none of it.
@@ -159,12 +159,21 @@ impl<'a> Reader<'a> {
         };
         let versions = || (loads.len() > 1).then(|| self.versions(loads.iter().map(|load| load.0)));
         let before = versions();
-        let values = loads.iter().map(read).collect();
+        let values = if threads::count() > 1 && loads.len() > 1 && !is_small(loads) {
+            // Through a list, so that the error is always the first one's.
+            loads.par_iter().map(read).collect::<Vec<_>>().into_iter().collect()
+        } else {
+            loads.iter().map(read).collect()
+        };
         if !loads.is_empty() && (self.resident_versions() != *resident || versions() != before) {
             return Err(changed());
         }
         values
     }
+}
+
+fn is_small(loads: &[(NodeId, Loaded)]) -> bool {
+    loads.iter().map(|load| shape::size(&load.1.ty().shape)).sum::<usize>() <= SMALL
 }
 
 fn is_number(dtype: DType) -> bool {
@@ -224,8 +233,7 @@ impl Loads {
                 .filter(|&node| known.is_none() || !is_resident(graph, node))
                 .map(|node| Ok((node, reader.describe(node)?)))
                 .collect::<Result<_, Error>>()?;
-            let elements = described.iter().map(|load| shape::size(&load.1.ty().shape));
-            if elements.sum::<usize>() <= SMALL {
+            if is_small(&described) {
                 loads.early = reader.read_all(&described, &versions)?;
             }
             described.extend(known.into_iter().flatten());

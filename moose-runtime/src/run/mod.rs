@@ -33,7 +33,7 @@ pub use save::Saved;
 
 use crate::executor::{Executor, Resident, Run};
 use crate::session::Links;
-use crate::{Error, Failure, Options, Report, Session};
+use crate::{Error, Failure, Options, Report, Session, threads};
 
 /// How long an interrupted party that is ready to save waits for the others to be ready too.
 const COMMIT_GRACE: Duration = Duration::from_secs(5);
@@ -109,6 +109,8 @@ impl Party {
         links: &Arc<Links>,
         context: &RunContext,
     ) -> Result<Outcome, Error> {
+        // The first load may use the pool, which must have its size by then.
+        threads::count();
         let start = Instant::now();
         let mut agreement = Agreement::new(links.clone(), &self.dial_only)?;
         let (executor, run, plan, compute) =
@@ -121,7 +123,7 @@ impl Party {
         }
         save::confirm(links).await?;
 
-        let (total, ops) = (executor.ledger.total(start), executor.ledger.ops(&links.graph));
+        let (total, ops) = (executor.ledger().total(start), executor.ledger().ops(&links.graph));
         let (role, memory_bytes) = (links.role(), context.memory.planned());
         tracing::info!(role, total.seconds, total.bytes_sent, total.rounds, "finished");
         let report = Report { role: role.into(), run: None, total, memory_bytes, compute, ops };

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
+use hyper::body::Incoming;
 use moose_core::{Graph, lock};
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
@@ -22,8 +23,8 @@ use super::setup::{Approved, Settings, check_graph};
 use crate::cache::Lease;
 use crate::ids::RunId;
 use crate::memory::RunMemory;
-use crate::net::listen::{self, Caller, Credentials, Frames, Handler, header};
-use crate::net::{JOIN_HEADER, START_HEADER};
+use crate::net::listen::{self, Caller, Credentials, Handler, header};
+use crate::net::{Frames, JOIN_HEADER, START_HEADER};
 use crate::proto::frame::Body;
 use crate::proto::{self, ConnectionId, Frame, Greeting, Part, Receipt, Start};
 use crate::{Channel, Error, Failure};
@@ -190,24 +191,9 @@ impl Connection {
     }
 }
 
-#[tonic::async_trait]
-impl proto::party_server::Party for Connection {
-    type RunStream = Frames;
-
-    async fn greet(&self, _: Request<Streaming<Part>>) -> Result<Response<Greeting>, Status> {
-        let settings = self.state.settings();
-        let role = settings.cluster.owner(&self.caller.certificate);
-        Ok(Response::new(Greeting {
-            connection: Some(self.id.clone()),
-            draining: !self.state.is_serving(),
-            trusts_caller: role.is_some_and(|role| settings.trusts(role)),
-            ..listen::greeting()
-        }))
-    }
-
-    async fn run(&self, request: Request<Streaming<Frame>>) -> Result<Response<Frames>, Status> {
-        let (headers, _, incoming) = request.into_parts();
-        let (channel, frames) = self.caller.channel(incoming);
+impl listen::Service for Connection {
+    fn run(&self, headers: MetadataMap, body: Incoming) -> Result<Frames, Status> {
+        let (channel, frames) = self.caller.channel(body);
         // The certificate is looked up for each run, so that removing it takes effect at once.
         let settings = self.state.settings();
         let joined = header(&headers, JOIN_HEADER).and_then(|id| id[..].try_into().ok());
@@ -217,25 +203,33 @@ impl proto::party_server::Party for Connection {
             joined,
         ) {
             (Ok(role), Some(start), _) => {
-                return Ok(Response::new(self.start(
-                    settings.clone(),
-                    role,
-                    start,
-                    channel,
-                    frames,
-                )));
+                return Ok(self.start(settings.clone(), role, start, channel, frames));
             }
             (Ok(role), None, Some(id)) if settings.peers.contains_key(role) => {
                 let (state, role) = (self.state.clone(), role.to_owned());
                 tokio::spawn(async move { state.joins.deliver(RunId(id), role, channel).await });
-                return Ok(Response::new(frames));
+                return Ok(frames);
             }
             (Ok(role), ..) => format!("{role} neither started a run nor joined one as a server"),
             (Err(reason), ..) => reason,
         };
         turn_away(channel, &refusal(&reason).by(&settings.role));
         self.state.refused(reason);
-        Ok(Response::new(frames))
+        Ok(frames)
+    }
+}
+
+#[tonic::async_trait]
+impl proto::party_server::Party for Connection {
+    async fn greet(&self, _: Request<Streaming<Part>>) -> Result<Response<Greeting>, Status> {
+        let settings = self.state.settings();
+        let role = settings.cluster.owner(&self.caller.certificate);
+        Ok(Response::new(Greeting {
+            connection: Some(self.id.clone()),
+            draining: !self.state.is_serving(),
+            trusts_caller: role.is_some_and(|role| settings.trusts(role)),
+            ..listen::greeting()
+        }))
     }
 
     async fn submit(&self, request: Request<Streaming<Part>>) -> Result<Response<Receipt>, Status> {

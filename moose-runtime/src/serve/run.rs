@@ -124,6 +124,7 @@ impl Run {
             patience: limits.wait,
             limits: Some(charges.clone()),
             cache: Some(cache),
+            wants_own_thread: None,
         };
         let party = Party {
             storage: Arc::new(RunStorage {

@@ -1,47 +1,52 @@
-//! Flow control: how far each peer has got through the plan.
+//! Flow control: how far each party has got through the plan.
 
 use std::sync::Mutex;
-use std::task::{Context, Poll, Waker};
+use std::task::Waker;
 
 use moose_core::plan::Position;
 use moose_core::{HostId, lock};
 
-/// The position of each linked peer's earliest unfinished task.
+/// The position of the earliest unfinished task of this party, and of each linked peer.
 pub(crate) struct Frontiers(Mutex<State>);
 
 struct State {
     positions: Vec<Position>,
-    waiting: Option<Waker>,
+    /// Each waits until everyone has reached its position.
+    waiting: Vec<(Position, Waker)>,
+}
+
+impl State {
+    fn slowest(&self) -> Position {
+        self.positions.iter().copied().min().unwrap_or(Position::MAX)
+    }
 }
 
 impl Frontiers {
     /// A host holds nobody back until it is linked.
     pub(super) fn new(hosts: usize) -> Frontiers {
-        Frontiers(Mutex::new(State { positions: vec![Position::MAX; hosts], waiting: None }))
+        Frontiers(Mutex::new(State { positions: vec![Position::MAX; hosts], waiting: Vec::new() }))
     }
 
-    /// Takes a peer's position, and says whether it has moved forward.
-    pub(super) fn set(&self, host: HostId, position: Position) -> bool {
+    /// Takes a host's position, and says whether it has moved forward.
+    pub fn set(&self, host: HostId, position: Position) -> bool {
         let mut state = lock(&self.0);
         let before = std::mem::replace(&mut state.positions[host], position);
-        state.waiting.take().inspect(|waker| waker.wake_by_ref());
+        let slowest = state.slowest();
+        let due = state.waiting.extract_if(.., |(needed, _)| *needed <= slowest);
+        due.for_each(|(_, waker)| waker.wake());
         position > before
     }
 
-    /// The position of the slowest peer. Any `waker` is woken when a peer moves.
-    pub fn slowest(&self, waker: Option<&Waker>) -> Position {
+    /// The position of the slowest host. If that is before `needed`, any `waker` is woken once it is not.
+    pub fn slowest(&self, needed: Position, waker: Option<&Waker>) -> Position {
         let mut state = lock(&self.0);
-        state.waiting = waker.cloned().or(state.waiting.take());
-        state.positions.iter().copied().min().unwrap_or(Position::MAX)
-    }
-
-    /// Ready once every peer is at `position` or later.
-    pub fn poll(&self, position: Position, cx: &mut Context) -> Poll<()> {
-        let mut state = lock(&self.0);
-        if state.positions.iter().all(|&frontier| frontier >= position) {
-            return Poll::Ready(());
+        let slowest = state.slowest();
+        if let Some(waker) = waker.filter(|_| slowest < needed) {
+            match state.waiting.iter_mut().find(|(_, known)| known.will_wake(waker)) {
+                Some((earlier, _)) => *earlier = needed.min(*earlier),
+                None => state.waiting.push((needed, waker.clone())),
+            }
         }
-        state.waiting = Some(cx.waker().clone());
-        Poll::Pending
+        slowest
     }
 }

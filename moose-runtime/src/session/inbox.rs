@@ -2,13 +2,17 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll, Waker};
 
-use moose_core::HostId;
+use moose_core::{HostId, lock};
 use moose_mpc::{Message, Path};
 
 /// What a message counts for beyond its payload, so that empty ones are bounded too.
 const OVERHEAD: u64 = 256;
+/// Lanes work on different chunks, so with this many locks two seldom want the same.
+const SHARDS: usize = 32;
 
 #[derive(Default)]
 struct Queue {
@@ -16,36 +20,50 @@ struct Queue {
     waiting: Option<Waker>,
 }
 
+type Shard = Mutex<HashMap<(HostId, Path), Queue>>;
+
 /// Readers always drain their streams into this, so one task never blocks another.
 pub(crate) struct Inbox {
-    queues: HashMap<(HostId, Path), Queue>,
+    shards: [Shard; SHARDS],
     /// The bytes held for each host.
-    held: Vec<u64>,
+    held: Vec<AtomicU64>,
     /// The most that an honest host can be ahead by.
-    pub limit: u64,
+    limit: AtomicU64,
 }
 
 impl Inbox {
     pub fn new(hosts: usize, limit: u64) -> Inbox {
-        Inbox { queues: HashMap::new(), held: vec![0; hosts], limit }
+        let held = (0..hosts).map(|_| AtomicU64::new(0)).collect();
+        Inbox { shards: Default::default(), held, limit: limit.into() }
+    }
+
+    pub fn raise_limit(&self, limit: u64) {
+        self.limit.fetch_max(limit, Ordering::SeqCst);
     }
 
     /// Whether `bytes` more from a host would be within the limit.
     pub fn has_room(&self, from: HostId, bytes: usize) -> bool {
-        self.held[from] + bytes as u64 + OVERHEAD <= self.limit
+        let held = self.held[from].load(Ordering::Relaxed);
+        held + bytes as u64 + OVERHEAD <= self.limit.load(Ordering::SeqCst)
     }
 
-    pub fn push(&mut self, from: HostId, message: Message) {
-        self.held[from] += message.payload.len() as u64 + OVERHEAD;
-        let queue = self.queues.entry((from, message.path)).or_default();
+    fn shard(&self, path: Path) -> &Shard {
+        &self.shards[path.chunk as usize % SHARDS]
+    }
+
+    pub fn push(&self, from: HostId, message: Message) {
+        self.held[from].fetch_add(message.payload.len() as u64 + OVERHEAD, Ordering::Relaxed);
+        let mut queues = lock(self.shard(message.path));
+        let queue = queues.entry((from, message.path)).or_default();
         queue.messages.push_back(message);
-        if let Some(waker) = queue.waiting.take() {
-            waker.wake();
-        }
+        let waiting = queue.waiting.take();
+        drop(queues);
+        waiting.into_iter().for_each(Waker::wake);
     }
 
-    pub fn poll(&mut self, from: HostId, path: Path, cx: &mut Context) -> Poll<Message> {
-        let mut entry = match self.queues.entry((from, path)) {
+    pub fn poll(&self, from: HostId, path: Path, cx: &mut Context) -> Poll<Message> {
+        let mut queues = lock(self.shard(path));
+        let mut entry = match queues.entry((from, path)) {
             Entry::Occupied(entry) => entry,
             Entry::Vacant(entry) => entry.insert_entry(Queue::default()),
         };
@@ -56,7 +74,7 @@ impl Inbox {
         if entry.get().messages.is_empty() {
             entry.remove();
         }
-        self.held[from] -= message.payload.len() as u64 + OVERHEAD;
+        self.held[from].fetch_sub(message.payload.len() as u64 + OVERHEAD, Ordering::Relaxed);
         Poll::Ready(message)
     }
 }

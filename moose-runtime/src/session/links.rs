@@ -21,8 +21,8 @@ use crate::proto::{Data, Frame};
 use crate::{Error, Failure};
 
 struct Peer {
-    /// Locked so that the frames of one message stay together.
-    outgoing: Mutex<mpsc::UnboundedSender<Frame>>,
+    /// One for each stripe, locked so that the frames of one message stay together.
+    outgoing: Vec<Mutex<mpsc::UnboundedSender<Frame>>>,
     certificate: Vec<u8>,
 }
 
@@ -31,7 +31,7 @@ pub(crate) struct Links {
     pub graph: Arc<Graph>,
     pub host: HostId,
     peers: Vec<OnceLock<Peer>>,
-    pub(super) inbox: Mutex<Inbox>,
+    pub(super) inbox: Inbox,
     pub frontiers: Frontiers,
     pub failure: FirstFailure,
     pub faults: Faults,
@@ -48,7 +48,7 @@ impl Links {
             graph,
             host,
             peers: (0..hosts).map(|_| OnceLock::new()).collect(),
-            inbox: Mutex::new(Inbox::new(hosts, description as u64)),
+            inbox: Inbox::new(hosts, description as u64),
             frontiers: Frontiers::new(hosts),
             failure: FirstFailure::default(),
             faults: Faults::default(),
@@ -61,10 +61,10 @@ impl Links {
     pub(super) fn add_peer(
         &self,
         host: HostId,
-        outgoing: mpsc::UnboundedSender<Frame>,
+        outgoing: Vec<mpsc::UnboundedSender<Frame>>,
         certificate: Vec<u8>,
     ) -> bool {
-        let peer = Peer { outgoing: Mutex::new(outgoing), certificate };
+        let peer = Peer { outgoing: outgoing.into_iter().map(Mutex::new).collect(), certificate };
         let is_new = host != self.host && self.peers[host].set(peer).is_ok();
         if is_new {
             self.frontiers.set(host, 0);
@@ -86,10 +86,13 @@ impl Links {
         (0..self.peers.len()).filter(|&host| self.peers[host].get().is_some())
     }
 
-    /// Queues a frame. If the link is gone, its reader reports that.
+    /// Queues a frame. If the link is gone, its reader reports that. Each stripe is a whole stream, so
+    /// it gets the frames that begin and end one.
     pub(super) fn tell(&self, host: HostId, body: Body) {
-        if let Some(peer) = self.peers[host].get() {
-            lock(&peer.outgoing).unbounded_send(Frame { body: Some(body) }).ok();
+        let Some(peer) = self.peers[host].get() else { return };
+        let stripes = if matches!(body, Body::Progress(_)) { 1 } else { peer.outgoing.len() };
+        for stripe in &peer.outgoing[..stripes] {
+            lock(stripe).unbounded_send(Frame { body: Some(body.clone()) }).ok();
         }
     }
 
@@ -100,7 +103,7 @@ impl Links {
     /// Ends every outgoing stream, after the frames that are queued.
     pub(super) fn close(&self) {
         for peer in self.peers.iter().filter_map(OnceLock::get) {
-            lock(&peer.outgoing).close_channel();
+            peer.outgoing.iter().for_each(|stripe| lock(stripe).close_channel());
         }
     }
 
@@ -132,19 +135,14 @@ impl Links {
 
     /// Lets peers be ahead by a window and one task of `weight`.
     pub fn expect_tasks_of(&self, weight: u64) {
-        let mut inbox = lock(&self.inbox);
-        inbox.limit = inbox.limit.max(2 * (WINDOW + weight));
+        self.inbox.raise_limit(2 * (WINDOW + weight));
     }
-}
 
-#[async_trait]
-impl Link for Links {
-    fn send(
-        &self,
-        to: HostId,
-        Message { path: Path { step, chunk, iteration }, round, mut payload }: Message,
-    ) {
-        let Some(outgoing) = self.peers[to].get().map(|peer| lock(&peer.outgoing)) else { return };
+    /// Queues a message on the stripe that goes with `lane`.
+    pub fn send(&self, to: HostId, lane: usize, message: Message) {
+        let Message { path: Path { step, chunk, iteration }, round, mut payload } = message;
+        let Some(Peer { outgoing, .. }) = self.peers[to].get() else { return };
+        let outgoing = lock(&outgoing[lane % outgoing.len()]);
         loop {
             let part = payload.split_to(payload.len().min(FRAME_BYTES));
             let data =
@@ -157,9 +155,28 @@ impl Link for Links {
         }
     }
 
-    async fn receive(&self, from: HostId, path: Path) -> Message {
-        let message = poll_fn(|cx| lock(&self.inbox).poll(from, path, cx)).await;
+    /// The next message of a task from a host.
+    pub async fn receive(&self, from: HostId, path: Path) -> Message {
+        let message = poll_fn(|cx| self.inbox.poll(from, path, cx)).await;
         self.activity.note();
         message
+    }
+}
+
+/// The links as one task uses them. All messages of one path take one stripe, and so stay in order.
+pub(crate) struct Route<'a> {
+    pub links: &'a Links,
+    /// The lane that it runs in. One that has a thread of its own spreads its paths over the stripes.
+    pub lane: Option<usize>,
+}
+
+#[async_trait]
+impl Link for Route<'_> {
+    fn send(&self, to: HostId, message: Message) {
+        self.links.send(to, self.lane.unwrap_or(message.path.chunk as usize), message);
+    }
+
+    async fn receive(&self, from: HostId, path: Path) -> Message {
+        self.links.receive(from, path).await
     }
 }

@@ -19,13 +19,13 @@ use std::time::Duration;
 use bytes::Bytes;
 pub use channel::Channel;
 pub(crate) use faults::{Place, Witness};
-pub(crate) use links::Links;
+pub(crate) use links::{Links, Route};
 use moose_core::{Graph, HostId, lock};
 use tokio::task::JoinSet;
 
 use crate::proto::Hello;
 use crate::proto::frame::Body;
-use crate::{Error, Failure};
+use crate::{Error, Failure, threads};
 
 /// Changes whenever two releases could not run together.
 pub(crate) const PROTOCOL: u32 = 3;
@@ -47,12 +47,16 @@ impl Session {
     }
 
     /// Links to `host`, and says whether that was its first link. A run has one instance of each role.
-    pub fn attach(
-        &self,
-        host: HostId,
-        Channel { outgoing, incoming, certificate }: Channel,
-    ) -> bool {
-        let links = self.links.clone();
+    pub fn attach(&self, host: HostId, channel: Channel) -> bool {
+        self.attach_striped(host, channel, Vec::new())
+    }
+
+    /// As [`Session::attach`], with `more` channels to the same peer for the other lanes.
+    pub(crate) fn attach_striped(&self, host: HostId, first: Channel, more: Vec<Channel>) -> bool {
+        let (links, certificate) = (&self.links, first.certificate.clone());
+        let stripes = [first].into_iter().chain(more);
+        let (outgoing, incoming): (_, Vec<_>) =
+            stripes.map(|it| (it.outgoing, it.incoming)).unzip();
         if !links.add_peer(host, outgoing, certificate) {
             return false;
         }
@@ -62,11 +66,15 @@ impl Session {
             graph_digest: Bytes::copy_from_slice(&links.graph.digest()),
         };
         links.tell(host, Body::Hello(hello));
-        lock(&self.readers).spawn(async move {
-            if let Err(error) = reader::read(&links, host, incoming).await {
-                links.failure.set(error);
-            }
-        });
+        for (lane, incoming) in incoming.into_iter().enumerate() {
+            let links = links.clone();
+            let read = async move {
+                if let Err(error) = reader::read(&links, host, incoming).await {
+                    links.failure.set(error);
+                }
+            };
+            lock(&self.readers).spawn_on(read, &threads::runtime_of(lane));
+        }
         true
     }
 

@@ -2,7 +2,7 @@
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use moose_core::{HostId, lock};
+use moose_core::HostId;
 use moose_mpc::{Message, Path};
 
 use super::{Links, PROTOCOL};
@@ -35,14 +35,15 @@ pub(super) async fn read(
             Some(Body::Data(Data { step, chunk, iteration, round, more, mut payload }))
                 if has_greeted =>
             {
-                if !lock(&links.inbox).has_room(from, partial.len() + payload.len()) {
+                if !links.inbox.has_room(from, partial.len() + payload.len()) {
                     return Err(links.misbehaved(from, "it sent more than the plan allows"));
                 }
                 if more || !partial.is_empty() {
                     partial.extend_from_slice(&payload);
                     payload = if more { continue } else { std::mem::take(&mut partial).into() };
                 }
-                lock(&links.inbox)
+                links
+                    .inbox
                     .push(from, Message { path: Path { step, chunk, iteration }, round, payload });
             }
             Some(Body::Progress(Position { high, low })) => {

@@ -1,95 +1,28 @@
 //! One role of a run between processes: joining the other parties, in whatever order they start.
 
+mod callers;
+mod stripes;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use moose_core::{Graph, HostId, lock};
+use moose_core::{Graph, HostId};
 use moose_storage::Storage;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tonic::{Request, Response, Status, Streaming};
 
+use self::callers::{Callers, LinkEvent};
 use crate::net::dial::{Backoff, Connection, DialError};
-use crate::net::listen::{self, Caller, Credentials, Frames, Handler};
+use crate::net::listen::{self, Credentials};
 use crate::net::{PATIENCE, tls};
-use crate::proto::{self, Frame, Greeting, Part, Receipt};
-use crate::{
-    Channel, Client, Cluster, Error, Event, Failure, Identity, Options, Outcome, Party, Session,
-};
-
-/// What a call or the listener reports while the parties meet.
-enum LinkEvent {
-    Linked(HostId, Channel),
-    /// Why a host, or some caller, has not been linked.
-    Obstacle(Option<HostId>, String),
-}
+use crate::{Client, Cluster, Error, Event, Failure, Identity, Options, Outcome, Party, Session};
 
 /// A peer that turned out to be a server.
 type Server = (HostId, Connection);
-
-/// Admits each expected caller once.
-struct Callers {
-    credentials: Credentials,
-    cluster: Arc<Cluster>,
-    expected: std::sync::Mutex<BTreeMap<String, HostId>>,
-    events: mpsc::UnboundedSender<LinkEvent>,
-}
-
-impl Handler for Callers {
-    type Service = CallerService;
-
-    fn credentials(&self) -> Credentials {
-        self.credentials.clone()
-    }
-
-    fn connect(self: Arc<Self>, caller: Caller) -> Result<CallerService, String> {
-        Ok(CallerService { callers: self, caller })
-    }
-
-    fn refused(&self, reason: String) {
-        tracing::warn!("{reason}");
-        self.events.send(LinkEvent::Obstacle(None, reason)).ok();
-    }
-}
-
-struct CallerService {
-    callers: Arc<Callers>,
-    caller: Caller,
-}
-
-#[tonic::async_trait]
-impl proto::party_server::Party for CallerService {
-    type RunStream = Frames;
-
-    async fn greet(&self, _: Request<Streaming<Part>>) -> Result<Response<Greeting>, Status> {
-        Ok(Response::new(listen::greeting()))
-    }
-
-    async fn run(&self, request: Request<Streaming<Frame>>) -> Result<Response<Frames>, Status> {
-        let CallerService { callers, caller } = self;
-        let admitted = caller.role(&callers.cluster, request.metadata()).and_then(|role| {
-            let (channel, frames) = caller.channel(request.into_inner());
-            let host = lock(&callers.expected).remove(role);
-            let linked = host.and_then(|host| callers.events.send(LinkEvent::Linked(host, channel)).ok());
-            linked.map(|()| Response::new(frames)).ok_or_else(|| format!("no call from {role} is expected: it has called already, or the graphs or cluster files differ"))
-        });
-        admitted
-            .inspect_err(|reason| callers.refused(reason.clone()))
-            .map_err(Status::permission_denied)
-    }
-
-    async fn submit(&self, _: Request<Streaming<Part>>) -> Result<Response<Receipt>, Status> {
-        Err(Status::permission_denied("it is not a server"))
-    }
-
-    async fn measure(&self, parts: Request<Streaming<Part>>) -> Result<Response<Receipt>, Status> {
-        listen::discard(parts.into_inner()).await
-    }
-}
 
 /// Runs the host `role` of `graph` against the other parties of `cluster`, which either all run it
 /// once too, or are all servers. Dropping the future cancels the run.
@@ -186,7 +119,8 @@ impl Mesh<'_> {
                     return Ok(Some((peer, connection)));
                 }
                 if dials {
-                    events.send(LinkEvent::Linked(peer, connection.call(role).await?)).ok();
+                    let (first, more) = stripes::call(&connection, role, address, &tls).await?;
+                    events.send(LinkEvent::Linked(peer, first, more)).ok();
                 }
                 Ok(None)
             };
@@ -247,15 +181,9 @@ impl Mesh<'_> {
                     });
                 }
             };
-            let callers = Callers {
-                credentials: Credentials {
-                    tls: tls::server_config(&self.cluster, self.identity)?,
-                    instance: None,
-                },
-                cluster: self.cluster.clone(),
-                expected: expected.into(),
-                events: sender.clone(),
-            };
+            let tls = tls::server_config(&self.cluster, self.identity)?;
+            let credentials = Credentials { tls, instance: None };
+            let callers = Callers::new(credentials, self.cluster.clone(), expected, sender.clone());
             listener.spawn(listen::serve(socket, Arc::new(callers)));
         }
         let mut calls: FuturesUnordered<_> =
@@ -277,7 +205,9 @@ impl Mesh<'_> {
                 }
                 () = &mut deadline => return Err(self.gave_up(&missing, refusal)),
                 Some(item) = events.recv() => match item {
-                    LinkEvent::Linked(peer, channel) => session.attach(peer, channel) && missing.remove(&peer).is_some(),
+                    LinkEvent::Linked(peer, first, more) => {
+                        session.attach_striped(peer, first, more) && missing.remove(&peer).is_some()
+                    }
                     LinkEvent::Obstacle(peer, cause) => {
                         *peer.and_then(|peer| missing.get_mut(&peer)).unwrap_or(&mut refusal) = Some(cause);
                         false
