@@ -33,7 +33,7 @@ const IN_DOUBT: u8 = 3;
 struct Arguments {
     #[command(subcommand)]
     command: Command,
-    /// Threads to compute on [default: the cores, shared among the run's parties on this machine]
+    /// Threads to compute on [default: the cores, shared among the parties on this machine]
     #[arg(long, global = true, env = "MOOSE_THREADS", value_name = "N")]
     threads: Option<NonZeroUsize>,
     /// What to log: off, error, warn, info, debug or trace [default: warn, or info for a server]
@@ -87,7 +87,9 @@ fn run_command(arguments: Vec<OsString>, release_memory: fn()) -> u8 {
     }
     let outcome = match arguments.command {
         Command::Run(run) => block_on(run.run()),
-        Command::Serve(serve) => block_on_all_threads(serve.run(release_memory)),
+        Command::Serve(serve) => {
+            serve.share_cores().and_then(|()| block_on_all_threads(serve.run(release_memory)))
+        }
         Command::Doctor(doctor) => block_on(doctor.run()),
         Command::Import(import) => {
             signals::exit_unless_saved(FAILURE).and_then(|()| block_on(import.run()))

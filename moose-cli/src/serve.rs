@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, value_parser};
-use moose_runtime::check_resident;
 use moose_runtime::serve::{ByteSize, Limits, Served, Server, Setup, check_graph};
+use moose_runtime::{check_resident, threads};
 use moose_storage::Folder;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -138,6 +138,15 @@ async fn bind(address: &str, advice: &str) -> Result<TcpListener> {
 }
 
 impl Serve {
+    /// Takes this server's share of the cores, which must come before its threads start.
+    pub fn share_cores(&self) -> Result<()> {
+        let (cluster, _) = self.credentials.read()?;
+        let roles = Vec::from_iter(cluster.roles().keys().cloned());
+        let parties = cluster.sharing_machine(&self.credentials.role, &roles);
+        threads::set_count(threads::share_of_cores(parties));
+        Ok(())
+    }
+
     fn setup(&self) -> Result<Setup> {
         let (role, (cluster, identity)) = (self.credentials.role.clone(), self.credentials.read()?);
         let (mut graphs, mut seen) = (Vec::new(), HashMap::new());
