@@ -35,8 +35,8 @@ pub(crate) fn mantissa(x: f64, shift: i32) -> i64 {
 }
 
 /// The float whose [`Op::Ordinal`] this is.
-pub(crate) fn from_ordinal(ordinal: i128) -> f64 {
-    f64::from_bits(ordinal.unsigned_abs() as u64).copysign(ordinal as f64)
+pub(crate) fn from_ordinal(ordinal: i64) -> f64 {
+    f64::from_bits(ordinal.unsigned_abs()).copysign(ordinal as f64)
 }
 
 /// Matrices, cut into lines along one of their two axes.
@@ -81,6 +81,9 @@ impl Lines {
 
 /// Applies an op of the family "Parts", for a result of `shape`.
 pub(super) fn evaluate(op: &Op, inputs: &[Tensor], shape: &[usize]) -> Tensor {
+    if *op == Op::FromOrdinal {
+        return shaped(shape, to::<i64>(&inputs[0]).iter().map(|&x| from_ordinal(x)).collect());
+    }
     let values = to::<f64>(&inputs[0]);
     let [first, second] = [1, 2].map(|index| inputs.get(index).map(to::<i64>).unwrap_or_default());
     let at = |scales: &[i64], line: usize| scales.get(line).map_or(0, |&scale| scale as i32);
@@ -88,10 +91,6 @@ pub(super) fn evaluate(op: &Op, inputs: &[Tensor], shape: &[usize]) -> Tensor {
         Op::Exponent => shaped(shape, values.iter().map(|&x| exponent(x) as i16).collect()),
         Op::Mantissa { bits } => {
             shaped(shape, values.iter().map(|&x| mantissa(x, bits as i32 - exponent(x))).collect())
-        }
-        Op::Assemble { bits } => {
-            let float = |(&x, &exponent): (&f64, &i64)| scale(x, (exponent - bits) as i32);
-            shaped(shape, values.iter().zip(&*first).map(float).collect())
         }
         Op::Ceiling { ref view, axis, is_typical } => {
             let (lines, mut tops) = (Lines::new(view, axis), vec![None; crate::shape::size(shape)]);

@@ -533,11 +533,8 @@ operators! {
             /// The fraction bits of the integers that it gives.
             bits: i64,
         }
-        /// The floats that have these mantissas and exponents.
-        Assemble "assemble" ["mantissas", "exponents"] {
-            /// The fraction bits of the mantissas.
-            bits: i64,
-        }
+        /// The float64s that have these ordinals.
+        FromOrdinal "from_ordinal" ["x"]
         /// The largest exponent of each line, less the scale of the line that crosses there.
         Ceiling "ceiling" ["x", "crossing?"] {
             /// The shape.

@@ -263,7 +263,14 @@ impl Planner {
             Making::Chooses
         };
 
-        let mut inflow = Inflow { making, numbers: vec![], promise: 0.0 };
+        let is_curve = |op: &Op| {
+            let is_root = matches!(op, Reciprocal | Sqrt | Rsqrt);
+            (op.definition().real.is_some() && !is_root)
+                || matches!(op, Gelu { .. } | Softmax { .. } | LogSoftmax { .. })
+        };
+        let has_curves = made_by(&|op| !is_curve(op), &is_curve);
+
+        let mut inflow = Inflow { making, has_curves, numbers: vec![], promise: 0.0 };
         for id in self.sources(carry, Op::only_adds_or_chooses) {
             let promise = match (self.value(id).constant(), self.places.get(id)) {
                 (Some(tensor), _) if self.value(carry).inputs() == [id] => {

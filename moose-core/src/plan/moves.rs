@@ -218,14 +218,18 @@ impl Planner {
         let is_floats = self.composer.is_float_type(scalar, on);
         let secret = match self.moved.get(&(id, destination)).unwrap_or(&self.places[id]).clone() {
             Place::Secret { placement, secret } if placement == on => return Ok(secret),
-            Place::Secret { placement, mut secret } => {
+            Place::Secret { placement, mut secret } if self.composer.is_floating(secret) => {
+                // Its checks belong with the value, so that no loop that may never run holds them.
+                let reader = std::mem::replace(&mut self.composer.node, node);
                 if self.graph.placements()[on].lacks_dealer() {
-                    // Its check belongs with the value, so that no loop that may never run holds it.
-                    let reader = std::mem::replace(&mut self.composer.node, node);
                     self.composer.enter(placement, scalar);
                     secret = self.composer.as_fixed(secret, scalar);
-                    self.composer.node = reader;
                 }
+                let moved = self.composer.reshare(secret, placement, on, scalar);
+                self.composer.node = reader;
+                moved
+            }
+            Place::Secret { placement, secret } => {
                 self.composer.reshare(secret, placement, on, scalar)
             }
             Place::Known(tensor) if is_floats => self.composer.constant_float(&tensor)?,

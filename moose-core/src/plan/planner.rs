@@ -142,6 +142,7 @@ impl Planner {
         let uses = self.typing.uses[id];
         (self.composer.node, self.composer.scrutiny) = (value.node, uses.scrutiny);
         self.composer.trusts_noise = self.graph.nodes()[value.node].op.is_linear_algebra();
+        self.composer.is_in_loop = !self.loops.is_empty();
         let shape = value.shape.as_deref();
         let (mut place, declared) = match &value.source {
             Source::Constant(tensor) => (Place::Known(tensor.clone()), None),
@@ -389,8 +390,9 @@ impl Planner {
         (picks && is_member && !is_resident).then_some(host)
     }
 
-    /// The member that can move its own floats about before sharing them, into no more elements. They then
-    /// stay in the clear until a sum or a product reads them, for which the member aligns them for free.
+    /// The member that can move its own floats about before sharing them, into no more elements, or multiply
+    /// two of its own matrices. They then stay in the clear until a sum or a product reads them, for which
+    /// the member aligns them for free.
     fn mover(
         &self,
         op: &Op,
@@ -408,7 +410,12 @@ impl Planner {
         let host =
             owner(private.next()?).filter(|&host| private.all(|x| owner(x) == Some(host)))?;
         let len = |&x: &ValueId| self.value(x).shape.as_deref().map_or(0, size);
-        let is_move = op.only_moves() && !matches!(op, Op::Select { .. } | Op::Pad { .. });
+        let is_move = match op {
+            Op::Matmul => {
+                inputs.iter().all(|x| owner(x).is_some() && self.value(*x).scalar.is_floating())
+            }
+            _ => op.only_moves() && !matches!(op, Op::Select { .. } | Op::Pad { .. }),
+        };
         let is_float =
             self.graph.placements()[on].is_secret() && self.composer.is_float_type(result, on);
         (is_float && is_move && size(shape?) <= inputs.iter().map(len).sum()).then_some(host)

@@ -29,6 +29,8 @@ pub(in crate::plan) enum Making {
 /// What flows into a carry from its body.
 pub(in crate::plan) struct Inflow {
     pub making: Making,
+    /// Whether a curve, such as `exp`, goes into it.
+    pub has_curves: bool,
     /// The numbers from before the loop that are chosen or added.
     pub numbers: Vec<Secret>,
     /// The largest `bound` of a loaded tensor that is chosen or added, or the magnitude of the initial
@@ -40,7 +42,7 @@ impl Composer {
     /// The number that starts as `initial`, in a loop that has just been opened.
     pub fn carry(&mut self, initial: Secret, scalar: Scalar, inflow: &Inflow) -> Secret {
         if self.is_floating(initial) {
-            return self.carry_float(initial);
+            return self.carry_float(initial, inflow);
         }
         let promises = inflow.numbers.iter().chain([&initial]).map(|&x| self[x].promise);
         let promise = promises.fold(inflow.promise, f64::max);

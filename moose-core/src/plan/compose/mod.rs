@@ -94,6 +94,8 @@ pub(super) struct Composer {
     /// Whether the op being planned judges its own conditioning. Its floats then round as a host's do: noise
     /// is kept and may be divided by, and nothing ties. Flushing would add errors far above that noise.
     pub trusts_noise: bool,
+    /// Whether it is in a loop.
+    pub is_in_loop: bool,
     /// Each table so far. Floats read the same few thousands of times.
     tables: HashSet<Arc<[i128]>>,
     /// The type that the op being planned computes in, which may be finer than its own.
@@ -122,6 +124,7 @@ impl Composer {
             default: graph.fixed(),
             floats: Default::default(),
             trusts_noise: false,
+            is_in_loop: false,
             tables: HashSet::new(),
             fixed: graph.fixed().unwrap_or(Fixed::DEFAULT),
             home: Ring::Z64,

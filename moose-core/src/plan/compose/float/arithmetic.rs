@@ -39,14 +39,11 @@ impl Composer {
         let sum = self.weighted(&terms);
         let y_leads = self.is_negative(lead);
 
-        // Next to a constant a curve's error shrinks with what is left, as in 1 - sigmoid(x).
-        let has_constant = self.is_constant(x) || self.is_constant(y);
-        let noise_of = |z: Float| match z.accuracy {
-            _ if !has_constant => z.accuracy.total(),
-            accuracy if accuracy.is_guarded => 0.0,
-            accuracy => accuracy.rounding,
+        let (noise, is_guarded) = match (self.is_constant(x), self.is_constant(y)) {
+            (true, _) => (y.accuracy.against_constant(), y.accuracy.is_guarded),
+            (_, true) => (x.accuracy.against_constant(), x.accuracy.is_guarded),
+            _ => (x.accuracy.total() + y.accuracy.total(), false),
         };
-        let noise = noise_of(x) + noise_of(y);
         let is_unsigned = x.is_unsigned && y.is_unsigned && sign > 0;
         let (either, slack) = (x.accuracy.or(y.accuracy), x.slack.max(y.slack));
         let sum = Unnormal {
@@ -54,11 +51,11 @@ impl Composer {
             signs: vec![shift.index],
             exponent: self.choose_exponent(y_leads, y.exponent, x.exponent),
             reach: x.reach.max(y.reach),
-            floor: 2.0 * noise,
+            floor: (2.0 * noise).max(libm::ldexp(1.0, -BITS - 1)),
             may_vanish: true,
-            doubtful: libm::ldexp(noise, DOUBTFUL_BITS),
+            doubtful: if is_guarded { 0.0 } else { libm::ldexp(noise, DOUBTFUL_BITS) },
             is_unsigned,
-            accuracy: if is_unsigned { either } else { either.cancelled() }.rounded(slack),
+            accuracy: if sign > 0 { either } else { either.cancelled() }.summed(slack),
         };
         (sum, slack)
     }
@@ -72,7 +69,8 @@ impl Composer {
         }
         let (sum, slack) = self.aligned_sum(x, y, sign);
         if !sum.is_unsigned {
-            let value = self.truncate(sum.value, BITS);
+            // Terms cancel only if their exponents are near, and then this drops none of their bits.
+            let value = self.truncate(sum.value, BITS + READ_AS_IT_IS + 1);
             return self.normalise(Unnormal { value, ..sum });
         }
         // Nothing cancels, so halving it is enough.

@@ -84,6 +84,16 @@ impl Composer {
         self.reshape(scales.shared.expect("scales are plain or shared"), &shape)
     }
 
+    /// The scales, with 0 for those of lines of zeros. Over their own scale, zeros would look as large as
+    /// anything else in the lines that cross them. An owner passes over zeros anyway.
+    pub(super) fn without_zeros(&mut self, scales: &Scales) -> Scales {
+        let shared = scales.shared.map(|shared| {
+            let (is_zero, none) = (self.is_exponent_of_zero(shared), self.uniform(&[], 0, 0));
+            self.choose_exponent(is_zero, none, shared)
+        });
+        Scales { plain: scales.plain.clone(), shared }
+    }
+
     /// The exponents less the scales of the lines that cross `axis`.
     fn less_scales(
         &mut self,

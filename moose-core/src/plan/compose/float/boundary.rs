@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::canonical::Canonical;
+use super::curves::TABLE_BITS;
 use super::exponent::IN_RANGE;
-use super::ordinal::{FRACTION, ORDINAL};
+use super::ordinal::{FRACTION, ORDINAL, Reader};
 use super::plain::{FLOAT64_REACH, Plain, Source};
 use super::{Accuracy, BITS, Float, Held, MANTISSA, NORMAL, ZERO};
 use crate::plan::compose::constants::check_finite;
-use crate::plan::compose::{Bound, Clear, Composer, Input, Operation, Secret};
+use crate::plan::compose::{Bound, Clear, Composer, Inflow, Input, Making, Operation, Secret};
 use crate::plan::{Ring, StoredSecret};
 use crate::{DType, HostId, Op, PlacementId, Result, Tensor, Type};
 
@@ -69,17 +69,17 @@ impl Composer {
     }
 
     /// A client's parts are only claims. With a huge exponent on a mantissa of 0, it could wipe out the
-    /// others' terms in any sum. So each must be in range, and a short mantissa must have zero's exponent.
+    /// others' terms in any sum. So they must be those of a float64, whose mantissa is short only for zero.
     fn share_from_client(&mut self, plain: &Plain, declared: Option<f64>) -> Float {
         const REASON: &str = "a client's floats are well formed";
-        let [mantissa, exponent] = self.plain_parts(plain);
-        let zero = u128::from(ZERO.unsigned_abs());
-        let mantissa = self.share_plain(&mantissa, BITS, MANTISSA);
+        const DIGITS: i32 = f64::MANTISSA_DIGITS as i32;
+        let [mantissa, exponent] = self.plain_parts(plain, DIGITS);
+        let (zero, most) = (u128::from(ZERO.unsigned_abs()), 1i128 << DIGITS);
+        let mantissa = self.share_plain(&mantissa, DIGITS, Bound::Max(1 << DIGITS));
         let exponent = self.share_plain(&exponent, 0, Bound::Max(zero));
-        self.guard(mantissa, MANTISSA.max(), true);
+        self.guard(mantissa, 1 << DIGITS, true);
         self.guard(exponent, zero, true);
-        let most = MANTISSA.max() as i128;
-        let mantissa = self.require_within(mantissa, -most, most, REASON);
+        let mantissa = self.require_within(mantissa, 1 - most, most - 1, REASON);
         let exponent = self.require_within(exponent, ZERO.into(), 1024, REASON);
         let is_zero = self.below(exponent, (ZERO + 1).into(), 0);
         let is_low = self.below(exponent, (-FLOAT64_REACH).into(), 0);
@@ -91,7 +91,7 @@ impl Composer {
         let is_malformed = self.and(is_short, is_real);
         self.forbid(is_malformed, REASON);
 
-        let x = Float::new(mantissa, exponent, 1, FLOAT64_REACH);
+        let x = Float::new(self.mantissa_of(mantissa, 0), exponent, 1, FLOAT64_REACH);
         if let Some(bound) = declared {
             let (size, bound) = (self.float_abs(x), self.float_scalar(bound));
             let is_past = self.order(size, bound, false).is_more;
@@ -117,23 +117,19 @@ impl Composer {
         Err([self.exactly_fixed(x, integer, self[y].fraction + 1), y])
     }
 
-    /// Opens floats to `host`, as a mantissa and an exponent. That takes fewer bits than an ordinal does.
+    /// Opens floats to `host`, as their ordinals.
     pub(in crate::plan::compose) fn reveal_float(&mut self, x: Secret, host: HostId) -> Clear {
         self.enter_floats();
-        let (x, shape) = (self.parts(x), self.shape(x));
-        let Canonical { mantissa, exponent, .. } = self.canonical(x, -FLOAT64_REACH, 0);
-        let mantissa = self.nearest(mantissa, x.accuracy);
-        let op = Arc::new(Op::Assemble { bits: self[mantissa].fraction.into() });
-        let inputs = Vec::from([mantissa, exponent].map(|x| {
-            let ty = Type { scalar: DType::Int64.into(), shape: shape.clone() };
-            Clear(self.state(Operation::Open { x, to: host, ty }, x))
-        }));
-        self.clear(host, Operation::Evaluate { op, result: DType::Float64.into(), inputs }, &shape)
+        let ((x, _), shape) = (self.ordinals(x, Reader::Host), self.shape(x));
+        let ty = Type { scalar: DType::Int64.into(), shape: shape.clone() };
+        let inputs = vec![Clear(self.state(Operation::Open { x, to: host, ty }, x))];
+        let (op, result) = (Arc::new(Op::FromOrdinal), DType::Float64.into());
+        self.clear(host, Operation::Evaluate { op, result, inputs }, &shape)
     }
 
     pub(in crate::plan::compose) fn save_float(&mut self, x: Secret) {
         self.enter_floats();
-        let (x, _) = self.ordinals(x, true);
+        let (x, _) = self.ordinals(x, Reader::File);
         self.state(Operation::SaveShares { x, scalar: DType::Float64.into() }, x);
     }
 
@@ -155,7 +151,7 @@ impl Composer {
         to: PlacementId,
     ) -> Secret {
         self.enter(from, DType::Float64.into());
-        let (ordinals, accuracy) = self.ordinals(x, false);
+        let (ordinals, accuracy) = self.ordinals(x, Reader::Secret);
         self.enter(to, DType::Float64.into());
         let moved = self.push_like(Operation::Move(ordinals), ordinals, FRACTION, ORDINAL);
         let y = self.float_of_ordinals(moved, accuracy);
@@ -186,13 +182,30 @@ impl Composer {
 
     /// Floats that start as `initial`. Nothing may come between a loop's carries, so their mantissa is
     /// their handle.
-    pub(in crate::plan::compose) fn carry_float(&mut self, initial: Secret) -> Secret {
+    pub(in crate::plan::compose) fn carry_float(
+        &mut self,
+        initial: Secret,
+        inflow: &Inflow,
+    ) -> Secret {
         let x = self.parts(initial);
         let mantissa = self.push_like(Operation::Carry(x.mantissa), x.mantissa, BITS, MANTISSA);
         self.home = Ring::Z64;
         let exponent =
             self.push_like(Operation::Carry(x.exponent), x.exponent, 0, CARRIED_EXPONENT);
-        let accuracy = x.accuracy.rounded(2 * NORMAL);
+        let brought =
+            inflow.numbers.iter().filter_map(|number| match self.floats.held.get(&number.0)? {
+                Held::Shared(brought) => Some(brought.accuracy),
+                Held::Plain(_) => None,
+            });
+        let mut accuracy = brought.fold(x.accuracy, Accuracy::or);
+        match inflow.making {
+            Making::Chooses => {}
+            Making::Adds => accuracy = accuracy.summed(2 * NORMAL),
+            Making::Rounds | Making::Approximates => accuracy = accuracy.rounded(2 * NORMAL),
+        }
+        if inflow.has_curves {
+            accuracy = Accuracy { has_tails: true, ..accuracy.approximated(TABLE_BITS) };
+        }
         let carried = Float { accuracy, ..Float::new(mantissa, exponent, NORMAL, CARRIED_REACH) };
         self.floats.held.insert(mantissa.0, Held::Shared(carried));
         mantissa

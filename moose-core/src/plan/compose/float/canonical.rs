@@ -23,16 +23,16 @@ pub(super) struct Canonical {
 }
 
 impl Composer {
-    /// `x` in canonical form, for readers within `room`. An exponent under `lowest` makes a zero, and one
+    /// `x` in canonical form. An exponent under `lowest` makes a zero, and one
     /// past float64's fails the run.
-    pub(super) fn canonical(&mut self, x: Float, lowest: i32, room: u128) -> Canonical {
+    pub(super) fn canonical(&mut self, x: Float, lowest: i32) -> Canonical {
         let x = self.with_slack(x, CANONICAL_SLACK);
         let underflows = self.below(x.exponent, lowest.into(), 0);
         let is_real = self.not(underflows);
-        let mut mantissa = vec![(self.mask_narrow(is_real, x.mantissa, room), 1)];
+        let mut mantissa = vec![(self.mask_narrow(is_real, x.mantissa, 0), 1)];
         let mut exponent = vec![(self.mask_narrow(is_real, x.exponent, ROOM.max()), 1)];
         for (done, is_short) in self.short_mantissas(x, is_real).into_iter().enumerate() {
-            mantissa.push((self.mask_narrow(is_short, x.mantissa, room), 1 << done));
+            mantissa.push((self.mask_narrow(is_short, x.mantissa, 0), 1 << done));
             exponent.push((self.count(is_short, ROOM.width()), -1));
         }
         let exponent = self.combine(&exponent, 0, 0, Bound::Max((x.reach + x.slack) as u128));

@@ -79,7 +79,13 @@ impl Composer {
             let chosen = self.choose(bit, x, y);
             self.broadcast(chosen, &shape)
         });
-        let is_guarded = self.is_constant(x) || self.is_constant(y);
+        let accuracy = match (self.is_constant_zero(x), self.is_constant_zero(y)) {
+            (false, false) => {
+                let is_guarded = self.is_constant(x) || self.is_constant(y);
+                x.accuracy.beside(y.accuracy).or(Accuracy { is_guarded, ..Accuracy::default() })
+            }
+            _ => x.accuracy.or(y.accuracy),
+        };
         Float {
             mantissa,
             exponent,
@@ -87,7 +93,7 @@ impl Composer {
             slack: x.slack.max(y.slack),
             reach: x.reach.max(y.reach),
             is_unsigned: x.is_unsigned && y.is_unsigned,
-            accuracy: x.accuracy.or(y.accuracy).or(Accuracy { is_guarded, ..Accuracy::default() }),
+            accuracy,
         }
     }
 

@@ -34,7 +34,9 @@ impl Composer {
             let number = self.exact(number, own.is_unsigned());
             let Noise { absolute, relative, .. } = self[number].noise;
             let accuracy = match absolute + relative {
-                0.0 => Accuracy::default(),
+                0.0 if self.max(number) <= 1 << f64::MANTISSA_DIGITS => Accuracy::default(),
+                // It has more bits than a float64, which are rounded wherever it is sorted or opened.
+                0.0 => Accuracy::default().summed(0),
                 _ => Accuracy::default().rounded(NORMAL).cancelled(),
             };
             let unnormal = Unnormal { accuracy, ..self.unnormal(number) };

@@ -11,7 +11,7 @@ use crate::plan::compose::{Bound, Composer, Operation, Secret, raw};
 /// The fraction bits of tables.
 const PRECISION: i32 = WORKING.fraction as i32;
 /// The bits of a table's result that are right, and those of an exponential.
-const TABLE_BITS: i32 = PRECISION - 3;
+pub(super) const TABLE_BITS: i32 = PRECISION - 3;
 const EXP_BITS: i32 = 48;
 /// An operand of `exp` past 2 to this overflows or underflows.
 const EXP_RANGE: i32 = 10;
@@ -89,7 +89,7 @@ impl Composer {
         let whole =
             self.combine(&[(k, factor)], 0, fraction, Bound::Max(self.max(k) * factor as u128));
         let value = self.weighted(&[(whole, 1), (part, 1)]);
-        let noise = x.accuracy.rounding;
+        let noise = x.accuracy.against_constant();
         let logarithm = Unnormal {
             // The logarithm of the float next to 1 is 2^-53.
             floor: (2.0 * noise).max(libm::ldexp(1.0, -BITS)),
@@ -161,8 +161,9 @@ impl Composer {
         let one = self.float_scalar(1.0);
         let share = self.float_choose(sign, t, one);
         let y = self.float_divide(share, total);
+        let accuracy = Accuracy { is_share: true, ..y.accuracy.approximated(EXP_BITS - 1) };
         // The total's mantissa is at most a half, so the quotient has a bit less slack than most.
-        Float { slack: y.slack - 1, accuracy: y.accuracy.approximated(EXP_BITS - 1), ..y }
+        Float { slack: y.slack - 1, accuracy, ..y }
     }
 
     /// A sine or a cosine. The angle is turned into turns, whose whole part the table ignores.

@@ -83,8 +83,12 @@ impl Composer {
     }
 
     pub(super) fn float_is_zero(&mut self, x: Float) -> Secret {
+        self.is_exponent_of_zero(x.exponent)
+    }
+
+    pub(super) fn is_exponent_of_zero(&mut self, exponent: Secret) -> Secret {
         // Nothing lies within 2^9 of the threshold.
-        self.below(x.exponent, (ZERO / 2).into(), 9)
+        self.below(exponent, (ZERO / 2).into(), 9)
     }
 
     /// Fails the run on an overflow, and turns an underflow into zero.

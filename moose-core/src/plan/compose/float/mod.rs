@@ -88,6 +88,8 @@ struct Cache {
     converted: HashMap<usize, Secret>,
     /// By mantissa and exponent.
     normalised: HashMap<[usize; 2], Float>,
+    /// By handle, the vectors that a matrix has been multiplied by.
+    vectors: HashMap<usize, usize>,
     /// By handle, view and inner axis.
     balanced: HashMap<(usize, [usize; 3], usize), product::Balanced>,
 }

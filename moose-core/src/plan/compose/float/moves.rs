@@ -79,12 +79,12 @@ impl Composer {
         };
         let (mantissa, exponent) = (join(&|_, x| x.mantissa), join(&|_, x| x.exponent));
         let doubt = all.iter().any(|x| x.doubt.is_some()).then(|| join(&Self::doubt_of));
-        let joined = Float { doubt, is_unsigned: true, ..Float::new(mantissa, exponent, 0, 0) };
+        let joined = Float { mantissa, exponent, doubt, ..all[0] };
         all.iter().fold(joined, |joined, x| Float {
             slack: joined.slack.max(x.slack),
             reach: joined.reach.max(x.reach),
             is_unsigned: joined.is_unsigned && x.is_unsigned,
-            accuracy: joined.accuracy.or(x.accuracy),
+            accuracy: joined.accuracy.beside(x.accuracy),
             ..joined
         })
     }

@@ -2,8 +2,9 @@
 
 use std::f64::consts::{LN_2, LN_10};
 
+use super::Float;
 use super::choice::Order;
-use super::{Accuracy, Float};
+use super::ordinal::Reader;
 use crate::layout::{Layout, Outside, Pick};
 use crate::op::PadMode;
 use crate::plan::compose::compare::End;
@@ -145,7 +146,7 @@ impl Composer {
                 self.float_add(product, bias, 1)
             }
             MaxPool { .. } => {
-                let (ordinals, accuracy) = self.ordinals(x, false);
+                let (ordinals, accuracy) = self.ordinals(x, Reader::Secret);
                 let largest = self.max_pool(ordinals, &op.windows(&self[x].shape)?)?;
                 self.float_of_ordinals(largest, accuracy)
             }
@@ -286,7 +287,7 @@ impl Composer {
             }
             Max { .. } | Min { .. } => self.float_extreme_of(x, lanes, end),
             _ => {
-                let (ordinals, _) = self.ordinals(x, false);
+                let (ordinals, _) = self.ordinals(x, Reader::Secret);
                 let ordinals = self.reshape(ordinals, &lanes.shape());
                 return Ok(Value::Other(self.position_of_extreme(ordinals, end)));
             }
@@ -336,9 +337,7 @@ impl Composer {
             }
             LogSoftmax { .. } => {
                 let [shifted, _, total] = self.float_exponentials(x, lanes, None);
-                // A total that is 1 but for the error of `exp` gives exactly 0.
-                let accuracy = Accuracy { rounding: total.accuracy.total(), ..total.accuracy };
-                let logarithm = self.float_log(Float { accuracy, ..total });
+                let logarithm = self.float_log(total);
                 self.float_add(shifted, logarithm, -1)
             }
             LayerNorm { epsilon, .. } => {
@@ -358,7 +357,7 @@ impl Composer {
             }
             _ => {
                 let (sorting, (ordinals, accuracy)) =
-                    (call.op.sorting(lanes.len), self.ordinals(x, false));
+                    (call.op.sorting(lanes.len), self.ordinals(x, Reader::Secret));
                 let (ordinals, gives_indices) =
                     (self.reshape(ordinals, &lanes.shape()), sorting.indices);
                 let sorted = self.sort(ordinals, sorting);

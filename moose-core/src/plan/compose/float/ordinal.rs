@@ -1,7 +1,7 @@
 //! A float as one integer in the same order: the bits of its float64, with its sign.
 //!
 //! Equal values have one ordinal, whatever their slack, and zero's is 0. So an ordinal shows nothing
-//! of how its value came about, and it is what gets saved. Sorts and maxima run on it too.
+//! of how its value came about, and it is what gets opened and saved. Sorts and maxima run on it too.
 
 use super::canonical::{CANONICAL_SLACK, Canonical, HIGHEST};
 use super::exponent::ROOM;
@@ -18,21 +18,30 @@ const BIAS: i32 = 1022;
 /// That of infinity, which is what the largest mantissa can round to.
 pub(super) const ORDINAL: Bound = Bound::Max(0x7ff << FRACTION);
 
+/// Who reads ordinals. Those that leave the placement are rounded to nearest, and keep only their good bits.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reader {
+    Host,
+    File,
+    Secret,
+}
+
 impl Composer {
-    /// The ordinals of a handle. If `is_final`, they are rounded to nearest and keep only their good bits.
-    pub(super) fn ordinals(&mut self, handle: Secret, is_final: bool) -> (Secret, Accuracy) {
+    /// The ordinals of a handle, and the accuracy of the floats that they stand for.
+    pub(super) fn ordinals(&mut self, handle: Secret, reader: Reader) -> (Secret, Accuracy) {
+        // They fill a 64-bit word, and only what is opened needs no bit to spare.
+        let bound = if reader == Reader::Host { Bound::Wraps } else { ORDINAL };
         if let Some(plain) = self.plain(handle) {
             let ordinals = self.derive(&Op::Ordinal, &[&plain], DType::Int64, &plain.shape);
-            return (self.share_plain(&ordinals, FRACTION, ORDINAL), Accuracy::default());
+            return (self.share_plain(&ordinals, FRACTION, bound), Accuracy::default());
         }
         let x = self.parts(handle);
         // The exponent's field stays positive, however many doublings there are.
-        let room = ORDINAL.max() << (BITS - FRACTION);
         let Canonical { mantissa, exponent, is_real } =
-            self.canonical(x, CANONICAL_SLACK - BIAS + 1, room);
-        let mantissa = match is_final {
-            true => self.nearest(mantissa, x.accuracy),
-            false => self.truncate(mantissa, FRACTION + 1),
+            self.canonical(x, CANONICAL_SLACK - BIAS + 1);
+        let mantissa = match reader {
+            Reader::Host | Reader::File => self.nearest(mantissa, x.accuracy),
+            Reader::Secret => self.truncate(mantissa, FRACTION + 1),
         };
         // The mantissa's leading bit adds 1 to the exponent's field, and a carry out of it one more.
         let field = self.combine(&[(exponent, 1)], (BIAS - 1).into(), 0, Bound::Max(0x7ff));
@@ -42,10 +51,10 @@ impl Composer {
         for (bit, weight) in [(is_real, 1), (is_negative, -2)] {
             terms.push((self.mask_narrow(bit, field, ROOM.max()), weight << FRACTION));
         }
-        let ordinals = self.combine(&terms, 0, FRACTION, ORDINAL);
+        let ordinals = self.combine(&terms, 0, FRACTION, bound);
         let accuracy = match x.accuracy.total() {
             0.0 => x.accuracy,
-            _ => x.accuracy.rounded(BITS - FRACTION),
+            _ => x.accuracy.or(x.accuracy.summed(BITS - FRACTION)),
         };
         // An ordinal's unit is 1 to 2 times its value's, relatively.
         self[ordinals].noise = Noise { absolute: accuracy.tolerance(), ..Noise::default() };

@@ -120,7 +120,7 @@ impl Composer {
             Source::Public(_) => None,
         };
         // A mantissa is about to be multiplied, which takes the wide ring.
-        let ring = if fraction == 0 { bound.ring() } else { Ring::Z128 };
+        let ring = if fraction == 0 || bound == Bound::Wraps { bound.ring() } else { Ring::Z128 };
         let sources = plain.copies().iter().map(|copy| copy.1).collect();
         let x = self.push(
             Operation::Input { sources, owner, limit: None, ring },
@@ -137,14 +137,14 @@ impl Composer {
         if let Source::Constant(tensor) = &plain.source {
             return self.float_constant(tensor);
         }
-        let [mantissa, exponent] = self.plain_parts(plain);
+        let [mantissa, exponent] = self.plain_parts(plain, BITS);
         let mantissa = self.share_plain(&mantissa, BITS, MANTISSA);
         let exponent = self.share_plain(&exponent, 0, Bound::Max(ZERO.unsigned_abs().into()));
         Float::new(mantissa, exponent, 1, FLOAT64_REACH)
     }
 
-    pub(super) fn plain_parts(&mut self, plain: &Plain) -> [Plain; 2] {
-        [(Op::Mantissa { bits: BITS.into() }, DType::Int64), (Op::Exponent, DType::Int16)]
+    pub(super) fn plain_parts(&mut self, plain: &Plain, bits: i32) -> [Plain; 2] {
+        [(Op::Mantissa { bits: bits.into() }, DType::Int64), (Op::Exponent, DType::Int16)]
             .map(|(op, dtype)| self.derive(&op, &[plain], dtype, &plain.shape))
     }
 

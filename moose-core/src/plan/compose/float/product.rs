@@ -1,6 +1,6 @@
 //! Matrix products and convolutions of floats.
 //!
-//! A small one is its terms, each with its own exponent, and their sum. A large one is a product of
+//! A small or narrow one is its terms, each with its own exponent, and their sum. A large one is a product of
 //! [blocks](super::block): one operand is written as mantissas times a scale for each row and one for each
 //! column, its inner scales move to the other operand, and that is aligned too. Columns and rows may then
 //! each have their own unit.
@@ -23,8 +23,16 @@ use crate::{DType, Op, Result};
 
 /// Up to this many terms in all, each gets its own exponent. They cost about 250 bytes each.
 const MOST_TERMS: usize = 1 << 14;
+/// So do up to this many in a product with a table of up to this many columns. That is what analysts
+/// multiply, with all their units, outliers and dummies.
+const MOST_NARROW_TERMS: usize = 1 << 21;
+const NARROW: usize = 32;
 /// An element is large if its exponent is within this of its line's. A term of two such is far above the noise.
 const LARGE: i32 = 12;
+/// The bits that a result with no such term must keep, which are float32's.
+const KEPT_BITS: i32 = 23;
+/// A computed matrix meets this many vectors term by term. Only then, or in a loop, is it worth balancing.
+const MOST_VECTORS: usize = 2;
 
 /// An operand as a block, with its grades.
 #[derive(Clone, Copy)]
@@ -71,15 +79,21 @@ impl Composer {
             return known.clone();
         }
         let (x, outer) = (self.matrices(handle, view, None), 3 - axis);
-        let (mut tops, mut inner) = if view[outer] >= view[axis] {
-            let mut inner = self.ceilings(&x, outer, None, true);
-            (self.ceilings(&x, axis, Some(&mut inner), false), inner)
+        let (graded, inner) = if view[outer] >= view[axis] {
+            let inner = self.ceilings(&x, outer, None, true);
+            let mut raised = self.without_zeros(&inner);
+            let mut tops = self.ceilings(&x, axis, Some(&mut raised), false);
+            (self.graded(&x, axis, (&mut tops, Some(&mut raised))), inner)
         } else {
             let mut tops = self.ceilings(&x, axis, None, false);
-            let inner = self.ceilings(&x, outer, Some(&mut tops), false);
-            (tops, inner)
+            let mut raised = self.without_zeros(&tops);
+            let mut inner = self.ceilings(&x, outer, Some(&mut raised), false);
+            let mut graded = self.graded(&x, axis, (&mut raised, Some(&mut inner)));
+            if tops.plain.is_none() {
+                graded.block.exponent = self.shared_scales(&mut tops, x.lines(axis));
+            }
+            (graded, inner)
         };
-        let graded = self.graded(&x, axis, (&mut tops, Some(&mut inner)));
         let inner = Scales {
             plain: inner
                 .plain
@@ -89,6 +103,13 @@ impl Composer {
         let balanced = Balanced { graded, inner };
         self.floats.cache.balanced.insert((handle.0, view, axis), balanced.clone());
         balanced
+    }
+
+    /// Counts a product of a matrix and a vector, and says whether its terms cost no more than blocks would.
+    fn is_seldom_read(&mut self, matrix: Secret) -> bool {
+        let products = self.floats.cache.vectors.entry(matrix.0).or_default();
+        *products += 1;
+        *products <= MOST_VECTORS && !self.is_in_loop && self.plain(matrix).is_none()
     }
 
     pub(super) fn float_matmul(&mut self, mut operands: [Secret; 2]) -> Result<Float> {
@@ -108,7 +129,14 @@ impl Composer {
             let x = self.float_broadcast(x, &[&batch, own].concat());
             operands[side] = self.handle(x);
         }
-        if size(&shape).saturating_mul(k) <= MOST_TERMS || k == 1 || m * n == 1 {
+        let is_narrow = [m, k, n].iter().filter(|&&len| len <= NARROW).count() >= 2;
+        let most = if is_narrow { MOST_NARROW_TERMS } else { MOST_TERMS };
+        let is_small = size(&shape).saturating_mul(k) <= most;
+        if is_small
+            || k == 1
+            || m * n == 1
+            || (m.min(n) == 1 && self.is_seldom_read(operands[usize::from(m == 1)]))
+        {
             let [x, y] = operands.map(|z| self.parts(z));
             let (x, y) = (
                 self.float_reshape(x, &[count, m, k, 1]),
@@ -118,8 +146,8 @@ impl Composer {
             return Ok(self.sum_of(terms, Lanes { outer: count * m, len: k, inner: n }));
         }
 
-        // An owner balances for free, and a loop balances its larger operand once.
-        let rank = |side: usize| (self.plain(operands[side]).is_some(), size(&views[side]));
+        // The larger operand is the table, whose columns have units. The other may be a sparse choice of them.
+        let rank = |side: usize| (size(&views[side]), self.plain(operands[side]).is_some());
         let first = usize::from(rank(1) > rank(0));
         let (second, axes) = (1 - first, [2, 1]);
         let Balanced { graded, mut inner } =
@@ -194,8 +222,9 @@ impl Composer {
 
     fn block_product(&mut self, [x, y]: [Graded; 2], map: Bilinear, exponent: Secret) -> Float {
         let (terms, fraction) = (map.terms(), fraction_for(map.terms()));
-        let (product, _) = self.contracted([x.block.value, y.block.value], &map);
-        let value = self.truncate(product, fraction + 2);
+        // It is normalised whole. Cut short, a small result would end in zeros, whose number would show
+        // its receiver the scales of other rows.
+        let (value, _) = self.contracted([x.block.value, y.block.value], &map);
         let (either, slack) =
             (x.block.accuracy.or(y.block.accuracy), x.block.slack.max(y.block.slack));
         let noise = (terms as f64).sqrt() * (libm::ldexp(1.0, -fraction) + either.rounding);
@@ -214,7 +243,8 @@ impl Composer {
         if self.trusts_noise {
             return result;
         }
-        let is_small = self.class_is(&class, |size| size < doubtful);
+        let least = libm::ldexp(1.0, KEPT_BITS - fraction).max(8.0 * doubtful);
+        let is_small = self.class_is(&class, |size| size < least);
 
         let (grades, doublings) = self.contracted([x.grades, y.grades], &map);
         let weight = i128::from(weight_for(terms));
@@ -222,7 +252,7 @@ impl Composer {
             (self.is_zero(grades), self.below(grades, (weight * weight) << doublings, 0));
         let has_only_small_terms = self.xor(has_no_term, has_no_large_term);
         let is_lost = self.and(is_small, has_only_small_terms);
-        self.forbid(is_lost, "no result of a large product is over 1e10 times smaller than its row and its column suggest");
+        self.forbid(is_lost, "no result of a large product is over 1e9 times smaller than its row and its column suggest");
         result
     }
 }

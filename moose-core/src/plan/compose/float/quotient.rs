@@ -1,7 +1,7 @@
 //! Quotients and roots. A short table gives 15 bits, and a series in its error gives the rest
 //! (Goldschmidt, 1964).
 
-use super::{BITS, Float, NORMAL};
+use super::{Accuracy, BITS, Float, NORMAL};
 use crate::plan::compose::tables::{self, Curve};
 use crate::plan::compose::{Bound, Composer, Secret};
 
@@ -74,7 +74,10 @@ impl Composer {
         Float {
             doubt: self.either_doubt(x, Float { doubt: None, ..y }),
             is_unsigned: x.is_unsigned && y.is_unsigned,
-            accuracy: x.accuracy.or(y.accuracy).rounded(slack),
+            accuracy: Accuracy {
+                is_share: y.accuracy.has_tails,
+                ..x.accuracy.or(y.accuracy).rounded(slack)
+            },
             ..Float::new(mantissa, exponent, slack, reach)
         }
     }

@@ -1,6 +1,7 @@
 //! Sums along the middle one of three axes, and what is built on them.
 
 use super::normalise::{DOUBTFUL_BITS, Unnormal};
+use super::ordinal::Reader;
 use super::{BITS, Float};
 use crate::conv::Window;
 use crate::layout::{Layout, Outside, Pick};
@@ -33,7 +34,7 @@ impl Composer {
             exponent: block.exponent,
             reach: block.reach,
             is_unsigned: block.is_unsigned,
-            accuracy: block.accuracy.rounded(block.slack + 1),
+            accuracy: block.accuracy.summed(block.slack + 1),
             ..self.unnormal(value)
         };
         self.normalise(match block.is_unsigned {
@@ -44,7 +45,7 @@ impl Composer {
             false => Unnormal {
                 floor: 2.0 * noise,
                 doubtful: libm::ldexp(noise, DOUBTFUL_BITS),
-                accuracy: block.accuracy.cancelled().or(sum.accuracy),
+                accuracy: sum.accuracy.cancelled(),
                 ..sum
             },
         })
@@ -135,7 +136,7 @@ impl Composer {
 
     /// The largest or the smallest of each lane of a handle.
     pub(super) fn float_extreme_of(&mut self, handle: Secret, lanes: Lanes, end: End) -> Float {
-        let (ordinals, accuracy) = self.ordinals(handle, false);
+        let (ordinals, accuracy) = self.ordinals(handle, Reader::Secret);
         let ordinals = self.reshape(ordinals, &lanes.shape());
         let extreme = self.extreme_of(ordinals, end);
         self.float_of_ordinals(extreme, accuracy)

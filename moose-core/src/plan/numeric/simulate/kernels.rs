@@ -62,7 +62,7 @@ pub(super) fn decode((encodings, fraction): (&[i128], i32), ty: &Type) -> Tensor
         DType::Uint64 => host::shaped(&ty.shape, each.map(|&x| x as u64).collect()),
         DType::Int64 => host::shaped(&ty.shape, each.map(|&x| x as i64).collect()),
         _ if ty.scalar.is_floating() => {
-            host::shaped(&ty.shape, each.map(|&x| host::floats::from_ordinal(x)).collect())
+            host::shaped(&ty.shape, each.map(|&x| host::floats::from_ordinal(x as i64)).collect())
         }
         _ => host::shaped(&ty.shape, each.map(|&x| libm::ldexp(x as f64, -fraction)).collect()),
     }
