@@ -9,6 +9,7 @@ mod consent_loops;
 mod constants;
 mod costs;
 mod failures;
+mod float_noise;
 mod float_programs;
 mod harness;
 mod known_faults;
