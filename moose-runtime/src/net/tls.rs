@@ -22,9 +22,9 @@ const HTTP_2: &[u8] = b"h2";
 #[allow(deprecated, reason = "`ring` has no post-quantum key exchange")]
 fn provider() -> Arc<CryptoProvider> {
     let cipher_suites = vec![TLS13_AES_128_GCM_SHA256, TLS13_CHACHA20_POLY1305_SHA256];
-    // X25519 is as strong as the cipher and the certificates. P-384, which would come first, takes
-    // milliseconds for each handshake.
-    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    // X25519 is as strong as the cipher and the certificates. A listener that also had P-384 would
+    // insist on it, and that takes milliseconds for each handshake.
+    let kx_groups = vec![kx_group::X25519];
     Arc::new(CryptoProvider {
         cipher_suites,
         kx_groups,
