@@ -177,3 +177,35 @@ def test_shares_of_format_1_still_open(moose, tmp_path):
         -0.5,
     ]
     assert saved["whole"].tolist() == [-(2**63), 7] and saved["bits"].tolist() == [True, False]
+
+
+def test_shares_of_floats_in_format_2_still_open(moose, tmp_path):
+    shutil.copytree(ROOT / "tests/data/shares-v2", tmp_path, dirs_exist_ok=True)
+    assert (tmp_path / "bob/floats.share").read_bytes()[:12] == b"MOOSESHR\x02\0\0\0"
+    moose("run", "graph.json", cwd=tmp_path)
+    expected = [[0.1, -2.25, 0], [1e-300, -7e30, 1.7e308]]
+    assert np.load(tmp_path / "alice/opened.npy").tolist() == expected
+
+
+def test_a_graph_of_format_1_keeps_its_type_and_one_of_format_2_gets_floats(moose, tmp_path):
+    write(tmp_path, alice_x=np.ones((2, 3)), bob_w=np.ones((3, 2)))
+    found = []
+    for version, fixed in [(1, None), (2, {"integer": 32, "fraction": 28}), (2, None)]:
+        content = graph(product(), fixed) | {"moose": version}
+        content["placements"]["pool"] = {"kind": "additive", "parties": ["alice", "bob"]}
+        write(tmp_path, content)
+        found.append(json.loads(inspect(moose, tmp_path, "--json")))
+    old, spelt_out, floats = found
+    assert old == spelt_out and old["digest"] != floats["digest"]
+    assert "Secret floats are fixed(32, 28)" in old["page"]
+    assert floats["floats"] == {"pool": "fixed(32, 28)", "secret": "float64"}
+    assert "stay floats" in floats["page"] and "On pool, with no dealer" in floats["page"]
+
+
+def test_the_limits_of_floats_are_no_magnitudes(moose, tmp_path):
+    ops = [op("x", "load", "dave", key="x.npy"), op("y", "reciprocal", "secret", "x")]
+    ops.append(op("out", "save", "dave", "y", key="y.npy"))
+    write(tmp_path, graph(ops, None, ["alice", "bob", "carol", "dave"]), dave_x=np.ones(2))
+    text = inspect(moose, tmp_path, "--limits")
+    assert "no NaN or infinity" in text and "well formed" in text and "not zero" in text
+    assert "above" not in text

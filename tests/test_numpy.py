@@ -152,7 +152,7 @@ def cases():
     yield from written("avg_pool", lambda x: windows(x, 0).mean((4, 5)), IMAGE, kernel=3, **sliding)
 
 
-def run_all(moose, folder, on, cases):
+def run_all(moose, folder, on, cases, fixed=None):
     ops, inputs = [], {}
     for n, (name, attributes, operands, _) in enumerate(cases):
         keys = [f"in{n}x{position}" for position in range(len(operands))]
@@ -162,17 +162,25 @@ def run_all(moose, folder, on, cases):
             op(f"out{n}", name, on, *keys, **attributes),
             op(f"save{n}", "save", "alice", f"out{n}", key=f"out{n}.npy"),
         ]
-    write(folder, graph(ops, None), **inputs)
+    write(folder, graph(ops, fixed), **inputs)
     moose("run", "graph.json", cwd=folder)
     return [np.load(folder / f"alice/out{n}.npy") for n in range(len(cases))]
 
 
-@pytest.mark.parametrize(("on", "tolerance"), [("bob", 1e-12), ("secret", 2.0 ** (4 - 28))])
-def test_every_op_agrees_with_numpy(moose, tmp_path, on, tolerance):
+@pytest.mark.parametrize(
+    ("on", "fixed", "tolerance"),
+    [
+        ("bob", None, 1e-12),
+        ("secret", None, 1e-12),
+        ("secret", {"integer": 32, "fraction": 28}, 2.0 ** (4 - 28)),
+    ],
+    ids=["host", "floats", "fixed point"],
+)
+def test_every_op_agrees_with_numpy(moose, tmp_path, on, fixed, tolerance):
     on_hosts = ("select", "ordinal")
     chosen = [case for case in cases() if on == "bob" or case[0] not in on_hosts]
     for (name, attributes, _, expected), got in zip(
-        chosen, run_all(moose, tmp_path, on, chosen), strict=True
+        chosen, run_all(moose, tmp_path, on, chosen, fixed), strict=True
     ):
         label = f"{name} {attributes}"
         assert (got.shape, got.dtype) == (np.shape(expected), expected.dtype), label

@@ -16,6 +16,7 @@ const LONGEST_LIST: usize = 100;
 pub fn limit(graph: &Graph, Check { node, limit }: &Check) -> [String; 2] {
     let rule = match limit {
         Limit::Owner(limit) => format!("no magnitude above {limit}, checked by its owner"),
+        Limit::Finite => "no NaN or infinity, checked by its owner".into(),
         Limit::Guard(limit) => format!("no operand above {limit}, checked in secret"),
         Limit::Domain(rule) => format!("{rule}, checked in secret"),
     };
@@ -78,11 +79,12 @@ fn name(graph: &Graph, node: NodeId) -> String {
 
 /// How many checks there are of each kind, and the lowest limit among them.
 fn tightest(graph: &Graph, checks: &[Check]) -> String {
-    let (mut by_owner, mut in_secret, mut conditions) = (vec![], vec![], 0);
+    let (mut by_owner, mut in_secret, mut finite, mut conditions) = (vec![], vec![], 0, 0);
     for check in checks {
         match check.limit {
             Limit::Owner(limit) => by_owner.push((limit, check.node)),
             Limit::Guard(limit) => in_secret.push((limit, check.node)),
+            Limit::Finite => finite += 1,
             Limit::Domain(_) => conditions += 1,
         }
     }
@@ -93,6 +95,9 @@ fn tightest(graph: &Graph, checks: &[Check]) -> String {
             text +=
                 &format!("  {count} checked {place}; the lowest limit is {lowest}, at {name}\n");
         }
+    }
+    if finite > 0 {
+        text += &format!("  {} checked by owners for NaN and infinity\n", counted(finite, "input"));
     }
     if conditions > 0 {
         text += &format!("  {} checked in secret\n", counted(conditions, "condition"));

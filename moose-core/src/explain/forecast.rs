@@ -44,6 +44,18 @@ pub struct Forecast {
     pub stops_at: Option<NodeId>,
 }
 
+/// The distinct checks of one op. The guards on the parts of a client's floats limit no value.
+fn of_one_op(checks: &[Check]) -> Vec<Check> {
+    let has_parts = checks.iter().any(|check| check.limit == Limit::Domain(Limit::WELL_FORMED));
+    let mut distinct = Vec::new();
+    for check in checks {
+        if !distinct.contains(check) && !(has_parts && matches!(check.limit, Limit::Guard(_))) {
+            distinct.push(*check);
+        }
+    }
+    distinct
+}
+
 impl Forecast {
     /// Plans `graph`. `shape_of` may give the shapes that depend on data.
     pub fn new(
@@ -95,7 +107,7 @@ impl Forecast {
             }
         };
         checks.sort_by_key(|check| check.node);
-        checks.dedup();
+        let checks = checks.chunk_by(|a, b| a.node == b.node).flat_map(of_one_op).collect();
         let types = (0..graph.nodes().len()).map(|node| planner.type_of(node)).collect();
         Ok(Forecast { checks, stops, cost, types, stops_at })
     }

@@ -284,10 +284,17 @@ pub struct Step {
 pub enum Limit {
     /// The step's hosts check in the clear that their value is within this magnitude.
     Owner(f64),
+    /// The step's hosts check in the clear that their value is neither NaN nor infinite.
+    Finite,
     /// An operand is checked in secret. Magnitudes up to this pass, and three times it never do.
     Guard(f64),
     /// This condition is checked in secret.
     Domain(&'static str),
+}
+
+impl Limit {
+    /// The condition on the mantissas and exponents that a client sends.
+    pub const WELL_FORMED: &str = "a client's floats are well formed";
 }
 
 impl Step {
@@ -357,6 +364,7 @@ impl Step {
             Kernel::Encode { fraction, limit: Some(raw) } => {
                 Some(Limit::Owner(libm::ldexp(raw as f64, -fraction)))
             }
+            Kernel::CheckBound(f64::MAX) => Some(Limit::Finite),
             Kernel::Guard { limit, fraction, .. } => {
                 Some(Limit::Guard(libm::ldexp(1.0, limit as i32 - fraction)))
             }

@@ -29,7 +29,8 @@ impl Underflow {
         }
         let values = host::to::<f64>(tensor);
         let is_exact = values.iter().all(|x| (x / unit).fract() == 0.0);
-        if is_exact || is_small_by_chance(graph, node, tensor) || may_vanish(graph, node) {
+        if is_exact || is_small_by_chance(graph, node, tensor) || may_vanish(graph, node, fraction)
+        {
             return None;
         }
         Some(Underflow { largest: values.iter().fold(0.0, |most, x| x.abs().max(most)), unit })
@@ -58,10 +59,10 @@ fn keeps_values(op: &Op) -> bool {
     op.only_moves() || matches!(op, Op::Cast { .. })
 }
 
-/// Whether an input is only ever cast to a fixed-point type, which asks for the rounding, or is a
-/// bias. A bias is added to a value that was computed in secret. That has a rounding error of a unit
-/// already, and losing the bias changes it by no more.
-fn may_vanish(graph: &Graph, input: NodeId) -> bool {
+/// Whether an input is cast to a type with `fraction` bits, which asks for the rounding, or is only
+/// ever a bias. A bias is added to a value that was computed in secret. That has a rounding error of a
+/// unit already, and losing the bias changes it by no more.
+fn may_vanish(graph: &Graph, input: NodeId, fraction: i32) -> bool {
     let nodes = graph.nodes();
     let is_computed = |mut node: NodeId| {
         while keeps_values(&nodes[node].op) {
@@ -71,19 +72,23 @@ fn may_vanish(graph: &Graph, input: NodeId) -> bool {
     };
     let mut holds_input = vec![false; nodes.len()];
     holds_input[input] = true;
-    let mut is_read = false;
+    let (mut is_bias, mut has_other_use) = (false, false);
     for (index, node) in nodes.iter().enumerate().skip(input + 1) {
         for (position, &read) in node.inputs.iter().enumerate() {
             match node.op {
                 _ if !holds_input[read] => {}
                 Op::Shape => {}
-                Op::Cast { dtype } if dtype.fixed.is_some() => is_read = true,
+                Op::Cast { dtype }
+                    if dtype.fixed.is_some_and(|it| it.fraction as i32 == fraction) =>
+                {
+                    return true;
+                }
                 ref op if keeps_values(op) => holds_input[index] = true,
-                Op::Add | Op::Subtract if is_computed(node.inputs[1 - position]) => is_read = true,
-                Op::Conv { .. } | Op::LayerNorm { .. } if position == 2 => is_read = true,
-                _ => return false,
+                Op::Add | Op::Subtract if is_computed(node.inputs[1 - position]) => is_bias = true,
+                Op::Conv { .. } | Op::LayerNorm { .. } if position == 2 => is_bias = true,
+                _ => has_other_use = true,
             }
         }
     }
-    is_read
+    is_bias && !has_other_use
 }

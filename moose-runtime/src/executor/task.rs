@@ -366,9 +366,10 @@ fn out_of_range(tensor: &Tensor, position: usize, limit: f64) -> Error {
     } else {
         ""
     };
-    Error::new(
-        Failure::Input,
-        format_args!("a value is NaN, infinite or past the limit of {limit}"),
-    )
-    .privately(format_args!("element {} is {value}{advice}", Tuple(&index)))
+    let fault = match limit < f64::MAX {
+        true => format!("a value is NaN, infinite or past the limit of {limit}"),
+        false => "a value is NaN or infinite, which no secret can be".into(),
+    };
+    Error::new(Failure::Input, fault)
+        .privately(format_args!("element {} is {value}{advice}", Tuple(&index)))
 }

@@ -82,6 +82,7 @@ impl Witness {
         let (_, node, limit) = (*lock(&self.earliest))?;
         let cause = match (&graph.nodes()[node].op, limit?) {
             (Op::Check { message, .. }, Limit::Domain(_)) => message.escape_debug().to_string(),
+            (_, Limit::Finite) => "a value is NaN or infinite".into(),
             (op, Limit::Domain(condition)) => match op.requirement() {
                 Some([_, failure]) => failure.into(),
                 None => {

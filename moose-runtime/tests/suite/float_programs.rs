@@ -72,6 +72,16 @@ fn references(step: &Step, operands: &[(Tensor, bool)]) -> Vec<Option<Vec<f64>>>
     all
 }
 
+/// The few errors that are relative to more than the result, as docs/numbers.md says.
+fn least_size(step: &Step, x: Vec<f64>, position: usize) -> f64 {
+    match step.ops {
+        "x gelu" | "x gelu_tanh" => x[position].abs(),
+        "x log_softmax" | "x cos" => 1.0,
+        "x sin" => x[position].abs().min(1.0),
+        _ => 0.0,
+    }
+}
+
 fn check(program: &Program, opened: &[usize], outputs: &[Tensor]) -> Result<(), String> {
     for (&index, got) in opened.iter().zip(outputs) {
         let at = index - program.inputs.len();
@@ -90,7 +100,8 @@ fn check(program: &Program, opened: &[usize], outputs: &[Tensor]) -> Result<(), 
             let high = answers.iter().copied().fold(f64::NEG_INFINITY, f64::max);
             // A few samples miss the extremes, except where a result jumps by whole numbers.
             let jumps = step.kind == crate::steps::Kind::Steps;
-            let slack = if jumps { 0.0 } else { high - low } + NUDGE * got.abs() + SMALLEST;
+            let size = got.abs().max(least_size(step, values(&operands[0].0), position));
+            let slack = if jumps { 0.0 } else { high - low } + NUDGE * size + SMALLEST;
             if !(low - slack..=high + slack).contains(&got) {
                 let operands: Vec<_> = operands.iter().map(|operand| values(&operand.0)).collect();
                 return Err(format!(
@@ -103,8 +114,23 @@ fn check(program: &Program, opened: &[usize], outputs: &[Tensor]) -> Result<(), 
     Ok(())
 }
 
-/// Finds the step that is refused. It must have no finite result, or leave the range of a fixed-point
-/// type, or magnify a computed value that may be only noise.
+/// Whether operands are past one of the few limits that docs/numbers.md gives for floats.
+fn is_past_limit(step: &Step, operands: &[(Tensor, bool)]) -> bool {
+    let bits = match step.ops {
+        "x sin" | "x cos" => 32,
+        "x y floor_divide" | "x y remainder" => 45,
+        "x coarse float" => 50,
+        "x integer float" => 55,
+        _ => return false,
+    };
+    let x = values(&operands[0].0);
+    let y = operands.get(1).map_or(vec![1.0], |y| values(&y.0));
+    let size = |at: usize| (x[at % x.len()] / y[at % y.len()]).abs();
+    (0..x.len().max(y.len())).any(|at| size(at) >= 2f64.powi(bits))
+}
+
+/// Finds the step that is refused. It must have no finite result, or be past a limit, or
+/// magnify a computed value that may be only noise.
 fn explain_refusal(program: &Program, rounding: Rounding, seed: u64) -> Result<(), String> {
     let mut known = (vec![], vec![]);
     for (at, (step, _, sources, _)) in program.steps.iter().enumerate() {
@@ -122,15 +148,13 @@ fn explain_refusal(program: &Program, rounding: Rounding, seed: u64) -> Result<(
         let is_outside = |result: &Option<Vec<f64>>| {
             result.as_ref().is_none_or(|all| all.iter().any(|x| x.is_nan() || x.abs() > 1e305))
         };
-        let is_past_type =
-            step.ops.contains("coarse") && all.iter().any(|x| x.abs() >= 2f64.powi(50));
         let earlier = program.inputs.iter().map(|input| &input.1).chain(&known.1);
         let largest = earlier.flat_map(values).fold(1.0, |most, x| x.abs().max(most));
         let is_noise = |(source, (value, _)): (&Operand, &(Tensor, bool))| {
             matches!(source, &Operand::Value(index) if index >= program.inputs.len())
                 && values(value).iter().any(|x| x.abs() < NUDGE * largest)
         };
-        let is_fair = is_past_type
+        let is_fair = is_past_limit(step, &operands)
             || (step.has_domain && sources.iter().zip(&operands).any(is_noise))
             || references(step, &operands).iter().any(is_outside);
         return match is_fair {

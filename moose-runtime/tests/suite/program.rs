@@ -82,7 +82,8 @@ impl Program {
                 Operand::Constant(value)
                     if step.kind == Kind::Ties
                         && value.len() == 1
-                        && values(value)[0].fract() == 0.0 =>
+                        && values(value)[0] == values(value)[0] as i64 as f64
+                        && values(value)[0] < i64::MAX as f64 =>
                 {
                     trial.apply(on, "constant", json!({"value": values(value)[0] as i64}), &[])
                 }

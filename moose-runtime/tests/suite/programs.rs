@@ -237,9 +237,14 @@ impl Program {
         Ok(())
     }
 
-    /// Planning may refuse only a constant that is zero or too small for what it is to do.
+    /// Planning may refuse only a constant that is zero or too small for what it is to do, or a `bound`
+    /// that is past what a sum of products accepts.
     fn explain_plan(&self, stop: Halt) -> Result<(), String> {
+        let terms = self.steps.iter().map(|step| step.0.terms).max().unwrap_or(1);
+        let mut bounds = self.inputs.iter().filter_map(|input| input.2);
+        let asks_too_much = terms > 1 && bounds.any(|bound| bound > promised(self.fixed(), terms));
         match stop {
+            Halt::Plan(error) if asks_too_much && error.message.contains("outgrow") => Ok(()),
             Halt::Plan(error)
                 if error.message.contains("too small")
                     || error.message.contains("constant zero") =>

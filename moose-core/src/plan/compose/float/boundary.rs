@@ -71,7 +71,7 @@ impl Composer {
     /// A client's parts are only claims. With a huge exponent on a mantissa of 0, it could wipe out the
     /// others' terms in any sum. So they must be those of a float64, whose mantissa is short only for zero.
     fn share_from_client(&mut self, plain: &Plain, declared: Option<f64>) -> Float {
-        const REASON: &str = "a client's floats are well formed";
+        const REASON: &str = crate::plan::Limit::WELL_FORMED;
         const DIGITS: i32 = f64::MANTISSA_DIGITS as i32;
         let [mantissa, exponent] = self.plain_parts(plain, DIGITS);
         let (zero, most) = (u128::from(ZERO.unsigned_abs()), 1i128 << DIGITS);
