@@ -145,10 +145,11 @@ def must_be_refused(name):
     return variant in ("huge", "long", "outer") and kind not in ("shape", "take", "select", "conv")
 
 
-def graph(ops):
+def graph(ops, version=2):
+    """Its secret floats are fixed-point in version 1."""
     placements = {host: {"kind": "host"} for host in ["alice", "bob", "carol", "dave"]}
     placements["secret"] = {"kind": "replicated", "parties": ["bob", "carol", "dave"]}
-    return {"moose": 1, "placements": placements, "ops": ops}
+    return {"moose": version, "placements": placements, "ops": ops}
 
 
 def write_inputs(folder):

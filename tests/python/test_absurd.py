@@ -33,9 +33,9 @@ def refusal(moose, folder, *arguments):
 @pytest.mark.parametrize(("offset", "command"), [(0, "run"), (1, "check"), (2, "inspect")])
 def test_commands(moose, tmp_path, offset, command):
     write_inputs(tmp_path)
-    for name in list(CASES)[offset % EVERY :: EVERY]:
+    for index, name in enumerate(list(CASES)[offset % EVERY :: EVERY]):
         print(name)
-        (tmp_path / "graph.json").write_text(json.dumps(graph(CASES[name])))
+        (tmp_path / "graph.json").write_text(json.dumps(graph(CASES[name], 1 + index % 2)))
         said = refusal(moose, tmp_path, command, "graph.json")
         # `inspect` only plans, which takes little memory for any size.
         if must_be_refused(name) and command != "inspect":

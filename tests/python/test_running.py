@@ -70,7 +70,7 @@ def test_unusual_arrays():
         (np.int64([2**53 + 1]), "declared as float64"),
         (np.ones((1,) * 32)[None], "33 axes"),
         (X * np.nan, r"element \(0, 0\) is NaN"),
-        (X * 1e30, "past the limit"),
+        (X + np.inf, "NaN or infinite"),
         (X[:, :3], "do not broadcast"),
     ],
 )
@@ -123,6 +123,13 @@ def test_a_failed_run_saves_nothing_and_shares_outlast_a_run():
         runtime.evaluate_computation(keep, {"x": -X})
     assert_close(runtime.read_value_from_storage(alice, "x"), X)
     assert_close(runtime.evaluate_computation(reveal)["output_0"], np.sqrt(X))
+
+
+def test_only_a_named_type_limits_the_size_of_an_argument():
+    assert np.isfinite(next(iter(run(product, x=X * 1e30, y=X).values()))).all()
+    for x, message in [(X * 1e30, "past the limit"), (X * 1e-30, "too small for its fixed-point")]:
+        with pytest.raises(pm.MooseError, match=message):
+            run(pm.computation(product.func, fixed=pm.fixed(32, 28)), x=x, y=X)
 
 
 def test_annotations_may_be_text():

@@ -25,7 +25,7 @@ def graph(ops, parties=SERVERS):
     placements = {host: {"kind": "host"} for host in ["alice", *parties]}
     placements["secret"] = {"kind": "replicated", "parties": parties}
     fixed = {"integer": 12, "fraction": 16}
-    return {"moose": 1, "fixed": fixed, "placements": placements, "ops": ops}
+    return {"moose": 2, "fixed": fixed, "placements": placements, "ops": ops}
 
 
 LINEAR = [

@@ -59,6 +59,21 @@ def test_weights_are_shared_once_for_every_batch_size(cluster):
     assert bob.metric("moose_resident_bytes") == 2 * WEIGHT_BYTES
 
 
+@pytest.mark.parametrize("rows", [1, 8], ids=["term by term", "in blocks"])
+def test_floats_are_served_in_any_units_from_resident_weights(cluster, rows):
+    cluster.write_graph({key: it for key, it in graph(LINEAR).items() if key != "fixed"})
+    bob, *_ = cluster.serve()
+    for unit in [1.0, 1e-20, 1e20]:
+        x = np.random.default_rng(0).uniform(-1, 1, (rows, FEATURES)) * unit
+        cluster.run(x, check=True)
+        found = np.load(cluster.folder / "alice/y.npy")
+        np.testing.assert_allclose(found, x @ cluster.w + cluster.b, rtol=1e-9)
+    bob.wait_for("run", 3)
+    first, second, third = (line["bytes_sent"] for line in bob.log("run"))
+    assert first > second == third and bob.metric("moose_resident_bytes") > 0
+    assert "NaN or infinite" in cluster.refusal(x=np.full((rows, FEATURES), np.inf))
+
+
 def test_a_changed_file_or_a_restart_shares_them_again(cluster):
     bob, *_ = cluster.serve()
     assert sent_weights(cluster)

@@ -41,9 +41,10 @@ impl std::fmt::Display for Underflow {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(
             f,
-            "its largest magnitude is {:.1e}, and it would be rounded to multiples of {:.1e}; name no \
-             `fixed`, so that it stays a float, or scale it up, or see `moose check` for a finer type. \
-             To round it anyway, `cast` it to the type first",
+            "its largest magnitude is {:.1e}, and it would be rounded to multiples of {:.1e}. Scale it \
+             up, or give `fixed` more fraction bits, or name no `fixed` in a graph of format 2, which \
+             keeps floats on any placement that can multiply. To round it anyway, `cast` it to the \
+             type first",
             self.largest, self.unit
         )
     }
