@@ -353,6 +353,14 @@ def test_newtons_method_in_a_loop(on, rng):
     agree(evaluate(fit, x, y, on=on), expected, 1e-8)
 
 
+def test_the_loop_of_rotations_inside_a_loop_with_a_condition(rng):
+    def shrink(a):
+        return pm.while_loop(lambda a: np.linalg.eigvalsh(a)[-1] > 1, lambda a: a / 2, a, 5)
+
+    a = with_spectrum(rng, [3, 0.5])
+    agree(evaluate(shrink, a), a / 4)
+
+
 def test_a_host_fits_rows_that_it_has_selected(rng):
     a = rng.normal(size=(30, 3))
 

@@ -106,6 +106,13 @@ impl Forecast {
                 None => break Some(announcement.node),
             }
         };
+        // The many conditions inside an op of linear algebra all come to its one requirement.
+        for Check { node, limit } in &mut checks {
+            let op = &graph.nodes()[*node].op;
+            if let (Limit::Domain(rule), true) = (limit, op.is_linear_algebra()) {
+                *rule = op.requirement().map_or("no float overflows", |[required, _]| required);
+            }
+        }
         checks.sort_by_key(|check| check.node);
         let checks = checks.chunk_by(|a, b| a.node == b.node).flat_map(of_one_op).collect();
         let types = (0..graph.nodes().len()).map(|node| planner.type_of(node)).collect();

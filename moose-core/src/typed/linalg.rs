@@ -6,6 +6,9 @@ use super::{Location, Signature, TypedGraph, ValueId};
 use crate::linalg::{self, Array, Recorder, Step};
 use crate::{DType, Op, Result, Scalar, Tensor};
 
+/// An expansion merges equal constants however large, so that the results of one op share their work.
+const ANY_SIZE: usize = usize::MAX;
+
 /// Adds ops to a graph, at one location.
 struct Expansion<'a> {
     graph: RefCell<&'a mut TypedGraph>,
@@ -14,12 +17,14 @@ struct Expansion<'a> {
 
 impl Recorder for Expansion<'_> {
     fn apply(&self, op: &Op, inputs: &[ValueId]) -> Result<ValueId> {
-        self.graph.borrow_mut().apply(op, self.at, inputs)
+        let mut graph = self.graph.borrow_mut();
+        let value = graph.apply(op, self.at, inputs)?;
+        let (folded, scalar) = (graph[value].constant().cloned(), graph[value].scalar);
+        Ok(folded.map_or(value, |tensor| graph.constant_within(tensor, scalar, ANY_SIZE)))
     }
 
-    /// Equal constants of any size are merged, so that the results of one op share their work.
     fn constant(&self, tensor: &Tensor) -> ValueId {
-        self.graph.borrow_mut().constant_within(tensor.clone(), tensor.dtype().into(), usize::MAX)
+        self.graph.borrow_mut().constant_within(tensor.clone(), tensor.dtype().into(), ANY_SIZE)
     }
 
     fn shape(&self, value: ValueId) -> Vec<usize> {
