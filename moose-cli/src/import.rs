@@ -13,7 +13,7 @@ use moose_core::{Fixed, Op, Tensor, Type, closest};
 use moose_onnx::{
     Dimension, Imported, Model, Options, Port, Roles, Translation, WEIGHTS_FILE, file_name,
 };
-use moose_runtime::rehearse::{Recommendation, Rehearsal, Scale, Search};
+use moose_runtime::rehearse::{Rehearsal, Scale, Search};
 use moose_storage::{Folder, LoadOptions, Memory, Save, Storage};
 
 use crate::run::folder_of;
@@ -55,11 +55,15 @@ pub struct Import {
     /// [default: the model's `feature_names`]
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     columns: Vec<String>,
-    /// The type to compute in, as integer and fraction bits [default: chosen from the model]
+    /// The fixed-point type to compute in, as integer and fraction bits [default: one that the
+    /// model shows to be right, or else floats]
     #[arg(long, value_name = "I,F", value_parser = fixed)]
     fixed: Option<Fixed>,
-    /// Real inputs to confirm the type on: a folder with one NAME.npy for each, or the file of
-    /// the only one
+    /// Compute in floats, even if the model shows that fixed point is right for it
+    #[arg(long, conflicts_with = "fixed")]
+    floats: bool,
+    /// Real inputs to choose the fastest type on: a folder with one NAME.npy for each, or the file
+    /// of the only one
     #[arg(long, value_name = "PATH")]
     sample: Option<PathBuf>,
     /// The error that the sample may show, relative to max(1, |value|), or to an output's largest
@@ -120,7 +124,7 @@ impl Import {
             outputs: self.outputs.clone(),
             label_only: self.label_only,
             sizes,
-            sample: tensors,
+            floats: self.floats,
         };
         let translation = model.translate(&options).with_context(named)?;
         drop(model);
@@ -128,11 +132,13 @@ impl Import {
         let roles = self.roles();
         let (fixed, reason) = match (&self.sample, self.fixed) {
             (Some(_), _) => self.confirm(&translation, &roles, sample)?,
-            (None, Some(fixed)) => (fixed, "you chose it".into()),
-            (None, None) => {
-                let (fixed, reason) = translation.suggested_type();
-                (fixed, format!("{reason}; --sample confirms it on real inputs"))
-            }
+            (None, Some(fixed)) => (Some(fixed), "you chose it".into()),
+            (None, None) => match translation.suggested_type() {
+                (None, reason) => (None, format!("{reason}; --sample may find a faster type")),
+                (fixed, reason) => {
+                    (fixed, format!("{reason}; --sample confirms it on real inputs"))
+                }
+            },
         };
         let imported = translation.graph(&roles, fixed).with_context(named)?;
         let costed = |shapes: Vec<_>| cost(&translation, &imported, &shapes).map(|c| (shapes, c));
@@ -143,13 +149,10 @@ impl Import {
         let mut out = std::io::stdout().lock();
         let graph = self.output.join("graph.json");
         writeln!(out, "Wrote {}, of {} ops.", graph.display(), imported.graph.nodes().len())?;
-        writeln!(
-            out,
-            "Secret floats are {fixed}, in the {}-bit ring: {reason}.",
-            fixed.ring_bits()
-        )?;
+        let ring = |fixed: Fixed| format!("are {fixed}, in the {}-bit ring", fixed.ring_bits());
+        writeln!(out, "Secret floats {}: {reason}.", fixed.map_or("stay floats".into(), ring))?;
         translation.notes().iter().try_for_each(|note| writeln!(out, "{note}"))?;
-        write!(out, "{}", self.disclosure(&translation, &roles))?;
+        write!(out, "{}", self.disclosure(&translation, &roles, fixed))?;
         write!(out, "\nFiles\n{}", self.files(&translation, &imported, &roles))?;
         write!(out, "\nCost\n{}", describe_cost(&translation, &imported, &shapes, &cost))?;
         Ok(())
@@ -189,50 +192,56 @@ impl Import {
         Roles { data_owner, model_owner, receiver, parties, public_weights: self.public_weights }
     }
 
-    /// The first type at which a run in secret agrees with one in the clear.
+    /// The fastest type at which a run in secret agrees with one in the clear. `None` stands for floats.
     fn confirm(
         &self,
         translation: &Translation,
         roles: &Roles,
         sample: Memory,
-    ) -> Result<(Fixed, String)> {
-        let usual = if translation.is_network() { NETWORK_TOLERANCE } else { CLASSICAL_TOLERANCE };
-        let suggested = translation.suggested_type().0;
-        let wide = if suggested == Translation::NARROW { Fixed::DEFAULT } else { suggested };
-        let finer = Fixed { integer: 22, fraction: 38 };
-        let finest = Fixed { integer: 12, fraction: 48 };
+    ) -> Result<(Option<Fixed>, String)> {
         let mut candidates = match self.fixed {
-            Some(fixed) => vec![fixed],
+            Some(fixed) => vec![Some(fixed)],
+            None if self.floats => vec![None],
             // Labels that agree say little about how close the scores are.
-            None if self.label_only => vec![suggested, wide],
-            None => vec![
-                Translation::NARROW,
-                wide,
-                if finer.fraction > wide.fraction { finer } else { wide },
-                if finest.fraction > wide.fraction { finest } else { wide },
-            ],
+            None if self.label_only => vec![translation.suggested_type().0, None],
+            None => vec![Some(Translation::NARROW), Some(Fixed::DEFAULT), None],
         };
         candidates.dedup();
-        let tolerance = self.tolerance.unwrap_or(usual);
-        let search = Search { tolerance, scale: Scale::Whole, needs_room: false };
-        let choice = search.run(candidates, |fixed| {
-            writeln!(std::io::stderr(), "Trying {fixed} on the sample")?;
-            let Imported { graph, weights, .. } = translation.graph(roles, fixed)?;
-            weights.into_iter().for_each(|(key, tensor)| sample.insert(key, tensor));
-            let storage = |_: &str| -> Arc<dyn Storage> { Arc::new(sample.clone()) };
-            Rehearsal::new(Arc::new(graph), &storage).context("--sample")
-        })?;
-        if let Some(Recommendation { fixed, error }) = choice.found {
-            return Ok((fixed, format!("the largest error on the sample is {error:.1e}")));
+        let mut failures = String::new();
+        for fixed in candidates {
+            let name = fixed.map_or("floats".into(), |fixed| fixed.to_string());
+            writeln!(std::io::stderr(), "Trying {name} on the sample")?;
+            match self.error_on(&sample, translation, roles, fixed) {
+                Ok(error) => {
+                    return Ok((fixed, format!("the largest error on the sample is {error:.1e}")));
+                }
+                Err(reason) => failures += &format!("\n  {name}: {reason:#}"),
+            }
         }
-        let failures: String = choice
-            .rejected
-            .iter()
-            .map(|(fixed, reason)| format!("\n  {fixed}: {reason}"))
-            .collect();
-        bail!(
-            "no type keeps the model's answers on the sample; try --fixed or --tolerance{failures}"
-        )
+        bail!("no type keeps the model's answers on the sample; try --tolerance{failures}")
+    }
+
+    /// The largest error on `sample` at one type, unless that is past the tolerance.
+    fn error_on(
+        &self,
+        sample: &Memory,
+        translation: &Translation,
+        roles: &Roles,
+        fixed: Option<Fixed>,
+    ) -> Result<f64> {
+        let usual = if translation.is_network() { NETWORK_TOLERANCE } else { CLASSICAL_TOLERANCE };
+        let tolerance = self.tolerance.unwrap_or(usual);
+        let Imported { graph, weights, .. } = translation.graph(roles, fixed)?;
+        weights.into_iter().for_each(|(key, tensor)| sample.insert(key, tensor));
+        let storage = |_: &str| -> Arc<dyn Storage> { Arc::new(sample.clone()) };
+        let rehearsal = Rehearsal::new(Arc::new(graph), &storage)?;
+        let search = Search { tolerance, scale: Scale::Whole, needs_room: false };
+        let Some(fixed) = fixed else {
+            return search.with_floats(&rehearsal)?.context("they fail, or pass the tolerance");
+        };
+        let choice = search.run([fixed], |_| anyhow::Ok(&rehearsal))?;
+        let reasons = choice.rejected.into_iter().map(|(_, reason)| reason);
+        choice.found.map(|found| found.error).with_context(|| reasons.collect::<String>())
     }
 
     /// Replaces the graph and the weights only once both are written.
@@ -249,15 +258,19 @@ impl Import {
         std::fs::rename(draft, self.output.join("graph.json")).with_context(failed)
     }
 
-    fn disclosure(&self, translation: &Translation, roles: &Roles) -> String {
+    fn disclosure(&self, translation: &Translation, roles: &Roles, fixed: Option<Fixed>) -> String {
         let Roles { data_owner, model_owner, receiver, parties, public_weights } = roles;
         let weights = format!("the {} weights", translation.weight_count());
         let (kept, shown) = match public_weights {
             true => (String::new(), weights),
             false => (
                 format!("  {weights}, which stay with {model_owner}\n"),
-                "a power of two above each tensor of weights, and those that scale tiny values"
-                    .into(),
+                match fixed {
+                    Some(_) => "a power of two above each tensor of weights".into(),
+                    None => {
+                        "a power of two above each table of integers, such as a forest's".into()
+                    }
+                },
             ),
         };
         let columns = match translation.shows_columns() {

@@ -8,6 +8,8 @@
 #[macro_use]
 extern crate moose_core;
 
+mod affine;
+mod call;
 mod choice;
 mod compose;
 mod emit;
@@ -15,6 +17,7 @@ mod fuse;
 mod guard;
 mod label;
 mod limits;
+mod magnitudes;
 mod mask;
 mod missing;
 mod model;
@@ -23,7 +26,7 @@ mod ops;
 mod order;
 mod program;
 mod roots;
-mod scale;
+mod sensitivity;
 mod stable;
 mod standalone;
 mod tensors;

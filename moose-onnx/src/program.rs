@@ -11,7 +11,7 @@ use moose_core::typed::{self, Source, TypedGraph, ValueId};
 use moose_core::{DType, Element, Op, PlacementId, Result, Tensor, Type, host, shape};
 
 use crate::limits;
-use crate::scale::Magnitudes;
+use crate::magnitudes::Magnitudes;
 
 /// When a value is known, and to whom.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -65,7 +65,9 @@ pub struct Program {
     /// The inputs that the model calls masks, or gives to attention as one.
     pub masks: RefCell<HashSet<usize>>,
     /// Whether the translation relies on weights that keep more bits than the 64-bit ring has.
-    pub needs_wide_ring: Cell<bool>,
+    pub needs_fine_weights: Cell<bool>,
+    /// The exact sums of each forest as floats, and whether their size suits a fixed-point type.
+    pub sums_of_leaves: RefCell<HashMap<usize, bool>>,
     /// What the user should know about the translation.
     pub notes: RefCell<Vec<&'static str>>,
     magnitudes: RefCell<HashMap<usize, Magnitudes>>,
@@ -202,6 +204,17 @@ impl Program {
         host.map_or(0, |host| *hosts.entry(host.clone()).or_insert(next))
     }
 
+    /// Records that a pass has put `new` in the place of `old`.
+    pub fn inherit(&self, new: Value, old: Value) {
+        let (mut chances, mut sums) = (self.chances.borrow_mut(), self.sums_of_leaves.borrow_mut());
+        if chances.contains(&old.id) {
+            chances.insert(new.id);
+        }
+        if let Some(&is_usual) = sums.get(&old.id) {
+            sums.insert(new.id, is_usual);
+        }
+    }
+
     pub fn note(&self, note: &'static str) {
         let mut notes = self.notes.borrow_mut();
         if !notes.contains(&note) {
@@ -261,6 +274,10 @@ impl<'p> Value<'p> {
 
     pub fn dtype(self) -> DType {
         self.typed().scalar.dtype
+    }
+
+    pub fn is_float(self) -> bool {
+        self.dtype().is_float()
     }
 
     /// Its shape in the example.

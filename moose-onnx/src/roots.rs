@@ -1,6 +1,6 @@
 //! The part of a program that goes into a graph.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use moose_core::Op;
 use moose_core::typed::Source;
@@ -21,15 +21,30 @@ pub struct Roots {
     /// Booleans that must be true in every run, each with the message for one in which it is not.
     pub checks: BTreeMap<usize, &'static str>,
     /// What the model calls each value.
-    pub names: HashMap<usize, String>,
+    pub names: BTreeMap<usize, String>,
 }
 
 impl Roots {
-    /// The outputs, with what they hide.
-    pub fn results(&self) -> impl Iterator<Item = usize> {
-        self.outputs
-            .iter()
-            .flat_map(|exit| exit.hidden.iter().flatten().copied().chain([exit.value]))
+    /// The outputs, with what they hide, and the checks.
+    pub fn ends(&self) -> impl Iterator<Item = usize> {
+        let exits = self.outputs.iter();
+        let results =
+            exits.flat_map(|exit| exit.hidden.iter().flatten().copied().chain([exit.value]));
+        results.chain(self.checks.keys().copied())
+    }
+
+    /// The same after a rewrite, which has a `new` value for each that is still needed.
+    pub fn renumbered(self, new: impl Fn(usize) -> Option<usize>) -> Roots {
+        let end = |id: usize| new(id).unwrap_or(id);
+        let exit = |Exit { value, hidden }| Exit {
+            value: end(value),
+            hidden: hidden.into_iter().map(|pair| pair.map(end)).collect(),
+        };
+        Roots {
+            outputs: self.outputs.into_iter().map(exit).collect(),
+            checks: self.checks.into_iter().map(|(id, message)| (end(id), message)).collect(),
+            names: self.names.into_iter().filter_map(|(id, name)| Some((new(id)?, name))).collect(),
+        }
     }
 
     /// The values that the outputs and checks need, each after its inputs.
@@ -42,7 +57,7 @@ impl Roots {
         let graph = program.graph();
         let values = graph.values();
         let mut is_live = vec![false; values.len()];
-        self.results().chain(self.checks.keys().copied()).for_each(|id| is_live[id] = true);
+        self.ends().for_each(|id| is_live[id] = true);
         for id in (0..values.len()).rev() {
             if let (true, Source::Op { op, inputs, .. }) = (is_live[id], &values[id].source)
                 && follows(op)

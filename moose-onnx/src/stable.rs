@@ -199,6 +199,11 @@ fn complement(value: Value) -> Option<Value> {
     inputs_of(value, Op::Subtract).filter(|terms| is_one(terms[0], terms[1])).map(|terms| terms[1])
 }
 
+/// `s`, if `value` is `1 - sigmoid(s)`.
+pub fn score_of_complement(value: Value) -> Option<Value> {
+    Some(inputs_of(complement(value)?, Op::Sigmoid)?[0])
+}
+
 fn scores<'p>(chances: Value<'p>, depth: usize, steps: &mut usize) -> Result<Option<Value<'p>>> {
     let is_followed = depth > 0 && *steps > 0 && chances.class() == Class::Secret;
     let Some((op, mut inputs)) = chances.origin().filter(|_| is_followed) else { return Ok(None) };

@@ -44,8 +44,9 @@ pub fn file_name(name: &str) -> String {
 }
 
 impl Translation {
-    /// A graph that loads the inputs, runs the model at type `fixed` and saves the outputs.
-    pub fn graph(&self, roles: &Roles, fixed: Fixed) -> Result<Imported> {
+    /// A graph that loads the inputs, runs the model and saves the outputs. It computes at type
+    /// `fixed`, or else in floats.
+    pub fn graph(&self, roles: &Roles, fixed: Option<Fixed>) -> Result<Imported> {
         let mut builder = GraphBuilder::new(fixed);
         let Roles { data_owner, model_owner, receiver, parties, public_weights } = roles;
         let weights = match *public_weights && self.weight_count() <= MOST_CONSTANTS {
@@ -95,7 +96,7 @@ impl Translation {
             let load = builder.op(data_owner, load, &[]);
             inputs.push(builder.name(load, &port.name));
         }
-        let appended = self.append_for(Some(receiver), &mut builder, &inputs, &target)?;
+        let appended = self.append_for(Some(receiver), fixed, &mut builder, &inputs, &target)?;
         for (output, node) in self.outputs.iter().zip(appended.outputs) {
             builder.save(receiver, node, &file(receiver, &output.name)?);
         }

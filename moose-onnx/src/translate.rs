@@ -6,14 +6,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use moose_core::{DType, Fixed, Result, Tensor, Type, closest, host, shape};
 
 use crate::label::label;
-use crate::mask::{self, Limits};
 use crate::model::{Dimension, Model, Port};
 use crate::node::Node;
 use crate::program::{Class, Program, Value};
 use crate::roots::{Exit, Roots};
-use crate::scale::Magnitudes;
 use crate::tensors::Reader;
-use crate::{ops, order, proto};
+use crate::{affine, mask, ops, order, proto};
 
 /// What to translate, and for whom.
 #[derive(Clone, Debug, Default)]
@@ -27,8 +25,8 @@ pub struct Options {
     pub label_only: bool,
     /// Examples of symbolic sizes, by name, where the usual ones do not suit the model.
     pub sizes: BTreeMap<String, usize>,
-    /// Real values of each input, or of none. They show how far tiny ones must be scaled up.
-    pub sample: Vec<Tensor>,
+    /// Whether to compute in floats even if the model shows that fixed point is right for it.
+    pub floats: bool,
 }
 
 /// An output of a translated model.
@@ -49,14 +47,13 @@ pub struct Translation {
     /// The outputs that are computed.
     pub outputs: Vec<Output>,
     pub(crate) program: Program,
-    /// What to compute at a type of few integer bits, and at one of many. They differ in which
-    /// numbers are masks, so a model may be refused at the first alone.
-    narrow: Result<Roots>,
-    wide: Roots,
+    /// What the model computes, with its masks as it spells them.
+    own: Roots,
+    /// The values that it needs in floats, once its masks are booleans.
+    live: Vec<usize>,
     /// The number of rows in the example that it was translated for.
     batch: usize,
-    /// The typical size of each input in the sample.
-    pub(crate) sampled: Vec<f64>,
+    pub(crate) insists_on_floats: bool,
 }
 
 /// A shape that each input could have: `sizes` where they name an axis, and otherwise `batch` rows
@@ -109,7 +106,7 @@ impl Model {
             needed,
             values: HashMap::new(),
             classes: HashMap::new(),
-            names: HashMap::new(),
+            names: BTreeMap::new(),
             squeezed: HashSet::new(),
         };
         let shapes = examples(&inputs, &options.sizes, batch);
@@ -148,10 +145,16 @@ impl Model {
             |(output, value): (_, Value)| (output, Exit { value: value.id, hidden: Vec::new() });
         let (outputs, exits) = outputs.into_iter().map(exit).unzip();
         let own = Roots { outputs: exits, checks: program.checks.take(), names: walk.names };
-        let narrow = mask::lower(&program, &own, Limits::NARROW);
-        let wide = mask::lower(&program, &own, Limits::WIDE)?;
-        let sampled = options.sample.iter().map(|input| Magnitudes::of(input).median).collect();
-        Ok(Translation { inputs, outputs, program, narrow, wide, batch, sampled })
+        let live = mask::lower(&program, &own, None)?.live(&program);
+        Ok(Translation {
+            inputs,
+            outputs,
+            program,
+            own,
+            live,
+            batch,
+            insists_on_floats: options.floats,
+        })
     }
 }
 
@@ -178,7 +181,7 @@ struct Walk<'m, 'p> {
     /// Each tensor so far, or `None` if it follows from a refused node.
     values: HashMap<&'m str, Option<Value<'p>>>,
     classes: HashMap<&'m str, Vec<String>>,
-    names: HashMap<usize, String>,
+    names: BTreeMap<usize, String>,
     /// The tensors whose number of axes may vary, since a squeeze drops a batch of one.
     squeezed: HashSet<&'m str>,
 }
@@ -285,27 +288,26 @@ impl Translation {
 
     /// Whether the graph shows which columns some step picks.
     pub fn shows_columns(&self) -> bool {
-        let live = self.live().into_iter().map(|id| self.program.value(id));
-        let mut picks = live.filter_map(Value::picked_columns);
+        let mut picks = self.live().filter_map(Value::picked_columns);
         picks.any(|(from, _)| from.class() == Class::Secret)
     }
 
     /// The number of weights.
     pub fn weight_count(&self) -> usize {
-        let live = self.live().into_iter().map(|id| self.program.value(id));
-        live.filter(|value| value.class() == Class::Weight)
+        self.live()
+            .filter(|value| value.class() == Class::Weight)
             .map(|value| shape::size(&value.lengths()))
             .sum()
     }
 
-    /// What to compute at `fixed`.
-    pub(crate) fn roots(&self, fixed: Fixed) -> Result<&Roots> {
-        let is_narrow = fixed.integer < Fixed::DEFAULT.integer;
-        if is_narrow { self.narrow.as_ref().map_err(Clone::clone) } else { Ok(&self.wide) }
+    /// What to compute at `fixed`, or in floats. The type decides which numbers are masks.
+    pub(crate) fn roots(&self, fixed: Option<Fixed>) -> Result<Roots> {
+        let roots = mask::lower(&self.program, &self.own, fixed)?;
+        if fixed.is_some() { Ok(roots) } else { affine::fold(&self.program, roots) }
     }
 
     /// The values that the model needs, masks aside.
-    pub(crate) fn live(&self) -> Vec<usize> {
-        self.narrow.as_ref().unwrap_or(&self.wide).live(&self.program)
+    pub(crate) fn live(&self) -> impl Iterator<Item = Value<'_>> {
+        self.live.iter().map(|&id| self.program.value(id))
     }
 }

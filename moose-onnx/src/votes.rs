@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 
-use moose_core::{DType, Op};
+use moose_core::{DType, Op, Tensor, host};
 
 use crate::program::{Class, Program, Value};
 use crate::stable;
@@ -36,6 +36,11 @@ pub fn tallies(program: &Program, live: &[usize]) -> HashMap<usize, Tally> {
     found
 }
 
+/// Whether every element is 0, 1 or -1.
+fn are_flags(tensor: &Tensor) -> bool {
+    host::to::<f64>(tensor).iter().all(|x| [0.0, 1.0].contains(&x.abs()))
+}
+
 fn tally(value: Value, found: &HashMap<usize, Tally>) -> Option<Tally> {
     if value.program.chances.borrow().contains(&value.id) {
         return Some(Tally::Shares);
@@ -47,7 +52,7 @@ fn tally(value: Value, found: &HashMap<usize, Tally>) -> Option<Tally> {
         Class::Secret => found.get(&x.id).copied(),
         Class::Sized => Some(Tally::Count),
         _ if x.number().is_some_and(|number| number.fract() == 0.0) => Some(Tally::Count),
-        _ if x.class() == Class::Literal && x.magnitudes().median == 1.0 => Some(Tally::Count),
+        Class::Literal if x.tensor().is_some_and(|all| are_flags(&all)) => Some(Tally::Count),
         _ if x.magnitudes().largest == 0.0 => Some(Tally::Count),
         _ => is_weight(x).then_some(Tally::Shares),
     };

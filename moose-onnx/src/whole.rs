@@ -15,8 +15,8 @@ pub fn rounded(x: Value, op: Op) -> Result<Value> {
     if parts[1].class() != Class::Weight || x.class() != Class::Secret {
         return x.then(op)?.rather_at_owner();
     }
-    x.program.needs_wide_ring.set(true);
-    // Half of float32's last place is at least 2^-25 of a value, and the inverse keeps 39 bits.
+    x.program.needs_fine_weights.set(true);
+    // Half of float32's last place is at least 2^-25 of a value, and the inverse keeps 39 bits or more.
     let error = 0.5f64.powi(if x.dtype() == DType::Float64 { 36 } else { 25 });
     let x = x.cast(DType::Float64)?;
     let slack = || x.then(Op::Abs)? * error;

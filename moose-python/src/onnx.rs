@@ -45,13 +45,13 @@ impl Model {
     }
 
     /// The model as a graph whose first ops stand for its inputs. Its placements are `on`, `public`,
-    /// `owner` and, for an input that a host has in the clear, that input's position.
+    /// `owner` and, for an input that a host has in the clear, that input's position. The
+    /// `options` are `outputs`, `label_only` and `floats`.
     fn translate(
         &self,
         py: Python<'_>,
         in_the_clear: Vec<bool>,
-        outputs: Vec<String>,
-        label_only: bool,
+        options: (Vec<String>, bool, bool),
         has_owner: bool,
         floats: Scalar,
     ) -> PyResult<Fragment> {
@@ -68,7 +68,14 @@ impl Model {
         };
         let target =
             Target { on: "on".into(), public: "public".into(), weights, prefix: String::new() };
-        let options = Options { owners, outputs, label_only, ..Options::default() };
+        let (outputs, label_only, insists_on_floats) = options;
+        let options = Options {
+            owners,
+            outputs,
+            label_only,
+            floats: insists_on_floats,
+            ..Options::default()
+        };
         let translate = || -> moose_core::Result<Fragment> {
             let translation = self.0.translate(&options)?;
             let appended = translation.append(&mut builder, &inputs, &target)?;

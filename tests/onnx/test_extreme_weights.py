@@ -30,7 +30,7 @@ def test_quantised_weights_stay_out_of_the_graph(secret):
     assert "-93" not in str(secret.ops())
 
 
-def test_tiny_features_get_more_fraction_bits(secret):
+def test_tiny_features_behind_a_scaler(secret):
     x = (np.random.default_rng(0).normal(size=(40, 3)) * 1e-6).astype(np.float32)
     pipeline = make_pipeline(StandardScaler(), LogisticRegression()).fit(x, x.sum(axis=1) > 0)
     secret.agrees(to_onnx(pipeline, x[:1], options={"zipmap": False}), {"X": x}, tolerance=3e-4)

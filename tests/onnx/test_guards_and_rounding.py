@@ -26,10 +26,12 @@ def test_a_convolution_of_guarded_logarithms(secret, first, guard, least):
     secret.agrees(make_model(nodes, inputs, ["y"], weights), inputs, tolerance=1e-3)
 
 
-def test_a_guard_at_the_default_type(secret):
+@pytest.mark.parametrize("options", [[], ["--fixed", "32,28"]])
+def test_a_guarded_logarithm(secret, options):
     nodes = chain("h = MatMul x w; q = Mul h h; a = Add q least; y = Log a")
     inputs = {"x": normal(3, 4) * F([[1], [0], [30]])}
-    secret.agrees(make_model(nodes, inputs, ["y"], {"w": normal(4, 4), "least": F(1e-10)}), inputs)
+    model = make_model(nodes, inputs, ["y"], {"w": normal(4, 4), "least": F(1e-10)})
+    secret.agrees(model, inputs, *options)
 
 
 def test_a_layer_norm_with_a_tiny_gain(secret):

@@ -95,15 +95,38 @@ def test_large_public_weights_stay_in_a_file(secret):
 
 def test_the_type_follows_the_weights_unless_it_is_given(secret):
     assert "fixed(12, 16)" in secret.load(network()).stdout
-    assert "fixed(32, 28)" in secret.load(network(WEIGHTS | {"w": WEIGHTS["w"] / 1e4})).stdout
+    assert "stay floats" in secret.load(network(WEIGHTS | {"w": WEIGHTS["w"] / 1e4})).stdout
     assert "fixed(20, 24)" in secret.load(network(), "--fixed", "20,24").stdout
+    assert "stay floats" in secret.load(network(), "--floats").stdout
+    graph = json.loads((secret.out / "graph.json").read_text())
+    assert graph["moose"] == 2 and "fixed" not in graph
 
 
-@pytest.mark.parametrize(("scale", "chosen"), [(1, "fixed(12, 16)"), (1e5, "fixed(32, 28)")])
+@pytest.mark.parametrize(
+    ("scale", "chosen"), [(1, "fixed(12, 16)"), (1e5, "fixed(32, 28)"), (1e12, "stay floats")]
+)
 def test_a_sample_confirms_or_widens_the_type(secret, scale, chosen):
     inputs = {name: x * np.float32(scale) for name, x in X.items()}
     np.save(secret.folder / "in_put_0.npy", *inputs.values())
     assert chosen in secret.agrees(network(), inputs, "--sample", secret.folder, tolerance=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("last", "unit", "chosen"),
+    [
+        ("Sigmoid", 1, "fixed(32, 28)"),
+        ("Softmax", 1e4, "fixed(32, 28)"),
+        ("Sigmoid", 1e9, "stay floats"),
+        ("Sigmoid", 1e-6, "stay floats"),
+        ("Identity", 1, "stay floats"),
+    ],
+)
+def test_a_classifier_runs_in_floats_if_one_feature_is_in_odd_units(secret, last, unit, chosen):
+    units = np.float32([unit, *[1] * 15])
+    inputs = {name: x * units for name, x in X.items()}
+    weights = {"w": WEIGHTS["w"] / units[:, None], "b": np.float32([0.5, -1, 2])}
+    nodes = [node("Gemm", [*X, "w", "b"], ["s"]), node(last, ["s"], ["y"])]
+    assert chosen in secret.agrees(make_model(nodes, X, ["y"], weights), inputs, tolerance=2e-6)
 
 
 def test_a_sample_refutes_a_type_that_is_too_coarse(secret):

@@ -295,8 +295,19 @@ def test_random_ops_on_a_mask_agree_or_fail(secret, seed):
         assert_close(secret.result("y")[is_number], expected[is_number], 1e-3)
 
 
-def test_unscaled_scores_may_outweigh_a_mask_of_ten_thousand(secret):
-    model, inputs = masked(f"{MASKS['bert']}; y = Softmax s")
-    inputs["x"][:, :, 5] = 3e4
-    secret.agrees(model, inputs)
+@pytest.mark.parametrize(
+    ("kind", "score", "fixed"),
+    [
+        ("bert", 1.6e4, "14,14"),
+        ("bert", 3e4, "20,24"),
+        ("bert", 3e4, "32,28"),
+        ("bert", 3e4, None),
+        ("subtracted", 3e9, "32,28"),
+        ("subtracted", 1e20, None),
+    ],
+)
+def test_a_score_that_the_type_holds_may_outweigh_a_mask(secret, kind, score, fixed):
+    model, inputs = masked(f"{MASKS[kind]}; y = Softmax s")
+    inputs["x"][:, :, 5] = score
+    secret.agrees(model, inputs, *(["--fixed", fixed] if fixed else []), tolerance=NARROW)
     assert secret.result("y")[:, :, 5].min() > 0.99

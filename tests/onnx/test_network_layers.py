@@ -19,7 +19,7 @@ def test_softmax_flattens_before_opset_13(secret, op, opset):
 def test_identity_on_a_weight_is_applied_and_stays_secret(secret):
     inputs, weights = {"x": normal(3, 4)}, {"w": normal(2, 4), "b": F(0.7123)}
     nodes = chain("v = Identity w; p = Gemm x v; y = Add p b", p={"transB": 1})
-    secret.agrees(make_model(nodes, inputs, ["y"], weights), inputs)
+    secret.agrees(make_model(nodes, inputs, ["y"], weights), inputs, "--fixed", "32,28")
     assert "permute_dims" not in secret.op_names()
     assert "0.712" not in (secret.out / "graph.json").read_text()
     loads = [op for op in secret.ops() if op["op"] == "load" and op["on"] == "bob"]

@@ -1,9 +1,9 @@
-"""Features, weights and distances far below 1, with no option given."""
+"""Values far from 1: right in floats, and right or refused at a fixed-point type."""
 
 import numpy as np
 import pytest
 from onnx import helper
-from onnx_tools import assert_close, make_model, reference
+from onnx_tools import assert_close, chain, make_model, reference
 from skl2onnx import to_onnx
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
@@ -14,7 +14,7 @@ from sklearn.naive_bayes import BernoulliNB, GaussianNB
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, Normalizer, PolynomialFeatures, StandardScaler
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 Z = np.random.default_rng(0).normal(size=(120, 4))
@@ -46,15 +46,29 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("size", [1e-3, 1e-5, 1e-9])
+@pytest.mark.parametrize("size", [1e-3, 1e-9, 1e12])
 @pytest.mark.parametrize("kind", MODELS)
-def test_tiny_features(secret, kind, size):
+def test_features_in_any_units(secret, kind, size):
     secret.agrees(*exported(MODELS[kind](), (Z + 0.3) * size))
 
 
 @pytest.mark.parametrize("kind", MODELS)
-def test_the_rounded_mean_of_centred_features_is_no_sign_of_tiny_ones(secret, kind):
-    secret.agrees(*exported(MODELS[kind](), (Z - Z.mean(0)).astype(np.float32) * 3))
+def test_a_named_type_takes_the_rounded_mean_of_centred_features(secret, kind):
+    x = (Z - Z.mean(0)).astype(np.float32) * 3
+    secret.agrees(*exported(MODELS[kind](), x), "--fixed", "32,28")
+
+
+@pytest.mark.parametrize("size", [1e-3, 1e-6])
+@pytest.mark.parametrize("kind", MODELS)
+def test_a_named_type_is_right_on_tiny_features_or_says_to_use_floats(secret, kind, size):
+    model, inputs = exported(MODELS[kind](), (Z + 0.3) * size)
+    done = secret.load(model, "--fixed", "32,28", check=False)
+    if done.returncode == 0:
+        done = secret.start(inputs, check=False)
+    if done.returncode:
+        assert "floats" in done.stderr
+    else:
+        secret.check(model, inputs)
 
 
 @pytest.mark.parametrize("kind", ["k_means", "gaussian", "ridge"])
@@ -94,6 +108,34 @@ def test_features_of_any_sizes_in_a_linear_model(secret, is_scaled, sizes, optio
     secret.agrees(model, {"X": x}, *options)
 
 
+def test_a_named_type_keeps_weights_of_very_different_sizes(secret):
+    sizes = np.array([5e8, 1e-3, 1, 1])
+    inputs, weights = {"x": np.float32(Z * sizes)}, {"w": np.float32(1 / sizes[:, None])}
+    model = make_model(chain("y = MatMul x w"), inputs, ["y"], weights)
+    secret.agrees(model, inputs, "--fixed", "32,28")
+
+
+@pytest.mark.parametrize("size", [1e-12, 1e15])
+@pytest.mark.parametrize("kind", [LinearRegression, DecisionTreeRegressor])
+def test_targets_in_any_units_keep_their_digits(secret, kind, size):
+    model, inputs = exported(kind(), Z, np.exp(TARGET / 4) * size)
+    secret.load(model)
+    secret.start(inputs)
+    expected = reference(model, inputs)["variable"]
+    assert_close(secret.result("variable") / size, expected / size, 1e-5)
+
+
+def test_no_size_of_a_float_weight_is_public(secret):
+    pipeline = make_pipeline(StandardScaler(), PCA(3), LogisticRegression())
+    graphs = []
+    for size in 1e-9, 1e6:
+        secret.load(exported(pipeline, Z * size)[0])
+        graphs.append(secret.ops())
+    assert graphs[0] == graphs[1]
+    # The scaler, the projection, the classifier and their biases are one product.
+    assert secret.op_names().count("matmul") == 1
+
+
 def test_products_of_tiny_features(secret):
     steps = PolynomialFeatures(include_bias=False), StandardScaler(), LinearRegression()
     secret.agrees(*exported(make_pipeline(*steps), Z * 1e-5, TARGET**2))
@@ -110,14 +152,15 @@ def dense_pair(activation, size):
     return make_model(nodes, inputs, ["y"], weights), inputs
 
 
-@pytest.mark.parametrize(("activation", "size"), [("Relu", 1e-12), ("Tanh", 1e-6)])
+@pytest.mark.parametrize(("activation", "size"), [("Relu", 1e-12), ("Tanh", 1e-13)])
 def test_a_tiny_layer_before_a_huge_one(secret, activation, size):
     secret.agrees(*dense_pair(activation, size))
 
 
-def test_what_no_type_can_hold_is_refused(secret):
-    assert "scale its features" in secret.refusal(dense_pair("Tanh", 1e-13)[0])
-    assert "use fixed(" in secret.refusal(dense_pair("Tanh", 1e-6)[0], "--fixed", "32,28")
+def test_a_named_type_that_would_lose_a_layer_is_refused(secret):
+    model, inputs = dense_pair("Tanh", 1e-6)
+    assert "fixed(32, 28) would lose" in secret.refusal(model, "--fixed", "32,28")
+    secret.agrees(model, inputs, "--fixed", "20,40")
 
 
 @pytest.mark.parametrize("last", ["Log", "Reciprocal", "LayerNormalization"])
@@ -140,6 +183,16 @@ def test_the_logarithm_of_a_tiny_chance(secret, chance):
     assert_close(secret.result("y"), expected)
 
 
+def test_the_chance_of_either_class_keeps_its_digits_in_floats(secret):
+    classifier = LogisticRegression()
+    model, _ = exported(classifier, Z, TARGET > 0)
+    secret.load(model, "--floats")
+    secret.start({"X": np.float32(Z * 4)})
+    scores = classifier.decision_function(Z * 4)[:, None] * [-1, 1]
+    assert scores.min() < -30
+    assert_close(np.log(secret.result("output_probability")), -np.logaddexp(0, -scores), 1e-5)
+
+
 def test_a_large_intercept_does_not_hide_scores_that_have_none(secret):
     nodes = [node("Gemm", ["x", "w", "b"], ["s"]), node("ArgMax", ["s"], ["y"], axis=1)]
     weights = {"w": np.float32(Z[:4] * 1e-9), "b": np.float32([0, -1, 0, -2])}
@@ -147,14 +200,17 @@ def test_a_large_intercept_does_not_hide_scores_that_have_none(secret):
     secret.agrees(make_model(nodes, inputs, ["y"], weights), inputs)
 
 
-def test_a_model_that_shows_no_scale_refuses_tiny_inputs_until_it_has_a_sample(secret):
+def test_a_model_that_shows_no_scale_takes_any(secret):
     model, inputs = exported(RidgeClassifier(fit_intercept=False), Z)
     secret.agrees(model, inputs)
-    secret.check(model, {"X": inputs["X"] * 0})
-    tiny = {"X": inputs["X"] * np.float32(1e-8)}
-    assert "an import with --sample" in secret.start(tiny, check=False).stderr
-    np.save(secret.folder / "rows.npy", tiny["X"][:5])
-    secret.agrees(model, tiny, "--sample", secret.folder / "rows.npy")
+    for size in 0, 1e-20, 1e20:
+        secret.check(model, {"X": inputs["X"] * np.float32(size)})
+
+
+def test_a_sample_of_tiny_inputs_keeps_floats(secret):
+    model, inputs = exported(RidgeClassifier(fit_intercept=False), Z * 1e-8)
+    np.save(secret.folder / "rows.npy", inputs["X"][:5])
+    assert "stay floats" in secret.agrees(model, inputs, "--sample", secret.folder / "rows.npy")
 
 
 def convolutions(*gains):
@@ -180,7 +236,26 @@ def test_a_network_that_hides_its_tiny_inputs_refuses_them_in_the_narrow_ring(se
     model, inputs = convolutions(1, 300, 300)
     assert "fixed(12, 16)" in secret.load(model).stdout
     done = secret.start(inputs, check=False)
-    assert done.returncode == 1 and "--sample" in done.stderr
+    assert done.returncode == 1 and "--floats" in done.stderr
+    secret.agrees(model, inputs, "--floats")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a = Conv x w tiny; y = Relu a",
+        "a = Conv x w; r = Relu a; y = Max r tiny",
+        "a = Conv x w; b = Mul x tiny; y = Add a b",
+    ],
+)
+@pytest.mark.parametrize("size", [3e-5, 1e-9, 1e-30])
+def test_the_owner_of_weights_that_a_narrow_type_rounds_away_does_not_refuse_them(
+    secret, text, size
+):
+    inputs = {"x": np.float32(Z[:15].reshape(5, 3, 2, 2)[..., [0, 1, 1]])}
+    weights = {"w": np.float32(Z[:3, :3, None, None]), "tiny": np.float32([1, -0.7, 0.2]) * size}
+    model = make_model(chain(text), inputs, ["y"], weights)
+    secret.agrees(model, inputs, "--fixed", "12,16", tolerance=1e-3)
 
 
 def test_huge_centres_are_no_sign_of_tiny_features(secret):

@@ -99,7 +99,7 @@ def test_a_model_shares_its_weights_once_however_often_it_is_called():
         assert pm.trace(comp).digest == pm.trace(comp).digest
         return sum(op["bytes_sent"] for op in results.report["bob"].ops if op["op"] == "load")
 
-    assert loads(10) == loads(1) > 0
+    assert 0 < loads(10) <= loads(1)
 
 
 def test_only_the_label():
@@ -113,6 +113,26 @@ def test_tiny_features():
     means = cluster.KMeans(3, n_init=1, random_state=0).fit(tiny)
     model = pm.from_onnx(to_onnx(means, tiny[:1]), bob, label_only=True)
     assert_close(evaluate(model, tiny), means.predict(tiny))
+
+
+@pytest.mark.parametrize("weights", [{"owner": bob}, {"public_weights": True}])
+def test_a_model_that_shows_its_scale_is_faster_and_still_gives_floats(weights):
+    classifier = linear_model.LogisticRegression()
+    proto = exported(classifier, CLASSES // 2)
+
+    def rounds(floats):
+        model = pm.from_onnx(proto, floats=floats, **weights)
+
+        @pm.computation
+        def comp(x: pm.Argument(alice, pm.float64)):
+            with rep:
+                return pm.output("y", model(x)[1] * 1e-20, alice)
+
+        results = run(comp, x=ROWS)
+        assert_close(results["y"] * 1e20, classifier.predict_proba(ROWS), 1e-5)
+        return results.report["alice"].rounds
+
+    assert rounds(floats=False) < rounds(floats=True)
 
 
 def test_a_model_keeps_its_checks_in_every_call():

@@ -29,7 +29,7 @@ pub struct Masked<'p> {
 }
 
 /// A learnt number can be huge too, but only a mask's is round or out of all range.
-fn is_round(x: f64) -> bool {
+pub fn is_round(x: f64) -> bool {
     let digits = x.abs().log10();
     x <= -1e10 || x >= 1e30 || x == -65504.0 || (digits - digits.round()).abs() < 1e-7
 }
@@ -40,7 +40,7 @@ impl<'p> Masked<'p> {
     }
 
     /// An input that is added to scores as their mask. Its owner takes the huge numbers out.
-    pub fn of_input(value: Value<'p>, limits: Limits) -> Result<Option<Masked<'p>>> {
+    pub(super) fn of_input(value: Value<'p>, limits: Limits) -> Result<Option<Masked<'p>>> {
         let (mut input, mut moves) = (value, Vec::new());
         while let Some((op, inputs)) = input.origin()
             && only_moves(&op)
@@ -68,7 +68,7 @@ impl<'p> Masked<'p> {
     }
 
     /// A constant with huge elements, all of one sign.
-    pub fn of_constant(value: Value<'p>, limits: Limits) -> Result<Option<Masked<'p>>> {
+    pub(super) fn of_constant(value: Value<'p>, limits: Limits) -> Result<Option<Masked<'p>>> {
         let (class, program) = (value.class(), value.program);
         let may_be = value.dtype().is_float()
             && (class == Class::Sized || value.magnitudes().largest >= limits.huge);

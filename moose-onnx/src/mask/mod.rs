@@ -1,5 +1,5 @@
 //! Masks. Models hide positions behind a huge number, such as -10,000, the lowest float or -inf,
-//! which the fixed-point type may not hold.
+//! which a secret may not hold.
 //!
 //! This pass follows each such number forwards, and carries the tensors that hold it as a [`Masked`]:
 //! ordinary numbers beside booleans. Most ops pass that on ([`flow`]), and ops such as softmax and
@@ -15,16 +15,17 @@ mod softmax;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 
-use moose_core::{Op, Result};
+use moose_core::{Fixed, Op, Result};
 
 use self::levels::Levels;
+pub use self::masked::is_round;
 use self::masked::{Masked, for_secret};
 use crate::program::{Class, Program, Value};
 use crate::roots::{Exit, Roots};
 
 /// The magnitudes that are too large for a type.
 #[derive(Clone, Copy)]
-pub struct Limits {
+struct Limits {
     /// From here on a number is past any score of the type, and so hides it from a softmax.
     huge: f64,
     /// From here on the ring cannot hold it.
@@ -32,10 +33,17 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// For types of few integer bits. BERT's first implementation masked with -10,000.
-    pub const NARROW: Limits = Limits { huge: 1e4, unheld: 1e13 };
-    /// For types of 32 or more, whose scores may well pass 10,000.
-    pub const WIDE: Limits = Limits { huge: 1e9, unheld: 1e18 };
+    /// A score may be of any size in floats, so only a number near the end of float32's range hides it.
+    const FLOATS: Limits = Limits { huge: 1e35, unheld: 1e35 };
+
+    fn of(fixed: Option<Fixed>) -> Limits {
+        let Some(Fixed { integer, .. }) = fixed else { return Limits::FLOATS };
+        // Two scores under 2^i are less than 2^(i + 1) apart. A quarter of 2^i more leaves the hidden
+        // one nothing, and the least mask in use is the -10,000 of BERT's first implementation.
+        let huge = (2.25 * f64::from(integer).exp2()).max(1e4);
+        let unheld = if integer < Fixed::DEFAULT.integer { 1e13 } else { 1e18 };
+        Limits { huge, unheld: huge.max(unheld) }
+    }
 }
 
 /// What an op gives.
@@ -53,21 +61,22 @@ struct Pass<'p> {
     checks: BTreeMap<usize, &'static str>,
 }
 
-/// The same outputs and checks, computed without the numbers that are past `limits`.
-pub fn lower(program: &Program, roots: &Roots, limits: Limits) -> Result<Roots> {
+/// The same outputs and checks, computed without the numbers that are huge at `fixed`, or in floats.
+pub fn lower(program: &Program, roots: &Roots, fixed: Option<Fixed>) -> Result<Roots> {
     let mut pass = Pass {
-        limits,
+        limits: Limits::of(fixed),
         masked: HashMap::new(),
         levels: RefCell::default(),
         checks: BTreeMap::new(),
     };
-    let (mut new, mut names) = (HashMap::new(), HashMap::new());
+    let (mut new, mut names) = (HashMap::new(), BTreeMap::new());
     for id in roots.live(program) {
         let (old, name) = (program.value(id), roots.names.get(&id));
         let value = pass.rewrite(old, &new).map_err(|error| match name {
             Some(name) => error.within(format!("{name:?}")),
             None => error,
         })?;
+        program.inherit(value, old);
         new.insert(id, value);
         if let Some(name) = name {
             names.entry(value.id).or_insert_with(|| name.clone());

@@ -43,7 +43,7 @@ pub const OPS: &[Entry] = &[
             None => {
                 if x.dtype().is_float() && x.class() == Class::Secret {
                     n.program.note(
-                        "A binarizer compares in fixed point, so a feature within rounding of its \
+                        "A binarizer compares in secret, so a feature within rounding of its \
                          threshold may fall on either side.",
                     );
                 }
@@ -212,6 +212,14 @@ fn linear_classifier<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
         first.iter().map(|x| -x).eq(second.iter().copied())
     };
     let is_margin = count == 2 && are_opposite(&coefficients) && are_opposite(&intercepts);
+    // skl2onnx writes one margin as two opposite scores, of which the second tells all.
+    if is_margin && labels.len() == 2 && matches!(transform, Transform::None | Transform::Logistic)
+    {
+        let second = |all: &[f64]| all[all.len() / 2..].to_vec();
+        let margin = dense(rows(node)?, second(&coefficients), 1, second(&intercepts))?;
+        node.also(transform.of_margin(margin)?);
+        return label_at(&labels, margin.against(Op::Greater, 0.0)?);
+    }
     let scores = dense(rows(node)?, coefficients, count as i64, intercepts)?;
     if (count, labels.len()) == (1, 2) {
         // Without a transform onnxruntime takes the one score for a probability.
@@ -227,11 +235,7 @@ fn linear_classifier<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
         "{count} scores do not match {} classes",
         labels.len()
     );
-    // skl2onnx writes one margin as two opposite scores, whose chances sum to 1.
-    node.also(match transform {
-        Transform::Logistic if is_margin => transform.of_margin(scores.slice(1, 1, 2)?),
-        _ => transform.apply(scores),
-    }?);
+    node.also(transform.apply(scores)?);
     label_at(&labels, scores.argmax(1)?)
 }
 
@@ -244,7 +248,15 @@ fn normalise<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     if let ("L1", Some(scores)) = (kind.as_str(), stable::scores_of_many(x)?) {
         return stable::normalised_sigmoids(scores, -1)?.cast(DType::Float32);
     }
-    if let ("L1", Some((Op::Softmax { axis: -1 }, _))) = (kind.as_str(), x.origin()) {
+    let sums_to_one = match x.origin() {
+        Some((Op::Softmax { axis: -1 }, _)) => true,
+        Some((Op::Concat { axis: Some(1 | -1) }, parts)) if stable::is_pair(x) => {
+            let is_chance = matches!(parts[1].origin(), Some((Op::Sigmoid, _)));
+            is_chance && x.rank() == 2 && x.length(1)? == 2
+        }
+        _ => false,
+    };
+    if kind == "L1" && sums_to_one {
         return Ok(x);
     }
     let norm = match kind.as_str() {

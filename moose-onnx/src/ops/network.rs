@@ -242,7 +242,7 @@ fn layer_norm<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     }
     let op = Op::LayerNorm { axis: node.int("axis", -1)?, epsilon: node.float("epsilon", 1e-5)? };
     let (gain, bias) = (node.input(1)?, node.optional(2));
-    // Only a product of its own is scaled, or counts towards the choice of a type.
+    // Only a product of its own keeps a tiny gain's bits, or counts towards the choice of a type.
     if !USUAL_WEIGHTS.contains(&gain.magnitudes().largest) {
         let scaled = (x.then(op)? * gain)?;
         return bias.map_or(Ok(scaled), |bias| scaled + bias);

@@ -3,12 +3,12 @@
 //! Shallow trees are filled out to complete ones, so that a leaf costs one AND. Others get a secret
 //! matrix that counts, for each leaf, the tests on its path that went the other way.
 
-use moose_core::{DType, Op, Result};
+use moose_core::{DType, Fixed, Op, Result};
 
 use super::features::{Comparison, Features, Test};
 use super::{Aggregate, Forest, Vertex};
 use crate::compose::concat;
-use crate::emit::exponent_above;
+use crate::magnitudes::exponent_above;
 use crate::program::{Class, Value};
 use crate::{limits, votes};
 
@@ -19,11 +19,15 @@ const MOST_VERTICES: usize = 1 << 24;
 /// Sums stay within this many bits, and leaves keep at most this many below the largest.
 const SUM_BITS: i32 = 56;
 const LEAF_BITS: i32 = 36;
+/// Fixed point keeps 20 bits of a largest leaf of 2^this.
+const LEAST_USUAL_EXPONENT: i32 = 20 - Fixed::DEFAULT.fraction as i32;
 
 /// The scores of each row, as multiples of `unit`.
 pub struct Scores<'p> {
     pub whole: Value<'p>,
     pub unit: f64,
+    /// Whether the wide fixed-point type holds any such score, and keeps the leaves' digits.
+    is_usual: bool,
 }
 
 /// Which leaf each row reaches in each tree.
@@ -257,7 +261,11 @@ impl<'p> Scores<'p> {
         if !base.is_empty() {
             totals = (totals + whole(&[targets, 1], base)?)?;
         }
-        Ok(Scores { whole: totals.transposed()?, unit })
+        let terms = if is_extreme { 1 } else { trees } + usize::from(!base.is_empty());
+        let most = exponent_above(largest) + exponent_above(terms as f64);
+        let is_usual = exponent_above(largest) >= LEAST_USUAL_EXPONENT
+            && most <= Fixed::DEFAULT.integer as i32;
+        Ok(Scores { whole: totals.transposed()?, unit, is_usual })
     }
 
     /// `whole`, for votes among `classes`, with [ties](crate::votes) made to go to the first.
@@ -269,6 +277,8 @@ impl<'p> Scores<'p> {
     }
 
     pub fn real(&self, dtype: DType) -> Result<Value<'p>> {
-        (self.whole.cast(DType::Float64)? * self.unit)?.cast(dtype)
+        let sums = self.whole.cast(DType::Float64)?;
+        sums.program.sums_of_leaves.borrow_mut().insert(sums.id, self.is_usual);
+        (sums * self.unit)?.cast(dtype)
     }
 }

@@ -16,8 +16,8 @@ use crate::program::Value;
 
 /// Choosing among fewer columns than this costs little beside the comparisons.
 const MANY_COLUMNS: usize = 256;
-/// No secret reaches this, so a threshold beyond it need not be held.
-const FARTHEST: f64 = (1u64 << 60) as f64;
+/// This stands for an infinite threshold, which no secret can hold.
+const FARTHEST: f64 = 1e300;
 
 /// Whether a key is below a threshold, or the opposite if `negated`.
 #[derive(Clone, Copy, Default)]

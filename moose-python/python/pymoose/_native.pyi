@@ -91,8 +91,7 @@ class Model:
     def translate(
         self,
         in_the_clear: list[bool],
-        outputs: list[str],
-        label_only: bool,
+        options: tuple[list[str], bool, bool],
         has_owner: bool,
         floats: Scalar,
     ) -> Fragment: ...

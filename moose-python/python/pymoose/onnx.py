@@ -48,9 +48,14 @@ class OnnxModel:
     """
 
     def __init__(
-        self, model: _native.Model, owner: HostPlacement | None, outputs: Sequence[str], label: bool
+        self,
+        model: _native.Model,
+        owner: HostPlacement | None,
+        outputs: Sequence[str],
+        label: bool,
+        floats: bool = False,
     ) -> None:
-        self._model, self._owner, self._chosen, self._label = model, owner, list(outputs), label
+        self._model, self._owner, self._options = model, owner, (list(outputs), label, floats)
         self._translations: dict[tuple[object, ...], _native.Fragment] = {}
         self.inputs = model.inputs()
         # Whatever cannot be translated is refused now, rather than at the first call.
@@ -61,7 +66,7 @@ class OnnxModel:
         key = (floats, *in_the_clear)
         if key not in self._translations:
             graph, outputs, weights = self._model.translate(
-                in_the_clear, self._chosen, self._label, self._owner is not None, floats
+                in_the_clear, self._options, self._owner is not None, floats
             )
             # A weight that comes out as before stays one tensor, which is kept and shared once.
             for _, _, earlier in self._translations.values():
@@ -140,14 +145,16 @@ def from_onnx(
     public_weights: bool = False,
     outputs: Sequence[str] = (),
     label_only: bool = False,
+    floats: bool = False,
 ) -> OnnxModel:
     """A function that runs an ONNX model inside any computation.
 
     The weights stay with `owner`: a local runtime gives them to that host, and `save` writes them
     to its folder. With `public_weights` instead, they are constants of the graph. `outputs` picks
-    some of the model's, and `label_only` gives just the predicted class.
+    some of the model's, and `label_only` gives just the predicted class. A model whose weights show
+    that fixed point is right for it runs in that, which is faster, unless `floats` is true.
     """
     if isinstance(owner, HostPlacement) == public_weights:
         raise ValueError("name the host that owns the weights, or else pass public_weights=True")
     chosen_outputs = [outputs] if isinstance(outputs, str) else outputs
-    return OnnxModel(read_model(model), owner, chosen_outputs, label_only)
+    return OnnxModel(read_model(model), owner, chosen_outputs, label_only, floats)
