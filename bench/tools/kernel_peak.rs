@@ -4,12 +4,12 @@ use std::hint::black_box;
 use std::num::Wrapping;
 use std::time::Instant;
 
-use moose_mpc::gemm::Multiply;
+use moose_mpc::gemm::{Multiply, Part};
 
 fn one_core() -> f64 {
     const TERMS: usize = 128;
     const REPEATS: usize = 20_000;
-    let tile = Wrapping::<u64>::tile();
+    let tile = Wrapping::<u64>::tile([2000; 3]);
     let words = |len: usize| {
         (1..=len as u64).map(|n| Wrapping(n) * Wrapping(0x9e37_79b9_7f4a_7c15)).collect::<Vec<_>>()
     };
@@ -18,7 +18,14 @@ fn one_core() -> f64 {
     let rate = |_| {
         let start = Instant::now();
         (0..REPEATS).for_each(|_| {
-            (tile.add)(black_box(&left), &panel, &mut out, tile.columns, tile.columns)
+            (tile.add)(Part {
+                shape: [tile.rows, TERMS, tile.columns],
+                left: black_box(&left),
+                panel: &panel,
+                out: &mut out,
+                stride: tile.columns,
+                ahead: &[],
+            })
         });
         (REPEATS * TERMS * tile.rows * tile.columns) as f64 / start.elapsed().as_secs_f64() / 1e9
     };

@@ -207,6 +207,13 @@ impl Conv {
         self.channels * self.rows.input * self.columns.input
     }
 
+    /// Whether the patch matrix is the image itself.
+    pub fn is_pointwise(&self) -> bool {
+        [self.rows, self.columns]
+            .iter()
+            .all(|it| it.taps == 1 && it.stride == 1 && it.padding == [0; 2])
+    }
+
     /// Fills `out` with row `term` of the patch matrix of `image`, from column `first` on.
     pub fn patches<T: Copy + Default>(
         &self,
@@ -219,6 +226,13 @@ impl Conv {
         let (line, column_tap) = (term / columns.taps, term % columns.taps);
         let (channel, row_tap) = (line / rows.taps, line % rows.taps);
         let shift = column_tap * columns.dilation;
+        if rows.stride == 1 && columns.stride == 1 && columns.output == columns.input {
+            let plane =
+                &image[channel * rows.input * columns.input..][..rows.input * columns.input];
+            let down = (row_tap * rows.dilation) as isize - rows.padding[0] as isize;
+            let right = shift as isize - columns.padding[0] as isize;
+            return shifted(plane, columns.input, [down, right], first, out);
+        }
         let reach = |end: usize| end.saturating_sub(shift).div_ceil(columns.stride);
         let inside = reach(columns.padding[0])..reach(columns.padding[0] + columns.input);
         let (mut y, mut x) = (first / columns.output, first % columns.output);
@@ -237,12 +251,42 @@ impl Conv {
                         run.copy_from_slice(&from[..run.len()]);
                     } else {
                         run.iter_mut()
-                            .zip(from.iter().step_by(columns.stride))
-                            .for_each(|(to, from)| *to = *from);
+                            .enumerate()
+                            .for_each(|(at, to)| *to = from[at * columns.stride]);
                     }
                 }
             }
             (y, x, out) = (y + 1, 0, rest);
+        }
+    }
+}
+
+/// Fills `out`, from position `first` on, with the element so far `down` and `right` of each position of
+/// a `plane` of this `width`, or zero if there is none.
+///
+/// That is one copy, after which only the columns that wrapped into a neighbouring row are cleared.
+fn shifted<T: Copy + Default>(
+    plane: &[T],
+    width: usize,
+    [down, right]: [isize; 2],
+    first: usize,
+    out: &mut [T],
+) {
+    let source = down.saturating_mul(width as isize).saturating_add(right + first as isize);
+    let within = |at: isize| at.saturating_sub(source).clamp(0, out.len() as isize) as usize;
+    let (start, end) = (within(0), within(plane.len() as isize));
+    if start == end || right.unsigned_abs() >= width {
+        return out.fill(T::default());
+    }
+    out[..start].fill(T::default());
+    out[start..end].copy_from_slice(&plane[start.wrapping_add_signed(source)..][..end - start]);
+    out[end..].fill(T::default());
+    let wrapped = if right < 0 { 0..right.unsigned_abs() } else { width - right as usize..width };
+    let before = first % width;
+    for column in wrapped {
+        let mut at = if column < before { column + width } else { column } - before;
+        while let Some(element) = out.get_mut(at) {
+            (*element, at) = (T::default(), at + width);
         }
     }
 }

@@ -14,10 +14,13 @@ use std::ops::Range;
 use moose_core::conv::Conv;
 use moose_core::plan::{Bilinear, ProductRule};
 use moose_core::shape::Matmul;
+use rayon::prelude::*;
 
-use crate::gemm::{Multiply, Rows, by_row, multiply_batch, transposed_if};
-use crate::share::words;
-use crate::simd::zip;
+use crate::gemm::{
+    BATCH, ByRow, Matrix, Multiply, Oriented, TINY, add_dense, multiply_batch, threads_for,
+};
+use crate::share::{Runs, words};
+use crate::simd::{Line, transpose, zip};
 use crate::word::Word;
 use crate::{Chunks, Piece};
 
@@ -66,7 +69,7 @@ pub fn bilinear<W: Multiply>(
 ) -> Piece {
     let sum = |blends: &[Blend]| {
         let mut out = vec![W::ZERO; len];
-        for blend in blends.iter().filter(|_| len > 0) {
+        for blend in blends.iter().filter(|_| len > 0 && map.terms() > 0) {
             let weights = blend.map(|weights| weights.map(W::of));
             match map {
                 Bilinear::Matmul(matmul) => add_matmul(matmul, operands, weights, &mut out),
@@ -93,19 +96,28 @@ pub fn bilinear<W: Multiply>(
     })
 }
 
-/// Reads the blended planes of the matrix at `start`, whose rows have `width` elements.
-fn rows<W: Word>(planes: Chunks, blend: [W; 2], start: usize, width: usize) -> impl Rows<W> {
-    let parts = by_row(move |row, column, out: &mut [W]| {
-        let at = start + row * width + column;
-        // The CPU cannot foresee the jump to the same part of the next rows.
-        if out.len() >= 16 {
-            planes.prefetch::<W>(at + 2 * width..at + 2 * width + out.len());
-        }
-        planes.blend(blend, at, out)
-    });
-    move |rows: Range<usize>, columns: Range<usize>, out: &mut [W]| match columns.len() == width {
-        true => planes.blend(blend, start + rows.start * width, out),
-        false => parts(rows, columns, out),
+/// The blended planes of the matrix at `start`, whose rows have `width` elements.
+struct Blended<'a, W> {
+    planes: Chunks<'a>,
+    blend: [W; 2],
+    start: usize,
+    width: usize,
+}
+
+impl<W> Blended<'_, W> {
+    fn runs(&self, rows: Range<usize>, columns: Range<usize>) -> Runs {
+        let start = self.start + rows.start * self.width + columns.start;
+        Runs { start, count: rows.len(), len: columns.len(), stride: self.width }
+    }
+}
+
+impl<W: Word> Matrix<W> for Blended<'_, W> {
+    fn read(&self, rows: Range<usize>, columns: Range<usize>, out: &mut [W]) {
+        self.planes.blend(self.blend, self.runs(rows, columns), out)
+    }
+
+    fn locate(&self, rows: Range<usize>, columns: Range<usize>, lines: &mut Vec<Line>) {
+        self.planes.locate::<W>(self.runs(rows, columns), lines)
     }
 }
 
@@ -117,12 +129,16 @@ fn add_matmul<W: Multiply>(
 ) {
     let (&Matmul { m, k, n, transposed: [x_flipped, y_flipped], .. }, starts) =
         (matmul, matmul.starts());
+    if starts.len() > 1 && (m * n).saturating_mul(k) <= TINY {
+        return add_tiny_matmuls(matmul, &starts, [x, y], [u, v], out);
+    }
     // A vector is its own transpose, so swapping the operands reads the matrix along its rows.
     let swaps = (n == 1 && x_flipped) || (m == 1 && y_flipped);
     multiply_batch(if swaps { [n, k, m] } else { [m, k, n] }, out, |index| {
         let read = |planes, blend, start, [height, width]: [usize; 2], flipped: bool| {
             let flipped = flipped && height > 1 && width > 1;
-            transposed_if(flipped, rows(planes, blend, start, if flipped { height } else { width }))
+            let width = if flipped { height } else { width };
+            Oriented { stored: Blended { planes, blend, start, width }, flipped }
         };
         let [left, right] = starts[index];
         match swaps {
@@ -132,21 +148,64 @@ fn add_matmul<W: Multiply>(
     });
 }
 
+/// Reads and multiplies many matrices with each call, since a call costs more than one of them does.
+fn add_tiny_matmuls<W: Multiply>(
+    &Matmul { m, k, n, transposed, .. }: &Matmul,
+    starts: &[[usize; 2]],
+    operands: [Chunks; 2],
+    blends: [[W; 2]; 2],
+    out: &mut [W],
+) {
+    let at_once = BATCH / (k * m.max(n));
+    let add = |(starts, out): (&[[usize; 2]], &mut [W])| {
+        let [a, b] = [(0, [m, k]), (1, [k, n])].map(|(side, [height, width])| {
+            let len = height * width;
+            let mut matrices = vec![W::ZERO; starts.len() * len];
+            let mut rest = &mut matrices[..];
+            for run in starts.chunk_by(|first, next| next[side] == first[side] + len) {
+                let part;
+                (part, rest) = rest.split_at_mut(run.len() * len);
+                operands[side].blend(blends[side], Runs::one(run[0][side], part.len()), part);
+            }
+            if transposed[side] {
+                for (stored, out) in matrices.clone().chunks(len).zip(matrices.chunks_mut(len)) {
+                    transpose(stored, [width, height], out, width);
+                }
+            }
+            matrices
+        });
+        add_dense([m, k, n], &a, &b, out, n);
+    };
+    if threads_for([m, k, n], starts.len()) == 1 {
+        starts.chunks(at_once).zip(out.chunks_mut(at_once * m * n)).for_each(add)
+    } else {
+        starts.par_chunks(at_once).zip(out.par_chunks_mut(at_once * m * n)).for_each(add)
+    }
+}
+
 fn add_conv<W: Multiply>(
     conv: &Conv,
     [x, weights]: [Chunks; 2],
     [u, v]: [[W; 2]; 2],
     out: &mut [W],
 ) {
-    let [m, k, n] = [conv.filters, conv.terms(), conv.positions()];
-    multiply_batch([m, k, n], out, |index| {
+    let shape @ [m, k, n] = [conv.filters, conv.terms(), conv.positions()];
+    let filters = |index: usize| Blended {
+        planes: weights,
+        blend: v,
+        start: index % conv.groups * m * k,
+        width: k,
+    };
+    if conv.is_pointwise() {
+        return multiply_batch(shape, out, |index| {
+            (filters(index), Blended { planes: x, blend: u, start: index * k * n, width: n })
+        });
+    }
+    multiply_batch(shape, out, |index| {
         let mut image = vec![W::ZERO; conv.image_len()];
-        x.blend(u, index * image.len(), &mut image);
-        let first_filter = index % conv.groups * m;
-        (
-            rows(weights, v, first_filter * k, k),
-            by_row(move |row, column, out: &mut [W]| conv.patches(&image, row, column, out)),
-        )
+        x.blend(u, Runs::one(index * image.len(), image.len()), &mut image);
+        let patches = move |row, column, out: &mut [W]| conv.patches(&image, row, column, out);
+        (filters(index), ByRow(patches))
     });
 }
 

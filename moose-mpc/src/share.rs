@@ -7,7 +7,7 @@ use bytes::Bytes;
 use moose_core::layout::Source;
 use moose_core::plan::{CHUNK, Ring, chunk_count, chunk_range};
 
-use crate::simd::{prefetch, update};
+use crate::simd::{Line, locate, update, vectorised};
 use crate::word::{Word, with_weights, with_word};
 
 /// Words as bytes, without copying, and still aligned for [`words`].
@@ -116,39 +116,78 @@ impl<'a> Chunks<'a> {
         Plane { pieces: self.0, plane }
     }
 
-    /// Calls `f` on the part of each piece that lies in `range`.
-    fn each_run(self, range: Range<usize>, mut f: impl FnMut(&'a Piece, Range<usize>)) {
-        let mut at = range.start;
-        while at < range.end {
-            let (start, len) = (at % CHUNK, (CHUNK - at % CHUNK).min(range.end - at));
-            f(&self.0[at / CHUNK], start..start + len);
-            at += len;
+    /// Calls `f` on the planes of each part of `runs` that lies in one piece. A value with one plane has
+    /// an empty second.
+    #[inline(always)]
+    fn each_part<W: Word>(self, runs: Runs, mut f: impl FnMut(&'a [W], &'a [W])) {
+        let Runs { start, count, len, stride } = if runs.len == runs.stride {
+            Runs::one(runs.start, runs.count * runs.len)
+        } else {
+            runs
+        };
+        for run in 0..count {
+            let (mut at, end) = (start + run * stride, start + run * stride + len);
+            while at < end {
+                let (piece, part) =
+                    (&self.0[at / CHUNK], at % CHUNK..CHUNK.min(at % CHUNK + end - at));
+                at += part.len();
+                f(&piece.first()[part.clone()], piece.second().get(part).unwrap_or_default());
+            }
         }
     }
 
-    /// Asks for the planes' elements in `range` to be brought near, as far as there are any.
-    pub(crate) fn prefetch<W: Word>(self, range: Range<usize>) {
-        let len =
-            self.0.last().map_or(0, |last| (self.0.len() - 1) * CHUNK + last.first::<W>().len());
-        self.each_run(range.start..range.end.min(len), |piece, run| {
-            prefetch(&piece.first::<W>()[run.clone()]);
-            prefetch(piece.second::<W>().get(run).unwrap_or_default());
-        });
+    /// Lists the memory of some elements.
+    pub(crate) fn locate<W: Word>(self, runs: Runs, lines: &mut Vec<Line>) {
+        vectorised(
+            #[inline(always)]
+            || {
+                self.each_part::<W>(
+                    runs,
+                    #[inline(always)]
+                    |first, second| {
+                        locate(first, lines);
+                        locate(second, lines);
+                    },
+                )
+            },
+        )
     }
 
-    /// Fills `out` with a weighted sum of the planes, from element `start` on.
-    pub(crate) fn blend<W: Word>(self, [u, v]: [W; 2], start: usize, mut out: &mut [W]) {
-        self.each_run(start..start + out.len(), |piece, run| {
-            let (part, rest) = std::mem::take(&mut out).split_at_mut(run.len());
-            let first = &piece.first::<W>()[run.clone()];
-            match piece.second::<W>().get(run) {
-                Some(second) => with_weights!([u, v], sum: W => {
-                    update(part, [first, second], move |out, [x, y]| *out = sum(x, y))
-                }),
-                None => update(part, [first], move |out, [x]| *out = u * x),
+    /// Fills `out` with a weighted sum of the planes of some elements.
+    pub(crate) fn blend<W: Word>(self, [u, v]: [W; 2], runs: Runs, mut out: &mut [W]) {
+        let has_one_plane = self.0[0].0[1].is_empty();
+        with_weights!([u, if has_one_plane { W::ZERO } else { v }], sum: W => vectorised(
+            #[inline(always)]
+            move || {
+                self.each_part::<W>(
+                    runs,
+                    #[inline(always)]
+                    |first, second| {
+                        let (part, rest) = std::mem::take(&mut out).split_at_mut(first.len());
+                        let second = if has_one_plane { first } else { second };
+                        for ((out, &x), &y) in part.iter_mut().zip(first).zip(second) {
+                            *out = sum(x, y);
+                        }
+                        out = rest;
+                    },
+                )
             }
-            out = rest;
-        });
+        ))
+    }
+}
+
+/// `count` runs of `len` elements, which start `stride` apart.
+#[derive(Clone, Copy)]
+pub(crate) struct Runs {
+    pub start: usize,
+    pub count: usize,
+    pub len: usize,
+    pub stride: usize,
+}
+
+impl Runs {
+    pub fn one(start: usize, len: usize) -> Runs {
+        Runs { start, count: 1, len, stride: len }
     }
 }
 

@@ -107,6 +107,7 @@ macro_rules! with_weights {
     ($weights:expr, $sum:ident: $W:ty => $body:expr) => {{
         let [u, v]: [$W; 2] = $weights;
         with_weights!(@cases [u.signed(), v.signed()], $sum => $body;
+            [1, 0] => |x: $W, _: $W| x,
             [1, 1] => |x: $W, y: $W| x + y,
             [1, -1] => |x: $W, y: $W| x - y,
             [2, 1] => |x: $W, y: $W| x + x + y,

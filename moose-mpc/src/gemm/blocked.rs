@@ -1,85 +1,123 @@
 //! The plain matrix product on one thread, blocked for the caches.
+//!
+//! A block of the right matrix is packed into *panels*, which stay in the second cache. Each *strip* of
+//! the left matrix is packed just before its first use, and meets every panel from the first cache.
+//! Shares come from main memory, so while a tile multiplies it fetches what is packed next.
 
 use std::ops::Range;
 
-use super::{Matrix, Tile, blocks};
-use crate::simd::{update, vectorised};
+use super::tile::{Part, Tile};
+use super::{BATCH, Matrix, Shape, blocks};
+use crate::simd::{Line, update, vectorised};
 use crate::word::Word;
 
-/// Terms in one pass over the result. A strip of the left matrix then stays in the first cache.
-pub(super) const DEPTH: usize = 256;
-/// The size of a packed block of the right matrix, which stays in the second cache.
-const BLOCK_BYTES: usize = 384 << 10;
-/// Rows of the left matrix that are read at once.
-const HEIGHT: usize = 2040;
-/// The elements that are read at once to be used at once, which stay in the first cache.
-pub(super) const BATCH: usize = 2048;
+/// The packed strips that are kept for later blocks of columns.
+const LEFT_BYTES: usize = 2 << 20;
 
-/// Adds the product of an `m x k` and a `k x n` matrix to `out`.
+/// The buffers of one thread, which all the products of a batch use in turn.
+#[derive(Default)]
+pub struct Workspace<W> {
+    pub left: Vec<W>,
+    pub right: Vec<W>,
+    /// Rows of either matrix, before they are packed.
+    pub lines: Vec<W>,
+    /// What the next strips are made from.
+    soon: Vec<Line>,
+    /// What the next block of the right matrix is made from.
+    later: Vec<Line>,
+}
+
+/// `len` words of `buffer`. They start a cache line, since a vector that straddles two takes twice as
+/// long to read.
+pub fn sized<W: Word>(buffer: &mut Vec<W>, len: usize) -> &mut [W] {
+    let slack = 64 / size_of::<W>();
+    if buffer.len() < len + slack {
+        *buffer = vec![W::ZERO; len + slack];
+    }
+    let start = buffer.as_ptr().align_offset(64).min(slack);
+    &mut buffer[start..start + len]
+}
+
+/// The size of blocks of at most about `most`. Even ones avoid a last pass of only a few.
+fn even(len: usize, most: usize, multiple: usize) -> usize {
+    len.div_ceil(len.div_ceil(most)).next_multiple_of(multiple)
+}
+
+/// Adds the product of an `m x k` and a `k x n` matrix to `out`. None of them is empty.
 pub fn multiply<W: Word>(
     tile: &Tile<W>,
-    [m, k, n]: [usize; 3],
-    a: Matrix<W>,
-    b: Matrix<W>,
+    [m, k, n]: Shape,
+    [a, b]: [&dyn Matrix<W>; 2],
     out: &mut [W],
+    space: &mut Workspace<W>,
 ) {
-    if k == 0 {
-        return;
-    } else if n <= 2 {
-        return multiply_vectors([m, k, n], a, b, out);
-    } else if m <= 2 {
-        return multiply_rows([m, k, n], a, b, out);
-    }
-    // Even blocks avoid a last pass of only a few terms.
-    let step = 1 + usize::from(tile.paired);
-    let depth = k.div_ceil(k.div_ceil(DEPTH)).next_multiple_of(step);
-    let width = (BLOCK_BYTES / size_of::<W>() / DEPTH).min(n).next_multiple_of(tile.columns);
-    let mut left = vec![W::ZERO; HEIGHT.min(m) * depth];
-    // A vector that straddles two cache lines takes twice as long to read.
-    let mut right = vec![W::ZERO; depth * width + 64];
-    let aligned = right.as_ptr().align_offset(64).min(64);
-    let right = &mut right[aligned..];
-    let lines_at_once = (BATCH / width.min(n)).next_multiple_of(2).clamp(2, depth.max(2));
-    let mut lines = vec![W::ZERO; lines_at_once * width.min(n)];
+    // With few rows the time goes in reading the right matrix, which is faster in long runs. A small result
+    // does not mind the extra passes of a wide and shallow block.
+    let spread = (128 / m).min(n.div_ceil(tile.width)).clamp(1, 8);
+    let depth = even(k, tile.depth / spread, tile.step);
+    let width = even(n, tile.width * spread, tile.columns);
+    let height = even(m, LEFT_BYTES / size_of::<W>() / tile.packed_len(depth), tile.rows);
+    // Rows are read some strips at a time, if one strip would be too little to be worth a call.
+    let group = (BATCH / 2 / depth).max(a.rows_at_once()).next_multiple_of(tile.rows).min(height);
+    let keeps_strips = n > width;
+    let left =
+        sized(&mut space.left, tile.packed_len(depth * if keeps_strips { height } else { group }));
+    let right = sized(&mut space.right, tile.packed_len(depth * width));
     // What a paired tile adds to each row and each column besides the product.
     let [mut row_excess, mut column_excess] =
         [m, n].map(|len| vec![W::ZERO; if tile.paired { len } else { 0 }]);
-    for rows in blocks(0..m, HEIGHT) {
-        for terms in blocks(0..k, depth) {
-            let depth = terms.len().next_multiple_of(step);
-            let left = &mut left[..rows.len() * depth];
-            read_padded(a, rows.clone(), terms.clone(), left);
-            if tile.paired {
-                add_pairs_in_rows(left, depth, &mut row_excess[rows.clone()]);
+
+    let in_rows = |rows: Range<usize>| {
+        let in_terms = move |terms: Range<usize>| {
+            let rows = rows.clone();
+            blocks(0..n, width).map(move |columns| [rows.clone(), terms.clone(), columns])
+        };
+        blocks(0..k, depth).flat_map(in_terms)
+    };
+    let mut all = blocks(0..m, height).flat_map(in_rows).peekable();
+    while let Some([rows, terms, columns]) = all.next() {
+        let depth = terms.len().next_multiple_of(tile.step);
+        let [strip_len, panel_len] =
+            [tile.rows, tile.columns].map(|it| tile.packed_len(it * depth));
+        let excess = column_excess.get_mut(columns.clone()).filter(|_| rows.start == 0);
+        pack_panels(tile, b, [&terms, &columns], right, &mut space.lines, excess);
+
+        space.later.clear();
+        if let Some([_, terms, columns]) = all.peek() {
+            b.locate(terms.clone(), columns.clone(), &mut space.later);
+        }
+        let calls = rows.len().div_ceil(tile.rows) * columns.len().div_ceil(tile.columns);
+        let mut later = space
+            .later
+            .chunks(space.later.len().div_ceil(calls).next_multiple_of(2).clamp(1, depth));
+
+        for strips in blocks(rows.clone(), group) {
+            let kept =
+                if keeps_strips { tile.packed_len((strips.start - rows.start) * depth) } else { 0 };
+            let left = &mut left[kept..];
+            space.soon.clear();
+            if columns.start == 0 {
+                let excess = row_excess.get_mut(strips.clone());
+                pack_strips(tile, a, [&strips, &terms], left, &mut space.lines, excess);
+                a.locate(
+                    strips.end..rows.end.min(strips.end + group),
+                    terms.clone(),
+                    &mut space.soon,
+                );
             }
-            for columns in blocks(0..n, width) {
-                for batch in blocks(terms.clone(), lines_at_once) {
-                    let lines = &mut lines[..batch.len().next_multiple_of(step) * columns.len()];
-                    let (read, padding) = lines.split_at_mut(batch.len() * columns.len());
-                    b(batch.clone(), columns.clone(), read);
-                    padding.fill(W::ZERO);
-                    let panels = &mut right[(batch.start - terms.start) * tile.columns..];
-                    spread(lines, columns.len(), panels, [depth, tile.columns]);
-                    for pair in
-                        lines.chunks(2 * columns.len()).filter(|_| tile.paired && rows.start == 0)
-                    {
-                        let excess = &mut column_excess[columns.clone()];
-                        update(excess, [pair, &pair[columns.len()..]], |sum, [x, y]| *sum += x * y);
-                    }
-                }
-                for (strip, left) in
-                    blocks(rows.clone(), tile.rows).zip(left.chunks(tile.rows * depth))
+            let mut soon = space.soon.chunks(depth);
+            for (strip, left) in blocks(strips, tile.rows).zip(left.chunks(strip_len)) {
+                for (part, panel) in
+                    blocks(columns.clone(), tile.columns).zip(right.chunks(panel_len))
                 {
-                    let panels = right.chunks_exact(depth * tile.columns);
-                    for (panel, part) in panels.zip(blocks(columns.clone(), tile.columns)) {
-                        (tile.add)(
-                            left,
-                            panel,
-                            &mut out[strip.start * n + part.start..],
-                            n,
-                            part.len(),
-                        );
-                    }
+                    (tile.add)(Part {
+                        shape: [strip.len(), depth, part.len()],
+                        left,
+                        panel,
+                        out: &mut out[strip.start * n + part.start..],
+                        stride: n,
+                        ahead: soon.next().or_else(|| later.next()).unwrap_or_default(),
+                    });
                 }
             }
         }
@@ -89,101 +127,66 @@ pub fn multiply<W: Word>(
     }
 }
 
-/// Reads a block into `out`, with a zero after each row if it has room for that.
-fn read_padded<W: Word>(a: Matrix<W>, rows: Range<usize>, columns: Range<usize>, out: &mut [W]) {
-    if out.len() == rows.len() * columns.len() {
-        return a(rows, columns, out);
-    }
-    for (row, out) in rows.zip(out.chunks_mut(columns.len() + 1)) {
-        a(row..row + 1, columns.clone(), &mut out[..columns.len()]);
-        out[columns.len()] = W::ZERO;
-    }
-}
-
-fn add_pairs_in_rows<W: Word>(rows: &[W], len: usize, sums: &mut [W]) {
-    vectorised(
-        #[inline(always)]
-        || {
-            for (sum, row) in sums.iter_mut().zip(rows.chunks(len)) {
-                *sum += row.as_chunks().0.iter().fold(W::ZERO, |sum, &[x, y]| sum + x * y);
-            }
-        },
-    )
-}
-
-/// Copies each part of `lines` of `len` to the start of its panel, which is `depth x width`.
-fn spread<W: Word>(lines: &[W], len: usize, panels: &mut [W], [depth, width]: [usize; 2]) {
-    vectorised(
-        #[inline(always)]
-        || {
-            for (panel, part) in panels.chunks_mut(depth * width).zip(blocks(0..len, width)) {
-                for (to, line) in panel.chunks_mut(width).zip(lines.chunks(len)) {
-                    to.iter_mut().zip(&line[part.clone()]).for_each(|(to, from)| *to = *from);
-                }
-            }
-        },
-    );
-}
-
-/// Calls `each` with the position and the elements of every row of a `count x len` matrix.
-#[inline(always)]
-fn for_each_row<W: Word>(
-    matrix: Matrix<W>,
-    [count, len]: [usize; 2],
-    mut each: impl FnMut(usize, &[W]),
+/// Packs some rows of the left matrix, with zeros up to a whole step of terms.
+fn pack_strips<W: Word>(
+    tile: &Tile<W>,
+    a: &dyn Matrix<W>,
+    [rows, terms]: [&Range<usize>; 2],
+    strips: &mut [W],
+    buffer: &mut Vec<W>,
+    excess: Option<&mut [W]>,
 ) {
-    let at_once = (BATCH / len).clamp(1, count);
-    let mut lines = vec![W::ZERO; at_once * len];
-    for rows in blocks(0..count, at_once) {
-        matrix(rows.clone(), 0..len, &mut lines[..rows.len() * len]);
-        for (row, line) in rows.zip(lines.chunks(len)) {
-            each(row, line);
+    let depth = terms.len().next_multiple_of(tile.step);
+    let read = |lines: &mut [W]| {
+        a.read(rows.clone(), terms.clone(), &mut lines[..rows.len() * terms.len()]);
+        for row in (0..rows.len()).rev().filter(|_| terms.len() < depth) {
+            lines.copy_within(row * terms.len()..(row + 1) * terms.len(), row * depth);
+            lines[row * depth..][terms.len()..depth].fill(W::ZERO);
+        }
+        vectorised(
+            #[inline(always)]
+            || {
+                for (sum, row) in excess.into_iter().flatten().zip(lines.chunks(depth)) {
+                    *sum += row.as_chunks().0.iter().fold(W::ZERO, |sum, &[x, y]| sum + x * y);
+                }
+            },
+        )
+    };
+    let Some(pack) = tile.pack_strip else { return read(&mut strips[..rows.len() * depth]) };
+    let (lines, len) = (sized(buffer, rows.len() * depth), tile.rows * depth);
+    read(lines);
+    for (lines, strip) in lines.chunks(len).zip(strips.chunks_mut(tile.packed_len(len))) {
+        pack(lines, depth, strip);
+    }
+}
+
+/// Packs a block of the right matrix, likewise.
+fn pack_panels<W: Word>(
+    tile: &Tile<W>,
+    b: &dyn Matrix<W>,
+    [terms, columns]: [&Range<usize>; 2],
+    panels: &mut [W],
+    buffer: &mut Vec<W>,
+    mut excess: Option<&mut [W]>,
+) {
+    let (depth, len) = (terms.len().next_multiple_of(tile.step), columns.len());
+    let at_once = (BATCH / len).max(b.rows_at_once()).next_multiple_of(tile.step).min(depth);
+    // The last panel may read past its lines. Those columns of its result are dropped.
+    let lines = sized(buffer, at_once * len + tile.columns);
+    for batch in blocks(terms.clone(), at_once) {
+        let count = batch.len().next_multiple_of(tile.step);
+        let (read, padding) = lines[..count * len].split_at_mut(batch.len() * len);
+        b.read(batch.clone(), columns.clone(), read);
+        padding.fill(W::ZERO);
+        let [before, inside, whole] =
+            [batch.start - terms.start, count, depth].map(|it| tile.packed_len(it * tile.columns));
+        for (first, panel) in (0..len).step_by(tile.columns).zip(panels.chunks_mut(whole)) {
+            (tile.pack_lines)(&lines[first..], len, &mut panel[before..before + inside]);
+        }
+        if let Some(excess) = &mut excess {
+            for pair in lines[..count * len].chunks(2 * len) {
+                update(excess, [pair, &pair[len..]], |sum, [x, y]| *sum += x * y);
+            }
         }
     }
-}
-
-/// For very few rows, where packing the right matrix would cost more than using it.
-fn multiply_rows<W: Word>([m, k, n]: [usize; 3], a: Matrix<W>, b: Matrix<W>, out: &mut [W]) {
-    let mut left = vec![W::ZERO; m * k];
-    a(0..m, 0..k, &mut left);
-    vectorised(
-        #[inline(always)]
-        || {
-            for_each_row(
-                b,
-                [k, n],
-                #[inline(always)]
-                |term, line| {
-                    for (out, left) in out.chunks_mut(n).zip(left.chunks(k)) {
-                        let x = left[term];
-                        out.iter_mut().zip(line).for_each(|(out, &y)| *out += x * y);
-                    }
-                },
-            )
-        },
-    )
-}
-
-/// For very few columns, where a tile would be mostly padding.
-fn multiply_vectors<W: Word>([m, k, n]: [usize; 3], a: Matrix<W>, b: Matrix<W>, out: &mut [W]) {
-    let mut vectors = vec![W::ZERO; n * k];
-    vectors
-        .chunks_mut(k)
-        .enumerate()
-        .for_each(|(column, vector)| b(0..k, column..column + 1, vector));
-    vectorised(
-        #[inline(always)]
-        || {
-            for_each_row(
-                a,
-                [m, k],
-                #[inline(always)]
-                |row, line| {
-                    for (out, vector) in out[row * n..].iter_mut().zip(vectors.chunks(k)) {
-                        *out += line.iter().zip(vector).fold(W::ZERO, |sum, (&x, &y)| sum + x * y);
-                    }
-                },
-            )
-        },
-    )
 }

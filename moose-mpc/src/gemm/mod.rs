@@ -1,9 +1,15 @@
 //! The matrix product in a ring: blocked for the caches, with a register tile chosen at run time.
 //!
-//! Operands are read through functions, so that blending shares or gathering a convolution's patches
+//! Operands are read through [`Matrix`], so that blending shares or gathering a convolution's patches
 //! happens while packing, and never makes a whole matrix.
 
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+mod amx;
 mod blocked;
+mod direct;
+#[cfg(target_arch = "x86_64")]
+mod ifma;
+mod matrix;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod tile;
@@ -12,114 +18,127 @@ mod x86;
 
 use std::ops::Range;
 
-use blocked::multiply;
+use blocked::Workspace;
+pub(crate) use direct::add_dense;
+use matrix::Corner;
+pub(crate) use matrix::{ByRow, Matrix, Oriented};
 use rayon::prelude::*;
-pub use tile::{Multiply, Tile};
+pub use tile::{Multiply, Part, Tile};
 
 use crate::simd::update;
 
-/// Products with fewer multiplications than this stay on one thread.
-const PARALLEL_FROM: usize = 1 << 21;
+/// The rows, the terms and the columns of a product: m, k and n.
+pub type Shape = [usize; 3];
 
-/// Fills a slice with some rows and columns of a matrix, row after row.
-pub trait Rows<W>: Fn(Range<usize>, Range<usize>, &mut [W]) + Sync {}
-impl<W, F: Fn(Range<usize>, Range<usize>, &mut [W]) + Sync> Rows<W> for F {}
+/// The elements that are read at once to be used at once, which stay in the first cache.
+pub(crate) const BATCH: usize = 2048;
+/// Products of no more multiplications than this are not worth packing.
+pub(crate) const TINY: usize = 1 << 10;
+/// Reading an element of two planes from memory takes about as long as this many multiplications.
+const READING: usize = 32;
+/// The least work, in multiplications, that is worth a thread.
+const WORK_OF_A_THREAD: usize = 1 << 21;
 
-type Matrix<'a, W> = &'a dyn Rows<W>;
-
-/// A matrix from `read`, which fills a slice with part of a row, given the row and the first column.
-pub fn by_row<W>(read: impl Fn(usize, usize, &mut [W]) + Sync) -> impl Rows<W> {
-    move |rows: Range<usize>, columns: Range<usize>, out: &mut [W]| {
-        rows.zip(out.chunks_mut(columns.len().max(1)))
-            .for_each(|(row, out)| read(row, columns.start, out))
+/// The threads that are worth using for `count` products.
+pub(crate) fn threads_for([m, k, n]: Shape, count: usize) -> usize {
+    let each = (m * n).saturating_mul(k).saturating_add(READING * (m * k + k * n + m * n));
+    match each.saturating_mul(count) / WORK_OF_A_THREAD {
+        0 | 1 => 1,
+        worth => worth.min(rayon::current_num_threads()),
     }
 }
 
-/// The transpose of `matrix` if `flipped`, made a cache-sized block at a time.
-pub fn transposed_if<W: Multiply>(flipped: bool, matrix: impl Rows<W>) -> impl Rows<W> {
-    move |rows: Range<usize>, columns: Range<usize>, out: &mut [W]| {
-        if !flipped {
-            return matrix(rows, columns, out);
-        }
-        let height = rows.len().clamp(1, 128);
-        let width = (blocked::BATCH / height).min(columns.len()).max(1);
-        let mut block = vec![W::ZERO; height * width];
-        for part in blocks(columns.clone(), width) {
-            let offset = part.start - columns.start;
-            for (strip, out) in
-                blocks(rows.clone(), height).zip(out.chunks_mut(height * columns.len()))
-            {
-                let block = &mut block[..part.len() * strip.len()];
-                matrix(part.clone(), strip.clone(), block);
-                for (row, line) in out.chunks_mut(columns.len()).enumerate() {
-                    let column = block.chunks_exact(strip.len()).map(|source| source[row]);
-                    line[offset..].iter_mut().zip(column).for_each(|(to, from)| *to = from);
-                }
-            }
-        }
-    }
-}
-
-/// The part of a matrix from a row and a column on.
-fn from<W>(matrix: Matrix<W>, [top, left]: [usize; 2]) -> impl Rows<W> {
-    move |rows: Range<usize>, columns: Range<usize>, out: &mut [W]| {
-        matrix(top + rows.start..top + rows.end, left + columns.start..left + columns.end, out)
-    }
-}
-
-/// Adds `m x k` by `k x n` products to consecutive matrices in `out`, which is not empty.
-pub fn multiply_batch<W: Multiply, A: Rows<W>, B: Rows<W>>(
-    [m, k, n]: [usize; 3],
+/// Adds products to consecutive matrices in `out`, which is not empty.
+pub(crate) fn multiply_batch<W: Multiply, A: Matrix<W>, B: Matrix<W>>(
+    shape @ [m, _, n]: Shape,
     out: &mut [W],
     operands: impl Fn(usize) -> (A, B) + Sync,
 ) {
-    let threads =
-        if out.len().saturating_mul(k) < PARALLEL_FROM { 1 } else { rayon::current_num_threads() };
-    let parts = threads.div_ceil(out.len() / (m * n));
-    let one = |(index, out): (usize, &mut [W])| {
+    let count = out.len() / (m * n);
+    let threads = threads_for(shape, count);
+    let one = |space: &mut Workspace<W>, (index, out): (usize, &mut [W])| {
         let (a, b) = operands(index);
-        multiply_in_parts(parts, [m, k, n], &a, &b, out);
+        match threads.div_ceil(count) {
+            1 => multiply(shape, [&a, &b], out, space),
+            parts => multiply_in_parts(parts, shape, [&a, &b], out),
+        }
     };
     if threads == 1 {
-        out.chunks_mut(m * n).enumerate().for_each(one)
+        let mut space = Workspace::default();
+        out.chunks_mut(m * n).enumerate().for_each(|product| one(&mut space, product))
     } else {
-        out.par_chunks_mut(m * n).enumerate().for_each(one)
+        let products = out.par_chunks_mut(m * n).enumerate();
+        products.with_min_len(count / threads / 4).for_each_init(Workspace::default, one)
     }
 }
 
-/// Splits the longer side of the result among threads, so that the least is packed twice.
+/// Adds one product to `out` on this thread, in the way that suits its shape.
+fn multiply<W: Multiply>(
+    shape @ [m, k, n]: Shape,
+    operands: [&dyn Matrix<W>; 2],
+    out: &mut [W],
+    space: &mut Workspace<W>,
+) {
+    match k {
+        0 => {}
+        16.. if n <= 2 => direct::multiply_vectors(shape, operands, out, space),
+        _ if m <= 2 || k * n <= 32 || (m * n).saturating_mul(k) <= TINY => {
+            direct::multiply(shape, operands, out, space)
+        }
+        _ => blocked::multiply(W::tile(shape), shape, operands, out, space),
+    }
+}
+
+/// Into how many pieces to cut the rows, the terms and the columns. Every thread reads the operands of its
+/// own piece, so each cut goes where it adds the least reading.
+fn cuts(parts: usize, [m, k, n]: Shape) -> Shape {
+    // Each piece of the terms has a whole result of its own, so only a small result is cut so.
+    if k >= 2 * parts * m.max(n) {
+        return [1, parts, 1];
+    }
+    let grids = (1..=parts).filter(|&rows| parts.is_multiple_of(rows)).rev();
+    let rows = grids.min_by_key(|&rows| m.div_ceil(rows) + n.div_ceil(parts / rows)).unwrap_or(1);
+    [rows, 1, parts / rows]
+}
+
 fn multiply_in_parts<W: Multiply>(
     parts: usize,
-    [m, k, n]: [usize; 3],
-    a: Matrix<W>,
-    b: Matrix<W>,
+    shape @ [m, k, n]: Shape,
+    [a, b]: [&dyn Matrix<W>; 2],
     out: &mut [W],
 ) {
-    let tile = W::tile();
-    if parts == 1 {
-        multiply(tile, [m, k, n], a, b, out);
-    } else if m >= n {
-        let height = m.div_ceil(parts).next_multiple_of(tile.rows);
-        out.par_chunks_mut(height * n).enumerate().for_each(|(part, out)| {
-            multiply(tile, [out.len() / n, k, n], &from(a, [part * height, 0]), b, out);
-        });
-    } else {
-        let width = n.div_ceil(parts).next_multiple_of(tile.columns);
-        let strips: Vec<Range<usize>> = blocks(0..n, width).collect();
-        let product = |columns: &Range<usize>| {
-            let mut strip = vec![W::ZERO; m * columns.len()];
-            let b = from(b, [0, columns.start]);
-            multiply(tile, [m, k, columns.len()], a, &b, &mut strip);
-            strip
+    let [down, along, across] = cuts(parts, shape);
+    let [height, depth, width] =
+        [m.div_ceil(down), k.div_ceil(along).max(1), n.div_ceil(across).next_multiple_of(8)];
+    let pieces: Vec<[Range<usize>; 2]> = blocks(0..k, depth)
+        .flat_map(|terms| blocks(0..n, width).map(move |columns| [terms.clone(), columns]))
+        .collect();
+    out.par_chunks_mut(height * n).enumerate().for_each(|(band, out)| {
+        let rows = out.len() / n;
+        let add = |[terms, columns]: &[Range<usize>; 2], out: &mut [W]| {
+            let a = Corner(a, [band * height, terms.start]);
+            let b = Corner(b, [terms.start, columns.start]);
+            multiply([rows, terms.len(), columns.len()], [&a, &b], out, &mut Workspace::default())
         };
-        for (columns, strip) in
-            strips.iter().zip(strips.par_iter().map(product).collect::<Vec<_>>())
-        {
-            for (out, row) in out.chunks_mut(n).zip(strip.chunks(columns.len())) {
-                update(&mut out[columns.clone()], [row], |out, [x]| *out += x);
-            }
+        if let [whole] = &pieces[..] {
+            return add(whole, out);
         }
-    }
+        let product = |piece: &[Range<usize>; 2]| {
+            let mut block = vec![W::ZERO; rows * piece[1].len()];
+            add(piece, &mut block);
+            block
+        };
+        let results: Vec<Vec<W>> = pieces.par_iter().map(product).collect();
+        let at_once = (8 * BATCH).div_ceil(n);
+        out.par_chunks_mut(at_once * n).enumerate().for_each(|(index, out)| {
+            for ([_, columns], block) in pieces.iter().zip(&results) {
+                let block = &block[index * at_once * columns.len()..];
+                for (out, row) in out.chunks_mut(n).zip(block.chunks(columns.len())) {
+                    update(&mut out[columns.clone()], [row], |out, [x]| *out += x);
+                }
+            }
+        });
+    });
 }
 
 fn blocks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> + Clone {
@@ -131,49 +150,70 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
-    use crate::word::{Bit, W64, W128};
+    use crate::word::{Bit, W64, W128, Word};
+
+    /// Asserts that `add` adds a product to its last argument, however the operands are stored. Words of
+    /// all ones give the largest sums of limbs.
+    pub fn assert_multiplies<W: Word>(
+        [m, k, n]: Shape,
+        name: &str,
+        mut add: impl FnMut([&dyn Matrix<W>; 2], &mut [W]),
+    ) {
+        let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(1);
+        for (flipped, set) in [(false, 0), (true, 0), (false, -1)] {
+            let mut word = |_| W::of(rng.random::<i128>() | set);
+            let [x, y] = [m * k, k * n].map(|len| (0..len).map(&mut word).collect::<Vec<W>>());
+            let [a, b] = [(&x, [m, k]), (&y, [k, n])].map(|(words, [height, width])| {
+                let read = move |row: usize, column: usize, out: &mut [W]| {
+                    let start = row * if flipped { height } else { width } + column;
+                    out.copy_from_slice(&words[start..][..out.len()])
+                };
+                Oriented { stored: ByRow(read), flipped }
+            });
+            let term = |row: usize, term: usize, column: usize| match flipped {
+                true => x[term * m + row] * y[column * k + term],
+                false => x[row * k + term] * y[term * n + column],
+            };
+            let entry = |at: usize| (0..k).fold(W::ONE, |sum, it| sum + term(at / n, it, at % n));
+            let mut out = vec![W::ONE; m * n];
+            add([&a, &b], &mut out);
+            assert!(out.into_iter().eq((0..m * n).map(entry)), "{name} on {m} x {k} x {n}");
+        }
+    }
 
     fn agrees_with_the_definition<W: Multiply>() {
-        let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(1);
-        for [m, k, n] in [
+        let space = &mut Workspace::default();
+        for shape in [
             [1, 1, 1],
             [7, 0, 5],
-            [5, 300, 2],
-            [2, 300, 37],
+            [5, 2100, 2],
+            [70, 30, 1],
+            [2, 70, 1045],
+            [300, 4, 7],
             [13, 517, 49],
-            [2051, 9, 11],
+            [1051, 259, 3],
             [3, 70, 613],
             [90, 260, 101],
-            [101, 260, 90],
+            [101, 9, 290],
         ] {
-            let [x, y] =
-                [m * k, k * n].map(|len| (0..len).map(|_| W::of(rng.random())).collect::<Vec<W>>());
-            let a = by_row(|row, column, out: &mut [W]| {
-                out.copy_from_slice(&x[row * k + column..][..out.len()])
-            });
-            let b = by_row(|row, column, out: &mut [W]| {
-                out.copy_from_slice(&y[row * n + column..][..out.len()])
-            });
-            let entry = |at: usize| {
-                (0..k).fold(W::ONE, |sum, term| sum + x[at / n * k + term] * y[term * n + at % n])
-            };
-            let expected: Vec<W> = (0..m * n).map(entry).collect();
-            for tile in W::tiles() {
-                let mut out = vec![W::ONE; m * n];
-                multiply(&tile, [m, k, n], &a, &b, &mut out);
-                assert!(out == expected, "{} on {m} x {k} x {n}", tile.name);
+            assert_multiplies::<W>(shape, "whole", |it, out| multiply(shape, it, out, space));
+            for parts in [3, 4] {
+                assert_multiplies::<W>(shape, "parts", |it, out| {
+                    multiply_in_parts(parts, shape, it, out)
+                });
             }
-            let mut out = vec![W::ONE; m * n];
-            multiply_in_parts(3, [m, k, n], &a, &b, &mut out);
-            assert!(out == expected, "in parts on {m} x {k} x {n}");
+            for tile in W::tiles().iter().filter(|_| shape[1] > 0) {
+                assert_multiplies(shape, tile.name, |it, out| {
+                    blocked::multiply(tile, shape, it, out, space)
+                });
+            }
         }
     }
 
     #[test]
-    fn every_tile_that_this_cpu_has_is_right() {
+    fn every_way_and_every_tile_that_this_cpu_has_is_right() {
         agrees_with_the_definition::<Bit>();
         agrees_with_the_definition::<W64>();
         agrees_with_the_definition::<W128>();
-        assert_eq!(W64::tile().name, W64::tiles()[0].name, "the best tile passes its own check");
     }
 }

@@ -6,20 +6,13 @@ use std::arch::aarch64::*;
 use std::array::from_fn;
 use std::mem::transmute;
 
-use super::tile::{Tile, add_row, by_rows};
+use super::tile::{Part, Tile, add_row, by_rows};
 use crate::word::{W64, W128};
 
 pub fn narrow_tiles() -> Option<Tile<W64>> {
-    std::arch::is_aarch64_feature_detected!("neon").then_some(Tile {
-        name: "NEON",
-        rows: 4,
-        columns: 8,
-        paired: false,
-        // SAFETY: this tile is offered only if the CPU has NEON.
-        add: |left, panel, out, stride, columns| unsafe {
-            by_rows!(left.len() / (panel.len() / 8), [1, 2, 3, 4], neon[](left, panel, out, stride, columns))
-        },
-    })
+    // SAFETY: this tile is offered only if the CPU has NEON.
+    let add = |part: Part<W64>| unsafe { by_rows!([1, 2, 3, 4], neon[], part) };
+    std::arch::is_aarch64_feature_detected!("neon").then(|| Tile::plain::<8>("NEON", 4, add))
 }
 
 pub fn wide_tiles() -> Option<Tile<W128>> {
@@ -29,14 +22,9 @@ pub fn wide_tiles() -> Option<Tile<W128>> {
 /// NEON has no 64-bit product. The low halves multiply into 64-bit lanes and the cross terms into
 /// 32-bit lanes, and the two are combined once.
 #[target_feature(enable = "neon")]
-fn neon<const ROWS: usize>(
-    left: &[W64],
-    panel: &[W64],
-    out: &mut [W64],
-    stride: usize,
-    columns: usize,
-) {
-    let (panel, _) = panel.as_chunks::<8>();
+fn neon<const ROWS: usize>(part: Part<W64>) {
+    let Part { shape: [_, depth, columns], left, panel, out, stride, .. } = part;
+    let panel = &panel.as_chunks::<8>().0[..depth];
     let left: [&[W64]; ROWS] = from_fn(|row| &left[row * panel.len()..][..panel.len()]);
     let (mut low, mut cross) = ([[vdupq_n_u64(0); 4]; ROWS], [[vdupq_n_u32(0); 2]; ROWS]);
     for (term, line) in panel.iter().enumerate() {
