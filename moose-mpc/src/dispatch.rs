@@ -11,7 +11,7 @@ use crate::gemm::Multiply;
 use crate::protocol::{compare, guard, input, lookup, output, reshare, select, sort, stop};
 use crate::simd::update;
 use crate::word::{Bit, W128, Word, with_word};
-use crate::{Chunks, Context, Fault, Piece, local, product};
+use crate::{Chunks, Context, Fault, Piece, local, product, sums};
 
 /// Work under this many operations takes about as long as handing it to another thread.
 const HEAVY_FROM: usize = 1 << 22;
@@ -69,6 +69,8 @@ async fn typed<W: Multiply>(
     let (role, len, absent) = (ctx.role, range.len(), Piece::default());
     let [x, y] = [0, 1].map(|index| inputs.get(index).map_or(&absent, |chunks| &chunks.0[0]));
     let planes = 1 + usize::from(inputs.iter().any(|chunks| !chunks.0[0].0[1].is_empty()));
+    let indices =
+        |first: usize| Vec::from_iter(inputs[first..].iter().map(|it| it.0[0].first::<W128>()));
     Ok(match *kernel {
         Kernel::Fill(value) => Piece::one(vec![W::of(value); len]),
         Kernel::Linear { ref terms, offset, form } => {
@@ -79,7 +81,7 @@ async fn typed<W: Multiply>(
         Kernel::Shift { bits } => local::shift::<W>(role, x.first(), bits),
         Kernel::Field { bits } => local::field::<W>(x.first(), bits),
         Kernel::Rearrange(ref layout) => local::rearrange::<W>(layout, inputs, range, planes),
-        Kernel::Sum { lanes, running } => local::sum::<W>(inputs[0], lanes, running, planes),
+        Kernel::Sum { lanes, running } => sums::sum::<W>(inputs[0], lanes, running),
         Kernel::Product { ref map, rule } => match **map {
             Bilinear::Elementwise => product::elementwise::<W>(role, x, y, rule),
             ref map => product::bilinear::<W>(role, [inputs[0], inputs[1]], map, rule, planes, len),
@@ -105,14 +107,14 @@ async fn typed<W: Multiply>(
             compare::magnitude::<W>(ctx, x.first(), first, circuit).await?
         }
         Kernel::Inject { width } => select::inject::<W>(ctx, x.first(), width).await?,
-        Kernel::Select { width, replicated } => {
+        Kernel::Select { width, unflips: true, .. } => {
+            select::select_unflipping::<W>(ctx, x.first(), y.first(), &indices(2), width).await?
+        }
+        Kernel::Select { width, replicated, .. } => {
             select::select::<W>(ctx, x.first(), y, width, replicated).await?
         }
         Kernel::Index { skip, bits, .. } => lookup::index::<W>(ctx, x.first(), skip, bits).await?,
-        Kernel::Unflip { width } => {
-            let indices: Vec<_> = inputs[1..].iter().map(|index| index.0[0].first()).collect();
-            lookup::unflip::<W>(ctx, x.first(), &indices, width).await?
-        }
+        Kernel::Unflip { width } => lookup::unflip::<W>(ctx, x.first(), &indices(1), width).await?,
         Kernel::Exp2 { fraction, precision, width } => {
             lookup::exp2::<W>(ctx, x.first(), y.first(), fraction, precision, width).await?
         }
@@ -122,13 +124,13 @@ async fn typed<W: Multiply>(
         Kernel::Verdict { .. } => stop::verdict(ctx, x.first(), &inputs[1..]).await?,
         Kernel::Veto => stop::veto(ctx, x.first()).await?,
         Kernel::Proceed => stop::proceed(ctx, x.first()).await?,
-        Kernel::Sort { lane, keep, key_width, width } => {
+        Kernel::Sort { lane, keep, key_width, width, ref circuit } => {
             let [keys, payload] = [0, 1].map(|index| {
                 let mut words = Vec::<W>::with_capacity(len);
                 inputs[index].plane(0).copy(0, 1, len, &mut words);
                 words
             });
-            sort::sort(ctx, (keys, key_width), (payload, width), lane, keep).await?
+            sort::sort(ctx, (keys, key_width), (payload, width), lane, keep, circuit).await?
         }
         Kernel::Load
         | Kernel::Constant(_)

@@ -18,6 +18,9 @@ mod protocol;
 mod random;
 mod share;
 mod simd;
+mod subsets;
+mod sums;
+mod threads;
 mod wire;
 mod word;
 

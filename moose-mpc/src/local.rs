@@ -3,14 +3,13 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use moose_core::layout::{Layout, Source};
+use moose_core::layout::Layout;
 use moose_core::plan::{Form, Term};
-use moose_core::shape::Lanes;
 
 use crate::share::{plane, words};
-use crate::simd::{update, vectorised, zip};
+use crate::simd::{update, zip};
 use crate::word::{Word, with_weights};
-use crate::{Chunks, Piece};
+use crate::{Chunks, Piece, threads};
 
 /// The planes of a value in form `from` that add up to plane `out` of the same value in form `to`.
 fn source_planes(role: usize, from: Form, to: Form, out: usize) -> Range<usize> {
@@ -95,71 +94,17 @@ pub fn rearrange<W: Word>(
     range: Range<usize>,
     planes: usize,
 ) -> Piece {
+    let each = range.len().div_ceil(threads::worth(range.len()));
     let read = |plane| {
-        layout.read::<W>(
-            &sources.iter().map(|source| source.plane(plane)).collect::<Vec<_>>(),
-            range.clone(),
-        )
-    };
-    if planes == 2 { Piece::two(read(0), read(1)) } else { Piece::one(read(0)) }
-}
-
-/// The sum of each lane, or all its partial sums. The tensor is not empty.
-pub fn sum<W: Word>(
-    x: Chunks,
-    Lanes { outer, len, inner }: Lanes,
-    running: bool,
-    planes: usize,
-) -> Piece {
-    let sum_plane = |plane: usize| {
-        let mut out = Vec::with_capacity(outer * inner * if running { len } else { 1 });
-        // Rows are read a cache-sized batch at a time, whether or not a lane ends inside it.
-        let (mut batch, rows_at_once) = (Vec::<W>::new(), (4096 / inner).max(1));
-        let (mut totals, mut left_in_lane) = (vec![W::ZERO; inner], len);
-        for row in (0..outer * len).step_by(rows_at_once) {
-            batch.clear();
-            x.plane(plane).copy(
-                row * inner,
-                1,
-                rows_at_once.min(outer * len - row) * inner,
-                &mut batch,
-            );
-            let mut rest = &batch[..];
-            vectorised(
-                #[inline(always)]
-                || {
-                    while !rest.is_empty() {
-                        let rows;
-                        (rows, rest) = rest.split_at(rest.len().min(left_in_lane * inner));
-                        match (&mut totals[..], running) {
-                            ([total], false) => {
-                                *total += rows.iter().fold(W::ZERO, |sum, &x| sum + x)
-                            }
-                            ([total], true) => out.extend(rows.iter().map(|&x| {
-                                *total += x;
-                                *total
-                            })),
-                            (totals, _) => {
-                                for row in rows.chunks_exact(inner) {
-                                    totals.iter_mut().zip(row).for_each(|(total, &x)| *total += x);
-                                    out.extend_from_slice(if running { totals } else { &[] });
-                                }
-                            }
-                        }
-                        left_in_lane -= if inner == 1 { rows.len() } else { rows.len() / inner };
-                        if left_in_lane == 0 {
-                            out.extend(totals.iter_mut().map(std::mem::take).filter(|_| !running));
-                            left_in_lane = len;
-                        }
-                    }
-                },
-            );
+        let sources: Vec<_> = sources.iter().map(|source| source.plane(plane)).collect();
+        if each == range.len() {
+            return layout.read::<W>(&sources, range.clone());
         }
+        let mut out = vec![W::ZERO; range.len()];
+        threads::map(out.chunks_mut(each).zip(range.clone().step_by(each)), |(out, start)| {
+            out.copy_from_slice(&layout.read::<W>(&sources, start..start + out.len()))
+        });
         out
     };
-    if planes == 2 {
-        Piece::two::<W>(sum_plane(0), sum_plane(1))
-    } else {
-        Piece::one::<W>(sum_plane(0))
-    }
+    if planes == 2 { Piece::two(read(0), read(1)) } else { Piece::one(read(0)) }
 }

@@ -1,13 +1,14 @@
 //! Words on the wire: only their low bits, packed with no gaps.
 //!
-//! Whole blocks are packed in independent lanes, which vectorises. What is left is one lane.
+//! Whole blocks are packed in independent lanes, which vectorises. What is left is one lane. No
+//! instruction set shifts 128-bit lanes, so wide words go as their low halves, and then their high ones.
 
 use bytes::Bytes;
 use moose_core::plan::packed_len;
 
 use crate::share::plane;
-use crate::simd::{from_bytes, vectorised};
-use crate::word::Word;
+use crate::simd::{from_bytes, vectorised, zip};
+use crate::word::{W64, Word};
 
 const LANES: usize = 32;
 
@@ -54,16 +55,41 @@ fn unpack_rows<W: Word, const N: usize>(packed: &[u8], width: u32, count: usize,
     }
 }
 
-/// The low `width` bits of each word. `width` is less than a word.
-pub fn pack<W: Word>(words: &[W], width: u32) -> Bytes {
-    let bytes = packed_len(words.len(), width);
-    let mut out = Vec::with_capacity(bytes.div_ceil(size_of::<W>()));
+/// Appends the low `width` bits of each word to `out`. `width` is less than a word.
+fn pack_into<W: Word>(words: &[W], width: u32, out: &mut Vec<W>) {
     let (blocks, rest) = words.split_at(words.len() - words.len() % (LANES * W::BITS as usize));
     vectorised(
         #[inline(always)]
-        || pack_rows::<W, LANES>(blocks.as_chunks().0, width, &mut out),
+        || pack_rows::<W, LANES>(blocks.as_chunks().0, width, out),
     );
-    pack_rows::<W, 1>(rest.as_chunks().0, width, &mut out);
+    pack_rows::<W, 1>(rest.as_chunks().0, width, out);
+}
+
+/// The low `width` bits of each word. `width` is less than a word.
+pub fn pack<W: Word>(words: &[W], width: u32) -> Bytes {
+    let bytes = packed_len(words.len(), width);
+    if W::BITS <= 64 {
+        let mut out = Vec::with_capacity(bytes.div_ceil(size_of::<W>()));
+        pack_into(words, width, &mut out);
+        return plane(out).slice(..bytes);
+    }
+    let halves: &[[W64; 2]] = bytemuck::cast_slice(words);
+    let mut out = Vec::with_capacity(bytes.div_ceil(8));
+    if width >= 64 {
+        vectorised(
+            #[inline(always)]
+            || out.extend(halves.iter().map(|word| word[0])),
+        );
+    }
+    // A block at a time, so that the halves stay in the first cache.
+    for block in halves.chunks(LANES * 64).filter(|_| width != 64) {
+        let half = if width < 64 {
+            zip([block], |[word]| word[0])
+        } else {
+            zip([block], |[word]| word[1])
+        };
+        pack_into(&half, width % 64, &mut out);
+    }
     plane(out).slice(..bytes)
 }
 
@@ -71,6 +97,15 @@ pub fn pack<W: Word>(words: &[W], width: u32) -> Bytes {
 pub fn unpack<W: Word>(bytes: &[u8], len: usize, width: u32) -> Vec<W> {
     if width == W::BITS {
         return from_bytes(bytes);
+    } else if W::BITS > 64 && width <= 64 {
+        return zip([&unpack::<W64>(bytes, len, width)], |[low]| W::of(low.0.into()));
+    } else if W::BITS > 64 {
+        let (low, high) = bytes.split_at(8 * len);
+        let high = unpack::<W64>(high, len, width - 64);
+        let halves = [low.as_chunks().0, bytemuck::cast_slice(&high)];
+        return zip(halves, |halves: [[u8; 8]; 2]| {
+            bytemuck::pod_read_unaligned(halves.as_flattened())
+        });
     }
     let mut out = Vec::with_capacity(len);
     let in_blocks = len - len % (LANES * W::BITS as usize);

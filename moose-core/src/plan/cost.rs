@@ -1,7 +1,7 @@
 //! The bytes and rounds of a plan, without running it. Tests hold this to what the protocols send.
 
 use super::rounds::Clocks;
-use super::{Circuit, Kernel, LEANEST_DIGIT, Question, Stage, Step};
+use super::{Circuit, Kernel, Stage, Step};
 use crate::Graph;
 
 /// The bytes that `len` elements of `width` bits take on the wire.
@@ -27,12 +27,10 @@ fn plane_len(len: usize) -> usize {
 fn test_messages(len: usize, circuit: &Circuit, round: &mut dyn FnMut(Round)) {
     let wire = plane_len(len);
     if !circuit.digits.is_empty() {
-        round(&[(0, DEALT, circuit.table_rows() * wire)]);
+        round(&[(0, DEALT, (circuit.table_rows() + circuit.dealt.len()) * wire)]);
     }
     for level in &circuit.levels {
-        let inner = level.inner;
-        let [there, back] = both_ways(level.reshared.len() * wire);
-        round(&[there, back, (0, DEALT, inner * wire)][..2 + usize::from(inner > 0)]);
+        round(&both_ways(level.opened.len() * wire));
     }
 }
 
@@ -85,7 +83,9 @@ impl Step {
             Inject { width } | Unflip { width } | Exp2 { width, .. } => {
                 round(&[(0, DEALT, packed_len(len, width))])
             }
-            Select { width, .. } => round(&[(0, DEALT, 2 * packed_len(len, width))]),
+            Select { width, unflips, .. } => {
+                round(&[(0, DEALT, (2 + usize::from(unflips)) * packed_len(len, width))])
+            }
             Index { bits, .. } => round(&[(0, DEALT, packed_len(len, 1 << bits))]),
             Guard { limit, width, .. } => round(&[(0, DEALT, packed_len(len, width - limit - 2))]),
             Verdict { .. } => {
@@ -101,7 +101,7 @@ impl Step {
             While => {
                 round(&(members..self.site.hosts.len()).map(|to| (0, to, 1)).collect::<Vec<_>>())
             }
-            Sort { lane, keep, key_width, width } => {
+            Sort { lane, keep, key_width, width, ref circuit } => {
                 let bytes = packed_len(len, key_width) + packed_len(len, width);
                 round(&[(2, 1, bytes), (0, 2, bytes)]);
                 round(&[(1, 2, bytes), (0, 1, bytes)]);
@@ -114,11 +114,9 @@ impl Step {
                 let each = (2.0 + 2.0 * ((n + 1.0) * harmonic(n) - saved) / n).max(0.5);
                 let depth = (lane.max(1).ilog2() + keep.max(1).ilog2()) as usize * 5 / 4;
                 let levels = depth.max(1).min(lane.saturating_sub(1));
-                let circuit =
-                    Circuit::new(Question::Carry { width: key_width, digit: LEANEST_DIGIT });
                 for _ in 0..levels {
                     let compared = (each * len as f64) as usize / levels;
-                    test_messages(compared, &circuit, round);
+                    test_messages(compared, circuit, round);
                     round(&between_all(3, packed_len(compared, 1)));
                 }
             }

@@ -27,9 +27,7 @@ pub mod stops;
 mod typing;
 mod underflow;
 
-pub use circuit::{
-    Circuit, Digit, Gate, LEANEST_DIGIT, Level, Question, WIDEST_DIGIT, WINDOW_STEP,
-};
+pub use circuit::{Circuit, Coefficient, Digit, Gate, Level, Question, WIDEST_DIGIT, WINDOW_STEP};
 pub use cost::{Cost, packed_len};
 pub use inputs::{Inputs, Loaded, StoredSecret, check_declared};
 pub use loops::Span;

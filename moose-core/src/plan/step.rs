@@ -215,7 +215,8 @@ pub enum Kernel {
     /// A `Split` bit as a number, in a `Pair`.
     Inject { width: u32 },
     /// A `Split` bit times a value: a `Pair` if the value is `replicated`, or a `Sum` for a `Split`.
-    Select { width: u32, replicated: bool },
+    /// If `unflips`, that `Split` is also multiplied by the sign of each `Index` after it.
+    Select { width: u32, replicated: bool, unflips: bool },
     /// A position in a table of 2^`bits` entries, from a `Split` in `ring` less its low `skip` bits.
     Index { ring: Ring, skip: u32, bits: u32 },
     /// A `Split` times the sign of each `Index` after it, as a `Sum`.
@@ -234,8 +235,8 @@ pub enum Kernel {
     /// The first host, which has seen a stop pass, says so to the others.
     Proceed,
     /// Sorts the second input by the first, both `Pair`s, in runs of `lane`. Keys are distinct.
-    /// Only the first `keep` of each run end in their places.
-    Sort { lane: usize, keep: usize, key_width: u32, width: u32 },
+    /// Only the first `keep` of each run end in their places. The circuit finds the sign of `key_width` bits.
+    Sort { lane: usize, keep: usize, key_width: u32, width: u32, circuit: Arc<Circuit> },
 
     /// Opens a loop, whose hosts are all that have a step in it. Its value is the index. If
     /// `is_conditional`, an iteration may not be reached or may end early.

@@ -3,110 +3,262 @@
 //! **Algebra.** For each digit A of a, P0 XOR-shares the table of [A >= t] for every t. P1 and P2 both
 //! know the digit B of b, and [A + B >= t] is row t - B, so each picks its share of that for any t it
 //! needs. A digit *generates* a carry if A + B >= 2^n, and *propagates* one if A + B = 2^n - 1. A tree of
-//! AND gates then joins neighbouring digits: the pair generates if the higher does, or if the higher
-//! propagates and the lower generates.
+//! gates then joins neighbouring digits: they generate if one does and all above it propagate.
 //!
-//! **Cost.** 2^n - 1 bits for a digit of n bits. Each level of the tree is a round, in which an operand
-//! takes 2 bits if it comes from a table, and 3 if from a gate, since P0 then has a summand to deal.
+//! A wire is a sum z0 + z1 + z2 modulo 2. To *open* it, P1 and P2 swap z1 + r1 and z2 + r2, where r1 and r2
+//! are their masks with P0. Both then know the sum β of those, and P0 knows α = z0 + r1 + r2. A gate is a
+//! polynomial f in opened wires, and f(α + β) is a sum of monomials in the β, each times a coefficient that
+//! is a polynomial in the α. P0 deals the coefficients, and the others multiply their summands by the
+//! monomials. P0 keeps the term with no β, which is f(α), as its own summand.
 //!
-//! **Privacy.** One share of each table is a mask, which hides the other. Each level reshares its operands
-//! by a swap and a deal, under fresh masks. Rows are picked by logic on whole words, not by address.
+//! **Cost.** 2^n - 1 bits for a digit of n bits, 2 for each wire that is opened, and 1 for each coefficient,
+//! of which joining k spans takes about 1.5 * 2^k. Each level of the tree is a round.
+//!
+//! **Privacy.** P0 receives nothing, and sends one deal of the tables and the coefficients, which a mask
+//! hides. Each wire is opened once, under two fresh masks of which each receiver lacks one. Rows are
+//! picked by logic on whole words, not by address.
 //!
 //! **Source.** The tree is that of Garay, Schoenmakers and Villegas (2007). Starting it from tables of
-//! several bits is from CrypTFlow2 (Rathee et al., 2020), which reads them by oblivious transfer.
+//! several bits is from CrypTFlow2 (Rathee et al., 2020), which reads them by oblivious transfer. Gates of
+//! many inputs from shared products of masks are from ABY2.0 (Patra, Schneider, Suresh and Yalame, 2021).
 
-use std::ops::{BitAnd, BitXor};
-
-use moose_core::plan::{Circuit, Digit, Level, WIDEST_DIGIT};
+use moose_core::plan::{Circuit, Coefficient, Digit, Level, WIDEST_DIGIT};
 
 use super::{Outcome, dealt};
+use crate::Context;
 use crate::share::words;
-use crate::simd::{update, zip};
+use crate::simd::{update, vectorised};
 use crate::word::{W64, Word};
-use crate::{Context, product};
 
-/// One bit of each element.
-type Wire = Vec<W64>;
 type DigitPlanes<'a> = [&'a [W64]; WIDEST_DIGIT as usize];
 
-/// This party's summands of the outputs, given the planes of its addend, each of `lanes` words.
+/// Plane `index` of some planes of `lanes` words.
+#[inline(always)]
+fn plane(planes: &[W64], index: usize, lanes: usize) -> &[W64] {
+    &planes[index * lanes..][..lanes]
+}
+
+/// The planes before `index`, and that one to be written.
+#[inline(always)]
+fn next_plane(planes: &mut [W64], index: usize, lanes: usize) -> (&[W64], &mut [W64]) {
+    let (before, rest) = planes.split_at_mut(index * lanes);
+    (before, &mut rest[..lanes])
+}
+
+#[inline(always)]
+fn add(out: &mut [W64], x: &[W64]) {
+    out.iter_mut().zip(x).for_each(|(out, &x)| *out ^= x);
+}
+
+#[inline(always)]
+fn add_product(out: &mut [W64], x: &[W64], y: &[W64]) {
+    out.iter_mut().zip(x).zip(y).for_each(|((out, &x), &y)| *out ^= x & y);
+}
+
+/// A party's planes, each of `lanes` words. All start as zeros.
+struct State {
+    role: usize,
+    lanes: usize,
+    /// Its summand of each wire.
+    wires: Vec<W64>,
+    /// The wires that have their values.
+    ready: usize,
+    /// Each monomial: at P0 in the α, and at the others in the β.
+    monomials: Vec<W64>,
+}
+
+/// This party's summands of the outputs, one after the other, given the planes of its addend.
 pub async fn run(
     ctx: &mut Context<'_>,
     circuit: &Circuit,
     planes: Vec<W64>,
     lanes: usize,
-) -> Outcome<Vec<Wire>> {
+) -> Outcome<Vec<W64>> {
     if circuit.digits.is_empty() {
         return Ok(Vec::new());
     }
-    let mut wires = digit_wires(ctx, circuit, planes, lanes).await?;
-    for level in &circuit.levels {
-        run_level(ctx, level, &mut wires, lanes).await?;
+    let [wires, monomials] =
+        [circuit.wires, circuit.monomials].map(|it| vec![W64::ZERO; it * lanes]);
+    let ready = circuit.digits.iter().map(|digit| digit.wires.len()).sum();
+    let mut state = State { role: ctx.role, lanes, wires, ready, monomials };
+    if ctx.role == 0 {
+        deal_all(ctx, circuit, &planes, &mut state);
+    } else {
+        evaluate(ctx, circuit, planes, &mut state).await?;
     }
-    let output = |&wire: &usize| {
-        let mut wire = std::mem::take(&mut wires[wire]);
-        wire.resize(lanes, W64::ZERO);
-        wire
-    };
-    Ok(circuit.outputs.iter().map(output).collect())
+    let mut outputs = Vec::with_capacity(circuit.outputs.len() * lanes);
+    for &(wire, is_negated) in &circuit.outputs {
+        let flip = -W64::of((is_negated && ctx.role == 1).into());
+        outputs.extend(plane(&state.wires, wire, lanes).iter().map(|&word| word ^ flip));
+    }
+    Ok(outputs)
+}
+
+/// P0 waits for nobody, so it works out every level and sends one message.
+fn deal_all(ctx: &mut Context, circuit: &Circuit, planes: &[W64], state: &mut State) {
+    let (lanes, rows) = (state.lanes, circuit.table_rows());
+    let mut message = ctx.random::<W64>(ctx.masked(), (rows + circuit.dealt.len()) * lanes);
+    let mut masks = ctx.random::<W64>(1, circuit.opened() * lanes);
+    xor_into(&mut masks, &ctx.random(2, circuit.opened() * lanes));
+    let (mut tables, coefficients) = message.split_at_mut(rows * lanes);
+    let zeros = vec![W64::ZERO; lanes];
+    for digit in &circuit.digits {
+        let bits = digit_planes(digit, planes, &zeros);
+        for threshold in 1..1 << digit.bits {
+            let row;
+            (row, tables) = tables.split_at_mut(lanes);
+            add_at_least(row, bits, threshold);
+        }
+    }
+    let mut masks = &masks[..];
+    for level in &circuit.levels {
+        let alphas = state.masked(level, &mut masks);
+        state.finish(level, [&alphas], &[], &[]);
+    }
+    vectorised(
+        #[inline(always)]
+        || {
+            for (sum, out) in circuit.dealt.iter().zip(coefficients.chunks_mut(lanes.max(1))) {
+                for &monomial in sum {
+                    add(out, plane(&state.monomials, monomial, lanes));
+                }
+            }
+        },
+    );
+    ctx.send(ctx.dealt_to(), message, 64);
+}
+
+/// The part of P1 and P2.
+async fn evaluate(
+    ctx: &mut Context<'_>,
+    circuit: &Circuit,
+    planes: Vec<W64>,
+    state: &mut State,
+) -> Outcome<()> {
+    let (lanes, rows, other) = (state.lanes, circuit.table_rows(), 3 - ctx.role);
+    let mut coefficients = dealt::<W64>(ctx, (rows + circuit.dealt.len()) * lanes, 64).await?;
+    state.read_digits(circuit, &planes, &coefficients);
+    // Many chunks may be waiting for a round at once, and the tables are most of what each holds.
+    drop(planes);
+    coefficients = coefficients[rows * lanes..].to_vec();
+    let masks = ctx.random::<W64>(0, circuit.opened() * lanes);
+    let mut unused = &masks[..];
+    for level in &circuit.levels {
+        let own = ctx.send(other, state.masked(level, &mut unused), 64);
+        let theirs = ctx.receive::<W64>(other, level.opened.len() * lanes, 64).await?;
+        state.finish(level, [words(&own), &theirs], &masks, &coefficients);
+    }
+    Ok(())
+}
+
+fn digit_planes<'a>(digit: &Digit, planes: &'a [W64], zeros: &'a [W64]) -> DigitPlanes<'a> {
+    std::array::from_fn(|bit| match bit < digit.bits as usize {
+        true => plane(planes, digit.start as usize + bit, zeros.len()),
+        false => zeros,
+    })
+}
+
+impl State {
+    /// Picks its summands of the digits' wires from its shares of their tables.
+    fn read_digits(&mut self, circuit: &Circuit, planes: &[W64], mut tables: &[W64]) {
+        let lanes = self.lanes;
+        let zeros = vec![W64::ZERO; lanes];
+        // Every digit is at least 0, and P1 holds that constant.
+        let always = vec![if self.role == 1 { !W64::ZERO } else { W64::ZERO }; lanes];
+        let mut wires = self.wires.chunks_mut(lanes.max(1));
+        for digit in &circuit.digits {
+            let (values, bits) = (1usize << digit.bits, digit_planes(digit, planes, &zeros));
+            let table;
+            (table, tables) = tables.split_at((values - 1) * lanes);
+            let row = |threshold: usize| match threshold {
+                0 => &always[..],
+                _ if threshold < values => plane(table, threshold - 1, lanes),
+                _ => &zeros[..],
+            };
+            for (sums, wire) in digit.wires.iter().zip(&mut wires) {
+                for (&sum, least) in
+                    sums.iter().flat_map(|sum| (0..values).step_by(8).map(move |it| (sum, it)))
+                {
+                    // Rows past the table are zeros.
+                    if sum < values + least + 7 {
+                        add_row(wire, |b| row(sum.saturating_sub(least + b)), bits, least);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Its summands of the wires that `level` opens, plus the next of `masks`.
+    fn masked(&self, level: &Level, masks: &mut &[W64]) -> Vec<W64> {
+        let (lanes, (own, rest)) = (self.lanes, masks.split_at(level.opened.len() * self.lanes));
+        *masks = rest;
+        let mut masked = own.to_vec();
+        vectorised(
+            #[inline(always)]
+            || {
+                for (&(wire, _), out) in level.opened.iter().zip(masked.chunks_mut(lanes.max(1))) {
+                    add(out, plane(&self.wires, wire, lanes));
+                }
+            },
+        );
+        masked
+    }
+
+    /// Works out the gates of a level. What it knows of each opened wire is the sum of `parts`.
+    fn finish<const N: usize>(
+        &mut self,
+        level: &Level,
+        parts: [&[W64]; N],
+        masks: &[W64],
+        coefficients: &[W64],
+    ) {
+        let State { role, lanes, ready, .. } = *self;
+        let (wires, monomials) = (&mut self.wires[..], &mut self.monomials[..]);
+        vectorised(
+            #[inline(always)]
+            move || {
+                for (index, &(_, monomial)) in level.opened.iter().enumerate() {
+                    for part in parts {
+                        add(next_plane(monomials, monomial, lanes).1, plane(part, index, lanes));
+                    }
+                }
+                for &(monomial, [x, y]) in &level.products {
+                    let (earlier, out) = next_plane(monomials, monomial, lanes);
+                    add_product(out, plane(earlier, x, lanes), plane(earlier, y, lanes));
+                }
+                for (wire, gate) in (ready..).zip(&level.gates) {
+                    let (earlier, out) = next_plane(wires, wire, lanes);
+                    for &plus in &gate.plus {
+                        add(out, plane(earlier, plus, lanes));
+                    }
+                    if role == 0 {
+                        for &monomial in &gate.kept {
+                            add(out, plane(monomials, monomial, lanes));
+                        }
+                        continue;
+                    }
+                    for &(monomial, coefficient) in &gate.terms {
+                        let monomial = plane(monomials, monomial, lanes);
+                        match coefficient {
+                            Coefficient::One if role == 1 => add(out, monomial),
+                            Coefficient::One => {}
+                            Coefficient::Masks(at) => {
+                                add_product(out, monomial, plane(masks, at, lanes))
+                            }
+                            Coefficient::Dealt(at) => {
+                                add_product(out, monomial, plane(coefficients, at, lanes))
+                            }
+                        }
+                    }
+                }
+            },
+        );
+        self.ready += level.gates.len();
+    }
 }
 
 pub fn xor_into(out: &mut [W64], other: &[W64]) {
     update(out, [other], |out, [other]| *out ^= other);
-}
-
-/// This party's summands of the digits' wires. P0's are zero, and are left empty.
-async fn digit_wires(
-    ctx: &mut Context<'_>,
-    circuit: &Circuit,
-    planes: Vec<W64>,
-    lanes: usize,
-) -> Outcome<Vec<Wire>> {
-    let table_len = circuit.table_rows() * lanes;
-    let mut tables = match ctx.role {
-        0 => ctx.random::<W64>(ctx.masked(), table_len),
-        _ => dealt(ctx, table_len, 64).await?,
-    };
-    let zeros = vec![W64::ZERO; lanes];
-    // Every digit is at least 0, and P1 holds that constant.
-    let always = vec![if ctx.role == 1 { !W64::ZERO } else { W64::ZERO }; lanes];
-    let mut wires = Vec::with_capacity(6 * circuit.digits.len());
-    let mut rest = &mut tables[..];
-    for Digit { start, bits, wires: thresholds } in &circuit.digits {
-        let digit: DigitPlanes = std::array::from_fn(|bit| match bit < *bits as usize {
-            true => &planes[(*start as usize + bit) * lanes..][..lanes],
-            false => &zeros[..],
-        });
-        let (values, table) = (1usize << bits, rest);
-        let (table, others) = table.split_at_mut((values - 1) * lanes);
-        rest = others;
-        if ctx.role == 0 {
-            (1..values).for_each(|threshold| {
-                add_at_least(&mut table[(threshold - 1) * lanes..][..lanes], digit, threshold)
-            });
-            wires.resize(wires.len() + thresholds.len(), Wire::new());
-            continue;
-        }
-        let row = |threshold: usize| match threshold {
-            0 => &always[..],
-            _ if threshold < values => &table[(threshold - 1) * lanes..][..lanes],
-            _ => &zeros[..],
-        };
-        let mut reached: [Option<Wire>; 2 << WIDEST_DIGIT] = Default::default();
-        for sums in thresholds {
-            for &sum in sums {
-                reached[sum].get_or_insert_with(|| reaches(row, digit, *bits, sum));
-            }
-            let mut terms = sums.iter().flat_map(|&sum| &reached[sum]);
-            let mut wire = terms.next().cloned().unwrap_or_default();
-            terms.for_each(|term| xor_into(&mut wire, term));
-            wires.push(wire);
-        }
-    }
-    if ctx.role == 0 {
-        ctx.send(ctx.dealt_to(), tables, 64);
-    }
-    Ok(wires)
 }
 
 /// XORs [A >= `threshold`] into `row`.
@@ -118,96 +270,33 @@ fn add_at_least(row: &mut [W64], a: DigitPlanes, threshold: usize) {
     });
 }
 
-/// A share of [A + B >= `sum`]: the row for each B, chosen by the bits of B.
-fn reaches<'a>(
+/// XORs `row` of B - `least` into `wire`, wherever B is one of the eight values from `least`.
+fn add_row<'a>(
+    wire: &mut [W64],
     row: impl Fn(usize) -> &'a [W64],
     b: DigitPlanes<'a>,
-    bits: u32,
-    sum: usize,
-) -> Wire {
+    least: usize,
+) {
     let pick = |bit: W64, clear: W64, set: W64| (clear & !bit) | (set & bit);
-    let among_eight = |sum: usize| {
-        let inputs: [&[W64]; 11] =
-            std::array::from_fn(|at| if at < 8 { row(sum.saturating_sub(at)) } else { b[at - 8] });
-        zip(inputs, move |[r0, r1, r2, r3, r4, r5, r6, r7, b0, b1, b2]| {
-            pick(
-                b2,
-                pick(b1, pick(b0, r0, r1), pick(b0, r2, r3)),
-                pick(b1, pick(b0, r4, r5), pick(b0, r6, r7)),
-            )
-        })
-    };
-    let mut low = among_eight(sum);
-    if bits > 3 {
-        let high = among_eight(sum.saturating_sub(8));
-        update(&mut low, [b[3], &high], move |low, [b3, high]| *low = pick(b3, *low, high));
-    }
-    low
+    let is_low = -W64::of((least == 0).into());
+    let inputs: [&[W64]; 12] = std::array::from_fn(|at| if at < 8 { row(at) } else { b[at - 8] });
+    update(wire, inputs, move |wire, [r0, r1, r2, r3, r4, r5, r6, r7, b0, b1, b2, b3]| {
+        let low = pick(b1, pick(b0, r0, r1), pick(b0, r2, r3));
+        let high = pick(b1, pick(b0, r4, r5), pick(b0, r6, r7));
+        *wire ^= pick(b2, low, high) & (b3 ^ is_low);
+    });
 }
 
-/// Reshares a level's operands in one message, and adds the wires of its gates.
-async fn run_level(
-    ctx: &mut Context<'_>,
-    level: &Level,
-    wires: &mut Vec<Wire>,
-    lanes: usize,
-) -> Outcome<()> {
-    // P0 has a summand only in inner wires, and deals what it has of them.
-    let (len, dealt_len) = (level.reshared.len() * lanes, level.inner * lanes);
-    let mut summands = Vec::with_capacity(len);
-    level.reshared.iter().for_each(|&wire| summands.extend(std::mem::take(&mut wires[wire])));
-    let (first, second) = if ctx.role == 0 {
-        // A gate reads only the sum of P0's planes, so their order does not matter.
-        let [mut mask, mut rest] =
-            [ctx.masked(), ctx.dealt_to()].map(|role| ctx.random::<W64>(role, len));
-        if level.inner > 0 {
-            let fresh = ctx.random::<W64>(ctx.masked(), dealt_len);
-            update(&mut rest[..dealt_len], [&summands, &mask, &fresh], |rest, [z, mask, fresh]| {
-                *rest ^= z ^ mask ^ fresh
-            });
-            mask[..dealt_len].copy_from_slice(&fresh);
-            ctx.send(ctx.dealt_to(), rest[..dealt_len].to_vec(), 64);
-        }
-        (rest, mask)
-    } else {
-        let mut mask = ctx.random::<W64>(0, len);
-        let b = swap(ctx, summands, &mask).await?;
-        if level.inner > 0 {
-            mask[..dealt_len].copy_from_slice(&dealt::<W64>(ctx, dealt_len, 64).await?);
-        }
-        (b, mask)
-    };
-    for gate in &level.gates {
-        let [x, y] = gate.factors.map(|at| at * lanes);
-        let planes = [&first[x..x + lanes], &second[x..], &first[y..], &second[y..]];
-        let role = ctx.role;
-        let mut wire =
-            zip(planes, move |planes| product::part(role, planes, W64::bitxor, W64::bitand));
-        if let Some(plus) = gate.plus.map(|plus| &wires[plus]).filter(|plus| !plus.is_empty()) {
-            xor_into(&mut wire, plus);
-        }
-        wires.push(wire);
-    }
-    Ok(())
-}
-
-/// XOR summands as the parts of a `Split`, as `exchange` makes them: 2 bits, in one round.
+/// XOR summands as the parts of a `Split`, by opening them: 2 bits, in one round.
 pub async fn exchange(ctx: &mut Context<'_>, mut summands: Vec<W64>) -> Outcome<Vec<W64>> {
     let len = summands.len();
     if ctx.role == 0 {
         [1, 2].into_iter().for_each(|role| xor_into(&mut summands, &ctx.random(role, len)));
         return Ok(summands);
     }
-    let mask = ctx.random(0, len);
-    swap(ctx, summands, &mask).await
-}
-
-/// P1 and P2 both learn the XOR of their summands and their masks.
-async fn swap(ctx: &mut Context<'_>, mut summands: Vec<W64>, mask: &[W64]) -> Outcome<Vec<W64>> {
-    xor_into(&mut summands, mask);
-    let (other, len) = (3 - ctx.role, mask.len());
-    let own = ctx.send(other, summands, 64);
-    let mut b = ctx.receive::<W64>(other, len, 64).await?;
+    xor_into(&mut summands, &ctx.random(0, len));
+    let own = ctx.send(3 - ctx.role, summands, 64);
+    let mut b = ctx.receive::<W64>(3 - ctx.role, len, 64).await?;
     xor_into(&mut b, words(&own));
     Ok(b)
 }

@@ -15,7 +15,7 @@ use crate::{Context, bits, local};
 /// first two, and the circuit gives the third. For zero, a + b = 0 exactly when a + (b - 1) = -1, which is
 /// all ones. That sum has no carries, so the circuit only asks whether every pair of digits adds up to ones.
 ///
-/// **Cost.** About 4.6 bits a position for a sign, in log2(w / 3) rounds.
+/// **Cost.** About 4.3 bits a position for a sign, in log2(w / 3) rounds, or up to half as much again in half as many.
 pub async fn test<W: Word>(
     ctx: &mut Context<'_>,
     x: &[W],
@@ -24,8 +24,8 @@ pub async fn test<W: Word>(
     circuit: &Circuit,
 ) -> Outcome<Vec<Bit>> {
     let (width, zero) = match circuit.question {
-        Question::Carry { width, .. } => (width, false),
-        Question::AllOnes { width, .. } => (width, true),
+        Question::Carry { width } => (width, false),
+        Question::AllOnes { width } => (width, true),
         Question::Magnitude { .. } => unreachable!("a test has one output"),
     };
     let lanes = x.len().div_ceil(64);
@@ -38,9 +38,8 @@ pub async fn test<W: Word>(
         true => planes[(width as usize - 1) * lanes..].to_vec(),
         false => vec![W64::ZERO; lanes],
     };
-    for output in circuit::run(ctx, circuit, planes, lanes).await? {
-        circuit::xor_into(&mut answer, &output);
-    }
+    let output = circuit::run(ctx, circuit, planes, lanes).await?;
+    circuit::xor_into(&mut answer[..output.len()], &output);
     Ok(bits::unslice(&answer, x.len()))
 }
 
@@ -56,7 +55,7 @@ pub async fn test<W: Word>(
 /// the circuit reads a and NOT c, and sees 15 more than the difference. In two's complement
 /// NOT c = -c - 1, which is b - 1.
 ///
-/// **Cost.** About 14 bits a position, in log2(w) rounds.
+/// **Cost.** About 12 bits a position, in log2(w) rounds, or a fifth more in half as many.
 ///
 /// **Privacy.** The answer is left XOR-shared, and goes straight into a lookup, so nobody learns it.
 pub async fn magnitude<W: Word>(
@@ -71,66 +70,91 @@ pub async fn magnitude<W: Word>(
     let less = W::of((ctx.role != 0).into());
     let planes = bits::slice(x, width, move |part| ((part << up) - less) >> down);
     let outputs = circuit::run(ctx, circuit, planes, lanes).await?;
-    let parts = circuit::exchange(ctx, outputs.concat()).await?;
+    let parts = circuit::exchange(ctx, outputs).await?;
     let mut positions = vec![Bit::ZERO; x.len()];
     for (place, plane) in parts.chunks(lanes.max(1)).enumerate() {
         update(&mut positions, [&bits::unslice(plane, x.len())], move |position, [bit]| {
             *position |= bit.bit(0) << place
         });
     }
-    lookup::xor_index(ctx, &positions, outputs.len() as u32).await
+    lookup::xor_index(ctx, &positions, circuit.outputs.len() as u32).await
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use moose_core::plan::{Circuit, Form, Kernel, Question, Ring, WINDOW_STEP};
 
     use crate::protocol::harness::*;
     use crate::protocol::lookup::tests::read;
-    use crate::word::{Bit, W64};
+    use crate::word::{Bit, W128, Word};
 
-    fn test(question: Question, offset: i128, len: usize) -> Parties {
-        let circuit = Arc::new(Circuit::new(question));
-        Parties::new(Kernel::Test { ring: Ring::Z64, offset, skip: 0, circuit }, Ring::Bit, len)
+    fn test(question: Question, rounds: usize, offset: i128, len: usize) -> Option<Parties> {
+        let kernel = Kernel::Test {
+            ring: Ring::Z128,
+            offset,
+            skip: 0,
+            circuit: Circuit::within(question, rounds)?,
+        };
+        Some(Parties::new(kernel, Ring::Bit, len))
     }
 
-    fn magnitude(windows: u32, len: usize) -> Parties {
-        let circuit = Arc::new(Circuit::new(Question::Magnitude { windows }));
-        Parties::new(Kernel::Magnitude { ring: Ring::Z64, first: 0, circuit }, Ring::Z128, len)
+    fn magnitude(windows: u32, rounds: usize, len: usize) -> Option<Parties> {
+        let circuit = Circuit::within(Question::Magnitude { windows }, rounds)?;
+        Some(Parties::new(
+            Kernel::Magnitude { ring: Ring::Z128, first: 0, circuit },
+            Ring::Z128,
+            len,
+        ))
     }
 
     #[test]
-    fn signs_and_zeros_are_exact_at_every_width() {
-        for (width, digit) in (3..=64).flat_map(|width| [(width, 3), (width, 4)]) {
-            let most = 1 << (width - 1);
-            let edges = [0, 1, -1, 2, -2, most - 1, -most, most / 2];
-            let values: Vec<i128> = edges.into_iter().cycle().take(72).collect();
-            let less_five: Vec<i128> = values.iter().map(|value| value - 5).collect();
-            let x = [World::default().share::<W64>(Form::Split, &encoded(&less_five))];
-            let answers =
-                |question| test(question, 5, values.len()).opened::<Bit>(&x, Form::Sum, 1);
-            let expected =
-                |f: fn(i128) -> bool| Vec::from_iter(values.iter().map(|&it| -i128::from(f(it))));
-            assert_eq!(answers(Question::Carry { width, digit }), expected(|it| it < 0));
-            assert_eq!(answers(Question::AllOnes { width, digit }), expected(|it| it == 0));
+    fn signs_and_zeros_are_exact_at_every_width_in_any_rounds() {
+        let world = World::default();
+        for (width, rounds) in (1..=128).flat_map(|width| (0..=6).map(move |it| (width, it))) {
+            // Near a power of two, a carry comes from as far down as that.
+            let powers = (0..width as usize).map(|bit| W128::ONE << bit);
+            let edges = powers.flat_map(|it| [it, -it, it - W128::ONE]).chain(world.words(&[], 20));
+            let values: Vec<W128> = edges.map(|it| it.sign_extend(width)).collect();
+            let less_five: Vec<W128> = values.iter().map(|value| value - W128::of(5)).collect();
+            let x = [world.share(Form::Split, &less_five)];
+            let check = |question, f: fn(i128) -> bool| {
+                let Some(parties) = test(question, rounds, 5, values.len()) else {
+                    return assert!(rounds < 2);
+                };
+                let expected = values.iter().map(|it| -i128::from(f(it.signed())));
+                assert!(
+                    expected.eq(parties.opened::<Bit>(&x, Form::Sum, 1)),
+                    "{question:?} in {rounds}"
+                );
+            };
+            check(Question::Carry { width }, |it| it < 0);
+            check(Question::AllOnes { width }, |it| it == 0);
         }
     }
 
     #[test]
     fn a_magnitude_brackets_the_value_and_has_its_sign() {
-        let values: Vec<i128> = (-448..=448).collect();
-        let x = World::default().share::<W64>(Form::Split, &encoded(&values));
-        for index in magnitude(4, values.len()).results(&[x]) {
-            for (value, class) in values.iter().zip(read(&index, (0..16).collect(), values.len())) {
-                let Some(window) = (class as u32 % 8).checked_sub(1) else {
+        let sizes = [1, 2, 3, 4, 7, 8, 9, 16, 21, 31, 32, 47, 62].into_iter();
+        for (windows, rounds) in sizes.flat_map(|windows| (1..=6).map(move |it| (windows, it))) {
+            let shifts = 0..=WINDOW_STEP * (windows - 1);
+            let values: Vec<i128> =
+                shifts.flat_map(|shift| (-7..=7).map(move |it| it << shift)).collect();
+            let Some(parties) = magnitude(windows, rounds, values.len()) else {
+                assert!(rounds < 3);
+                continue;
+            };
+            let x = World::default().share::<W128>(Form::Split, &encoded(&values));
+            let half = i128::from((windows + 1).next_power_of_two());
+            let classes =
+                parties.results(&[x]).map(|it| read(&it, (0..2 * half).collect(), values.len()));
+            for (value, class) in values.iter().cycle().zip(classes.concat()) {
+                let Some(window) = ((class % half) as u32).checked_sub(1) else {
                     assert!(value.abs() <= 1 && class == 0, "{value} has no window");
                     continue;
                 };
                 let unit = 1 << (WINDOW_STEP * window);
                 assert!(
-                    unit < value.abs() && value.abs() < 8 * unit && (class >= 8) == (*value < 0)
+                    unit < value.abs() && value.abs() < 8 * unit && (class >= half) == (*value < 0)
                 );
             }
         }
@@ -138,11 +162,14 @@ mod tests {
 
     #[test]
     fn comparisons_are_private() {
-        // Four digits, so that the tree has a level whose operands come from gates.
-        let questions =
-            [Question::Carry { width: 13, digit: 3 }, Question::AllOnes { width: 12, digit: 3 }];
-        for parties in questions.map(|it| test(it, 0, 2)).into_iter().chain([magnitude(3, 2)]) {
-            parties.assert_private(&[0, 1, 2], |world| vec![world.secret::<W64>(Form::Split, 2)]);
+        // One wide gate, and then trees with a level whose operands come from gates.
+        let questions = [Question::Carry { width: 13 }, Question::AllOnes { width: 12 }];
+        let tests =
+            questions.into_iter().flat_map(|it| [1, 2].map(|rounds| test(it, rounds, 0, 2)));
+        let deep =
+            [test(Question::Carry { width: 28 }, 2, 0, 2), magnitude(3, 1, 2), magnitude(5, 3, 2)];
+        for parties in tests.chain(deep).map(Option::unwrap) {
+            parties.assert_private(&[0, 1, 2], |world| vec![world.secret::<W128>(Form::Split, 2)]);
         }
     }
 }

@@ -179,7 +179,7 @@ pub struct Run {
 pub trait Protocol: AsyncFn(&mut Context<'_>, &[Piece]) -> Outcome {}
 impl<F: AsyncFn(&mut Context<'_>, &[Piece]) -> Outcome> Protocol for F {}
 
-async fn kernel(ctx: &mut Context<'_>, inputs: &[Piece]) -> Outcome {
+pub async fn kernel(ctx: &mut Context<'_>, inputs: &[Piece]) -> Outcome {
     let inputs: Vec<Chunks> = inputs.iter().map(std::slice::from_ref).map(Chunks).collect();
     let step = ctx.step;
     crate::run(ctx, step, 0..step.len, &inputs).await

@@ -19,7 +19,7 @@ use std::num::Wrapping;
 use super::{Outcome, deal, dealt};
 use crate::simd::{update, zip};
 use crate::word::{Bit, W64, W128, Word};
-use crate::{Context, Piece};
+use crate::{Context, Piece, subsets};
 
 /// An index of the position (a >> skip) + (b >> skip) modulo 2^`bits`. That is x >> skip, or one less,
 /// since the carry from the bits below is lost. P0 gets σ, and the others their vectors.
@@ -87,21 +87,40 @@ pub fn column<W: Word>(role: usize, index: &[W128], entries: &[i128]) -> Piece {
     if role == 0 {
         return Piece::one(vec![W::ZERO; index.len()]);
     }
-    let sign = if role == 1 { W::ONE } else { -W::ONE };
-    // For each byte of a vector, the sum of the entries that its bits select.
-    let mut sums = vec![[W::ZERO; 256]; entries.len().div_ceil(8)];
-    for (sums, entries) in sums.iter_mut().zip(entries.chunks(8)) {
-        for bit in 0..8 {
-            let entry = sign * W::of(entries.get(bit).copied().unwrap_or(0));
-            let (without, with) = sums.split_at_mut(1 << bit);
-            with.iter_mut().zip(without).for_each(|(with, without)| *with = *without + entry);
+    let mut entries: Vec<i128> =
+        entries.iter().map(|it| it.wrapping_mul(if role == 1 { 1 } else { -1 })).collect();
+    let sums = |entries: Vec<i128>| {
+        subsets::sums(index, &Vec::from_iter(entries.into_iter().map(W64::of)))
+    };
+    if W::BITS <= 64 {
+        return Piece::one(zip([&sums(entries)], |[sum]| sum.to::<W>()));
+    }
+    // Wide entries are summed in signed limbs, of which 128 fit a narrow word. Most need only one.
+    const LIMB_BITS: u32 = 56;
+    let mut total = vec![W::ZERO; index.len()];
+    for shift in (0..W::BITS as usize).step_by(LIMB_BITS as usize) {
+        let take_limb = |entry: &mut i128| {
+            let limb = W128::of(*entry).sign_extend(LIMB_BITS).signed();
+            *entry = entry.wrapping_sub(limb) >> LIMB_BITS;
+            limb
+        };
+        let limbs: Vec<i128> = entries.iter_mut().map(take_limb).collect();
+        if limbs.iter().any(|&limb| limb != 0) {
+            update(&mut total, [&sums(limbs)], move |total, [sum]| {
+                *total += sum.to::<W>() << shift
+            });
         }
     }
-    let (vectors, _) = bytemuck::cast_slice::<W128, u8>(index).as_chunks::<16>();
-    let total = |vector: &[u8; 16]| {
-        sums.iter().zip(vector).fold(W::ZERO, |total, (sums, &byte)| total + sums[byte as usize])
-    };
-    Piece::one(vectors.iter().map(total).collect())
+    Piece::one(total)
+}
+
+/// The product of the signs of `indices`, which only P0 has.
+pub(super) fn signs<W: Word>(indices: &[&[W128]], len: usize) -> Vec<W> {
+    let mut signs = vec![W::ONE; len];
+    for &index in indices {
+        update(&mut signs, [index], |sign, [other]| *sign = *sign * other.to());
+    }
+    signs
 }
 
 /// σ times a `Split` a + b, as a `Sum`, where σ is the product of the signs of `indices`. Since σσ = 1,
@@ -117,10 +136,7 @@ pub async fn unflip<W: Word>(
     width: u32,
 ) -> Outcome {
     let mut summand = if ctx.role == 0 {
-        let mut signs = vec![W::ONE; x.len()];
-        for &index in indices {
-            update(&mut signs, [index], |sign, [other]| *sign = *sign * other.to());
-        }
+        let signs = signs::<W>(indices, x.len());
         deal(ctx, [&signs], width, |[sign]| sign);
         signs
     } else {
@@ -188,7 +204,7 @@ pub(super) mod tests {
     use moose_core::plan::{Form, Kernel, Ring};
 
     use crate::protocol::harness::*;
-    use crate::word::{W64, W128};
+    use crate::word::{W64, W128, Word};
 
     fn index(skip: u32, bits: u32, len: usize) -> Parties {
         Parties::new(Kernel::Index { ring: Ring::Z64, skip, bits }, Ring::Z128, len)
@@ -213,6 +229,19 @@ pub(super) mod tests {
                 let entries = read(&index, (0..1 << bits).map(entry).collect(), 512);
                 assert!(entries.into_iter().eq(positions.iter().copied().map(entry)));
             }
+        }
+    }
+
+    #[test]
+    fn a_wide_entry_is_read_exactly() {
+        let entries =
+            [0, -1, 1 << 55, -(1 << 55) - 1, 1 << 111, i128::MAX, i128::MIN, i128::MAX / 3];
+        let vectors = encoded::<W128>(&(0..256).collect::<Vec<_>>());
+        for (vector, got) in
+            vectors.iter().zip(super::column::<W128>(2, &vectors, &entries).first::<W128>())
+        {
+            let terms = (0..).zip(entries).map(|(at, entry)| vector.bit(at) * W128::of(entry));
+            assert_eq!(-*got, terms.sum());
         }
     }
 

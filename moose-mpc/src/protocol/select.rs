@@ -9,9 +9,9 @@
 //! **Source.** Bit injection is from ABY3 (Mohassel and Rindal, 2018), which uses an oblivious transfer
 //! where these use a deal.
 
-use super::{Outcome, deal, dealt};
+use super::{Outcome, deal, dealt, lookup};
 use crate::simd::{update, zip};
-use crate::word::{Bit, Word};
+use crate::word::{Bit, W128, Word};
 use crate::{Context, Piece};
 
 /// All ones where the bit is set.
@@ -87,12 +87,44 @@ pub async fn select<W: Word>(
     Ok(Piece::one(masks))
 }
 
+/// The bit times σx as a `Sum`, for a `Split` x = a + b and the product σ of the signs of `indices`. That is
+/// [`lookup::unflip`] and then [`select`], without the exchange between them.
+///
+/// **Algebra.** P0 knows σ, so it multiplies all that it deals and keeps by that, and also deals σ itself:
+/// sσx = σαa + β(σb + σa(1 - 2α)) + (1 - 2β)σαb.
+///
+/// **Cost.** 3w bits, and no round.
+pub async fn select_unflipping<W: Word>(
+    ctx: &mut Context<'_>,
+    bit: &[Bit],
+    x: &[W],
+    indices: &[&[W128]],
+    width: u32,
+) -> Outcome {
+    let (mut masks, len) = (masks::<W>(bit), bit.len());
+    if ctx.role == 0 {
+        let signs = lookup::signs::<W>(indices, len);
+        deal(ctx, [&signs], width, |[sign]| sign);
+        deal(ctx, [&signs, &masks], width, |[sign, alpha]| sign & alpha);
+        deal(ctx, [&signs, &masks, x], width, |[sign, alpha, a]| flip(sign * a, alpha));
+        update(&mut masks, [&signs, x], |alpha, [sign, a]| *alpha = (sign * a) & *alpha);
+        return Ok(Piece::one(masks));
+    }
+    let sign = dealt::<W>(ctx, len, width).await?;
+    let alpha = dealt::<W>(ctx, len, width).await?;
+    let term = dealt::<W>(ctx, len, width).await?;
+    update(&mut masks, [x, &sign, &alpha, &term], |beta, [b, sign, alpha, term]| {
+        *beta = (term & *beta) + ((sign & *beta) + flip(alpha, *beta)) * b;
+    });
+    Ok(Piece::one(masks))
+}
+
 #[cfg(test)]
 mod tests {
     use moose_core::plan::{Form, Kernel, Ring};
 
     use crate::protocol::harness::*;
-    use crate::word::{Bit, W64};
+    use crate::word::{Bit, W64, W128};
 
     #[test]
     fn a_bit_becomes_a_number_or_picks_a_value_privately() {
@@ -103,8 +135,18 @@ mod tests {
             bits.iter().zip(&values).map(|(bit, value)| bit * value).collect();
         for (kernel, from, to, expected) in [
             (Kernel::Inject { width }, Form::Split, Form::Pair, &bits),
-            (Kernel::Select { width, replicated: true }, Form::Replicated, Form::Pair, &products),
-            (Kernel::Select { width, replicated: false }, Form::Split, Form::Sum, &products),
+            (
+                Kernel::Select { width, replicated: true, unflips: false },
+                Form::Replicated,
+                Form::Pair,
+                &products,
+            ),
+            (
+                Kernel::Select { width, replicated: false, unflips: false },
+                Form::Split,
+                Form::Sum,
+                &products,
+            ),
         ] {
             let parties = |len| Parties::new(kernel.clone(), Ring::Z64, len);
             let inputs = [
@@ -116,5 +158,28 @@ mod tests {
                 vec![world.secret::<Bit>(Form::Split, 2), world.secret::<W64>(from, 2)]
             });
         }
+    }
+
+    #[test]
+    fn a_bit_picks_a_value_and_takes_its_signs_off_privately() {
+        let (world, width) = (World::default(), 33);
+        let parties = |len| {
+            Parties::new(Kernel::Select { width, replicated: false, unflips: true }, Ring::Z64, len)
+        };
+        let each = |f: fn(i128) -> i128| Vec::from_iter((0..200).map(f));
+        let inputs = [
+            world.share::<Bit>(Form::Split, &encoded(&each(|at| at % 2))),
+            world.share::<W64>(Form::Split, &encoded(&each(|at| (at - 99) * 1_000_003))),
+            held_by(0, encoded::<W128>(&each(|at| 1 - (at & 2)))),
+            held_by(0, encoded::<W128>(&each(|at| 1 - (at & 4) / 2))),
+        ];
+        let expected =
+            each(|at| at % 2 * (at - 99) * 1_000_003 * (1 - (at & 2)) * (1 - (at & 4) / 2));
+        assert_eq!(parties(200).opened::<W64>(&inputs, Form::Sum, width), expected);
+        parties(1).assert_private(&[0, 1, 2], |world| {
+            let sign = 2 * (world.words::<W128>(&[0], 1)[0].0 % 2) as i128 - 1;
+            let signs = held_by(0, encoded::<W128>(&[sign]));
+            vec![world.secret::<Bit>(Form::Split, 1), world.secret::<W64>(Form::Split, 1), signs]
+        });
     }
 }

@@ -12,27 +12,40 @@
 
 use std::ops::Range;
 
-use futures_util::future::try_join_all;
-use moose_core::plan::{CHUNK, Circuit, LEANEST_DIGIT, Question};
+use moose_core::plan::{CHUNK, Circuit};
 
 use super::compare::test;
 use super::{Outcome, add_zero, reshare};
 use crate::simd::{update, zip};
 use crate::word::{Bit, W64, Word};
-use crate::{Context, Piece};
+use crate::{Context, Piece, threads};
 
 /// A permutation of each lane that this party shares with `partner`.
 fn permutation(ctx: &mut Context, partner: usize, lane: usize, len: usize) -> Vec<usize> {
-    let mut order: Vec<usize> = (0..len).collect();
-    for (at, random) in ctx.random::<W64>(partner, len).into_iter().enumerate() {
-        let earlier = (u128::from(random.0) * (at % lane + 1) as u128) >> 64;
-        order.swap(at, at - earlier as usize);
-    }
+    let (random, mut order) = (ctx.random::<W64>(partner, len), vec![0; len]);
+    let each = len.div_ceil(threads::worth(len)).max(1).next_multiple_of(lane);
+    threads::map(
+        order.chunks_mut(each).zip(random.chunks(each)).enumerate(),
+        |(part, (order, random))| {
+            let lanes = order.chunks_mut(lane).zip(random.chunks(lane));
+            for (first, (order, random)) in (part * each..).step_by(lane).zip(lanes) {
+                for (at, random) in random.iter().enumerate() {
+                    order[at] = first + at;
+                    order.swap(at, at - ((u128::from(random.0) * (at + 1) as u128) >> 64) as usize);
+                }
+            }
+        },
+    );
     order
 }
 
 fn permute<W: Word>(x: &[W], order: &[usize]) -> Vec<W> {
-    order.iter().map(|&at| x[at]).collect()
+    let (mut out, each) =
+        (vec![W::ZERO; order.len()], order.len().div_ceil(threads::worth(order.len())));
+    threads::map(out.chunks_mut(each.max(1)).zip(order.chunks(each.max(1))), |(out, order)| {
+        out.iter_mut().zip(order).for_each(|(out, &at)| *out = x[at])
+    });
+    out
 }
 
 /// Shuffles `Pair`s alike, under one permutation for each two parties.
@@ -107,6 +120,74 @@ async fn opened_signs<'a, W: Word>(
     Ok((ctx, signs))
 }
 
+/// The unsorted runs that one thread takes in a level. After the shuffle, the first element of a run is a
+/// random pivot.
+struct Group<'a, W> {
+    runs: &'a [Range<usize>],
+    /// The keys from the start of the first run, each with its position after the shuffle.
+    items: &'a mut [(W, usize)],
+    /// Its part of the level's comparisons.
+    compared: Range<usize>,
+}
+
+impl<'a, W: Word> Group<'a, W> {
+    /// Groups of about equal shares of `count` comparisons.
+    fn all(
+        mut runs: &'a [Range<usize>],
+        count: usize,
+        mut items: &'a mut [(W, usize)],
+    ) -> Vec<Self> {
+        let (each, len) = (count.div_ceil(threads::worth(count)), items.len());
+        let (mut groups, mut compared) = (Vec::new(), 0..0);
+        while let Some(first) = runs.first() {
+            compared.start = compared.end;
+            let mut taken = 0;
+            while let Some(run) = runs.get(taken).filter(|_| compared.len() < each) {
+                (compared.end, taken) = (compared.end + run.len() - 1, taken + 1);
+            }
+            let (own, skipped) = (&runs[..taken], first.start - (len - items.len()));
+            let (inside, rest) = items[skipped..].split_at_mut(own[taken - 1].end - first.start);
+            groups.push(Group { runs: own, items: inside, compared: compared.clone() });
+            (runs, items) = (&runs[taken..], rest);
+        }
+        groups
+    }
+
+    fn subtract_pivots(&self, differences: &mut [W]) {
+        let mut differences = differences.iter_mut();
+        for run in self.runs {
+            let items = &self.items[run.start - self.runs[0].start..][..run.len()];
+            items[1..]
+                .iter()
+                .zip(&mut differences)
+                .for_each(|(item, out)| *out = item.0 - items[0].0);
+        }
+    }
+
+    /// Puts each pivot between the lower and the higher elements of its run, and gives the runs left to sort.
+    fn partition(
+        &mut self,
+        signs: &[Bit],
+        is_unsorted: impl Fn(&Range<usize>) -> bool,
+    ) -> Vec<Range<usize>> {
+        let (mut signs, mut next) = (signs[self.compared.clone()].iter(), Vec::new());
+        for run in self.runs {
+            let (items, mut pivot) =
+                (&mut self.items[run.start - self.runs[0].start..][..run.len()], 0);
+            for (at, sign) in (1..items.len()).zip(&mut signs) {
+                // Branching on a random bit would be mispredicted half the time.
+                let is_lower = usize::from(sign.0 & 1);
+                items.swap(at, at - is_lower * (at - pivot - 1));
+                pivot += is_lower;
+            }
+            items.swap(0, pivot);
+            let pivot = run.start + pivot;
+            next.extend([run.start..pivot, pivot + 1..run.end].into_iter().filter(&is_unsorted));
+        }
+        next
+    }
+}
+
 /// Sorts `payload` by `keys` in runs of `lane`, as far as the first `keep` of each. Each is a `Pair`
 /// with its width, and the result is `Replicated`.
 pub async fn sort<W: Word>(
@@ -115,6 +196,7 @@ pub async fn sort<W: Word>(
     payload: (Vec<W>, u32),
     lane: usize,
     keep: usize,
+    circuit: &Circuit,
 ) -> Outcome {
     let (len, lane) = (keys.0.len(), lane.max(1));
     let mut columns = [keys, payload];
@@ -127,38 +209,26 @@ pub async fn sort<W: Word>(
     let is_unsorted = |run: &Range<usize>| run.len() > 1 && run.start % lane < keep;
     let mut runs: Vec<Range<usize>> =
         (0..len).step_by(lane).map(|start| start..start + lane).filter(is_unsorted).collect();
-    let circuit = Circuit::new(Question::Carry { width: key_width, digit: LEANEST_DIGIT });
-    let mut differences = Vec::with_capacity(len);
+    let mut differences = vec![W::ZERO; len];
     while !runs.is_empty() {
-        // After the shuffle, the first element of a run is a random pivot.
-        differences.clear();
-        for run in &runs {
-            differences.extend(
-                items[run.start + 1..run.end].iter().map(|item| item.0 - items[run.start].0),
-            );
-        }
-        let tasks: Vec<_> = differences
+        let count = runs.iter().map(|run| run.len() - 1).sum();
+        let (mut groups, mut rest) =
+            (Group::all(&runs, count, &mut items), &mut differences[..count]);
+        let parts = groups
+            .iter()
+            .map(|it| (it, rest.split_off_mut(..it.compared.len()).unwrap_or_default()));
+        threads::map(parts, |(group, out)| group.subtract_pivots(out));
+        let tasks = differences[..count]
             .chunks(CHUNK)
-            .map(|chunk| opened_signs(ctx.fork(), chunk, &circuit))
-            .collect();
-        let outcomes = try_join_all(tasks).await?;
-        outcomes.iter().for_each(|(fork, _)| ctx.join(fork));
-        let signs: Vec<&[Bit]> = outcomes.iter().map(|(_, signs)| &signs[..]).collect();
-        let signs = signs.concat();
-        let mut signs = signs.iter();
-        let mut next = Vec::new();
-        for run in runs {
-            let mut pivot = run.start;
-            for (at, sign) in (run.start + 1..run.end).zip(&mut signs) {
-                // Branching on a random bit would be mispredicted half the time.
-                let is_lower = usize::from(sign.0 & 1);
-                items.swap(at, at - is_lower * (at - pivot - 1));
-                pivot += is_lower;
-            }
-            items.swap(run.start, pivot);
-            next.extend([run.start..pivot, pivot + 1..run.end].into_iter().filter(is_unsorted));
+            .map(|chunk| opened_signs(ctx.fork(), chunk, circuit));
+        let mut signs = Vec::with_capacity(count);
+        for outcome in threads::join(count, tasks.collect()).await {
+            let (fork, part) = outcome?;
+            ctx.join(&fork);
+            signs.extend(part);
         }
-        runs = next;
+        runs =
+            threads::map(groups.iter_mut(), |group| group.partition(&signs, is_unsorted)).concat();
     }
     let order: Vec<usize> = items.iter().map(|item| item.1).collect();
     Ok(Piece::two(permute::<W>(payload.first(), &order), permute(payload.second(), &order)))
@@ -168,13 +238,14 @@ pub async fn sort<W: Word>(
 mod tests {
     use std::collections::{BTreeMap, BTreeSet};
 
-    use moose_core::plan::{Form, Kernel, Ring};
+    use moose_core::plan::{Form, Kernel, Question, Ring};
 
     use super::*;
     use crate::protocol::harness::*;
 
     fn sorting(lane: usize, keep: usize, len: usize) -> Parties {
-        Parties::new(Kernel::Sort { lane, keep, key_width: 12, width: 64 }, Ring::Z64, len)
+        let circuit = Circuit::fastest(Question::Carry { width: 20 }, len, 1000);
+        Parties::new(Kernel::Sort { lane, keep, key_width: 20, width: 64, circuit }, Ring::Z64, len)
     }
 
     async fn shuffled(ctx: &mut Context<'_>, inputs: &[Piece]) -> Outcome {
@@ -203,11 +274,25 @@ mod tests {
     }
 
     #[test]
+    fn a_large_sort_is_right_on_several_threads() {
+        let keys: Vec<i128> = (0..140_000).map(|at| at * 7919 % 140_009 - 70_000).collect();
+        let x = World::default().share::<W64>(Form::Pair, &encoded(&keys));
+        threads::with_several(|| {
+            let run = sorting(35_000, 35_000, keys.len()).run_for(0, 1, &[x.clone(), x], kernel);
+            let got =
+                open::<W64>(Form::Replicated, &run.outcomes.into_iter().flatten().collect(), 64);
+            let mut expected = keys;
+            expected.chunks_mut(35_000).for_each(<[i128]>::sort_unstable);
+            assert!(got == expected);
+        });
+    }
+
+    #[test]
     fn the_messages_of_a_shuffle_and_of_an_opened_sign_are_private() {
         let columns = |world: &World| [0; 2].map(|_| world.secret::<W64>(Form::Pair, 2)).into();
         sorting(2, 2, 2).assert_private_in(shuffled, &[0, 1, 2], columns);
 
-        let circuit = Circuit::new(Question::Carry { width: 7, digit: LEANEST_DIGIT });
+        let circuit = Circuit::fastest(Question::Carry { width: 7 }, 2, 0);
         let signs = async |ctx: &mut Context<'_>, inputs: &[Piece]| {
             opened_signs(ctx.fork(), inputs[0].first::<W64>(), &circuit)
                 .await

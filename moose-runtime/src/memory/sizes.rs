@@ -69,7 +69,11 @@ pub(super) fn scratch(step: &Step, host: HostId, operands: &[Type], result: Opti
             }
             Bilinear::Elementwise => 0,
         },
-        Kernel::Sum { lanes, .. } => lanes.inner as u64 * word,
+        // A row of totals for each thread, which takes whole lanes or at least 16 rows of one.
+        Kernel::Sum { lanes, .. } => {
+            let parts = lanes.outer.max(lanes.len / 16).clamp(1, rayon::current_num_threads());
+            (parts * lanes.inner) as u64 * word
+        }
         // Keys and payload: shuffled, masked, in messages both ways, and reshared. Then the
         // permutations, the unsorted runs, and the wires of a whole level of comparisons.
         Kernel::Sort { .. } => len * (14 * word + 80),

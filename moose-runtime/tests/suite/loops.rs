@@ -290,12 +290,13 @@ fn training(steps: i64) -> Program {
 
 #[test]
 fn a_plan_and_its_cost_do_not_grow_with_the_steps() {
-    let [few, more, most] = [10, 11, 100_000].map(training);
+    // Two parties that swap messages take turns to be a round ahead, so steps are counted in twos.
+    let [few, more, most] = [10, 12, 100_000].map(training);
     assert_eq!(few.plan().steps.len(), most.plan().steps.len());
     let [few, more, most] = [few, more, most].map(|p| p.cost());
     let total = |cost: &Cost| (cost.bytes.iter().sum::<u64>(), u64::from(cost.rounds[1]));
     let (few, more) = (total(&few), total(&more));
-    let expected = (few.0 + 99_990 * (more.0 - few.0), few.1 + 99_990 * (more.1 - few.1));
+    let expected = (few.0 + 49_995 * (more.0 - few.0), few.1 + 49_995 * (more.1 - few.1));
     assert!(most.is_exact && total(&most) == expected);
 }
 

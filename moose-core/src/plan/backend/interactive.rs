@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Backend, Held};
 use crate::plan::numeric::{Bound, GUARD_SLACK, Index, Predicate, Reuse, Secret, Windows, bits};
-use crate::plan::{Circuit, Form, Kernel, LEANEST_DIGIT, Question, Ring, StepId, WIDEST_DIGIT};
+use crate::plan::{Circuit, Form, Kernel, Question, Ring, StepId, WIDEST_DIGIT};
 
 impl Backend {
     /// Whether saving a round is worth `extra` more bits for each element of `x`.
@@ -12,8 +12,10 @@ impl Backend {
         (self[x].len as u64).saturating_mul(extra as u64) / 8 <= self.round_bytes
     }
 
-    fn circuit(&mut self, question: Question) -> Arc<Circuit> {
-        self.circuits.entry(question).or_insert_with(|| Arc::new(Circuit::new(question))).clone()
+    /// The circuit for a question about each element of `x`.
+    fn circuit(&self, question: Question, x: Secret) -> Arc<Circuit> {
+        // Wide gates cost computing as well as bytes, so a round must be worth three times those bytes.
+        Circuit::fastest(question, self[x].len, self.round_bytes / 3)
     }
 
     /// Shifting a `Split` is local, and leaves fewer valid bits. Each bit sent now saves three if
@@ -35,15 +37,11 @@ impl Backend {
         predicate: Predicate,
     ) -> Held {
         let split = self.split(x, skip + width);
-        let [lean, quick] = [LEANEST_DIGIT, WIDEST_DIGIT].map(|digit| {
-            self.circuit(match predicate {
-                Predicate::IsZero => Question::AllOnes { width, digit },
-                Predicate::IsNegative => Question::Carry { width, digit },
-            })
-        });
-        let is_quicker = quick.levels.len() < lean.levels.len()
-            && self.saves_time(x, quick.bits_sent().saturating_sub(lean.bits_sent()));
-        let circuit = if is_quicker { quick } else { lean };
+        let question = match predicate {
+            Predicate::IsZero => Question::AllOnes { width },
+            Predicate::IsNegative => Question::Carry { width },
+        };
+        let circuit = self.circuit(question, x);
         let kernel = Kernel::Test { ring: split.ring, offset, skip, circuit };
         let step = self.emit(kernel, &[split.step], Ring::Bit, self[x].len);
         Held { step, form: Form::Sum, ring: Ring::Bit, width: 1 }
@@ -67,15 +65,32 @@ impl Backend {
             _ => {
                 let least =
                     if let Reuse::Narrow(bits) = reuse { bits } else { self[x].bound.width() };
+                if let Some(held) = self.select_unflipping(bit, x, least) {
+                    return held;
+                }
                 let split = self.split(x, least);
                 // One more bit lets the difference of two such results use them as they are.
                 Held { width: split.width.min(least + 1), ..split }
             }
         };
         let (choice, replicated) = (self.split(bit, 1), held.form == Form::Replicated);
-        let kernel = Kernel::Select { width: held.width, replicated };
+        let kernel = Kernel::Select { width: held.width, replicated, unflips: false };
         let step = self.emit(kernel, &[choice.step, held.step], held.ring, self[x].len);
         Held { step, form: if replicated { Form::Pair } else { Form::Sum }, ..held }
+    }
+
+    /// If `x` is held only as a `Split` whose signs have just been taken off, selects from that `Split`.
+    /// That saves exchanging `x`, which is a round.
+    fn select_unflipping(&mut self, bit: Secret, x: Secret, least: u32) -> Option<Held> {
+        let [held] = self[x].held[..] else { return None };
+        let source = &self.steps[held.step.checked_sub(self.first)?];
+        if !matches!(source.kernel, Kernel::Unflip { .. }) || held.width < least {
+            return None;
+        }
+        let (mut inputs, width) = (source.inputs.clone(), held.width.min(least + 1));
+        inputs.insert(0, self.split(bit, 1).step);
+        let kernel = Kernel::Select { width, replicated: false, unflips: true };
+        Some(Held { step: self.emit(kernel, &inputs, held.ring, self[x].len), width, ..held })
     }
 
     /// The high bits of the two parts of a `Split` sum to the segment, and their low bits to the
@@ -116,7 +131,7 @@ impl Backend {
         // The windows span more bits than the value has, if the lowest starts below its last.
         let spanned = width.saturating_add_signed(-windows.first.min(0));
         let split = self.resize(x, split, split.ring.max(Ring::of_width(spanned)));
-        let circuit = self.circuit(Question::Magnitude { windows: windows.count });
+        let circuit = self.circuit(Question::Magnitude { windows: windows.count }, x);
         let kernel = Kernel::Magnitude { ring: split.ring, first: windows.first, circuit };
         self.emit(kernel, &[split.step], Ring::Z128, self[x].len)
     }
@@ -137,9 +152,10 @@ impl Backend {
             let held = self.replicated(x, ring);
             self.convert(x, held, Form::Pair).step
         });
-        let width = ring.bits();
-        let step =
-            self.emit(Kernel::Sort { lane, keep, key_width, width }, &inputs, ring, self[keys].len);
+        let (width, circuit) =
+            (ring.bits(), self.circuit(Question::Carry { width: key_width }, keys));
+        let kernel = Kernel::Sort { lane, keep, key_width, width, circuit };
+        let step = self.emit(kernel, &inputs, ring, self[keys].len);
         Held { step, form: Form::Replicated, ring, width }
     }
 

@@ -12,11 +12,10 @@ mod interactive;
 mod local;
 mod loops;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::numeric::{Bound, Index, Instruction, Operation, Reuse, Secret};
-use super::{Circuit, Form, Kernel, Question, ROUND_BYTES, Ring, Site, Step, StepId};
+use super::{Form, Kernel, ROUND_BYTES, Ring, Site, Step, StepId};
 use crate::shape::size;
 use crate::{Graph, HostId, NodeId, PlacementId};
 
@@ -56,7 +55,6 @@ struct Placement {
 pub(super) struct Backend {
     /// The bytes that are worth sending to save a round.
     pub round_bytes: u64,
-    circuits: HashMap<Question, Arc<Circuit>>,
     /// The id of the first step of this stage.
     first: StepId,
     steps: Vec<Step>,
@@ -78,7 +76,6 @@ impl Backend {
         };
         Backend {
             round_bytes: ROUND_BYTES,
-            circuits: HashMap::new(),
             first: 0,
             steps: vec![],
             values: vec![],

@@ -1,7 +1,20 @@
 //! Exact integer arithmetic: digits, division and powers.
 
-use super::{Bound, Composer, Secret, bits};
+use super::piecewise::MOST_PRECISION;
+use super::tables::Curve;
+use super::{Bound, Composer, Secret, bits, scaled};
 use crate::plan::Ring;
+
+/// The bits of a reciprocal's precision that a pass of a division does not gain. Its table errs by under
+/// 16 units in the last of them, and truncating its other factor by under one more.
+const LOST_BITS: u32 = 5;
+/// The last pass of a division must be within a quarter of the quotient, which takes two more bits.
+const SPARE_BITS: u32 = 2;
+/// The most bits that a pass of a division gains. Two passes then serve any 64-bit integers.
+const MOST_GAIN: u32 = 36;
+/// The most bits that the operands of a division by a reciprocal have together, and that the divisor has.
+/// What a pass leaves over then fits the wide ring, and so does its product with the divisor's inverse power.
+const MOST_DIVIDED_BITS: [u32; 2] = [136, 72];
 
 impl Composer {
     /// The encoding of `x` modulo 2^`count`, as an unsigned number or else a signed one.
@@ -99,6 +112,7 @@ impl Composer {
         });
         let (quotient, rest) = match self[y].uniform {
             Some(divisor @ 1..0xffff_ffff_ffff_ffff) => self.divmod_by_constant(x, divisor),
+            _ if self.has_room_for_reciprocal(x, y) => self.divmod_by_reciprocal(x, y),
             _ => self.long_division(x, y),
         };
         (quotient, self.combine(&[(rest, 1)], 0, fraction, self.bound(rest)))
@@ -117,6 +131,93 @@ impl Composer {
         (quotient, self.combine(&[(rest, 1), (correction, -divisor)], 0, 0, bounds[1]))
     }
 
+    fn has_room_for_reciprocal(&self, x: Secret, y: Secret) -> bool {
+        let [x_bits, y_bits] = [x, y].map(|z| bits(self.max(z)));
+        x_bits + y_bits <= MOST_DIVIDED_BITS[0]
+            && x_bits <= 3 * MOST_GAIN
+            && (1..=MOST_DIVIDED_BITS[1]).contains(&y_bits)
+            && self.fraction() <= MOST_PRECISION
+    }
+
+    /// Writes y as m 2^s, for a mantissa m from 1 to 8, and looks up 1 / m. Each pass then estimates what
+    /// is left of the quotient, and takes that multiple of y off the rest, exactly. So no error in an
+    /// estimate reaches the result. The last is within one, which two comparisons settle.
+    fn divmod_by_reciprocal(&mut self, x: Secret, y: Secret) -> (Secret, Secret) {
+        let (x_max, y_max) = (self.max(x), self.max(y));
+        let passes = (bits(x_max) + SPARE_BITS + 2).div_ceil(MOST_GAIN);
+        let gain = (bits(x_max) + SPARE_BITS + 2).div_ceil(passes).max(8);
+        let precision = (gain + LOST_BITS) as i32;
+        let magnitude = self.classify(y, 1);
+        self.require_sign(&magnitude, |sign| sign != 0.0, "the divisor is not zero");
+        let inverse = self.inverse_power(&magnitude, Ring::Z128.bits());
+        let point = self[inverse].fraction;
+        // Both carry the sign of the lookup, which cancels in their product.
+        let reciprocal =
+            self.of_mantissa(&magnitude, inverse, Curve::Reciprocal, precision, true, 0);
+        let y_is_negative = self.is_negative(y);
+        let [x, y, inverse, reciprocal, y_is_negative] =
+            self.broadcast_all([x, y, inverse, reciprocal, y_is_negative]);
+
+        // `left` bounds the size of rest / y.
+        let (mut rest, mut left, mut steps) = (x, x_max, Vec::new());
+        loop {
+            // The bits that would not fit the product with the inverse are among those that this pass misses.
+            let dropped = (bits(left) as i32 + point + 3 - 122).max(0);
+            let is_last = dropped == 0 && bits(left) + SPARE_BITS <= gain;
+            let coarse = self.truncate(rest, -dropped);
+            let reach = left + (1 << dropped);
+            let times_mantissa = self.multiply_within(
+                coarse,
+                inverse,
+                Bound::Max(scaled(8 * reach, point - dropped)),
+            );
+            let kept = (precision + 1 - bits(left) as i32).min(3);
+            let times_mantissa = self.truncate(times_mantissa, kept);
+            let fraction = self[times_mantissa].fraction + self[reciprocal].fraction;
+            let error = (left >> gain) + (2 << dropped);
+            let estimate = self.multiply_within(
+                times_mantissa,
+                reciprocal,
+                Bound::Max(scaled(left + error, fraction)),
+            );
+            // The last estimate is within a half. Less a half, and rounded either way, it is the floor of the
+            // quotient or a neighbour of that.
+            let estimate =
+                if is_last { self.offset(estimate, -(1 << (fraction - 1))) } else { estimate };
+            let estimate = self.with_fraction(estimate, 0);
+            let step = self.truncate(estimate, 0);
+            left = if is_last { 2 } else { error + 1 };
+            let bound = Bound::Max(left * y_max);
+            let taken = self.multiply_within(step, y, Bound::Max(self.max(rest) + bound.max()));
+            rest = self.combine(&[(rest, 1), (taken, -1)], 0, 0, bound);
+            steps.push((step, 1));
+            if is_last {
+                break;
+            }
+        }
+
+        // rest / y is below 0 or 1 if rest is below that many y. For a negative y it must be above, which is
+        // not to be below once 1 is taken off.
+        let bounds = [x_max + 1, y_max].map(Bound::Max);
+        let width = Bound::Max(3 * y_max + 1).width();
+        let one = self.count(y_is_negative, width);
+        let mut terms = vec![(rest, 1), (y, -1)];
+        for multiple in [0, 1] {
+            let lead = self.combine(
+                &[(rest, 1), (y, -multiple), (one, -1)],
+                0,
+                0,
+                Bound::Max(3 * y_max + 1),
+            );
+            let is_below = self.is_negative(lead);
+            let is_below = self.xor(is_below, y_is_negative);
+            steps.push((self.count(is_below, bounds[0].width() + 1), -1));
+            terms.push((self.mask_narrow(is_below, y, y_max), 1));
+        }
+        (self.combine(&steps, 1, 0, bounds[0]), self.combine(&terms, 0, 0, bounds[1]))
+    }
+
+    /// One bit of the quotient at a time, for operands so long that nothing faster fits the ring.
     fn long_division(&mut self, x: Secret, y: Secret) -> (Secret, Secret) {
         let is_zero = self.is_zero(y);
         self.forbid(is_zero, "the divisor is not zero");

@@ -96,13 +96,13 @@ impl Composer {
     }
 
     /// σ over each element's power of two, exactly.
-    fn inverse_power(&mut self, of: &Magnitude, width: u32) -> Secret {
+    pub(super) fn inverse_power(&mut self, of: &Magnitude, width: u32) -> Secret {
         let width = width.max(Self::mantissa_width(of.highest));
         self.by_magnitude(of, of.highest - self[of.x].fraction, width, f64::recip)
     }
 
     /// `curve` of the mantissa to about `precision` bits, times σ if `flipped`.
-    fn of_mantissa(
+    pub(super) fn of_mantissa(
         &mut self,
         of: &Magnitude,
         inverse: Secret,
