@@ -73,8 +73,8 @@ def transformer():
 # The bytes that all parties send, weights included, and the most rounds that one takes.
 COSTS = {
     linear: (116_496, 45),
-    forest: (579_096, 13),
-    convolutions: (143_148, 29),
+    forest: (593_056, 11),
+    convolutions: (144_238, 21),
     transformer: (181_996, 93),
 }
 
