@@ -11,6 +11,7 @@ mod costs;
 mod division;
 mod failures;
 mod float_noise;
+mod float_privacy;
 mod float_programs;
 mod harness;
 mod known_faults;
