@@ -26,6 +26,8 @@ fn assert_close(got: &[f64], expected: &[f64], error: f64) {
 fn the_noise_of_a_curve_is_zero_beside_a_constant() {
     let (zeros, twos) = (vector([0.0; 200]), vector([2.0; 200]));
     is_exact("x exp 1 subtract sign", std::slice::from_ref(&zeros));
+    is_exact("x sigmoid 0.5 subtract sign", std::slice::from_ref(&zeros));
+    is_exact("x sigmoid 2 multiply 1 subtract sign", std::slice::from_ref(&zeros));
     is_exact("x x multiply exp 1 subtract sqrt", std::slice::from_ref(&zeros));
     is_exact("x y pow 8 subtract floor", &[twos, vector([3.0; 200])]);
     let thirds = vector((1..200).map(|n| f64::from(n) / 3.0));

@@ -66,7 +66,7 @@ impl Accuracy {
 
     /// The same after any other op.
     pub fn rounded(self, slack: i32) -> Accuracy {
-        Accuracy { has_products: true, is_mixed: false, ..self.summed(slack) }
+        Accuracy { has_products: true, is_share: false, is_mixed: false, ..self.summed(slack) }
     }
 
     /// After a curve that is good to `bits` bits, and whose slope may magnify what came before.
@@ -81,10 +81,10 @@ impl Accuracy {
     }
 
     /// Its noise where a constant cancels most of it, as in `1 - p`.
-    pub fn against_constant(self) -> f64 {
+    pub fn against_constant(self, is_one: bool) -> f64 {
         match self {
             Accuracy { is_guarded: true, .. } => self.rounding.min(GUARDED),
-            Accuracy { is_share: true, .. } => self.rounding,
+            Accuracy { is_share: true, .. } if is_one => self.rounding,
             _ => self.total(),
         }
     }

@@ -2,7 +2,7 @@
 
 use super::exponent::power_of_two;
 use super::normalise::{DOUBTFUL_BITS, Unnormal};
-use super::{BITS, Float, NORMAL, ZERO};
+use super::{Accuracy, BITS, Float, NORMAL, ZERO};
 use crate::plan::compose::{Bound, Composer, Secret};
 
 /// The slack up to which an operand is read as it is. A product of two such still has 53 bits.
@@ -18,6 +18,16 @@ impl Composer {
     /// Whether `x` is the constant 0.
     pub(super) fn is_constant_zero(&self, x: Float) -> bool {
         self[x.exponent].uniform == Some(ZERO.into())
+    }
+
+    /// Whether `x` is the constant 1 or -1.
+    fn is_unit(&self, x: Float) -> bool {
+        self.is_power(x) && self[x.exponent].uniform == Some(1)
+    }
+
+    /// Whether `x` is a power of two or zero, with one mantissa for all its elements.
+    fn is_power(&self, x: Float) -> bool {
+        self[x.mantissa].uniform.is_some_and(|mantissa| mantissa.abs() == 1 << (BITS - 1))
     }
 
     pub(super) fn is_constant(&self, x: Float) -> bool {
@@ -40,8 +50,8 @@ impl Composer {
         let y_leads = self.is_negative(lead);
 
         let (noise, is_guarded) = match (self.is_constant(x), self.is_constant(y)) {
-            (true, _) => (y.accuracy.against_constant(), y.accuracy.is_guarded),
-            (_, true) => (x.accuracy.against_constant(), x.accuracy.is_guarded),
+            (true, _) => (y.accuracy.against_constant(self.is_unit(x)), y.accuracy.is_guarded),
+            (_, true) => (x.accuracy.against_constant(self.is_unit(y)), x.accuracy.is_guarded),
             _ => (x.accuracy.total() + y.accuracy.total(), false),
         };
         let is_unsigned = x.is_unsigned && y.is_unsigned && sign > 0;
@@ -86,17 +96,21 @@ impl Composer {
     }
 
     pub(super) fn float_multiply(&mut self, x: Float, y: Float) -> Float {
-        let is_power = |this: &Self, z: Float| {
-            this[z.mantissa].uniform.is_some_and(|m| m.abs() == 1 << (BITS - 1))
-        };
-        let (x, y) = if is_power(self, x) { (y, x) } else { (x, y) };
+        let (x, y) = if self.is_power(x) { (y, x) } else { (x, y) };
         let is_unsigned = (x.is_unsigned && y.is_unsigned) || x.mantissa == y.mantissa;
         let doubt = self.either_doubt(x, y);
         // A power of two, or a mask, leaves the mantissa as it is.
-        let (x, y, mantissa, slack, accuracy, change) = if is_power(self, y) {
+        let (x, y, mantissa, slack, accuracy, change) = if self.is_power(y) {
             let [mantissa, factor] = self.broadcast_all([x.mantissa, y.mantissa]);
             let sign = self[factor].uniform.map_or(1, i128::signum);
-            (x, y, self.weighted(&[(mantissa, sign)]), x.slack, x.accuracy, -1)
+            (
+                x,
+                y,
+                self.weighted(&[(mantissa, sign)]),
+                x.slack,
+                Accuracy { is_share: false, ..x.accuracy },
+                -1,
+            )
         } else {
             let [x, y] = [x, y].map(|z| self.with_slack(z, READ_AS_IT_IS));
             let (mantissa, slack) = (self.times(x.mantissa, y.mantissa, BITS), x.slack + y.slack);

@@ -89,7 +89,7 @@ impl Composer {
         let whole =
             self.combine(&[(k, factor)], 0, fraction, Bound::Max(self.max(k) * factor as u128));
         let value = self.weighted(&[(whole, 1), (part, 1)]);
-        let noise = x.accuracy.against_constant();
+        let noise = x.accuracy.against_constant(true);
         let logarithm = Unnormal {
             // The logarithm of the float next to 1 is 2^-53.
             floor: (2.0 * noise).max(libm::ldexp(1.0, -BITS)),

@@ -39,7 +39,7 @@ use plain::Plain;
 
 use super::{Bound, Composer, Operation, Secret};
 use crate::host::floats::ZERO_EXPONENT as ZERO;
-use crate::{DType, Fixed, PlacementId, Scalar};
+use crate::{DType, Fixed, PlacementId, Result, Scalar};
 
 /// The fraction bits of a mantissa. It is the most at which one fits the narrow ring.
 const BITS: i32 = 61;
@@ -48,6 +48,11 @@ const MANTISSA: Bound = Bound::Max(1 << BITS);
 const NORMAL: i32 = 3;
 /// The type that curves are evaluated in. Its fraction bits are as many as tables reach.
 pub(super) const WORKING: Fixed = Fixed { integer: 12, fraction: 48 };
+
+/// The longest program that floats may be added to. A sum is about 90 instructions, and planning holds
+/// about [`INSTRUCTION_BYTES`] for each, so ops that a loop should repeat could take all the memory there is.
+const MOST_INSTRUCTIONS: usize = 3 << 20;
+const INSTRUCTION_BYTES: u64 = 800;
 
 /// A tensor of floats.
 #[derive(Clone, Copy)]
@@ -69,6 +74,8 @@ struct Float {
 #[derive(Default)]
 pub(super) struct Floats {
     held: HashMap<usize, Held>,
+    /// The length of the program at which to ask again whether memory is left.
+    next_check: usize,
     /// What has been worked out in this stage, and need not be again.
     cache: Cache,
 }
@@ -115,6 +122,20 @@ impl Composer {
     /// Writes the next instructions for floats, on the current placement.
     pub fn enter_floats(&mut self) {
         self.enter(self.on, DType::Float64.into());
+    }
+
+    /// Refuses to make a program longer than it can be planned.
+    fn check_length(&mut self) -> Result<()> {
+        let len = self.program.len();
+        ensure!(
+            len <= MOST_INSTRUCTIONS,
+            "there are too many ops on floats to plan; repeat them in a loop, apply them to whole arrays, or name a `fixed` type"
+        );
+        if len >= self.floats.next_check {
+            self.floats.next_check = len + len / 4;
+            crate::host::ensure_room(INSTRUCTION_BYTES * len as u64)?;
+        }
+        Ok(())
     }
 
     /// The instructions that the float `x` is made of.

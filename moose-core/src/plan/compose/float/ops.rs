@@ -2,9 +2,9 @@
 
 use std::f64::consts::{LN_2, LN_10};
 
-use super::Float;
 use super::choice::Order;
 use super::ordinal::Reader;
+use super::{Accuracy, Float};
 use crate::layout::{Layout, Outside, Pick};
 use crate::op::PadMode;
 use crate::plan::compose::compare::End;
@@ -46,6 +46,7 @@ impl Composer {
         shape: &[usize],
     ) -> Result<Secret> {
         self.enter_floats();
+        self.check_length()?;
         let inputs = (0..call.operands.len()).map(|index| self.float_operand(call, index));
         let inputs = inputs.collect::<Result<Vec<Secret>>>()?;
         let value = self.compute_floats(call, &inputs)?;
@@ -333,7 +334,8 @@ impl Composer {
                 let [_, powers, total] = self.float_exponentials(x, lanes, mask);
                 let one = self.float_scalar(1.0);
                 let inverse = self.float_divide(one, total);
-                self.float_multiply(powers, inverse)
+                let shares = self.float_multiply(powers, inverse);
+                Float { accuracy: Accuracy { is_share: true, ..shares.accuracy }, ..shares }
             }
             LogSoftmax { .. } => {
                 let [shifted, _, total] = self.float_exponentials(x, lanes, None);
