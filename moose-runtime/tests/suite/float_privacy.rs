@@ -1,6 +1,6 @@
 //! Floats show nobody a magnitude or how a value came about, and a client cannot give malformed ones.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -137,11 +137,16 @@ fn no_message_has_a_length_that_depends_on_magnitudes() {
             trial.output("carol", result);
         }
         let messages = overhear(&trial, |_, _| ()).unwrap().into_iter();
-        Vec::from_iter(messages.map(|(key, all)| (key, Vec::from_iter(all.iter().map(Bytes::len)))))
+        // Chunks arrive in any order.
+        let sorted =
+            |all: Vec<Bytes>| BinaryHeap::from_iter(all.iter().map(Bytes::len)).into_sorted_vec();
+        Vec::from_iter(messages.map(|(key, all)| (key, sorted(all))))
     };
     let usual = lengths([1.0, 2.0]);
     for inputs in [[0.0, 0.0], [1e-60, -1e90]] {
-        assert!(lengths(inputs) == usual, "{inputs:?}");
+        let other = lengths(inputs);
+        assert_eq!(other.iter().zip(&usual).find(|(a, b)| a != b), None, "{inputs:?}");
+        assert_eq!(other.len(), usual.len());
     }
 }
 

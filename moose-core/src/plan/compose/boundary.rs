@@ -149,6 +149,11 @@ impl Composer {
 
     /// Opens `x` to `host`.
     pub fn reveal(&mut self, x: Secret, host: HostId, ty: Type, scrutiny: Scrutiny) -> Clear {
+        if let Some(number) = self.number_behind(x) {
+            let scalar = Scalar::from(crate::Fixed::DEFAULT);
+            self.enter(self.on, scalar);
+            return self.reveal(number, host, Type { scalar, ..ty }, scrutiny);
+        }
         if self.is_floating(x) {
             return self.reveal_float(x, host);
         }

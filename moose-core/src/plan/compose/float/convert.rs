@@ -27,8 +27,9 @@ impl Composer {
         {
             return known;
         }
-        let converted = if self.bound(x) == Bound::Bit {
-            self.float_of_bit(x)
+        let handle = if self.bound(x) == Bound::Bit {
+            let converted = self.float_of_bit(x);
+            self.handle(converted)
         } else {
             let number = self.truncate_to_type(x);
             let number = self.exact(number, own.is_unsigned());
@@ -40,9 +41,14 @@ impl Composer {
                 _ => Accuracy::default().rounded(NORMAL).cancelled(),
             };
             let unnormal = Unnormal { accuracy, ..self.unnormal(number) };
-            self.normalise(unnormal)
+            let converted = self.normalise(unnormal);
+            let handle = self.handle(converted);
+            // A wider integer has bits that the float64 would not show.
+            if self.max(number) <= 1 << f64::MANTISSA_DIGITS || own.is_float() {
+                self.floats.cache.numbers.insert(handle.0, number);
+            }
+            handle
         };
-        let handle = self.handle(converted);
         self.floats.cache.converted.insert(x.0, handle);
         handle
     }

@@ -93,6 +93,8 @@ struct Cache {
     shared: HashMap<usize, Float>,
     /// The handle of each other number that has been read as a float.
     converted: HashMap<usize, Secret>,
+    /// The other way round, for fixed-point numbers and integers.
+    numbers: HashMap<usize, Secret>,
     /// By mantissa and exponent.
     normalised: HashMap<[usize; 2], Float>,
     /// By handle, the vectors that a matrix has been multiplied by.
@@ -160,6 +162,11 @@ impl Composer {
         let handle = self.push(Operation::Unshared, &plain.shape, 0, Bound::Bit);
         self.floats.held.insert(handle.0, Held::Plain(plain));
         handle
+    }
+
+    /// The fixed-point number that the floats `x` were converted from, if they were.
+    pub(super) fn number_behind(&self, x: Secret) -> Option<Secret> {
+        self.floats.cache.numbers.get(&x.0).copied()
     }
 
     fn plain(&self, handle: Secret) -> Option<Plain> {
