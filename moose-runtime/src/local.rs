@@ -53,6 +53,7 @@ pub async fn run_local_through(
         }
     }
     let interrupt = InterruptOnDrop(Interrupt::default());
+    let plan = Arc::default();
     let start = |(host, session): (HostId, Session)| {
         // The hosts keep in step, so one shows the progress of all.
         let is_last = host + 1 == graph.hosts().len();
@@ -66,8 +67,10 @@ pub async fn run_local_through(
         };
         let (wish, lane) = (Arc::new(Notify::new()), host % threads::lanes());
         let wants_own_thread = (lane > 0).then(|| wish.clone());
-        let context =
-            RunContext { payer: Payer::FirstHost, wants_own_thread, ..RunContext::default() };
+        // In tests one host still plans for itself, and so shows that planning is a pure function.
+        let shared_plan = (host > 0 || !cfg!(debug_assertions)).then(|| Arc::clone(&plan));
+        let (payer, rest) = (Payer::FirstHost, RunContext::default());
+        let context = RunContext { payer, wants_own_thread, shared_plan, ..rest };
         let mut run = Box::pin(async move { party.run_in(session, &context).await });
         let run = async move {
             tokio::select! {

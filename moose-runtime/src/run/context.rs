@@ -6,7 +6,7 @@ use std::time::Duration;
 use moose_core::HostId;
 use moose_core::plan::{Inputs, Stage};
 use serde::{Deserialize, Serialize};
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, Notify};
 
 use super::{Described, Plan, Versions};
 use crate::Error;
@@ -24,6 +24,8 @@ pub(crate) struct RunContext {
     pub cache: Option<Arc<dyn Cache>>,
     /// Told if a party that shares its thread with others would do better on one of its own.
     pub wants_own_thread: Option<Arc<Notify>>,
+    /// Where the parties of one process keep their plan, so that only the first has to make it.
+    pub shared_plan: Option<Arc<SharedPlan>>,
 }
 
 impl Default for RunContext {
@@ -35,9 +37,13 @@ impl Default for RunContext {
             limits: None,
             cache: None,
             wants_own_thread: None,
+            shared_plan: None,
         }
     }
 }
+
+/// A plan of one stage, with the inputs that it was made for.
+pub(crate) type SharedPlan = Mutex<Option<(Inputs, Arc<Plan>)>>;
 
 /// Who reserves the memory of a run.
 #[derive(Clone, Copy, PartialEq)]

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use futures_util::future::OptionFuture;
 use moose_core::HostId;
 use moose_core::plan::{Announcement, Inputs, Planner, Position, Schedule, Stage, groups};
 
@@ -68,10 +69,21 @@ impl Planning {
             }
             entry = Some((cache, key));
         }
+        let mut shared = OptionFuture::from(context.shared_plan.as_ref().map(|it| it.lock())).await;
+        if let Some(Some((planned_for, plan))) = shared.as_deref()
+            && *planned_for == inputs
+        {
+            links.expect_tasks_of(plan.heaviest);
+            return Ok((None, plan.clone()));
+        }
         let planner = Planner::new(links.graph.clone(), inputs.clone())
             .with_round_bytes(round_bytes)
             .with_dial_only(dial_only);
-        let (rest, plan) = Planning { planner, inputs }.stage(links, context, 0).await?;
+        let (rest, plan) =
+            Planning { planner, inputs: inputs.clone() }.stage(links, context, 0).await?;
+        if let Some(shared) = shared.as_deref_mut().filter(|_| rest.is_none()) {
+            *shared = Some((inputs, plan.clone()));
+        }
         if let Some((cache, key)) = entry.filter(|_| rest.is_none()) {
             cache.keep_plan(key, plan.clone());
         }

@@ -125,6 +125,7 @@ impl Run {
             limits: Some(charges.clone()),
             cache: Some(cache),
             wants_own_thread: None,
+            shared_plan: None,
         };
         let party = Party {
             storage: Arc::new(RunStorage {
