@@ -12,16 +12,25 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, ServerConfig,
-    SignatureScheme,
+    SignatureScheme, SupportedCipherSuite,
 };
 
 use crate::{Cluster, Error, Identity};
 
 const HTTP_2: &[u8] = b"h2";
 
+/// AWS-LC's AES-GCM is the faster with AVX-512, which `ring` does not use, and `ring`'s without.
+fn aes_gcm() -> SupportedCipherSuite {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("vaes") && is_x86_feature_detected!("avx512vl") {
+        return rustls::crypto::aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256;
+    }
+    TLS13_AES_128_GCM_SHA256
+}
+
 #[allow(deprecated, reason = "`ring` has no post-quantum key exchange")]
 fn provider() -> Arc<CryptoProvider> {
-    let cipher_suites = vec![TLS13_AES_128_GCM_SHA256, TLS13_CHACHA20_POLY1305_SHA256];
+    let cipher_suites = vec![aes_gcm(), TLS13_CHACHA20_POLY1305_SHA256];
     // X25519 is as strong as the cipher and the certificates. A listener that also had P-384 would
     // insist on it, and that takes milliseconds for each handshake.
     let kx_groups = vec![kx_group::X25519];
