@@ -1,9 +1,10 @@
-//! The process's allocator: mimalloc, but for blocks the size of a chunk, which come from [`slabs`].
+//! The process's allocator: mimalloc, but for blocks the size of a chunk, which come from `slabs`.
 //! Chunks come and go at a high rate, and a fresh page costs more than filling it.
 
 #![allow(unsafe_code)]
 
 mod slabs;
+mod spare;
 
 use std::alloc::{GlobalAlloc, Layout};
 
@@ -15,25 +16,30 @@ const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
 /// The allocator of the command and of the Python package.
 pub struct Allocator;
 
-// SAFETY: a block's layout alone decides which of the two it belongs to, so each is given back only
-// its own, and both meet the contract.
+/// A block from the slabs, which is null if they have no room, or else a spare one if there is one.
+#[inline]
+fn reused(layout: Layout) -> Option<*mut u8> {
+    if slabs::hold(layout) {
+        return Some(slabs::take(layout.size()));
+    }
+    spare::is_large(layout).then(|| spare::take(layout)).flatten()
+}
+
+// SAFETY: a block's layout alone decides whether it is the slabs' or mimalloc's, so each is given
+// back only its own, and both meet the contract. A spare block is mimalloc's, with the same layout.
 unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        if slabs::hold(layout) {
-            return slabs::take(layout.size());
-        }
         // SAFETY: the caller's promises are the same.
-        unsafe { MiMalloc.alloc(layout) }
+        reused(layout).unwrap_or_else(|| unsafe { MiMalloc.alloc(layout) })
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        if !slabs::hold(layout) {
+        let Some(block) = reused(layout) else {
             // SAFETY: the caller's promises are the same.
             return unsafe { MiMalloc.alloc_zeroed(layout) };
-        }
-        let block = slabs::take(layout.size());
+        };
         if !block.is_null() {
             // SAFETY: the block has that many bytes.
             unsafe { block.write_bytes(0, layout.size()) };
@@ -45,7 +51,13 @@ unsafe impl GlobalAlloc for Allocator {
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the block came from `alloc` with this layout.
         unsafe {
-            if slabs::hold(layout) { slabs::give(block) } else { MiMalloc.dealloc(block, layout) }
+            if slabs::hold(layout) {
+                slabs::give(block)
+            } else if spare::hold(layout) {
+                spare::give(block, layout)
+            } else {
+                MiMalloc.dealloc(block, layout)
+            }
         }
     }
 
@@ -56,6 +68,9 @@ unsafe impl GlobalAlloc for Allocator {
         unsafe {
             let resized = Layout::from_size_align_unchecked(size, layout.align());
             if !slabs::hold(layout) && !slabs::hold(resized) {
+                if spare::is_large(resized) {
+                    spare::release();
+                }
                 return MiMalloc.realloc(block, layout, size);
             }
             let new = self.alloc(resized);
@@ -77,6 +92,7 @@ pub fn keep_pages() {
 /// Gives the free pages back to the system now.
 pub fn release() {
     slabs::release();
+    spare::release();
     // SAFETY: any thread may call this at any time.
     unsafe { libmimalloc_sys::mi_collect(true) };
 }
@@ -92,8 +108,11 @@ mod tests {
         let churn = |mut state: u64| {
             for round in 0..1500 {
                 state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-                let size = 1 + (state >> 33) as usize % (1 << (14 + round % 7));
-                let layout = Layout::from_size_align(size, 1 << (round % 8)).unwrap();
+                let (size, align) = match round % 9 {
+                    0 => (spare::LEAST, 8),
+                    _ => (1 + (state >> 33) as usize % (1 << (14 + round % 7)), 1 << (round % 8)),
+                };
+                let layout = Layout::from_size_align(size, align).unwrap();
                 // SAFETY: each block is used within its layout, by one thread at a time, and freed once.
                 unsafe {
                     let block = Allocator.alloc_zeroed(layout);

@@ -102,6 +102,7 @@ impl Shard {
         }
         let slab = &mut self.slabs[*at as usize];
         if slab.start.is_null() {
+            super::spare::release();
             // SAFETY: the layout is not empty.
             slab.start = Some(unsafe { MiMalloc.alloc(SLAB) }).filter(|it| !it.is_null())?;
         }

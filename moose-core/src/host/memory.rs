@@ -18,13 +18,23 @@ pub fn ensure_room(bytes: u64) -> Result<()> {
     if bytes < ALWAYS_THERE {
         return Ok(());
     }
-    // Its pages are never touched, so asking costs no memory.
-    let mut trial = Vec::<u8>::new();
-    let has_room = usize::try_from(bytes).is_ok_and(|bytes| trial.try_reserve_exact(bytes).is_ok());
-    // The optimiser would remove an allocation that nothing uses, and assume that it succeeded.
-    std::hint::black_box(&mut trial);
+    let has_room = can_reserve::<Aligned>(bytes) || can_reserve::<u8>(bytes);
     ensure!(has_room, "it needs about {} MiB of memory, which is more than is left", bytes >> 20);
     Ok(())
+}
+
+/// An allocator maps a block with this alignment straight from the system. Asking for such a block
+/// leaves its own memory as it was, so that the op still gets the pages that were freed last.
+#[repr(align(131072))]
+struct Aligned(#[expect(dead_code, reason = "it gives the type a size")] u8);
+
+/// The pages are never touched, so asking costs no memory.
+fn can_reserve<T>(bytes: u64) -> bool {
+    let (mut trial, len) = (Vec::<T>::new(), bytes.div_ceil(size_of::<T>() as u64));
+    let has_room = usize::try_from(len).is_ok_and(|len| trial.try_reserve_exact(len).is_ok());
+    // The optimiser would remove an allocation that nothing uses, and assume that it succeeded.
+    std::hint::black_box(&mut trial);
+    has_room
 }
 
 /// The bytes that it takes to find the shape of the result: `pad` lists each padded position.
