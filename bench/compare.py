@@ -212,7 +212,8 @@ def main() -> None:
 
     groups = [GROUPS[name] for name in args.names if name in GROUPS]
     singles = [name for name in args.names if name not in GROUPS]
-    idle, results = idle_mb(), {}
+    idle = idle_mb()
+    results: dict[str, Result] = {}
     with tempfile.TemporaryDirectory() as logs:
         spu_bench.log_to(Path(logs, "dealer.log"))  # SPU logs to standard output otherwise
         for names in filter(None, [*groups, singles]):

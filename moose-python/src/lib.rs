@@ -56,6 +56,8 @@ mod _native {
     #[pyfunction]
     fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
         #[cfg(feature = "allocator")]
+        moose_cli::allocator::keep_pages();
+        #[cfg(feature = "allocator")]
         let release_memory = moose_cli::allocator::release;
         #[cfg(not(feature = "allocator"))]
         let release_memory = || {};
