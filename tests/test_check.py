@@ -181,6 +181,17 @@ def test_it_names_an_element_that_its_owner_would_refuse(moose, tmp_path, bad, l
     assert done.returncode == 1 and "op `w` (load): element (2, 1) is" in done.stderr
 
 
+def test_it_blames_a_nan_and_not_the_op_that_it_would_spoil(moose, tmp_path):
+    ops = [
+        op("x", "load", "alice", key="x.npy"),
+        op("inverse", "inv", "secret", "x"),
+        op("out", "save", "bob", "inverse", key="out.npy"),
+    ]
+    write(tmp_path, graph(ops, None), alice_x=np.array([[1, 2], [np.nan, 4]]))
+    done = moose("check", "graph.json", cwd=tmp_path, check=False)
+    assert done.returncode == 1 and "op `x` (load): element (1, 0) is NaN" in done.stderr
+
+
 def test_it_follows_a_shape_that_depends_on_data(moose, tmp_path):
     ops = [
         op("x", "load", "alice", key="x.npy"),

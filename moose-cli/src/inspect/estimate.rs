@@ -122,6 +122,7 @@ fn stop(
     };
     let sorts = sorts.iter().map(|&node| format!("the sort {}", name(graph, node)));
     let mut waiting: Vec<String> = releases.iter().map(release).chain(sorts).collect();
+    waiting.dedup();
     if waiting.is_empty() {
         waiting.push("the end".into());
     }

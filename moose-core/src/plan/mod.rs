@@ -17,6 +17,7 @@ mod moves;
 mod numeric;
 mod pick;
 mod planner;
+mod refusal;
 mod rounds;
 mod schedule;
 mod scrutiny;
@@ -36,6 +37,7 @@ pub use numeric::simulate::{
 };
 pub use pick::Picking;
 pub use planner::{Planner, ROUND_BYTES};
+pub use refusal::refusal;
 pub use schedule::{
     Block, Group, ITERATION_WEIGHT, Position, Schedule, Task, Then, WINDOW, groups,
 };

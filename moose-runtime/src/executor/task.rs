@@ -364,7 +364,7 @@ fn out_of_range(tensor: &Tensor, position: usize, limit: f64) -> Error {
     let advice = if value.is_finite() {
         "; scale the data, or see `moose check` for a type that fits"
     } else {
-        ""
+        "; fill or drop missing values on their host"
     };
     let fault = match limit < f64::MAX {
         true => format!("a value is NaN, infinite or past the limit of {limit}"),

@@ -67,7 +67,13 @@ impl Rehearsal {
         let explain = |halt: Halt| {
             let error = failure(halt);
             let mistake = Forecast::new(&graph, inputs.clone(), |_| None).err();
-            mistake.filter(|mistake| mistake.op == error.op).map_or(error, Error::from)
+            let mistake = mistake.filter(|mistake| mistake.op == error.op).map(Error::from);
+            // In the clear a NaN goes on, and may fail a later op. A real run refuses it on its way in.
+            let earlier = || {
+                let first = simulate(&graph, &samples, memory, 0, None).err()?;
+                (first.kind == Failure::Range && first.op < error.op).then_some(first)
+            };
+            mistake.or_else(|| (error.kind == Failure::Range).then(earlier)?).unwrap_or(error)
         };
         let count = graph.nodes().len();
         let (mut types, mut largest, mut outputs) =
@@ -150,17 +156,33 @@ impl Rehearsal {
         trial: u64,
         watcher: Option<Watcher>,
     ) -> Result<BTreeMap<NodeId, Tensor>, Error> {
-        let simulation = Simulation {
-            graph: &Arc::new(self.graph.with_fixed(fixed)),
-            samples: &self.samples,
-            rounding: Rounding::Random,
-            // The same sample always gets the same advice. No mask or key is drawn from this.
-            random: &mut ChaCha8Rng::seed_from_u64(trial),
-            memory: self.memory,
-            watcher: watcher.map(|watcher| watcher as Watcher),
-        };
-        simulation.run().map_err(failure)
+        simulate(
+            &Arc::new(self.graph.with_fixed(fixed)),
+            &self.samples,
+            self.memory,
+            trial,
+            watcher,
+        )
     }
+}
+
+fn simulate(
+    graph: &Arc<Graph>,
+    samples: &Samples,
+    memory: u64,
+    trial: u64,
+    watcher: Option<Watcher>,
+) -> Result<BTreeMap<NodeId, Tensor>, Error> {
+    let simulation = Simulation {
+        graph,
+        samples,
+        rounding: Rounding::Random,
+        // The same sample always gets the same advice. No mask or key is drawn from this.
+        random: &mut ChaCha8Rng::seed_from_u64(trial),
+        memory,
+        watcher: watcher.map(|watcher| watcher as Watcher),
+    };
+    simulation.run().map_err(failure)
 }
 
 /// The larger, or NaN if either is.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use moose_core::plan::{FAULT_WORDS, Limit, Position, Ring, Step, StepId};
-use moose_core::{Graph, NodeId, Op, lock};
+use moose_core::{Graph, NodeId, lock};
 use moose_mpc::{Chunks, Piece};
 use rand::TryRng;
 use rand::rngs::SysRng;
@@ -81,14 +81,8 @@ impl Witness {
     pub fn fault(&self, graph: &Graph) -> Option<Error> {
         let (_, node, limit) = (*lock(&self.earliest))?;
         let cause = match (&graph.nodes()[node].op, limit?) {
-            (Op::Check { message, .. }, Limit::Domain(_)) => message.escape_debug().to_string(),
             (_, Limit::Finite) => "a value is NaN or infinite".into(),
-            (op, Limit::Domain(condition)) => match op.requirement() {
-                Some([_, failure]) => failure.into(),
-                None => {
-                    format!("a secret value is outside its domain, which requires that {condition}")
-                }
-            },
+            (op, Limit::Domain(condition)) => moose_core::plan::refusal(op, condition),
             (_, Limit::Guard(limit) | Limit::Owner(limit)) => format!(
                 "a secret value is past a limit of {limit}; `moose check` finds a type that fits"
             ),

@@ -142,7 +142,9 @@ impl Analysis {
         let rng = &mut rng(seed);
         let (is_wild, is_large) = (seed % 2 == 1, seed / 2 % 32 == 31);
         let (rows, columns) = match is_large {
-            true => (rng.random_range(300..500), 8),
+            // A product runs in blocks if two of its three lengths are over 32.
+            true if rng.random_bool(0.75) => (rng.random_range(34..50), rng.random_range(33..36)),
+            true => (rng.random_range(100..300), 4),
             false => (2 * rng.random_range(3..12), rng.random_range(1..4)),
         };
         let stages = rng.random_range(0..if is_large { 2 } else { 4 });

@@ -381,13 +381,7 @@ impl<'a> Machine<'a> {
                 if !number(fault).contains(&1) {
                     return Ok(Value::None);
                 }
-                return Err(Halt::Refused(match (op, op.requirement()) {
-                    (Op::Check { message, .. }, _) => error!("{}", message.escape_debug()),
-                    (_, Some([_, failure])) => error!("{failure}"),
-                    _ => {
-                        error!("a secret value is outside its domain, which requires that {reason}")
-                    }
-                }));
+                return Err(Halt::Refused(error!("{}", crate::plan::refusal(op, reason))));
             }
         };
         Ok(Value::Number(encodings, fraction))
