@@ -43,7 +43,7 @@ MISTAKES = [
     (graph([op("c", "zeros", shape=[2**40, 2**40])]), ["op `c`", "past the limit"]),
     (graph(DECLARED + product()[2:]), ["op `y`", "3 columns against 2 rows"]),
     (graph(product(), {"integer": 40, "fraction": 40}), ["field `fixed`", "at most 60"]),
-    (graph(product()) | {"moose": 2}, ["field `moose`", "newer"]),
+    (graph(product()) | {"moose": 3}, ["field `moose`", "newer"]),
     (graph(product()) | {"placement": {}}, ["did you mean `placements`"]),
     (placed(kind="replicated", parties=ROLES[:2]), ['placement "secret"', "exactly three"]),
     (placed(kind="replicated", parties=["alice", "bob", "carl"]), ["did you mean `carol`"]),
