@@ -165,15 +165,17 @@ def test_a_view_of_an_array_that_became_secret_is_secret():
         pm.trace(comp)
 
 
-def test_updates_send_no_more_than_the_arithmetic():
+@pytest.mark.parametrize("fixed", [None, pm.fixed(32, 28)])
+def test_updates_send_no_more_than_the_arithmetic(fixed):
     def cost(step):
-        @pm.computation
+        @pm.computation(fixed=fixed)
         def comp(x: pm.Argument(alice, pm.float64), w: pm.Argument(bob, pm.float64)):
             with rep:
                 params = [x * w]
                 for _ in range(3):
                     step(params)
-                return pm.output("y", params[0], carole)
+                # Otherwise floats that are known to be squares would be opened without their signs.
+                return pm.output("y", params[0] * w, carole)
 
         results = run(comp, x=X / 8, w=V)
         return [(party.bytes_sent, party.rounds) for party in results.report.values()]
