@@ -123,8 +123,9 @@ impl Builder {
     /// Makes every join whose parts were ready before this level.
     fn advance(&mut self, node: &mut Node) {
         let Node::Waiting(parts, place_bits) = node else { return };
-        let ready = |part| if let &Node::Ready(ref span) = part { Some(span) } else { None };
-        match parts.iter().map(ready).collect::<Option<Vec<&Span>>>() {
+        let ready =
+            parts.iter().map(|it| if let Node::Ready(span) = it { Some(span) } else { None });
+        match ready.collect::<Option<Vec<&Span>>>() {
             Some(spans) => *node = Node::Ready(self.join(&spans, *place_bits)),
             None => parts.iter_mut().for_each(|part| self.advance(part)),
         }
