@@ -125,7 +125,7 @@ def test_magnifying_rounding_noise_fails_the_run(function, value):
 
 @pytest.mark.parametrize(
     ("function", "x"),
-    [(np.exp, 710.0), (np.square, 1e200), (np.negative, np.inf), (np.negative, np.nan)],
+    [(np.exp, 710.0), (np.square, 1e200), (np.negative, np.inf), (np.transpose, np.nan)],
 )
 def test_what_float64_cannot_hold_fails_the_run(function, x):
     with pytest.raises(pm.MooseError):

@@ -87,8 +87,16 @@ def test_import_paths_in_a_new_interpreter():
     subprocess.run([sys.executable, "-c", IMPORTS], check=True)
 
 
-def test_a_program_keeps_its_digest_so_servers_that_approved_it_still_do():
-    @pm.computation
+@pytest.mark.parametrize(
+    ("fixed", "digest"),
+    [
+        (pm.fixed(32, 28), "8888a7bec334118115a6b73fd943755899823ebfd9a7932649a6b14ac0128314"),
+        (None, "e981d3a6bea0872acf091e6cfd7f68e3e3051b30e6b639f7203d76ba9d0da70a"),
+    ],
+    ids=["as in format 1", "floats"],
+)
+def test_a_program_keeps_its_digest_so_servers_that_approved_it_still_do(fixed, digest):
+    @pm.computation(fixed=fixed)
     def score(x: pm.Argument(alice, pm.float64), w: pm.Argument(bob, pm.float64)):
         with rep:
             centred = x[:, 1:] - x.mean(axis=0)[1:]
@@ -98,6 +106,6 @@ def test_a_program_keeps_its_digest_so_servers_that_approved_it_still_do():
         return pm.output("risk", risk, alice), pm.output("flagged", flagged, carole)
 
     traced = pm.trace(score)
-    assert traced.digest == "8888a7bec334118115a6b73fd943755899823ebfd9a7932649a6b14ac0128314"
+    assert traced.digest == digest
     sources = {op["source"].partition(":")[0] for op in json.loads(traced.to_textual())["ops"]}
     assert sources == {"test_public_names.py"}

@@ -121,11 +121,27 @@ impl Planner {
         Ok(())
     }
 
+    /// Floats that a member only moved about on a secret placement are still in the clear. Sharing them
+    /// would have refused a NaN, so that is checked before an op on a host reads them.
+    fn check_if_never_shared(&mut self, id: ValueId) {
+        let is_secret =
+            |node: usize| self.graph.placements()[self.graph.nodes()[node].on].is_secret();
+        let value = self.value(id);
+        if let Place::Host { host, tensor, public: None } = self.places[id]
+            && value.scalar.is_floating()
+            && is_secret(value.node)
+            && !is_secret(self.composer.node)
+        {
+            self.composer.clear(host, Operation::CheckFinite(tensor), &[]);
+        }
+    }
+
     /// The value in the clear on `host`.
     pub(super) fn on_host(&mut self, id: ValueId, host: HostId) -> Result<Clear> {
         if let Some(&Place::Host { tensor, .. }) = self.moved.get(&(id, Destination::Host(host))) {
             return Ok(tensor);
         }
+        self.check_if_never_shared(id);
         let value = &self.typing.typed[id];
         let shape = value.shape.as_deref().unwrap_or_default();
         let ty = Type { scalar: value.scalar, shape: shape.to_vec() };
