@@ -162,7 +162,7 @@ def test_a_mask_selects_on_a_host():
         (lambda x: float(x), "no data"),
         (lambda x: np.asarray(x), "no data"),
         (lambda x: np.arctan(x), "numpy.arctan does not work"),
-        (lambda x: np.median(x), "numpy.median does not work"),
+        (lambda x: np.unique(x), "numpy.unique does not work"),
         (lambda x: np.add(X.copy(), x, out=X.copy()), "a = a . x rather than"),
         (lambda x: x.astype(int) & 1, "for booleans"),
         (lambda x: np.reciprocal(x.astype(int) * 0), "domain|no reciprocal"),

@@ -34,7 +34,8 @@ impl Op {
         Some(match self {
             Op::Solve | Op::Inv => [
                 "the matrix is neither singular nor nearly so",
-                "the matrix is singular, or so nearly that under four digits of the result would be right",
+                "the matrix is singular, or so nearly that under four digits of the result would be right; \
+                 centre the columns, use lstsq, or add a ridge to the diagonal",
             ],
             Op::Cholesky { .. } => [
                 "the matrix is positive definite, and not nearly singular",

@@ -15,6 +15,7 @@ from pymoose import _native
 from pymoose import linalg as linalg
 from pymoose import ops as ops
 from pymoose import runtime as runtime
+from pymoose.assembly import eye as eye
 from pymoose.client import Client as Client
 from pymoose.dtypes import *
 from pymoose.errors import MooseError as MooseError

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from pymoose import dtypes, floats, layouts, linalg, ops, views
+from pymoose import assembly, dtypes, floats, layouts, lengths, linalg, ops, summaries, views
 from pymoose.expression import Expression, Operand, apply, array, guarded, logical
 from pymoose.placements import chosen
+from pymoose.rounding import trunc
 
 _RENAMED = {
     "absolute": "abs",
@@ -49,13 +50,15 @@ def _reciprocal(x: Expression) -> Expression:
     return guarded(x * ((x == 1) | (x == -1)), x != 0, "the integer 0 has no reciprocal")
 
 
-_COMPOSED: dict[str, Callable[[Expression], Expression]] = {
+_COMPOSED: dict[str, Callable[..., Expression]] = {
     "exp2": lambda x: 2.0**x,
     "isfinite": floats.isfinite,
     "isinf": floats.isinf,
     "isnan": floats.isnan,
+    "logaddexp": floats.logaddexp,
     "positive": lambda x: +x,
     "reciprocal": _reciprocal,
+    "trunc": trunc,
 }
 
 
@@ -173,7 +176,13 @@ def _columns(parts: Sequence[Operand]) -> Expression:
 
 
 _METHODS = "sum mean max min any all argmax argmin var std cumsum squeeze take round dot ravel"
-_FUNCTIONS: dict[str, Callable[..., Expression]] = {
+_METHODS += " prod cumprod diagonal trace"
+_SUMMARIES = "average corrcoef cov median percentile ptp quantile"
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(assembly, name) for name in ("append", "diag", "full_like", "hstack")},
+    **{name: getattr(summaries, name) for name in _SUMMARIES.split()},
+    "ndim": lengths.ndim,
+    "size": lengths.size,
     **{name: _method(name) for name in _METHODS.split()},
     "amax": _method("max"),
     "amin": _method("min"),
@@ -211,7 +220,7 @@ _FUNCTIONS: dict[str, Callable[..., Expression]] = {
 }
 
 
-def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Expression:
+def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Traces `function(*args, **kwargs)`."""
     name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
     if name not in _FUNCTIONS:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 from pymoose import _native, dtypes
 from pymoose.arrays import as_array, pack
 from pymoose.dtypes import DType, DTypeLike, as_dtype
+from pymoose.errors import MooseError
 from pymoose.node import IDENTITY, Check, Node, make_op, result_type
 from pymoose.placements import Placement, chosen, innermost
 from pymoose.scopes import current_scope
@@ -39,6 +41,12 @@ _GIVE_ARRAYS |= {"expand_dims", "slice", "pad", "sort", "argsort", "cumulative_s
 _KEEP_ARRAYS = {"identity", "cast", "reshape", "squeeze", "permute_dims"}
 # In NumPy the results of these may not be row-major, and neither may what is computed from them.
 _REORDER = {"permute_dims", "flip", "broadcast_to", "slice", "take", "select"}
+_NO_LENGTH = "a traced value has no length until it runs; index it, as in x.shape[0]"
+_NO_INTEGER = (
+    "a traced value is not a Python number, and a length such as x.shape[0] is traced too; use "
+    "pm.zeros, pm.ones, pm.eye or pm.arange in place of NumPy's, pm.fori_loop in place of range, "
+    "and .astype(int) in place of int()"
+)
 
 
 def is_traced(value: object) -> bool:
@@ -305,6 +313,20 @@ class Expression:
         return apply("shape", [self], innermost() or self.placement, vtype=ShapeType())
 
     @property
+    def ndim(self) -> Expression | int:
+        """The number of axes. It is traced, unless declared shapes give it."""
+        from pymoose.lengths import ndim
+
+        return ndim(self)
+
+    @property
+    def size(self) -> Expression:
+        """The number of elements, which is public and known once the run starts."""
+        from pymoose.lengths import size
+
+        return size(self)
+
+    @property
     def T(self) -> Expression:
         """The same elements with the axes reversed."""
         return self.transpose()
@@ -325,6 +347,28 @@ class Expression:
         """As `numpy.cumsum`."""
         source = self.ravel() if axis is None else self
         return apply("cumulative_sum", [source], None, {"axis": axis})
+
+    def prod(self, axis: Axes = None, *, keepdims: bool = False) -> Expression:
+        """As `numpy.prod`."""
+        from pymoose.products import prod
+
+        return prod(self, axis, keepdims=keepdims)
+
+    def cumprod(self, axis: int | None = None) -> Expression:
+        """As `numpy.cumprod`."""
+        from pymoose.products import cumprod
+
+        return cumprod(self, axis)
+
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Expression:
+        """As `numpy.diagonal`."""
+        from pymoose.assembly import diagonal
+
+        return diagonal(self, offset, axis1, axis2)
+
+    def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Expression:
+        """As `numpy.trace`."""
+        return self.diagonal(offset, axis1, axis2).sum(-1)
 
     def argsort(
         self, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
@@ -415,12 +459,25 @@ class Expression:
         )
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
+        if self.last_node.is_weak and self.last_node.op.name != "constant":
+            raise TypeError(_NO_INTEGER)
         raise TypeError("a traced value has no data; return it from the computation to get some")
 
     __float__ = __int__ = __array__
 
-    def __iter__(self) -> NoReturn:
-        raise TypeError("a traced value has no length until it runs; index it, as in x.shape[0]")
+    def __index__(self) -> NoReturn:
+        # NumPy's constructors would replace the message of a TypeError with their own.
+        raise MooseError(_NO_INTEGER)
+
+    def __len__(self) -> NoReturn:
+        raise TypeError(_NO_LENGTH)
+
+    def __iter__(self) -> Iterator[Expression]:
+        from pymoose.lengths import unpacked
+
+        if not _is_tuple(self):
+            raise TypeError(_NO_LENGTH)
+        return unpacked(self, sys._getframe(1))
 
     def __repr__(self) -> str:
         return f"<{self.node.declared_vtype or self.dtype or 'tensor'} on {self.placement.name}>"

@@ -16,6 +16,21 @@ def _is_always_finite(x: Expression) -> bool:
     return chosen(None).is_secret or (x.dtype is not None and not x.dtype.is_float)
 
 
+def as_real(x: Expression) -> Expression:
+    """`x`, with integers and booleans as floats."""
+    return x if x.dtype and (x.dtype.is_float or x.dtype.is_fixedpoint) else x * 1.0
+
+
+def logaddexp(a: Operand, b: Operand) -> Expression:
+    """As `numpy.logaddexp`, which does not overflow."""
+    x, y = as_real(operand(a, chosen(None))), as_real(operand(b, chosen(None)))
+    gap = abs(x - y)
+    if not chosen(None).is_secret:
+        # The difference of equal infinities is NaN.
+        gap = apply("where", [x == y, 0, gap])
+    return apply("maximum", [x, y]) + apply("log1p", [apply("exp", [-gap])])
+
+
 def isnan(x: Expression) -> Expression:
     """As `numpy.isnan`."""
     return x != x
@@ -65,7 +80,7 @@ def isclose(
     """As `numpy.isclose`."""
     x, y = operand(a, chosen(None)), operand(b, chosen(None))
     # Differences of unsigned integers would wrap.
-    y = y if y.dtype and (y.dtype.is_float or y.dtype.is_fixedpoint) else y * 1.0
+    y = as_real(y)
     is_near = abs(x - y) <= abs(y) * rtol + atol
     if chosen(None).is_secret:
         return is_near

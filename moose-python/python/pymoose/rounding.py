@@ -1,4 +1,4 @@
-"""`numpy.round` to a number of decimals."""
+"""`numpy.round` to a number of decimals, and `numpy.trunc`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,13 @@ import operator
 from pymoose import dtypes
 from pymoose.expression import Expression, apply
 from pymoose.placements import chosen
+
+
+def trunc(x: Expression) -> Expression:
+    """Rounds towards zero. Integers stay integers."""
+    if x.dtype is not None and (x.dtype.is_integer or x.dtype.is_boolean):
+        return +x
+    return apply("sign", [x]) * apply("floor", [abs(x)])
 
 
 def round_to(x: Expression, decimals: int) -> Expression:

@@ -1,0 +1,103 @@
+"""NumPy's functions that build an array from the elements of others. They send nothing.
+
+The number of axes is often unknown while tracing. Where NumPy's meaning depends on it, these work
+out positions and shapes from the public lengths, and the planner settles them.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import NoReturn
+
+from pymoose import dtypes, layouts, ops
+from pymoose.dtypes import DTypeLike
+from pymoose.expression import Expression, Operand, apply, array, guarded
+from pymoose.indexing import sliced
+from pymoose.placements import Placement, chosen
+from pymoose.views import view_of
+
+
+def eye(
+    N: Operand,
+    M: Operand | None = None,
+    k: int = 0,
+    dtype: DTypeLike = dtypes.float64,
+    placement: Placement | None = None,
+) -> Expression:
+    """As `numpy.eye`. The lengths may come from shapes."""
+    with chosen(placement):
+        rows, columns = ops.arange(N), ops.arange(N if M is None else M)
+        return (ops.expand_dims(rows, 1) + operator.index(k) == columns).astype(dtype)
+
+
+def full_like(a: Expression, fill_value: Operand, dtype: DTypeLike | None = None) -> Expression:
+    """As `numpy.full_like`."""
+    dtype = dtype or a.dtype
+    if dtype is None:
+        raise TypeError("the dtype of this value is not known yet; pass dtype=")
+    return ops.broadcast_to(ops.cast(fill_value, dtype), a.shape).copy()
+
+
+def _read_only(*_: Expression) -> NoReturn:
+    raise ValueError("a diagonal is read-only; take a .copy() first")
+
+
+def diagonal(a: Expression, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Expression:
+    """As `numpy.diagonal`, whose view cannot be written to."""
+    row, column = max(-offset, 0), max(offset, 0)
+
+    def read(base: Expression) -> Expression:
+        positions = ops.reshape(ops.arange(base.size), base.shape)
+        part = sliced(positions, {axis1: slice(row, None), axis2: slice(column, None)})
+        firsts = sliced(part, {axis1: slice(1), axis2: slice(1)}).sum((axis1, axis2))
+        # The position of the element at (1, 1) is the distance between neighbours on a diagonal.
+        stride = sliced(positions, {axis1: slice(1, 2), axis2: slice(1, 2)}).ravel()[:1].sum()
+        steps = ops.arange(ops.minimum(part.shape[axis1], part.shape[axis2]))
+        return Expression(base.take(firsts[..., None] + steps * stride).node, is_array=True)
+
+    if axis1 == axis2:
+        raise ValueError("axis1 and axis2 cannot be the same")
+    result = read(a)
+    result.is_row_major = False
+    return view_of(a, result, read, _read_only, is_whole=True)
+
+
+def diag(v: Expression, k: int = 0) -> Expression:
+    """As `numpy.diag`: the diagonal of a matrix, or a matrix with a vector as its diagonal."""
+    if v.node.rank == 2:
+        return diagonal(v, k)
+    axes = v.shape.shape[0]
+    is_vector = axes == 1
+    shape = guarded(v.shape, is_vector | (axes == 2), "numpy.diag needs one axis or two")
+    rows, columns, row, column = shape[0], shape[-1], max(-k, 0), max(k, 0)
+    on_diagonal = ops.maximum(ops.minimum(rows - row, columns - column), 0)
+    side = ops.where(is_vector, rows + abs(k), on_diagonal)
+    at = ops.arange(ops.where(is_vector, side * side, side))
+    i, j = at // ops.maximum(side, 1), at % ops.maximum(side, 1)
+    # The position after the last element holds a zero.
+    in_vector = ops.where(j - i == k, ops.minimum(i, j), rows)
+    in_matrix = (at + row) * columns + at + column
+    elements = ops.pad(v.ravel(), [[0, 1]]).take(ops.where(is_vector, in_vector, in_matrix))
+    lengths = ops.stack([side, side])[: 3 - axes]
+    result = Expression(ops.reshape(elements, lengths).node, is_array=True)
+    # NumPy copies a vector, but gives a view of a matrix.
+    return result if v.node.rank == 1 else view_of(v, result, None, None)
+
+
+def hstack(tup: Sequence[Operand]) -> Expression:
+    """As `numpy.hstack`, which joins vectors end to end, and others along their second axis."""
+    parts = [array(part, chosen(None)) for part in tup]
+    is_flat = ops.stack([part.shape.shape[0] < 2 for part in parts])
+    joined = ops.concat([layouts.atleast_2d(part) for part in parts], 1)
+    message = "numpy.hstack cannot join vectors with matrices; use column_stack"
+    lengths = guarded(joined.shape, is_flat == is_flat[0], message)[ops.where(is_flat[0], 1, 0) :]
+    result = ops.reshape(joined, lengths)
+    result.is_array = True
+    return result
+
+
+def append(arr: Operand, values: Operand, axis: int | None = None) -> Expression:
+    """As `numpy.append`."""
+    parts = [array(part, chosen(None)) for part in (arr, values)]
+    return apply("concat", parts, None, {"axis": axis})

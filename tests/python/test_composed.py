@@ -1,0 +1,169 @@
+"""NumPy's functions that are composed of several ops, on data in its own units."""
+
+import re
+
+import numpy as np
+import pymoose as pm
+import pytest
+from parties import alice, bob, carole, evaluate, rep, run
+
+rng = np.random.default_rng(14)
+DATA = {
+    # Revenues, concentrations and ages.
+    "X": rng.lognormal(size=(6, 3)) * [1e12, 1e-9, 40],
+    "v": np.array([1.5e9, -2.25e3, 7e-4, 3.5, -0.5, 4e6]),
+    "n": np.array([3, -2, 7, 1, 100, 5], np.int8),
+    "B": rng.normal(size=(2, 3, 4)),
+}
+CASES = {
+    "diagonals": """
+        np.diag(X); np.diag(X, 1); np.diag(X, -4); np.diag(X, 5); np.diag(v); np.diag(n, -2);
+        np.diag(v > 0, 1); np.diag(np.diag(X.T @ X)); np.diagonal(X, -1); X.diagonal(3);
+        np.diagonal(B); np.diagonal(B, 1, -1, 0); np.trace(X); B.trace(0, 1, 2); np.trace(X[:1])
+    """,
+    "joins": """
+        np.hstack([X, X[:, :1]]); np.hstack([v, 1, v[0], n]); np.hstack((B, B));
+        np.hstack([np.ones((6, 1)), X]); np.append(v, 1.0); np.append(X, n); np.append(X, X[:1], 0);
+        np.full_like(X, 2e-9); np.full_like(n, 2.7); np.full_like(X, X[0]); np.full_like(v, 1, bool)
+    """,
+    "moments": """
+        np.cov(X.T); np.cov(X, v, rowvar=False, ddof=2); np.cov(v); np.cov(v, n, bias=True);
+        np.corrcoef(X.T); np.corrcoef(v, n); np.corrcoef(X, rowvar=False); np.average(X, 0);
+        np.average(v, weights=X[:, 1]); np.average(X, 0, n); np.average(n, weights=n);
+        np.average(X, -1, X, keepdims=True); np.average(B, 1, [1, 2, 3]);
+        np.average(X[:3], 0, v[:3]); np.ptp(v); np.ptp(X, 0, keepdims=True)
+    """,
+    "quantiles": """
+        np.median(v); np.median(v[1:]); np.median(n); np.median(X, 0); np.median(B, keepdims=True);
+        np.quantile(v, 0.25); np.quantile(v, [0, 0.2, 0.6, 1]); np.quantile(X, [0.1, 0.9], 0);
+        np.quantile(B, [[0.3], [0.5]], -2, keepdims=True); np.percentile(n, 90);
+        np.percentile(v[:1], 30); np.percentile(B, [5, 95], keepdims=True)
+    """,
+    "products": """
+        np.prod(v); X.prod(0); np.prod(n); np.prod(v[:0]); np.prod(B, (0, -1), keepdims=True);
+        np.prod(B); np.prod(v > -1e9); np.cumprod(v); X.cumprod(1); np.cumprod(B); np.cumprod(n);
+        np.cumprod(v * (v != 3.5)); np.cumprod(v[:1]); np.prod(1 + np.tile(B, 5) / 100)
+    """,
+    "elementwise": """
+        np.logaddexp(0, v[2:]); np.logaddexp(v, v[::-1]); np.logaddexp(B, B); np.logaddexp(B, -700);
+        np.trunc(v); np.trunc(B * 3); np.trunc(X * 1e20)
+    """,
+    "lengths": "X.size * v; X.ndim * v; np.size(B, -1) * v; np.ndim(v.sum()) + v; v[:0].size + v",
+}
+
+
+@pytest.mark.parametrize("on", [bob, rep], ids=["host", "secret"])
+@pytest.mark.parametrize("family", CASES)
+def test_they_agree_with_numpy(family, on):
+    cases = [case.strip() for case in CASES[family].split(";")]
+
+    @pm.computation
+    def program(
+        X: pm.Argument(alice, pm.float64),
+        v: pm.Argument(bob, pm.float64),
+        n: pm.Argument(alice, np.int8),
+        B: pm.Argument(bob, pm.float64),
+    ):
+        with on:
+            values = [eval(case, {"np": np, "X": X, "v": v, "n": n, "B": B}) for case in cases]
+        return [pm.output(f"y{at}", value, carole) for at, value in enumerate(values)]
+
+    results = run(program, **DATA)
+    for at, case in enumerate(cases):
+        found, expected = results[f"y{at}"], np.asarray(eval(case, {"np": np, **DATA}))
+        assert (found.shape, found.dtype.kind) == (expected.shape, expected.dtype.kind), case
+        np.testing.assert_allclose(found, expected, rtol=1e-10, atol=0, err_msg=case)
+
+
+def test_products_of_whole_numbers_are_exact():
+    x = np.arange(1.0, 19) * (-1) ** np.arange(18)
+    found = evaluate(lambda x: np.append(x.cumprod(), x.prod()), x)
+    np.testing.assert_array_equal(found, np.append(x.cumprod(), x.prod()))
+
+
+def test_they_work_in_fixed_point_and_in_a_loop():
+    def summary(x):
+        return np.hstack([x.prod(), x.cumprod(), np.quantile(x, 0.3), np.cov(x), np.diag(x)[1]])
+
+    def twice(x):
+        return pm.fori_loop(0, 2, lambda _, y: y.cumprod() / np.median(y), x)
+
+    x = np.array([1.5, -2, 0.25, 3])
+    np.testing.assert_allclose(evaluate(summary, x, cast=pm.fixed(12, 16)), summary(x), atol=1e-3)
+    once = x.cumprod() / np.median(x)
+    np.testing.assert_allclose(evaluate(twice, x), once.cumprod() / np.median(once))
+
+
+def test_a_host_keeps_nan_and_infinity():
+    def summary(x):
+        return np.hstack([np.median(x, 1), np.quantile(x[:1], 0.1), np.logaddexp(x, x).ravel()])
+
+    x = np.array([[1, np.nan, 2], [-np.inf, np.inf, np.inf]])
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(evaluate(summary, x, on=alice), summary(x))
+
+
+def test_a_shape_unpacks_and_gives_constructors_their_lengths():
+    def ridge(x):
+        n, k = x.shape
+        return x.T @ x / n + pm.eye(k) + pm.eye(n, k, -1)[:3]
+
+    x = DATA["B"][0].T
+    expected = x.T @ x / 4 + np.eye(3) + np.eye(4, 3, -1)[:3]
+    np.testing.assert_allclose(evaluate(ridge, x), expected)
+    with pytest.raises(pm.MooseError, match="does not have 2 lengths"):
+        evaluate(ridge, DATA["B"])
+
+
+def test_a_declared_shape_gives_the_number_of_axes():
+    @pm.computation
+    def program(x: pm.Argument(alice, pm.float64, shape=[-1, 3])):
+        assert x.ndim == 2
+        with rep:
+            return pm.output("y", np.diag(x) * sum(x.shape), carole)
+
+    np.testing.assert_allclose(run(program, x=DATA["X"])["y"], np.diag(DATA["X"]) * 9)
+
+
+def test_a_diagonal_is_a_view_that_cannot_be_written():
+    def follows(x):
+        view = x.diagonal()
+        x *= 2
+        return view
+
+    np.testing.assert_allclose(evaluate(follows, DATA["X"]), DATA["X"].diagonal() * 2)
+    with pytest.raises(ValueError, match="read-only"):
+        evaluate(lambda x: x.diagonal().fill(0), DATA["X"])
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: np.ones(x.shape[0]), "pm.ones"),
+        (lambda x: np.zeros((x.shape[0], 1)), "pm.zeros"),
+        (lambda x: np.zeros(x.shape), "pm.zeros"),
+        (lambda x: np.eye(x.shape[1]), "pm.eye"),
+        (lambda x: np.arange(x.shape[0]), "pm.arange"),
+        (lambda x: range(x.shape[0]), "pm.fori_loop"),
+        (lambda x: int(0.9 * x.shape[0]), "astype"),
+        (lambda x: len(x), r"x\.shape\[0\]"),
+        (lambda x: list(x.shape), "give the Argument a `shape`"),
+        (lambda x: np.diag(x[None]), "one axis or two"),
+        (lambda x: np.hstack([x[:1], x[0]]), "vectors with matrices"),
+        (lambda x: np.cov(x[None]), "at most two axes"),
+        (lambda x: np.cov(x, aweights=x[0]), "aweights"),
+        (lambda x: np.corrcoef(x * 0 + 0.1), "domain|zero"),
+        (lambda x: np.average(x, weights=x[0]), "the weights need"),
+        (lambda x: np.average(x, 0, x.T), "the weights need"),
+        (lambda x: np.quantile(x, 50), "range"),
+        (lambda x: np.quantile(x, x[0]), "must be numbers"),
+        (lambda x: np.quantile(x, 0.5, method="lower"), "'linear'"),
+        (lambda x: np.median(x, (0, 1)), "one axis"),
+        (lambda x: np.linalg.inv(x @ x.T), "singular.*use lstsq"),
+    ],
+)
+def test_what_cannot_be_honoured_says_why(function, message):
+    with pytest.raises((TypeError, ValueError, pm.MooseError)) as caught:
+        evaluate(function, DATA["X"][:4])
+    # The lines after the first quote this file, patterns and all.
+    assert re.search(message, str(caught.value).splitlines()[0])
