@@ -180,7 +180,7 @@ def test_what_cannot_be_traced_says_why(function, message):
 
 def test_every_op_of_the_graph_format_has_a_documented_function():
     for name, definition in pm.ops.DEFINITIONS.items():
-        assert callable(getattr(pm, name))
+        assert callable(getattr(pm, name, None) or getattr(pm.linalg, name))
         function = getattr(pm.ops, name)
         assert function.__doc__.startswith(definition["doc"])
         wanted = {attribute["name"] for attribute in definition["attributes"]}
