@@ -49,7 +49,8 @@ fn of_one_op(checks: &[Check]) -> Vec<Check> {
     let has_parts = checks.iter().any(|check| check.limit == Limit::Domain(Limit::WELL_FORMED));
     let mut distinct = Vec::new();
     for check in checks {
-        if !distinct.contains(check) && !(has_parts && matches!(check.limit, Limit::Guard(_))) {
+        let is_on_part = has_parts && matches!(check.limit, Limit::Guard(_));
+        if !is_on_part && !distinct.contains(check) {
             distinct.push(*check);
         }
     }
