@@ -89,6 +89,7 @@ impl Client {
             *lock(&outcome) = ended;
             // Waiting for the GIL must not hold up the links.
             tokio::task::spawn_blocking(move || callback::call(notify));
+            crate::run::release_once_idle().await
         });
         Ok(started)
     }

@@ -1,6 +1,7 @@
 //! Running graphs on threads of our own, so that Python's threads and event loops are left alone.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
@@ -40,7 +41,10 @@ pub fn wait<T: Send + 'static>(
     work: impl Future<Output = Result<T, Error>> + Send + 'static,
 ) -> PyResult<T> {
     let (sender, mut receiver) = mpsc::channel();
-    runtime()?.spawn(async move { sender.send(work.await).is_ok() });
+    runtime()?.spawn(async move {
+        sender.send(work.await).ok();
+        release_once_idle().await
+    });
     loop {
         let waiting = &mut receiver;
         match py.detach(move || waiting.recv_timeout(SIGNAL_INTERVAL)) {
@@ -54,6 +58,17 @@ pub fn wait<T: Send + 'static>(
             }
             Err(mpsc::RecvTimeoutError::Disconnected) => return Err(stopped()),
         }
+    }
+}
+
+/// Has the allocator give up the memory that it keeps, unless another run ends within a second.
+pub async fn release_once_idle() {
+    static ENDED: AtomicU64 = AtomicU64::new(0);
+    let ended = ENDED.fetch_add(1, Ordering::Relaxed) + 1;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    if ENDED.load(Ordering::Relaxed) == ended {
+        #[cfg(feature = "allocator")]
+        tokio::task::spawn_blocking(moose_cli::allocator::release);
     }
 }
 

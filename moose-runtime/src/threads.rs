@@ -16,7 +16,7 @@ use tokio::runtime::{Builder, Handle, RuntimeFlavor};
 use tokio::sync::oneshot;
 
 /// The window holds 16 chunks of the heaviest steps, so more lanes would have none to work on.
-pub(crate) const MOST_LANES: usize = 16;
+const MOST_LANES: usize = 16;
 
 static COUNT: OnceLock<usize> = OnceLock::new();
 

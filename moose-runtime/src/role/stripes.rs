@@ -49,8 +49,8 @@ pub(super) struct Bundle(Vec<(Stripe, Channel)>);
 impl Bundle {
     /// Keeps a stream other than number 0. Those of an earlier attempt are dropped.
     pub fn add(&mut self, stripe: Stripe, channel: Channel) -> Result<(), String> {
-        if stripe.number as usize >= threads::MOST_LANES {
-            return Err(format!("a run has at most {} connections", threads::MOST_LANES));
+        if stripe.number as usize >= threads::lanes() {
+            return Err(format!("it takes at most {} connections for a run", threads::lanes()));
         }
         self.0.retain(|(old, _)| old.bundle == stripe.bundle && old.number != stripe.number);
         self.0.push((stripe, channel));

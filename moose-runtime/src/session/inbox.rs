@@ -41,9 +41,9 @@ impl Inbox {
         self.limit.fetch_max(limit, Ordering::SeqCst);
     }
 
-    /// Whether `bytes` more from a host would be within the limit.
-    pub fn has_room(&self, from: HostId, bytes: usize) -> bool {
-        let held = self.held[from].load(Ordering::Relaxed);
+    /// Counts `bytes` more of a payload from a host, and says whether they are within the limit.
+    pub fn take_room(&self, from: HostId, bytes: usize) -> bool {
+        let held = self.held[from].fetch_add(bytes as u64, Ordering::Relaxed);
         held + bytes as u64 + OVERHEAD <= self.limit.load(Ordering::SeqCst)
     }
 
@@ -51,8 +51,9 @@ impl Inbox {
         &self.shards[path.chunk as usize % SHARDS]
     }
 
+    /// Keeps a message whose payload has [taken its room](Inbox::take_room).
     pub fn push(&self, from: HostId, message: Message) {
-        self.held[from].fetch_add(message.payload.len() as u64 + OVERHEAD, Ordering::Relaxed);
+        self.held[from].fetch_add(OVERHEAD, Ordering::Relaxed);
         let mut queues = lock(self.shard(message.path));
         let queue = queues.entry((from, message.path)).or_default();
         queue.messages.push_back(message);

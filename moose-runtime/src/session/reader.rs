@@ -1,5 +1,6 @@
 //! Reading one peer's frames, and holding the peer to the protocol.
 
+use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use moose_core::HostId;
@@ -35,12 +36,16 @@ pub(super) async fn read(
             Some(Body::Data(Data { step, chunk, iteration, round, more, mut payload }))
                 if has_greeted =>
             {
-                if !links.inbox.has_room(from, partial.len() + payload.len()) {
+                if !links.inbox.take_room(from, payload.len()) {
                     return Err(links.misbehaved(from, "it sent more than the plan allows"));
                 }
                 if more || !partial.is_empty() {
                     partial.extend_from_slice(&payload);
                     payload = if more { continue } else { std::mem::take(&mut partial).into() };
+                } else if !links.graph.computes(from) {
+                    // A payload keeps alive all that came with it, which a client could make far
+                    // more than the inbox counts.
+                    payload = Bytes::copy_from_slice(&payload);
                 }
                 links
                     .inbox
@@ -95,4 +100,47 @@ fn check_hello(links: &Links, from: HostId, hello: &Hello) -> Result<(), Error> 
         return Ok(());
     };
     Err(Error::new(Failure::Mismatch, detail))
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::{FutureExt, stream};
+    use moose_core::{Fixed, GraphBuilder};
+
+    use super::*;
+
+    const CLIENT: HostId = 3;
+
+    fn links() -> Links {
+        let mut graph = GraphBuilder::new(Fixed::DEFAULT);
+        graph.replicated("secret", ["alice", "bob", "carol"]);
+        graph.host("dave");
+        let x = graph.load("dave", "x");
+        let square = graph.op("secret", moose_core::Op::Square, &[x]);
+        graph.save("dave", square, "y");
+        Links::new(graph.build().unwrap().into(), 0)
+    }
+
+    /// Why a client's stream of one part of a message is given up.
+    fn outcome(links: &Links, payload: Bytes, more: bool) -> Failure {
+        let graph_digest = Bytes::copy_from_slice(&links.graph.digest());
+        let hello = Body::Hello(Hello { protocol: PROTOCOL, graph_digest, ..Hello::default() });
+        let bodies = [hello, Body::Data(Data { payload, more, ..Data::default() })];
+        let frames = stream::iter(bodies.map(|body| Ok(Frame { body: Some(body) })));
+        read(links, CLIENT, frames.boxed()).now_or_never().unwrap().unwrap_err().kind
+    }
+
+    #[test]
+    fn a_payload_of_a_client_does_not_keep_its_padding() {
+        let (links, padded) = (links(), Bytes::from(vec![0; 1 << 20]));
+        assert_eq!(outcome(&links, padded.slice(..1), false), Failure::Lost);
+        assert!(padded.is_unique());
+    }
+
+    #[test]
+    fn unfinished_messages_count_across_stripes() {
+        let links = links();
+        let outcomes = [(); 2].map(|()| outcome(&links, vec![0; 80 << 10].into(), true));
+        assert_eq!(outcomes, [Failure::Lost, Failure::Protocol]);
+    }
 }
