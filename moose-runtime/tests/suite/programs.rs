@@ -148,9 +148,12 @@ impl Program {
                     .iter()
                     .fold((f64::MAX, f64::MIN), |(low, high), &x| (x.min(low), x.max(high)));
                 let one_op = 16.0 * self.unit() * got.abs().max(1.0);
+                // An operand may have had more bits than the float64 that it was opened as.
+                let opening = 4.0 * largest * f64::EPSILON;
                 let slack = match step.kind {
-                    Kind::Exact => 2.0 * self.unit() + 8.0 * largest * f64::EPSILON,
+                    Kind::Exact => 2.0 * (self.unit() + opening),
                     Kind::Steps => 0.0,
+                    Kind::Close if step.ops.contains("softmax") => one_op + opening,
                     Kind::Close => one_op,
                     Kind::Sums => {
                         4.0 * one_op
@@ -159,7 +162,8 @@ impl Program {
                     }
                     Kind::Norm if is_off_grid => continue,
                     Kind::Norm => {
-                        one_op * (SIDE as f64).max(4.0 / deviation(&operands[0].0, position / SIDE))
+                        (one_op + opening)
+                            * (SIDE as f64).max(4.0 / deviation(&operands[0].0, position / SIDE))
                     }
                     Kind::Ties => 4.0 * self.tie(largest),
                     Kind::Remainder => {
