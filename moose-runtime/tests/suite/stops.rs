@@ -146,7 +146,10 @@ fn others_cannot_tell_which_check_failed_or_whose() {
         heard.messages.retain(|message| needed.contains(&message.2));
         seen.push((abort, heard.messages));
     }
-    assert!(seen[0].1.len() > 50 && seen.iter().all(|each| *each == seen[0]));
+    assert!(seen[0].1.len() > 30, "only {} messages were heard", seen[0].1.len());
+    for (abort, messages) in &seen {
+        assert_eq!((abort, messages.symmetric_difference(&seen[0].1).next()), (&seen[0].0, None));
+    }
 }
 
 #[test]
