@@ -216,8 +216,9 @@ def script(source):
     return subprocess.Popen(command, cwd=Path(__file__).parent, stdout=subprocess.PIPE, text=True)
 
 
-def test_ctrl_c_stops_a_run_that_would_take_hours():
-    child = script("""
+@pytest.mark.parametrize("cast", ["pm.fixed(32, 28)", None], ids=["executing", "planning"])
+def test_ctrl_c_stops_a_run_that_would_take_hours(cast):
+    child = script(f"""
 import threading
 def endless(x):
     for _ in range(3000):
@@ -225,7 +226,7 @@ def endless(x):
     threading.Timer(1, print, ["running"]).start()
     return x
 try:
-    evaluate(endless, np.ones(200_000))
+    evaluate(endless, np.ones(200_000), cast={cast})
 except KeyboardInterrupt:
     print("interrupted", evaluate(lambda x: x * x, 3.0))
 """)
