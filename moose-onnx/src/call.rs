@@ -85,6 +85,6 @@ impl<'p> Call<'p> {
             || matches!(op, Sum { .. } | Mean { .. } | CumulativeSum { .. } | Cast { .. })
             || matches!(op, Max { .. } | Min { .. } | TopK { indices: false, .. })
             || matches!(op, Relu | LeakyRelu { .. } | MaxPool { .. } | AvgPool { .. })
-            || op.definition().family == "Layout"
+            || ["Layout", "Markers"].contains(&op.definition().family)
     }
 }

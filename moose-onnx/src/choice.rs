@@ -31,10 +31,11 @@ impl Translation {
     /// The type that networks run at, in the 64-bit ring.
     pub const NARROW: Fixed = Fixed { integer: 12, fraction: 16 };
 
-    /// Whether it has convolutions or normalised layers.
+    /// Whether it has convolutions, or normalised or recurrent layers.
     pub fn is_network(&self) -> bool {
         let mut ops = self.live().filter_map(Value::exact_origin);
-        ops.any(|(op, _)| matches!(op, Op::Conv { .. } | Op::LayerNorm { .. }))
+        self.program.is_network.get()
+            || ops.any(|(op, _)| matches!(op, Op::Conv { .. } | Op::LayerNorm { .. }))
     }
 
     /// The type to run at, judging by the model alone, and the reason. `None` stands for floats.

@@ -6,6 +6,9 @@ use moose_core::{DType, Op, Result, Tensor, host};
 
 use crate::program::{Class, Value};
 
+pub const OTHER_SIZE: &str =
+    "an input's size is not the one that the model was imported for; import it again with --size";
+
 macro_rules! operators {
     ($($trait:ident $method:ident $op:ident),*) => {$(
         impl<'p> $trait for Value<'p> {
@@ -110,6 +113,14 @@ impl<'p> Value<'p> {
         self.then(Op::PermuteDims { axes: Some(axes.to_vec()) })
     }
 
+    /// With the axis `from` at `to`, and the others in their order.
+    pub fn move_axis(self, from: i64, to: i64) -> Result<Value<'p>> {
+        let (from, to) = (self.axis(from)? as i64, self.axis(to)?);
+        let mut axes: Vec<i64> = (0..self.rank() as i64).filter(|&axis| axis != from).collect();
+        axes.insert(to, from);
+        if from == to as i64 { Ok(self) } else { self.permute(&axes) }
+    }
+
     pub fn transposed(self) -> Result<Value<'p>> {
         self.permute(&[1, 0])
     }
@@ -181,9 +192,32 @@ impl<'p> Value<'p> {
         let len = self.lengths()[self.axis(axis)?];
         if !self.is_steady() {
             let is_same = self.size(axis)?.against(Op::Equal, len as f64)?;
-            is_same.require("an input's size is not the one that the model was imported for")?;
+            is_same.require(OTHER_SIZE)?;
         }
         Ok(len)
+    }
+
+    /// Its elements, which shape the computation. A run whose sizes make them others is refused.
+    pub fn settled(self) -> Result<Tensor> {
+        let Some(tensor) = self.elements() else {
+            bail!("a size or position depends on secret data; make it a constant of the model")
+        };
+        if self.class() == Class::Sized {
+            let example = self.program.constant(tensor.clone(), Class::Literal);
+            self.with(Op::Equal, example)?.require(OTHER_SIZE)?;
+        }
+        Ok(tensor)
+    }
+
+    /// As `settled`, for one integer.
+    pub fn settled_number(self) -> Result<i64> {
+        self.settled()?;
+        self.example().ok_or_else(|| error!("a size or position must be one number"))
+    }
+
+    /// Its value in the example, if it is one integer and not secret.
+    pub fn example(self) -> Option<i64> {
+        self.elements().filter(|all| all.len() == 1).map(|one| host::to::<i64>(&one)[0])
     }
 
     /// Fails any run in which it has another number of axes.

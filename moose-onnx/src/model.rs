@@ -8,6 +8,7 @@ use bytes::Bytes;
 use moose_core::{DType, Result, host};
 use prost::Message;
 
+use crate::inline::inline;
 use crate::{proto, tensors};
 
 /// Protobuf cannot hold more, so larger models keep their weights in other files.
@@ -15,6 +16,9 @@ const MOST_BYTES: u64 = 1 << 31;
 
 /// The entry of a model's metadata that names its features.
 const FEATURE_NAMES: &str = "feature_names";
+
+pub(crate) const SPARSE: &str =
+    "sparse weights are not supported; store them as dense initializers";
 
 /// An ONNX model.
 pub struct Model {
@@ -80,8 +84,9 @@ impl Model {
         let model = proto::Model::decode(Bytes::from(bytes))
             .map_err(|error| error!("this is not an ONNX model, or it is damaged: {error}"))?;
         let Some(graph) = model.graph else { bail!("this is not an ONNX model: it has no graph") };
-        ensure!(graph.sparse_initializer.is_empty(), "sparse weights are not supported");
+        ensure!(graph.sparse_initializer.is_empty(), "{SPARSE}");
         let mut read = Model { graph, opsets: model.opset_import, features: None, path: None };
+        inline(&mut read.graph, &model.functions, &mut read.opsets)?;
         // Metadata is free text, so an entry that does not fit the input is about something else.
         let entry = model.metadata_props.iter().find(|entry| entry.key() == FEATURE_NAMES);
         let names = entry.map(|entry| listed_names(entry.value()));

@@ -6,7 +6,7 @@ use moose_core::{Op, Result, Tensor, host};
 
 use crate::program::{Program, Value};
 use crate::proto;
-use crate::tensors::Reader;
+use crate::translate::Walk;
 
 /// The numbers that ONNX gives the kinds of attribute.
 #[derive(Clone, Copy)]
@@ -23,7 +23,7 @@ enum Kind {
 pub struct Node<'a, 'p> {
     pub program: &'p Program,
     pub proto: &'a proto::Node,
-    pub reader: &'a Reader<'a>,
+    pub walk: &'a Walk<'a, 'p>,
     /// The version of the node's domain.
     pub opset: i64,
     pub inputs: Vec<Option<Value<'p>>>,
@@ -49,6 +49,11 @@ impl<'p> Node<'_, 'p> {
     /// `op` of all the inputs.
     pub fn direct(&self, op: Op) -> Result<Value<'p>> {
         self.program.apply(op, &self.all()?)
+    }
+
+    /// Whether the model reads its output at `index`.
+    pub fn is_needed(&self, index: usize) -> bool {
+        self.proto.output.get(index).is_some_and(|name| self.walk.needed.contains(name.as_str()))
     }
 
     /// Gives the next output.
@@ -125,7 +130,7 @@ impl<'p> Node<'_, 'p> {
 
     pub fn tensor(&self, name: &str) -> Result<Option<Tensor>> {
         let stored = self.attribute(name, Kind::Tensor)?.and_then(|found| found.t.as_ref());
-        stored.map(|stored| self.reader.read(stored)).transpose()
+        stored.map(|stored| self.walk.reader.read(stored)).transpose()
     }
 
     /// The elements of a tensor attribute, or none.

@@ -25,14 +25,14 @@ pub fn needed_for<'m>(
         if tensors.insert(name) {
             ensure!(makers_of(name).count() <= 1, "the tensor {name:?} is made twice");
             let found = makers_of(name).filter(|&at| nodes.insert(at));
-            pending.extend(found.flat_map(|at| named(&all[at].input)));
+            pending.extend(found.flat_map(|at| all[at].reads()));
         }
     }
 
     // Kahn's algorithm, taking the earliest of the nodes that wait for nothing.
     let (mut waits, mut readers) = (vec![0usize; all.len()], vec![Vec::new(); all.len()]);
     for &at in &nodes {
-        for maker in named(&all[at].input).flat_map(makers_of) {
+        for maker in all[at].reads().into_iter().flat_map(makers_of) {
             waits[at] += 1;
             readers[maker].push(at);
         }

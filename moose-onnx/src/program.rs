@@ -68,6 +68,10 @@ pub struct Program {
     pub needs_fine_weights: Cell<bool>,
     /// The exact sums of each forest as floats, and whether their size suits a fixed-point type.
     pub sums_of_leaves: RefCell<HashMap<usize, bool>>,
+    /// The tensors of each value that stands for a sequence.
+    pub sequences: RefCell<HashMap<usize, Vec<usize>>>,
+    /// Whether it has a layer that only networks have, and no op of its own shows that.
+    pub is_network: Cell<bool>,
     /// What the user should know about the translation.
     pub notes: RefCell<Vec<&'static str>>,
     magnitudes: RefCell<HashMap<usize, Magnitudes>>,
@@ -160,6 +164,9 @@ impl Program {
         op: Op,
         inputs: &[Value<'p>],
     ) -> Result<Value<'p>> {
+        if op.is_marker() {
+            return Ok(self.marker(&op, inputs));
+        }
         ensure!(inputs.len() >= op.definition().arity().0, "an input is missing");
         limits::check_padding(&op)?;
         let all: Vec<Facts> = inputs.iter().map(|input| input.facts()).collect();
@@ -196,6 +203,25 @@ impl Program {
         }
         facts.host = host.filter(|_| graph[id].constant().is_none());
         Ok(self.record(id, facts))
+    }
+
+    /// Adds a marker of a [loop](crate::control). A public one has its first value as its example.
+    fn marker<'p>(&'p self, op: &Op, inputs: &[Value<'p>]) -> Value<'p> {
+        let (like, is_public) = match *op {
+            Op::Loop { .. } => (self.scalar(0i64), true),
+            Op::Carry => (inputs[1], inputs[2].number() == Some(1.0)),
+            Op::Result { index } => {
+                (self.value(inputs[0].typed().inputs()[2 + index as usize]), false)
+            }
+            // As a float, an end passes on what its results need.
+            _ => (self.scalar(0f32), false),
+        };
+        let class = if is_public { Class::Sized } else { Class::Secret };
+        let example = is_public.then(|| like.facts().example.unwrap_or(like.id));
+        let (ids, ty) =
+            (inputs.iter().map(|x| x.id).collect(), (like.dtype().into(), like.lengths()));
+        let id = self.graph.borrow_mut().marker(op, 0, ids, ty);
+        self.record(id, Facts { example, ..Facts::of(class, like.is_steady()) })
     }
 
     fn placement(&self, host: Option<&Rc<str>>) -> PlacementId {
@@ -265,6 +291,11 @@ impl<'p> Value<'p> {
 
     pub fn class(self) -> Class {
         self.facts().class
+    }
+
+    /// Whether everyone knows it in each run.
+    pub fn is_public(self) -> bool {
+        matches!(self.class(), Class::Literal | Class::Sized)
     }
 
     /// Whether its shape is the same in every run.

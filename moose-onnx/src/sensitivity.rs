@@ -156,7 +156,9 @@ fn whole_numbers(calls: &Calls) -> HashSet<usize> {
         };
         let averages =
             matches!(call.op, Op::Mean { .. } | Op::AvgPool { .. } | Op::LeakyRelu { .. });
-        if call.is_homogeneous() && !averages && call.inputs.iter().all(is_whole) {
+        // A carry's inputs show only its first value.
+        let is_known = call.is_homogeneous() && call.op != Op::Carry;
+        if is_known && !averages && call.inputs.iter().all(is_whole) {
             found.insert(id);
         }
     }

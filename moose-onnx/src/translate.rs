@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use moose_core::{DType, Fixed, Result, Tensor, Type, closest, host, shape};
 
+use crate::control::sequence;
 use crate::label::label;
 use crate::model::{Dimension, Model, Port};
 use crate::node::Node;
@@ -102,7 +103,7 @@ impl Model {
         let mut walk = Walk {
             model: self,
             program: &program,
-            reader: Reader::new(self.path.as_deref()),
+            reader: &Reader::new(self.path.as_deref()),
             needed,
             values: HashMap::new(),
             classes: HashMap::new(),
@@ -135,6 +136,7 @@ impl Model {
                 bail!("no node makes the output {name:?}")
             };
             ensure!(value.dtype() != DType::String, "output {name:?}: strings are not supported");
+            ensure!(!sequence::is_sequence(*value), "output {name:?}: {}", sequence::ONLY_INSIDE);
             let classes = walk.classes.get(name).cloned();
             outputs.push((Output { name: name.into(), dtype: value.dtype(), classes }, *value));
         }
@@ -173,11 +175,12 @@ pub(crate) fn is_learnt(tensor: &Tensor) -> bool {
     !(is_whole(x * x) || is_whole(1.0 / (x * x)) || x.abs() > 1e30)
 }
 
-struct Walk<'m, 'p> {
+/// The translation of one graph.
+pub(crate) struct Walk<'m, 'p> {
     model: &'m Model,
     program: &'p Program,
-    reader: Reader<'m>,
-    needed: HashSet<&'m str>,
+    pub reader: &'m Reader<'m>,
+    pub needed: HashSet<&'m str>,
     /// Each tensor so far, or `None` if it follows from a refused node.
     values: HashMap<&'m str, Option<Value<'p>>>,
     classes: HashMap<&'m str, Vec<String>>,
@@ -186,7 +189,44 @@ struct Walk<'m, 'p> {
     squeezed: HashSet<&'m str>,
 }
 
-impl<'m> Walk<'m, '_> {
+impl<'m, 'p> Walk<'m, 'p> {
+    /// The outputs at the positions `wanted` of a graph inside this one, for these `inputs`.
+    pub fn subgraph(
+        &self,
+        graph: &'m proto::Graph,
+        inputs: &[Value<'p>],
+        wanted: &[usize],
+    ) -> Result<Vec<Value<'p>>> {
+        let names = wanted.iter().map(|&at| Some(graph.output.get(at)?.name()));
+        let names = names.collect::<Option<Vec<_>>>().filter(|_| graph.input.len() == inputs.len());
+        let Some(names) = names else {
+            bail!("its subgraph's inputs and outputs are not its own; check it with onnx.checker")
+        };
+        let (nodes, needed) = order::needed_for(&graph.node, &names)?;
+        let outer = needed.iter().filter_map(|&name| Some((name, *self.values.get(name)?)));
+        let given = graph.input.iter().zip(inputs).map(|(port, &value)| (port.name(), Some(value)));
+        let mut walk = Walk {
+            values: outer.chain(given).collect(),
+            needed,
+            classes: self.classes.clone(),
+            names: BTreeMap::new(),
+            squeezed: self.squeezed.clone(),
+            ..*self
+        };
+        walk.run(&nodes)?;
+        let output = |name: &str| match walk.values.get(name) {
+            _ if walk.classes.contains_key(name) => {
+                bail!("a subgraph cannot give strings; pick the label after it")
+            }
+            Some(&Some(value)) if walk.squeezed.contains(name) => {
+                value.require_rank().map(|()| value)
+            }
+            Some(&Some(value)) => Ok(value),
+            _ => bail!("no node makes the output {name:?}"),
+        };
+        names.into_iter().map(output).collect()
+    }
+
     fn run(&mut self, nodes: &[&'m proto::Node]) -> Result<()> {
         let mut refused: BTreeMap<(String, String), Vec<String>> = BTreeMap::new();
         for node in nodes {
@@ -212,15 +252,15 @@ impl<'m> Walk<'m, '_> {
 
     fn translate(&mut self, proto: &'m proto::Node) -> Result<()> {
         let (translate, opset) = ops::find(proto, &self.model.opsets)?;
-        let mut inputs = Vec::new();
-        for name in &proto.input {
-            match self.values.get(name.as_str()) {
-                _ if name.is_empty() => inputs.push(None),
+        for name in proto.reads() {
+            match self.values.get(name) {
+                Some(Some(_)) => {}
                 Some(None) => return Ok(()),
-                Some(value) => inputs.push(*value),
                 None => bail!("no node makes its input {name:?}"),
             }
         }
+        let value = |name: &String| self.values.get(name.as_str()).filter(|_| !name.is_empty());
+        let inputs: Vec<_> = proto.input.iter().map(|name| *value(name)?).collect();
         let classes = proto.input.iter().find_map(|name| self.classes.get(name.as_str())).cloned();
         let keeps_classes =
             ["Identity", "Reshape", "Flatten", "Squeeze", "Cast"].contains(&proto.op_type());
@@ -230,15 +270,17 @@ impl<'m> Walk<'m, '_> {
                 && (!has_strings || proto.op_type() == "ArrayFeatureExtractor"),
             "strings are supported only as class labels"
         );
-        let (program, reader, classes) = (self.program, &self.reader, RefCell::new(classes));
+        let (program, walk, classes) = (self.program, &*self, RefCell::new(classes));
         let node =
-            Node { program, proto, reader, opset, inputs, further: RefCell::default(), classes };
+            Node { program, proto, walk, opset, inputs, further: RefCell::default(), classes };
+        sequence::check_inputs(&node)?;
         let may_vary_in_rank = self.may_vary_in_rank(&node)?;
         let first = translate(&node)?;
+        let Node { further, classes, .. } = node;
         if may_vary_in_rank && !first.is_steady() {
             self.squeezed.extend(proto.output.iter().map(String::as_str));
         }
-        let mut results = [first].into_iter().chain(node.further.take());
+        let mut results = [first].into_iter().chain(further.take());
         for (position, name) in proto.output.iter().enumerate() {
             let Some(value) = results.next() else {
                 ensure!(
@@ -252,7 +294,7 @@ impl<'m> Walk<'m, '_> {
             ensure!(is_new || name.is_empty(), "the tensor {name:?} is made twice");
             self.names.entry(value.id).or_insert_with(|| name.clone());
         }
-        self.classes.extend(proto.output.first().map(String::as_str).zip(node.classes.take()));
+        self.classes.extend(proto.output.first().map(String::as_str).zip(classes.take()));
         Ok(())
     }
 

@@ -1,12 +1,14 @@
 //! Puts a translated model into a graph.
 
 mod fixed;
+mod loops;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use moose_core::{DType, Fixed, GraphBuilder, NodeId, Op, Result, Tensor, host};
 
 use self::fixed::AtFixed;
+use self::loops::Schedule;
 use crate::Translation;
 use crate::call::{Call, calls};
 use crate::magnitudes::exponent_above;
@@ -88,12 +90,14 @@ impl Translation {
             at_fixed: at_fixed.as_ref(),
             nodes: HashMap::new(),
             operands: HashMap::new(),
+            loads: BTreeMap::new(),
             tallies: votes::tallies(program, &live),
             weights: Vec::new(),
         };
         let mut named: HashSet<NodeId> = inputs.iter().copied().collect();
         let read = roots.reached(program, |op| *op != Op::Shape);
-        for id in live {
+        let schedule = Schedule::of(program, &roots, live);
+        for &id in &schedule.order {
             let value = program.value(id);
             let within = |error: moose_core::Error| match roots.names.get(&id) {
                 Some(name) => error.within(format!("{name:?}")),
@@ -104,6 +108,7 @@ impl Translation {
                     Some(position) => Ok(emitter.input(value, inputs[position])),
                     None => continue,
                 },
+                (Some((op, _)), _) if op.is_marker() => emitter.marker(value, &schedule, &calls),
                 (_, Some(call)) if read.binary_search(&id).is_err() => emitter.shaped_like(call),
                 (_, Some(call)) => emitter.secret(call),
                 (Some((op, inputs)), None) => emitter.clear(value, &op, &inputs),
@@ -145,6 +150,8 @@ struct Emitter<'a> {
     nodes: HashMap<usize, NodeId>,
     /// The op that secret ops read for a value times two to some power, where it is another.
     operands: HashMap<(usize, i32), NodeId>,
+    /// The op that gives each weight times two to some power.
+    loads: BTreeMap<(usize, i32), NodeId>,
     tallies: HashMap<usize, Tally>,
     weights: Vec<(String, Tensor)>,
 }
@@ -217,6 +224,9 @@ impl Emitter<'_> {
 
     /// Adds the constant `value` times 2^`gain`.
     fn constant(&mut self, value: Value, gain: i32) -> Result<NodeId> {
+        if let Some(&node) = self.loads.get(&(value.id, gain)) {
+            return Ok(node);
+        }
         let tensor = enlarged(value, gain)?;
         let Target { public, prefix, weights, .. } = self.target;
         let (Weights::Owned { owner, file, disclosed }, Class::Weight) = (weights, value.class())
@@ -245,7 +255,9 @@ impl Emitter<'_> {
         };
         self.weights.push((key, tensor));
         let load = self.builder.op(owner, load, &[]);
-        Ok(if *disclosed { self.builder.op(public, Op::Identity, &[load]) } else { load })
+        let node = if *disclosed { self.builder.op(public, Op::Identity, &[load]) } else { load };
+        self.loads.insert((value.id, gain), node);
+        Ok(node)
     }
 
     /// Whether `value` is a constant of the graph, and not of its owner's file.

@@ -15,7 +15,7 @@ use moose_core::Result;
 
 use crate::node::Node;
 use crate::program::Value;
-use crate::{proto, trees};
+use crate::{control, proto, trees};
 
 /// Gives a node's first output.
 pub type Translate = for<'a, 'p> fn(&Node<'a, 'p>) -> Result<Value<'p>>;
@@ -23,10 +23,17 @@ pub type Translate = for<'a, 'p> fn(&Node<'a, 'p>) -> Result<Value<'p>>;
 /// An op's name, the most inputs that it takes, its attributes and its translation.
 pub type Entry = (&'static str, usize, &'static str, Translate);
 
-const ANY: usize = usize::MAX;
+pub const ANY: usize = usize::MAX;
 const ML: &str = "ai.onnx.ml";
-const STANDARD_OPS: &[&[Entry]] =
-    &[elementwise::OPS, layout::OPS, indexing::OPS, reduce::OPS, network::OPS];
+const STANDARD_OPS: &[&[Entry]] = &[
+    elementwise::OPS,
+    layout::OPS,
+    indexing::OPS,
+    reduce::OPS,
+    network::OPS,
+    control::OPS,
+    control::sequence::OPS,
+];
 const ML_OPS: &[&[Entry]] = &[classical::OPS, svm::OPS, trees::OPS];
 /// Later versions could change what an op means.
 const STANDARD_OPSETS: RangeInclusive<i64> = 1..=29;
