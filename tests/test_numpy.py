@@ -256,6 +256,8 @@ def test_every_array_api_op_has_a_case():
     assert {each["properties"]["op"]["const"] for each in ops} - {case[0] for case in cases()} == {
         "load",
         "save",
+        "text_hash",
+        "label",
         "backward",
         "check",
         "loop",

@@ -65,6 +65,9 @@ fn attributes(name: &str) -> Vec<Json> {
         "lstsq" => {
             ["solution", "residuals", "singular_values"].map(|it| json!({"result": it})).into()
         }
+        // No tensor here holds strings.
+        "text_hash" => vec![],
+        "label" => vec![json!({"labels": ["no", "yes"]})],
         "bincount" => vec![json!({"minlength": 2000})],
         "tally" => vec![json!({"length": 2})],
         "quantile" => vec![json!({"q": 0.3}), json!({"q": [0.1, 0.5], "axis": 0})],

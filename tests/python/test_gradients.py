@@ -20,7 +20,7 @@ jax.config.update("jax_disable_most_optimizations", True)
 WITHOUT_GRADIENTS = """
 shape zeros ones arange ordinal select one_hot floor ceil round sign floor_divide any all argmax
 argmin argsort searchsorted isin less less_equal greater greater_equal equal not_equal logical_and
-logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor
+logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor text_hash label
 """
 
 

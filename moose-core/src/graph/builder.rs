@@ -371,7 +371,7 @@ impl Checker {
                     "field `on`: numbers that no party knows are drawn on a replicated placement, or one with a dealer"
                 );
             }
-            Op::Ordinal => {
+            Op::Ordinal | Op::TextHash | Op::Label { .. } => {
                 ensure!(!placement.is_secret(), "field `on`: this op runs on hosts only");
             }
             Op::LayerNorm { epsilon, .. } => {

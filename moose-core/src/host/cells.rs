@@ -50,7 +50,7 @@ pub(super) fn each_row<T: Send>(rows: usize, value: impl Fn(usize) -> T + Sync +
     each_row_with(rows, || (), |(), row| value(row))
 }
 
-/// Evaluates an op of the family "Cells", whose result has `shape`.
+/// Evaluates an op of the family "Cells", or one between strings and numbers. Its result has `shape`.
 pub(super) fn evaluate(op: &Op, inputs: &[Tensor], shape: &[usize]) -> Result<Tensor> {
     let rows = size(&shape[..shape.len().saturating_sub(1)]);
     Ok(match *op {
@@ -59,6 +59,20 @@ pub(super) fn evaluate(op: &Op, inputs: &[Tensor], shape: &[usize]) -> Result<Te
             let salt = to::<u8>(&inputs[0]);
             let salt = salt.first_chunk().ok_or_else(|| error!("the salt is too short"))?;
             shaped(shape, fingerprints(salt, &inputs[1..], rows)?.into_flattened())
+        }
+        // A model's owner hashes its vocabulary long before any run, so no run's salt can serve.
+        Op::TextHash => {
+            let hashes = fingerprints(&[0; Part::SALT_BYTES], inputs, size(shape))?;
+            shaped(shape, hashes.iter().map(|hash| hash[0] as i64).collect())
+        }
+        Op::Label { ref labels } => {
+            let label = |&at: &i128| {
+                let found = usize::try_from(at).ok().and_then(|at| labels.get(at)).cloned();
+                found.ok_or_else(|| error!("{at} is no position among {} labels", labels.len()))
+            };
+            let longest = labels.iter().map(String::len).max().unwrap_or(0);
+            super::ensure_room(longest as u64 * size(shape) as u64)?;
+            shaped(shape, to::<i128>(&inputs[0]).iter().map(label).collect::<Result<_>>()?)
         }
         Op::NoisePart { sensitivity, numerator, denominator, .. } => {
             shaped(shape, super::noise::draw(size(shape), sensitivity, [numerator, denominator])?)
@@ -225,6 +239,14 @@ mod tests {
         assert_eq!(hashes[0], hashes[2]);
         let salt = std::array::from_fn(|at| at as u8);
         assert_ne!(fingerprints(&salt, &columns, 5).unwrap()[0], hashes[0]);
+    }
+
+    #[test]
+    fn labels_are_looked_up_by_position() {
+        let label = || Op::Label { labels: vec!["no".into(), "yes".into()] };
+        let found = apply(label(), &[shaped(&[3], vec![1i64, 0, 1])]).unwrap();
+        assert_eq!(found, texts(&["yes", "no", "yes"]));
+        assert!([-1i64, 2].iter().all(|&at| apply(label(), &[Tensor::scalar(at)]).is_err()));
     }
 
     #[test]

@@ -70,6 +70,8 @@ pub fn working_bytes(op: &Op, operands: &[&[usize]], result: &[usize]) -> u64 {
         // A hash table of the distinct values as it grows, and their sorted list.
         Op::DenseRank => return 12 * CARRIER * written,
         Op::Text { .. } | Op::Unpack => return TEXT_BYTES * written,
+        Op::Label { .. } => return (WIDE + 2 * TEXT_BYTES) * written,
+        Op::TextHash => return (CARRIER + WIDE) * written,
         Op::Fingerprint | Op::Pack { .. } => return CARRIER * (read + written),
         // A string is three words, besides its text.
         Op::Repeat { .. } | Op::Scan { .. } => CARRIER * written,

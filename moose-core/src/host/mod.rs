@@ -114,6 +114,7 @@ pub(crate) fn evaluate_if(
         _ if op.definition().family == "Parts" => floats::evaluate(op, inputs, &shape),
         _ if op.is_on_rows() => rows::evaluate(op, inputs, &shape)?,
         _ if op.is_on_cells() => cells::evaluate(op, inputs, &shape)?,
+        (Op::TextHash | Op::Label { .. }, _) => cells::evaluate(op, inputs, &shape)?,
         _ if op.is_on_segments() => segments::evaluate(op, inputs, &shape)?,
         _ if op.is_on_ranks() => ranks::evaluate(op, inputs, &shape)?,
         _ if op.is_on_indices() => indices::evaluate(op, inputs, result, &shape)?,

@@ -83,6 +83,14 @@ operators! {
         /// Integers in the same order as the floats `x`: int64 for float64, and int32 otherwise.
         /// Both zeros give 0, and NaN gives the largest integer. On hosts only.
         Ordinal "ordinal" ["x"]
+        /// An int64 for each string, which can be shared and compared in its place. It is the same in
+        /// every run, and two strings have the same with a chance of 2^-64. On hosts only.
+        TextHash "text_hash" ["x"]
+        /// The string at each of `positions` among `labels`. On hosts only.
+        Label "label" ["positions"] {
+            /// The strings, which are public.
+            labels: Vec<String>,
+        }
         /// The length of each axis of `x`, as public integers. `x` does not move.
         Shape "shape" ["x"]
         /// A tensor of zeros.

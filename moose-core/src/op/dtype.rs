@@ -45,13 +45,24 @@ impl Op {
         if self.is_on_cells() {
             return self.cells_scalar(inputs);
         }
+        match (self, inputs) {
+            (TextHash, [x]) => {
+                ensure!(x.dtype == DType::String, "expected strings, found {x}");
+                return Ok(DType::Int64.into());
+            }
+            (Label { .. }, [positions]) => {
+                ensure!(positions.dtype.is_integer(), "expected integers, found {positions}");
+                return Ok(DType::String.into());
+            }
+            _ => {}
+        }
         let common = self.common_scalar(inputs).unwrap_or(DType::Int64.into());
         let has_strings = inputs.iter().any(|input| input.dtype == DType::String);
         let joins_strings = matches!(self, Concat { .. } | Slice { .. } | Reshape { .. })
             && inputs.iter().all(|input| input.dtype == DType::String);
         ensure!(
             !has_strings || joins_strings || matches!(self, Identity | Save { .. } | Shape),
-            "strings can only be loaded and saved"
+            "strings can only be loaded and saved, or turned into numbers by `text_hash`"
         );
         let is_bool = common.dtype == DType::Bool;
         match self.indices_input().map(|at| inputs[at]) {

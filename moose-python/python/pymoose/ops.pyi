@@ -11,7 +11,7 @@ from pymoose.dtypes import DTypeLike
 from pymoose.expression import Expression, Operand
 from pymoose.placements import Placement
 
-__all__ = ['abs', 'add_at', 'all', 'any', 'argmin', 'argsort', 'avg_pool', 'bitwise_and', 'bitwise_or', 'bitwise_xor', 'block_float', 'broadcast_to', 'ceil', 'conv', 'cos', 'cumulative_sum', 'divide', 'equal', 'erf', 'exp', 'expand_dims', 'expm1', 'flip', 'floor', 'floor_divide', 'gelu', 'greater_equal', 'inv', 'layer_norm', 'leaky_relu', 'less_equal', 'log', 'log10', 'log1p', 'log2', 'log_softmax', 'logical_not', 'logical_xor', 'matmul', 'max', 'max_pool', 'mean', 'median', 'min', 'minimum', 'multiply', 'negative', 'not_equal', 'one_hot', 'ones', 'ordinal', 'pad', 'permute_dims', 'pow', 'quantile', 'quantise', 'reciprocal', 'relu', 'remainder', 'reshape', 'round', 'rsqrt', 'sigmoid', 'sign', 'silu', 'sin', 'slice', 'sort', 'sqrt', 'square', 'squeeze', 'stack', 'std', 'subtract', 'sum', 'take', 'take_along_axis', 'tally', 'tanh', 'tile', 'top_k', 'var', 'where', 'zeros']
+__all__ = ['abs', 'add_at', 'all', 'any', 'argmin', 'argsort', 'avg_pool', 'bitwise_and', 'bitwise_or', 'bitwise_xor', 'block_float', 'broadcast_to', 'ceil', 'conv', 'cos', 'cumulative_sum', 'divide', 'equal', 'erf', 'exp', 'expand_dims', 'expm1', 'flip', 'floor', 'floor_divide', 'gelu', 'greater_equal', 'inv', 'label', 'layer_norm', 'leaky_relu', 'less_equal', 'log', 'log10', 'log1p', 'log2', 'log_softmax', 'logical_not', 'logical_xor', 'matmul', 'max', 'max_pool', 'mean', 'median', 'min', 'minimum', 'multiply', 'negative', 'not_equal', 'one_hot', 'ones', 'ordinal', 'pad', 'permute_dims', 'pow', 'quantile', 'quantise', 'reciprocal', 'relu', 'remainder', 'reshape', 'round', 'rsqrt', 'sigmoid', 'sign', 'silu', 'sin', 'slice', 'sort', 'sqrt', 'square', 'squeeze', 'stack', 'std', 'subtract', 'sum', 'take', 'take_along_axis', 'tally', 'tanh', 'text_hash', 'tile', 'top_k', 'var', 'where', 'zeros']
 
 def identity(x: Operand, placement: Placement | None = None) -> Expression:
     """Moves `x` to this placement and does nothing else."""
@@ -23,6 +23,10 @@ def block_float(x: Operand, dtype: DTypeLike, top: int = 0, scales: bool = False
     """Each line along the last axis over its scale: the least power of two that brings it under 2^`top`, or 1 for a line of zeros. It rounds as a product does, and in secret is several times cheaper than `max`, a quotient and a `cast`. With a list of two names, it gives the lines and their scales."""
 def ordinal(x: Operand, placement: Placement | None = None) -> Expression:
     """Integers in the same order as the floats `x`: int64 for float64, and int32 otherwise. Both zeros give 0, and NaN gives the largest integer. On hosts only."""
+def text_hash(x: Operand, placement: Placement | None = None) -> Expression:
+    """An int64 for each string, which can be shared and compared in its place. It is the same in every run, and two strings have the same with a chance of 2^-64. On hosts only."""
+def label(positions: Operand, labels: str | Sequence[str], placement: Placement | None = None) -> Expression:
+    """The string at each of `positions` among `labels`. On hosts only."""
 def shape(x: Operand, placement: Placement | None = None) -> Expression:
     """The length of each axis of `x`, as public integers. `x` does not move."""
 def zeros(shape: Operand | None = None, dtype: DTypeLike = 'float64', placement: Placement | None = None) -> Expression:

@@ -86,6 +86,10 @@ impl Rehearsal {
             types[node] = Some(Type { scalar, shape: tensor.shape().to_vec() });
             work += WORK_OF_OP + tensor.len() as u64;
             let op = &graph.nodes()[node].op;
+            if scalar.dtype == DType::String && matches!(op, Op::Save { .. }) {
+                outputs.insert(node, tensor);
+                continue;
+            }
             if scalar.dtype == DType::String || matches!(op, Op::Check { .. }) {
                 continue;
             }
@@ -147,6 +151,9 @@ impl Rehearsal {
         scale: Scale,
     ) -> impl Iterator<Item = (NodeId, f64)> {
         self.outputs.iter().map(move |(&node, expected)| {
+            if expected.dtype() == DType::String {
+                return (node, f64::from(saved[&node] != *expected));
+            }
             let floor = scale.floor(&self.graph, node, &self.largest, expected);
             (node, relative_error(&saved[&node], expected, floor))
         })
