@@ -1,6 +1,7 @@
 //! Graphs: ops, each on a placement. A [`Graph`] has always been checked.
 
 mod builder;
+mod conversation;
 mod json;
 mod parse;
 mod reads;

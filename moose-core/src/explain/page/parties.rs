@@ -91,8 +91,14 @@ impl Page<'_> {
             return Some((true, entry));
         }
         if self.graph.placements()[node.on].is_secret() {
-            let origin =
-                "shares that an earlier run stored. This graph does not say whose data they hold";
+            let origin = match self.graph.conversation_state(id) {
+                Some(_) => {
+                    "shares that this graph saved in the last turn of one client's conversation, if any"
+                }
+                None => {
+                    "shares that an earlier run stored. This graph does not say whose data they hold"
+                }
+            };
             return Some((true, format!("{line}\n  These are {origin}.")));
         }
         let mut choices = vec![match bound {

@@ -92,6 +92,8 @@ impl Page<'_> {
             Released::Shares => {
                 let into = self.graph.access(*node).map(|it| self.detail.quoted(&it.dataset.name));
                 let into = into.map(|name| format!(" in a new version of the data set {name}"));
+                let is_state = self.graph.conversation_state(*node).is_some();
+                let into = into.or(is_state.then(|| " in memory, for the next turn".into()));
                 let value = self.formulas.reference(op.inputs[0]);
                 format!("{receivers} store shares of {value}{}", into.unwrap_or_default())
             }
@@ -122,7 +124,11 @@ impl Page<'_> {
     fn warnings(&self, release: &Release) -> Vec<String> {
         let mut lines = Vec::new();
         let sources = self.flow.sources(release.node);
-        if release.what == Released::Shares {
+        if release.what == Released::Shares && self.graph.conversation_state(release.node).is_some()
+        {
+            let holders = self.names(&release.to);
+            lines.push(format!("!! Any two of {holders} can open them later, by pooling them."));
+        } else if release.what == Released::Shares {
             let placement = &self.graph.placements()[self.graph.nodes()[release.node].on];
             let enough = if placement.lacks_dealer() { "All" } else { "Any two" };
             let holders = self.names(&release.to);
