@@ -304,8 +304,8 @@ impl Import {
             ]
         });
         let outputs = translation.outputs.iter().map(|output| {
-            let classes = output.classes.as_ref().map(|names| format!(", positions in {names:?}"));
-            let about = format!("{}{}", output.dtype, classes.unwrap_or_default());
+            let classes = output.classes.as_ref().map(|names| format!("string, of {names:?}"));
+            let about = classes.unwrap_or(output.dtype.to_string());
             ["result".into(), path(&roles.receiver, &file_name(&output.name)), about]
         });
         table(&inputs.chain(weights).chain(outputs).collect::<Vec<_>>())

@@ -59,6 +59,16 @@ impl<'p> Value<'p> {
         }
     }
 
+    /// The same constant, as a weight that only the model's owner sees.
+    pub fn concealed(self) -> Value<'p> {
+        match self.tensor() {
+            Some(tensor) if self.class() == Class::Literal => {
+                self.program.constant(tensor, Class::Weight)
+            }
+            _ => self,
+        }
+    }
+
     pub fn cast(self, dtype: DType) -> Result<Value<'p>> {
         if self.dtype() == dtype { Ok(self) } else { self.then(Op::Cast { dtype: dtype.into() }) }
     }
@@ -250,8 +260,8 @@ impl<'p> Value<'p> {
 
     /// Where it is NaN, if it can be. Only an owner's own values can, since a NaN cannot be shared.
     pub fn missing(self) -> Result<Option<Value<'p>>> {
-        match self.at_owner()? {
-            Some(clear) => clear.beside(Op::NotEqual, &[clear]).map(Some),
+        match self.before_picks(&|clear| clear.beside(Op::NotEqual, &[clear]))? {
+            Some(flags) => Ok(Some(flags)),
             None if self.class() == Class::Secret => Ok(None),
             None => self.with(Op::NotEqual, self).map(Some),
         }

@@ -8,6 +8,7 @@
 #[macro_use]
 extern crate moose_core;
 
+mod advice;
 mod affine;
 mod call;
 mod choice;
@@ -27,14 +28,18 @@ mod node;
 mod ops;
 mod order;
 mod parameters;
+mod picks;
 mod program;
+mod rewrite;
 mod roots;
 mod sensitivity;
 mod stable;
 mod standalone;
 mod tensors;
+mod texts;
 mod translate;
 mod trees;
+mod undefined;
 mod votes;
 mod whole;
 

@@ -4,6 +4,7 @@ use moose_core::{Op, Result};
 
 use crate::compose::concat;
 use crate::program::{Class, Value};
+use crate::undefined::may_be_nan;
 
 /// How many ops are followed back from an imputer.
 const MOST_STEPS: usize = 256;
@@ -14,12 +15,40 @@ pub fn impute<'p>(x: Value<'p>, fill: Value<'p>) -> Result<Value<'p>> {
         return x.with(Op::NotEqual, x)?.choose(fill, x);
     }
     let Some((numbers, missing)) = separate(x, &mut { MOST_STEPS })? else {
+        if may_be_nan(x) {
+            return x.with(Op::NotEqual, x)?.choose(fill, x);
+        }
         x.program.note("A NaN that reaches an imputer through a secret step fails the run.");
         return x.broadcast_to((x + fill)?.shape()?);
     };
-    let filled = missing.choose(fill, numbers)?;
+    let mut filled = missing.choose(fill, numbers)?;
+    if may_be_nan(numbers) {
+        filled = filled.with(Op::NotEqual, filled)?.choose(fill, filled)?;
+    }
     x.program.imputed.borrow_mut().insert(filled.id, [x.id, fill.id]);
     Ok(filled)
+}
+
+/// Where `x` is NaN, if it can be.
+pub fn flags(x: Value) -> Result<Option<Value>> {
+    match x.missing()? {
+        None if may_be_nan(x) => x.with(Op::NotEqual, x).map(Some),
+        None => Ok(separate(x, &mut { MOST_STEPS })?.map(|(_, missing)| missing)),
+        flags => Ok(flags),
+    }
+}
+
+/// `x` with NaN for a public value, if that is what `where(condition, fill, x)` says and the owner of
+/// `x` can do it. Trees and imputers can then take those NaNs.
+pub fn blank<'p>(condition: Value<'p>, fill: Value<'p>, x: Value<'p>) -> Result<Option<Value<'p>>> {
+    let Some((Op::Equal, sides)) = condition.exact_origin() else { return Ok(None) };
+    let is_lone = |y: Value| y.number().is_some() && y.rank() <= x.rank();
+    let is_nan = is_lone(fill) && fill.number().is_some_and(f64::is_nan);
+    if !is_nan || sides[0] != x || !is_lone(sides[1]) || sides[1].class() != Class::Literal {
+        return Ok(None);
+    }
+    let [value, nan] = [sides[1].reshape(&[])?, x.like(f64::NAN)?];
+    x.before_picks(&|clear| clear.beside(Op::Equal, &[value])?.beside(Op::Where, &[nan, clear]))
 }
 
 /// `x` with some number for each NaN, and where those are, if its NaNs come from an owner by

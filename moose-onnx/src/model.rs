@@ -9,7 +9,7 @@ use moose_core::{DType, Result, host};
 use prost::Message;
 
 use crate::inline::inline;
-use crate::{proto, tensors};
+use crate::{advice, proto, tensors};
 
 /// Protobuf cannot hold more, so larger models keep their weights in other files.
 const MOST_BYTES: u64 = 1 << 31;
@@ -144,9 +144,9 @@ fn listed_names(text: &str) -> Vec<String> {
 
 fn port(input: &proto::ValueInfo) -> Result<Port> {
     let tensor = input.r#type.as_ref().and_then(|ty| ty.tensor_type.as_ref());
-    let Some(tensor) = tensor else { bail!("only tensors are supported") };
+    let Some(tensor) = tensor else { bail!("only tensors are supported; {}", advice::FOR_MAPS) };
     let dtype = tensors::dtype(tensor.elem_type().into())?;
-    ensure!(dtype != DType::String, "strings are not supported; encode them as numbers first");
+
     let Some(shape) = &tensor.shape else { bail!("the model does not say how many axes it has") };
     let dimension = |(axis, dim): (usize, &proto::Dimension)| match dim.dim_value {
         Some(len @ 0..) => Dimension::Fixed(len as usize),

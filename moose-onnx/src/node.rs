@@ -29,8 +29,6 @@ pub struct Node<'a, 'p> {
     pub inputs: Vec<Option<Value<'p>>>,
     /// The outputs after the first.
     pub further: RefCell<Vec<Value<'p>>>,
-    /// The strings that the first output's integers stand for.
-    pub classes: RefCell<Option<Vec<String>>>,
 }
 
 impl<'p> Node<'_, 'p> {

@@ -58,6 +58,10 @@ pub struct Program {
     pub checks: RefCell<BTreeMap<usize, &'static str>>,
     /// For each value that is another with its NaNs replaced, that one and the replacement.
     pub imputed: RefCell<HashMap<usize, [usize; 2]>>,
+    /// For each value that an encoder looks up, the booleans that say which category it is, and the table.
+    pub lookups: RefCell<HashMap<usize, [usize; 2]>>,
+    /// The inputs, if they are the columns of a table.
+    pub table: RefCell<Vec<usize>>,
     /// The probabilities of classes that trees or normalised sigmoids give.
     pub chances: RefCell<HashSet<usize>>,
     /// For each value that is normalised sigmoids, their axis and their scores.
@@ -344,6 +348,15 @@ impl<'p> Value<'p> {
     pub fn magnitudes(self) -> Magnitudes {
         let measure = || Magnitudes::of(&self.tensor().unwrap_or(Tensor::scalar(1.0)));
         *self.program.magnitudes.borrow_mut().entry(self.id).or_insert_with(measure)
+    }
+
+    /// The same constant as a weight, of which the graph shows only that it is within `bound`.
+    pub fn within(self, bound: f64) -> Value<'p> {
+        let Some(tensor) = self.tensor() else { return self };
+        let copy = self.program.constant(tensor, Class::Weight);
+        let magnitudes = Magnitudes { least: 0.0, largest: bound };
+        self.program.magnitudes.borrow_mut().insert(copy.id, magnitudes);
+        copy
     }
 
     /// The host that has it in the clear.

@@ -98,6 +98,9 @@ impl Translation {
         }
         let appended = self.append_for(Some(receiver), fixed, &mut builder, &inputs, &target)?;
         for (output, node) in self.outputs.iter().zip(appended.outputs) {
+            let labels = output.classes.clone();
+            let node =
+                labels.map_or(node, |labels| builder.op(receiver, Op::Label { labels }, &[node]));
             builder.save(receiver, node, &file(receiver, &output.name)?);
         }
         Ok(Imported { graph: builder.build()?, inputs, weights: appended.weights })

@@ -12,7 +12,7 @@ use crate::node::Node;
 use crate::program::{Class, Program, Value};
 use crate::roots::{Exit, Roots};
 use crate::tensors::Reader;
-use crate::{affine, mask, ops, order, proto};
+use crate::{affine, mask, ops, order, picks, proto, texts, undefined};
 
 /// What to translate, and for whom.
 #[derive(Clone, Debug, Default)]
@@ -37,7 +37,7 @@ pub struct Output {
     pub name: String,
     /// Its element type there, with int64 for strings.
     pub dtype: DType,
-    /// The strings that its integers stand for, if the model's classes are strings.
+    /// The strings that its integers are positions among, if the model gives strings.
     pub classes: Option<Vec<String>>,
 }
 
@@ -106,11 +106,11 @@ impl Model {
             reader: &Reader::new(self.path.as_deref()),
             needed,
             values: HashMap::new(),
-            classes: HashMap::new(),
             names: BTreeMap::new(),
             squeezed: HashSet::new(),
         };
-        let shapes = examples(&inputs, &options.sizes, batch);
+        let (shapes, is_table) =
+            (examples(&inputs, &options.sizes, batch), picks::is_table(&inputs));
         for (position, (port, shape)) in inputs.iter().zip(shapes).enumerate() {
             let ty = Type { scalar: port.dtype.into(), shape };
             let is_steady = port.shape.iter().all(|axis| matches!(axis, Dimension::Fixed(_)));
@@ -120,6 +120,7 @@ impl Model {
                 .map_err(|error| error.within(format!("input {:?}", port.name)))?;
             let is_mask = port.name.to_lowercase().contains("mask");
             program.masks.borrow_mut().extend(is_mask.then_some(input.id));
+            program.table.borrow_mut().extend(is_table.then_some(input.id));
             walk.values.insert(&port.name, Some(input));
         }
         for stored in self.graph.initializer.iter().filter(|t| walk.needed.contains(t.name())) {
@@ -135,10 +136,15 @@ impl Model {
             let Some(Some(value)) = walk.values.get(name) else {
                 bail!("no node makes the output {name:?}")
             };
-            ensure!(value.dtype() != DType::String, "output {name:?}: strings are not supported");
-            ensure!(!sequence::is_sequence(*value), "output {name:?}: {}", sequence::ONLY_INSIDE);
-            let classes = walk.classes.get(name).cloned();
-            outputs.push((Output { name: name.into(), dtype: value.dtype(), classes }, *value));
+            // A sequence comes as an output for each of its tensors.
+            let parts = program.sequences.borrow().get(&value.id).cloned();
+            let part = |(at, &id): (usize, &usize)| (format!("{name}_{at}"), program.value(id));
+            let parts = parts.map(|ids| ids.iter().enumerate().map(part).collect());
+            for (name, value) in parts.unwrap_or(vec![(name.to_string(), *value)]) {
+                let (classes, value) =
+                    texts::output(value).map_err(|it| it.within(format!("output {name:?}")))?;
+                outputs.push((Output { name, dtype: value.dtype(), classes }, value));
+            }
         }
         if options.label_only {
             outputs = vec![label(outputs)?];
@@ -146,7 +152,10 @@ impl Model {
         let exit =
             |(output, value): (_, Value)| (output, Exit { value: value.id, hidden: Vec::new() });
         let (outputs, exits) = outputs.into_iter().map(exit).unzip();
-        let own = Roots { outputs: exits, checks: program.checks.take(), names: walk.names };
+        // Exporters name a step's results after the columns that it reads.
+        let names = if is_table { BTreeMap::new() } else { walk.names };
+        let own = Roots { outputs: exits, checks: program.checks.take(), names };
+        let own = picks::together(&program, undefined::flagged(&program, own)?)?;
         let live = mask::lower(&program, &own, None)?.live(&program);
         Ok(Translation {
             inputs,
@@ -183,7 +192,7 @@ pub(crate) struct Walk<'m, 'p> {
     pub needed: HashSet<&'m str>,
     /// Each tensor so far, or `None` if it follows from a refused node.
     values: HashMap<&'m str, Option<Value<'p>>>,
-    classes: HashMap<&'m str, Vec<String>>,
+
     names: BTreeMap<usize, String>,
     /// The tensors whose number of axes may vary, since a squeeze drops a batch of one.
     squeezed: HashSet<&'m str>,
@@ -208,14 +217,14 @@ impl<'m, 'p> Walk<'m, 'p> {
         let mut walk = Walk {
             values: outer.chain(given).collect(),
             needed,
-            classes: self.classes.clone(),
+
             names: BTreeMap::new(),
             squeezed: self.squeezed.clone(),
             ..*self
         };
         walk.run(&nodes)?;
         let output = |name: &str| match walk.values.get(name) {
-            _ if walk.classes.contains_key(name) => {
+            Some(Some(value)) if value.dtype() == DType::String => {
                 bail!("a subgraph cannot give strings; pick the label after it")
             }
             Some(&Some(value)) if walk.squeezed.contains(name) => {
@@ -261,22 +270,15 @@ impl<'m, 'p> Walk<'m, 'p> {
         }
         let value = |name: &String| self.values.get(name.as_str()).filter(|_| !name.is_empty());
         let inputs: Vec<_> = proto.input.iter().map(|name| *value(name)?).collect();
-        let classes = proto.input.iter().find_map(|name| self.classes.get(name.as_str())).cloned();
-        let keeps_classes =
-            ["Identity", "Reshape", "Flatten", "Squeeze", "Cast"].contains(&proto.op_type());
-        let has_strings = inputs.iter().flatten().any(|input| input.dtype() == DType::String);
-        ensure!(
-            (classes.is_none() || keeps_classes)
-                && (!has_strings || proto.op_type() == "ArrayFeatureExtractor"),
-            "strings are supported only as class labels"
-        );
-        let (program, walk, classes) = (self.program, &*self, RefCell::new(classes));
-        let node =
-            Node { program, proto, walk, opset, inputs, further: RefCell::default(), classes };
+        let (program, walk) = (self.program, &*self);
+        let mut node = Node { program, proto, walk, opset, inputs, further: RefCell::default() };
         sequence::check_inputs(&node)?;
         let may_vary_in_rank = self.may_vary_in_rank(&node)?;
+        picks::read_columns(&mut node)?;
+        let texts = texts::as_integers(&mut node)?;
+        picks::conceal(&mut node)?;
         let first = translate(&node)?;
-        let Node { further, classes, .. } = node;
+        let Node { further, .. } = node;
         if may_vary_in_rank && !first.is_steady() {
             self.squeezed.extend(proto.output.iter().map(String::as_str));
         }
@@ -290,11 +292,12 @@ impl<'m, 'p> Walk<'m, 'p> {
                 );
                 continue;
             };
+            let value = texts.as_ref().map_or(Ok(value), |texts| texts.of(value))?;
             let is_new = self.values.insert(name, Some(value)).is_none();
             ensure!(is_new || name.is_empty(), "the tensor {name:?} is made twice");
             self.names.entry(value.id).or_insert_with(|| name.clone());
         }
-        self.classes.extend(proto.output.first().map(String::as_str).zip(classes.take()));
+
         Ok(())
     }
 
@@ -330,7 +333,8 @@ impl Translation {
 
     /// Whether the graph shows which columns some step picks.
     pub fn shows_columns(&self) -> bool {
-        let mut picks = self.live().filter_map(Value::picked_columns);
+        let shown = self.live().filter(|value| value.secret_pick().is_none());
+        let mut picks = shown.filter_map(Value::picked_columns);
         picks.any(|(from, _)| from.class() == Class::Secret)
     }
 

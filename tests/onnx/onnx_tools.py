@@ -53,8 +53,15 @@ def reference(model, inputs):
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
     session = onnxruntime.InferenceSession(source)
     values = session.run(None, inputs)
-    plain = [np.array([[*row.values()] for row in v]) if isinstance(v, list) else v for v in values]
-    return {output.name: v for output, v in zip(session.get_outputs(), plain, strict=True)}
+    found = {}
+    for output, value in zip(session.get_outputs(), values, strict=True):
+        if output.type.startswith("seq(tensor"):
+            found |= {f"{output.name}_{at}": part for at, part in enumerate(value)}
+        elif isinstance(value, list):
+            found[output.name] = np.array([[*row.values()] for row in value])
+        else:
+            found[output.name] = value
+    return found
 
 
 def file_name(name):
@@ -77,7 +84,8 @@ class Secret:
 
     def start(self, inputs, owner="alice", check=True):
         for name, value in inputs.items():
-            np.save(self.out / owner / file_name(name), value)
+            is_text = np.asarray(value).dtype == object
+            np.save(self.out / owner / file_name(name), value.astype(str) if is_text else value)
         return self.moose("run", self.out / "graph.json", check=check)
 
     def result(self, name, receiver="alice"):

@@ -2,14 +2,16 @@
 
 use std::f64::consts::{PI, SQRT_2};
 
-use moose_core::{DType, Op, Result, Tensor};
+use moose_core::{DType, Op, Result, host};
 
-use super::Entry;
 use super::elementwise::compare;
+use super::layout::flatten;
+use super::{ANY, Entry, vectors};
 use crate::compose::concat;
 use crate::missing::impute;
 use crate::node::Node;
 use crate::program::{Class, Value};
+use crate::texts::Texts;
 use crate::{stable, trees};
 
 pub const OPS: &[Entry] = &[
@@ -60,20 +62,16 @@ pub const OPS: &[Entry] = &[
         "imputed_value_floats imputed_value_int64s replaced_value_float replaced_value_int64",
         imputer,
     ),
-    ("OneHotEncoder", 1, "cats_int64s zeros", |n| {
-        let x = n.input(0)?.cast(DType::Int64)?;
-        let categories = n.ints("cats_int64s")?.unwrap_or_default();
-        let hot = match trees::columns_among(x, &categories)? {
-            Some(hot) => hot,
-            None => x
-                .unsqueeze(-1)?
-                .with(Op::Equal, n.program.weight(&[categories.len()], categories)?)?,
-        };
-        if !n.flag("zeros", true)? {
-            hot.then(Op::Any { axis: Some(vec![-1]), keepdims: false })?
-                .require("a category is not among those of the encoder")?;
+    ("FeatureVectorizer", ANY, "inputdimensions", |n| {
+        let widths = n.ints("inputdimensions")?.unwrap_or_default();
+        ensure!(widths.len() == n.inputs.len(), "`inputdimensions` does not match the inputs");
+        let mut parts = Vec::new();
+        for (x, width) in n.all()?.into_iter().zip(widths) {
+            let x = flatten(x.raised(2)?, 1)?;
+            ensure!(x.length(1)? as i64 == width, "an input does not have its {width} columns");
+            parts.push(x.cast(DType::Float32)?);
         }
-        hot.cast(DType::Float32)
+        concat(&parts, 1)
     }),
     ("ArrayFeatureExtractor", 2, "", extract),
     // The scores stay a tensor, whose columns are in the order of these labels.
@@ -181,25 +179,42 @@ pub fn dense(x: Value, coefficients: Vec<f64>, count: i64, intercepts: Vec<f64>)
     if intercepts.is_empty() { Ok(scores) } else { scores + vector(scores, intercepts)? }
 }
 
-/// The labels of a classifier. Strings are numbered in order.
-pub fn labels(node: &Node, attribute: &str) -> Result<Vec<i64>> {
-    let names = node.texts("classlabels_strings")?;
-    if names.is_empty() {
-        return node
-            .ints(attribute)?
-            .filter(|all| !all.is_empty())
-            .ok_or_else(|| error!("it has no class labels"));
+/// The labels of a classifier.
+pub enum Labels {
+    Integers(Vec<i64>),
+    Strings(Vec<String>),
+}
+
+impl Labels {
+    pub fn len(&self) -> usize {
+        match self {
+            Labels::Integers(all) => all.len(),
+            Labels::Strings(all) => all.len(),
+        }
     }
-    let numbers = (0..names.len() as i64).collect();
-    node.classes.replace(Some(names));
-    Ok(numbers)
+}
+
+/// The node's labels. If they are integers, they are its `attribute`.
+pub fn labels(node: &Node, attribute: &str) -> Result<Labels> {
+    match (node.texts("classlabels_strings")?, node.ints(attribute)?.unwrap_or_default()) {
+        (strings, _) if !strings.is_empty() => Ok(Labels::Strings(strings)),
+        (_, integers) if !integers.is_empty() => Ok(Labels::Integers(integers)),
+        _ => bail!("it has no class labels"),
+    }
 }
 
 /// The labels at `positions`.
-pub fn label_at<'p>(labels: &[i64], positions: Value<'p>) -> Result<Value<'p>> {
+pub fn label_at<'p>(labels: &Labels, positions: Value<'p>) -> Result<Value<'p>> {
     let positions = positions.cast(DType::Int64)?.reshape(&[-1])?;
-    let are_positions = labels.iter().copied().eq(0..labels.len() as i64);
-    if are_positions { Ok(positions) } else { positions.program.ints(labels).take(0, positions) }
+    match labels {
+        Labels::Strings(all) => Texts::Labels(all.clone()).of(positions),
+        Labels::Integers(all) if are_positions(all) => Ok(positions),
+        Labels::Integers(all) => positions.program.ints(all).take(0, positions),
+    }
+}
+
+fn are_positions(labels: &[i64]) -> bool {
+    labels.iter().copied().eq(0..labels.len() as i64)
 }
 
 fn linear_classifier<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
@@ -261,13 +276,11 @@ fn normalise<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     }
     let norm = match kind.as_str() {
         "MAX" => x.then(Op::Max { axis: Some(vec![-1]), keepdims: true })?,
-        "L1" => x.then(Op::Abs)?.sum(-1, true)?,
-        "L2" => x.then(Op::Square)?.sum(-1, true)?.then(Op::Sqrt)?,
+        "L1" => vectors::norm(x, 1, -1)?,
+        "L2" => vectors::norm(x, 2, -1)?,
         norm => bail!("norm {norm:?} is not supported"),
     };
-    let y = (x / norm.against(Op::Equal, 0.0)?.choose(x.like(1.0)?, norm)?)?;
-    // It has no weights, so an owner can apply it to rows of any scale before they are rounded.
-    y.rather_at_owner()
+    vectors::over_norm(x, norm)
 }
 
 fn imputer<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
@@ -281,26 +294,31 @@ fn imputer<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     }
     let fill = vector(x, node.floats("imputed_value_floats")?)?;
     let replaced = x.like(node.float("replaced_value_float", 0.0)?)?;
-    match x.at_owner()? {
+    match x.before_picks(&|clear| clear.beside(Op::Equal, &[replaced]))? {
         _ if replaced.number().is_some_and(f64::is_nan) => impute(x, fill),
-        Some(clear) => clear.beside(Op::Equal, &[replaced])?.choose(fill, x),
+        Some(is_replaced) => is_replaced.choose(fill, x),
         None => x.with(Op::Equal, replaced)?.choose(fill, x),
     }
 }
 
 /// Picks along the last axis, and gives a matrix even for a vector.
 fn extract<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
-    let mut x = node.input(0)?;
-    if let Some(Tensor::String(names)) = &x.elements() {
-        ensure!(
-            names.ndim() == 1 && x.class() == Class::Literal,
-            "strings are supported only as class labels"
-        );
-        node.classes.replace(Some(names.iter().cloned().collect()));
-        x = node.program.scalar(names.len() as i64).arange()?;
-    }
-    let picked = x.take(-1, node.input(1)?.reshape(&[-1])?)?;
-    // An owner shares only the columns that are picked, so the others may hold anything.
-    let picked = picked.rather_at_owner()?;
+    let (x, given) = (node.input(0)?, node.input(1)?);
+    let positions = given.reshape(&[-1])?;
+    let picked = match given.origin() {
+        Some((Op::Argmax { axis: Some(axis), .. }, scores)) => {
+            let labels = x.tensor().filter(|_| x.rank() == 1 && x.dtype().is_integer());
+            let is_needless = labels.is_some_and(|all| are_positions(&host::to::<i64>(&all)))
+                && scores[0].length(axis)? == x.lengths()[0];
+            if is_needless && x.dtype() == DType::Int64 {
+                positions
+            } else {
+                x.take(-1, positions)?
+            }
+        }
+        // Any other table was learnt, as the classes of a neighbour search's training rows were.
+        _ if given.class() == Class::Secret => x.concealed().take(-1, positions)?,
+        _ => x.take(-1, positions)?.rather_at_owner()?,
+    };
     if x.rank() == 1 { picked.unsqueeze(0) } else { Ok(picked) }
 }

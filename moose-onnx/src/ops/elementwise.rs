@@ -3,12 +3,12 @@
 use moose_core::{DType, Op, Result};
 
 use super::{ANY, Entry};
-use crate::missing::impute;
+
 use crate::node::Node;
 use crate::program::{Class, Value};
 use crate::stable::{self, softplus};
 use crate::whole::rounded;
-use crate::{fuse, guard, tensors};
+use crate::{fuse, guard, missing, tensors};
 
 pub const OPS: &[Entry] = &[
     ("Add", 2, "", |n| {
@@ -118,6 +118,11 @@ fn extreme<'p>(node: &Node<'_, 'p>, op: Op, side: f64) -> Result<Value<'p>> {
 }
 
 fn multiply<'p>(x: Value<'p>, y: Value<'p>) -> Result<Value<'p>> {
+    // Exporters write `x * 0` for integers in the shape of `x`.
+    let is_zero = y.class() == Class::Literal && y.rank() == 0 && y.number() == Some(0.0);
+    if is_zero && y.dtype().is_integer() {
+        return y.broadcast_to(x.shape()?);
+    }
     stable::product(x, y)?.map_or_else(|| fuse::arithmetic(Op::Multiply, x, y), Ok)
 }
 
@@ -137,17 +142,29 @@ pub fn compare<'p>(op: Op, x: Value<'p>, y: Value<'p>) -> Result<Value<'p>> {
             return x.program.apply(op, &order.map(|side| sides[side]));
         }
     }
-    let at = usize::from(x.class() == Class::Weight);
+    let at = usize::from(x.tensor().is_some());
     let mut operands = [x, y];
     let weight = operands[1 - at];
+    if op == Op::Equal && operands[at].class() == Class::Secret {
+        // A lone zero was not learnt, and a table of integers that a secret is looked for in was.
+        let is_table = weight.dtype().is_integer() && weight.lengths().iter().any(|&len| len > 1);
+        if is_table || weight.number() == Some(0.0) {
+            let other = if is_table { weight.concealed() } else { weight.disclosed() };
+            return operands[at].with(op, other);
+        }
+    }
     let applies = weight.class() == Class::Weight
         && x.dtype() == y.dtype()
         && matches!(x.dtype(), DType::Float32 | DType::Float64)
         && !weight.magnitudes().largest.is_nan();
-    let clear = if applies { operands[at].at_owner()? } else { None };
-    let Some(clear) = clear else { return x.with(op, y) };
-    (operands[at], operands[1 - at]) = (clear.beside(Op::Ordinal, &[])?, weight.then(Op::Ordinal)?);
-    x.program.apply(op, &operands)?.with(Op::LogicalAnd, clear.beside(Op::Equal, &[clear])?)
+    if !applies {
+        return x.with(op, y);
+    }
+    let ordinals = operands[at].before_picks(&|clear| clear.beside(Op::Ordinal, &[]))?;
+    let is_number = operands[at].before_picks(&|clear| clear.beside(Op::Equal, &[clear]))?;
+    let Some((ordinals, is_number)) = ordinals.zip(is_number) else { return x.with(op, y) };
+    (operands[at], operands[1 - at]) = (ordinals, weight.then(Op::Ordinal)?);
+    x.program.apply(op, &operands)?.with(Op::LogicalAnd, is_number)
 }
 
 /// Integers are divided towards zero.
@@ -214,13 +231,16 @@ fn clip<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
 
 fn is_nan<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     let x = node.input(0)?;
-    x.missing()?.map_or_else(|| node.program.scalar(false).broadcast_to(x.shape()?), Ok)
+    missing::flags(x)?.map_or_else(|| node.program.scalar(false).broadcast_to(x.shape()?), Ok)
 }
 
 fn choose<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     let (condition, yes, no) = (node.input(0)?, node.input(1)?, node.input(2)?);
     if Some(condition) == no.missing()? {
-        return impute(no, yes);
+        return missing::impute(no, yes);
+    }
+    if let Some(blanked) = missing::blank(condition, yes, no)? {
+        return Ok(blanked);
     }
     // Attention is exported with `Where(IsNaN(weights), 0, weights)`, and a secret is never NaN.
     let never = node.program.scalar(false).broadcast_to(no.shape()?);
@@ -234,10 +254,10 @@ fn choose<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
 }
 
 fn cast<'p>(node: &Node<'_, 'p>, dtype: DType) -> Result<Value<'p>> {
-    let is_label = node.classes.borrow().is_some();
-    ensure!(is_label == (dtype == DType::String), "strings are supported only as class labels");
     match node.input(0)? {
-        x if is_label => Ok(x),
+        x if dtype == DType::String && x.dtype() != dtype => {
+            bail!("a number cannot become a string in secret; give that input as strings")
+        }
         x if x.dtype().is_float() && dtype.is_integer() => {
             rounded(x, Op::Cast { dtype: dtype.into() })
         }

@@ -1,13 +1,16 @@
 //! The ONNX ops, one family to a module. Each entry lists the attributes that it honours, and a
 //! node with any other is refused.
 
+pub mod categories;
 pub mod classical;
+mod coupling;
 mod elementwise;
 mod indexing;
 mod layout;
 mod network;
 mod reduce;
 mod svm;
+mod vectors;
 
 use std::ops::RangeInclusive;
 
@@ -15,7 +18,7 @@ use moose_core::Result;
 
 use crate::node::Node;
 use crate::program::Value;
-use crate::{control, proto, trees};
+use crate::{advice, control, proto, trees};
 
 /// Gives a node's first output.
 pub type Translate = for<'a, 'p> fn(&Node<'a, 'p>) -> Result<Value<'p>>;
@@ -31,10 +34,13 @@ const STANDARD_OPS: &[&[Entry]] = &[
     indexing::OPS,
     reduce::OPS,
     network::OPS,
+    vectors::OPS,
     control::OPS,
     control::sequence::OPS,
 ];
-const ML_OPS: &[&[Entry]] = &[classical::OPS, svm::OPS, trees::OPS];
+const ML_OPS: &[&[Entry]] = &[categories::OPS, classical::OPS, svm::OPS, trees::OPS];
+const MICROSOFT: &str = "com.microsoft";
+const MICROSOFT_OPS: &[&[Entry]] = &[vectors::MICROSOFT_OPS];
 /// Later versions could change what an op means.
 const STANDARD_OPSETS: RangeInclusive<i64> = 1..=29;
 const ML_OPSETS: RangeInclusive<i64> = 1..=5;
@@ -67,11 +73,12 @@ pub fn find(node: &proto::Node, opsets: &[proto::OperatorSet]) -> Result<(Transl
     let (families, versions) = match domain {
         "" => (STANDARD_OPS, STANDARD_OPSETS),
         ML => (ML_OPS, ML_OPSETS),
-        _ => bail!("the domain {domain:?} is not supported"),
+        MICROSOFT => (MICROSOFT_OPS, 1..=1),
+        _ => bail!("the domain {domain:?} is not supported; export the model with standard ops"),
     };
     let entry = families.iter().copied().flatten().find(|entry| entry.0 == node.op_type());
     let Some(&(name, most_inputs, attributes, translate)) = entry else {
-        bail!("this op is not supported")
+        bail!("{}", advice::for_op(node.op_type()))
     };
     let imported =
         opsets.iter().filter(|set| plain(set.domain()) == domain).map(|set| set.version());

@@ -2,6 +2,7 @@
 
 use moose_core::{DType, Op, Result, Tensor, host};
 
+use super::coded::is_coded;
 use crate::program::Value;
 
 /// How many ops are followed back in all, and in one chain.
@@ -48,7 +49,7 @@ impl Column {
 
 /// Features that each follow from one raw column, by steps that keep or reverse order.
 pub struct Trace<'p> {
-    /// Matrices that an owner has, and secret ones of booleans, with their widths. All are kept,
+    /// Matrices that an owner has, and [coded](super::coded) secret ones, with their widths. All are kept,
     /// since leaving out one that no feature reads would tell so.
     pub sources: Vec<(Value<'p>, usize)>,
     pub columns: Vec<Column>,
@@ -75,12 +76,13 @@ impl<'p> Trace<'p> {
         }
         let (known, picks) = (self.sources.len(), self.picks);
         (self.budget, self.depth) = (self.budget - 1, self.depth + 1);
-        let through = self.through(x)?;
+        let is_coded = x.owner().is_none() && is_coded(x);
+        let through = if is_coded { None } else { self.through(x)? };
         self.depth -= 1;
         // What the owner can compute is left to it, unless that would tell it which columns matter.
         let source = match x.at_owner()? {
             _ if through.is_some() && self.picks > picks => None,
-            None if through.is_none() => flags(x, DEEPEST)?,
+            None if is_coded => Some(x),
             clear => clear,
         };
         let Some(source) = source else { return Ok(through) };
@@ -132,25 +134,5 @@ impl<'p> Trace<'p> {
             column.steps.extend((x.dtype() == DType::Float32).then_some(Step::RoundToSingle));
         }
         Ok(Some(columns))
-    }
-}
-
-/// The booleans that `x` holds as numbers, as an encoder's or a binarizer's result does.
-fn flags(x: Value, depth: usize) -> Result<Option<Value>> {
-    match x.exact_origin() {
-        _ if x.dtype() == DType::Bool => Ok(Some(x)),
-        _ if depth == 0 => Ok(None),
-        Some((Op::Cast { .. }, inputs)) => flags(inputs[0], depth - 1),
-        Some((op @ Op::Concat { .. }, inputs)) => {
-            // Cutting the depth keeps a model of nested joins from taking exponential time.
-            let parts: Result<Option<Vec<_>>> =
-                inputs.iter().map(|&part| flags(part, depth / 8)).collect();
-            parts?.map(|parts| x.program.apply(op, &parts)).transpose()
-        }
-        Some((op @ (Op::Reshape { .. } | Op::Squeeze { .. } | Op::ExpandDims { .. }), inputs)) => {
-            let moved = |flags| x.program.apply(op, &[&[flags], &inputs[1..]].concat());
-            flags(inputs[0], depth - 1)?.map(moved).transpose()
-        }
-        _ => Ok(None),
     }
 }

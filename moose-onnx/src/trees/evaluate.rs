@@ -6,7 +6,7 @@
 use moose_core::{DType, Fixed, Op, Result};
 
 use super::features::{Comparison, Features, Test};
-use super::{Aggregate, Forest, Vertex};
+use super::{Aggregate, Forest, Vertex, sets};
 use crate::compose::concat;
 use crate::magnitudes::exponent_above;
 use crate::program::{Class, Value};
@@ -71,12 +71,6 @@ pub fn table<T: Clone + Default>(shape: &[usize]) -> Result<Vec<T>> {
     Ok(vec![T::default(); len])
 }
 
-/// The outcomes of `comparisons`, with a column for each row of the input.
-pub fn compare<'p>(features: &Features<'p>, comparisons: &[Comparison]) -> Result<Value<'p>> {
-    let keys: Vec<usize> = comparisons.iter().map(|comparison| comparison.key).collect();
-    features.pick(&keys)?.with(Op::Less, features.thresholds(comparisons)?)
-}
-
 /// `x` with its first axis split into these.
 fn unflatten<'p>(x: Value<'p>, axes: [usize; 2]) -> Result<Value<'p>> {
     x.reshape_to(concat(&[x.program.ints(&axes.map(|len| len as i64)), x.span(1..2)?], 0)?)
@@ -105,12 +99,20 @@ fn complete<'p>(
         }
         level = children.concat();
     }
-    let outcomes =
-        unflatten(compare(features, &comparisons)?, [(1 << depth) - 1, forest.roots.len()])?;
+    // CatBoost's trees have one test for each level, so that is made once.
+    let trees = forest.roots.len();
+    let of_level = |level: usize| comparisons.chunks(trees).skip((1 << level) - 1).take(1 << level);
+    let first = |level: usize| &comparisons[((1 << level) - 1) * trees..][..trees];
+    let is_oblivious = (0..depth).all(|level| of_level(level).all(|row| row == first(level)));
+    if is_oblivious {
+        comparisons = (0..depth).flat_map(first).copied().collect();
+    }
+    let outcomes = unflatten(features.compare(&comparisons)?, [comparisons.len() / trees, trees])?;
     let root = outcomes.slice(0, 0, 1)?;
     let mut hot = concat(&[root, root.then(Op::LogicalNot)?], 0)?;
-    for width in (1..depth).map(|level| 1 << level) {
-        let below = hot.with(Op::LogicalAnd, outcomes.slice(0, width - 1, 2 * width - 1)?)?;
+    for level in 1..depth as i64 {
+        let (start, len) = if is_oblivious { (level, 1) } else { ((1 << level) - 1, 1 << level) };
+        let below = hot.with(Op::LogicalAnd, outcomes.slice(0, start, start + len)?)?;
         hot = concat(&[below, hot.with(Op::LogicalXor, below)?], 0)?;
     }
     Ok(Reached { hot, leaves: level.into_iter().map(Some).collect() })
@@ -165,7 +167,7 @@ fn by_paths<'p>(
     }
     let program = features.keys.program;
     let outcomes =
-        unflatten(compare(features, &comparisons)?, [trees, width])?.cast(DType::Int64)?;
+        unflatten(features.compare(&comparisons)?, [trees, width])?.cast(DType::Int64)?;
     let sums = program.weight(&[trees, most_leaves, width], paths)?.with(Op::Matmul, outcomes)?;
     let hot = sums.with(Op::Equal, program.weight(&[trees, most_leaves, 1], wanted)?)?;
     Ok(Reached { hot: hot.permute(&[1, 0, 2])?, leaves })
@@ -173,12 +175,8 @@ fn by_paths<'p>(
 
 fn reach<'p>(x: Value<'p>, forest: &Forest) -> Result<Reached<'p>> {
     ensure!(!forest.roots.is_empty(), "it has no trees");
-    let (features, (depth, most_leaves)) = (Features::new(x)?, measure(forest)?);
-    let test = |vertex: &Vertex| match vertex {
-        Vertex::Branch(branch) => features.test(branch).map(Some),
-        Vertex::Leaf(_) => Ok(None),
-    };
-    let tests = forest.vertices.iter().map(test).collect::<Result<Vec<_>>>()?;
+    let (mut features, (depth, most_leaves)) = (Features::new(x)?, measure(forest)?);
+    let tests = sets::tests(&mut features, forest)?;
     // A leaf of a complete tree costs about half as much.
     let is_shallow = depth <= (2 * most_leaves).ilog2() as usize;
     match is_shallow && tests.iter().flatten().all(|test| test.terms.len() == 1) {

@@ -10,7 +10,7 @@ use moose_core::{DType, Op, Result};
 
 use super::columns::{Column, Trace};
 use super::evaluate::table;
-use super::{Branch, Mode};
+use super::{Branch, Mode, coded};
 use crate::compose::concat;
 use crate::program::Value;
 
@@ -19,10 +19,24 @@ const MANY_COLUMNS: usize = 256;
 /// This stands for an infinite threshold, which no secret can hold.
 const FARTHEST: f64 = 1e300;
 
+/// What a comparison reads.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Key {
+    One(usize),
+    /// The sum of the keys of the categories in this set.
+    Set(usize),
+}
+
+impl Default for Key {
+    fn default() -> Key {
+        Key::One(0)
+    }
+}
+
 /// Whether a key is below a threshold, or the opposite if `negated`.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Comparison {
-    pub key: usize,
+    pub key: Key,
     /// An ordinal, or the bits of a float where the features are secret already.
     pub threshold: i64,
     pub negated: bool,
@@ -34,12 +48,29 @@ pub struct Test {
     pub terms: Vec<(i32, Comparison)>,
 }
 
+impl Test {
+    /// The sum of `terms` or its opposite, with no comparison negated.
+    fn of(mut terms: Vec<(i32, Comparison)>, is_opposite: bool) -> Test {
+        let mut constant = i32::from(is_opposite);
+        for (sign, comparison) in &mut terms {
+            *sign *= if is_opposite { -1 } else { 1 };
+            if std::mem::take(&mut comparison.negated) {
+                (constant, *sign) = (constant + *sign, -*sign);
+            }
+        }
+        Test { constant, terms }
+    }
+}
+
 /// The keys that comparisons read.
 pub struct Features<'p> {
     /// A row for each key, and a column for each row of the input.
     pub keys: Value<'p>,
-    /// Half the number of keys.
-    pub width: usize,
+    /// For each of the first keys, which have NaN above all numbers, the one that has it below.
+    lows: Vec<usize>,
+    /// Positions among the last keys, which are those of categories.
+    sets: Vec<Vec<usize>>,
+    first_category: usize,
     pub columns: Vec<Column>,
     /// The floats that the keys are ordinals of, unless the features are secret already.
     float: Option<DType>,
@@ -62,67 +93,121 @@ impl<'p> Features<'p> {
         let x = x.transposed()?;
         let keys = concat(&[x, x.then(Op::Negative)?], 0)?;
         let columns = picked.into_iter().map(Column::raw).collect();
-        Ok(Features { keys, width: x.length(0)?, columns, float: None })
+        let lows = (x.length(0)?..2 * x.length(0)?).collect();
+        Ok(Features { keys, lows, columns, float: None, sets: vec![], first_category: 0 })
     }
 
     pub fn exact(trace: Trace<'p>) -> Result<Features<'p>> {
         let Trace { sources, columns, .. } = trace;
         let is_single =
             sources.iter().all(|source| matches!(source.0.dtype(), DType::Float32 | DType::Bool));
-        let float = if is_single { DType::Float32 } else { DType::Float64 };
-        let (mut high, mut low) = (Vec::new(), Vec::new());
-        for (source, _) in &sources {
+        let (float, bound) = match is_single {
+            true => (DType::Float32, 2f64.powi(31)),
+            false => (DType::Float64, 2f64.powi(63)),
+        };
+        let width = sources.iter().map(|source| source.1).sum();
+        let (mut high, mut low, mut lows, mut count) = (Vec::new(), Vec::new(), Vec::new(), width);
+        for &(source, len) in &sources {
             let lowest = match is_single {
                 true => source.program.scalar(-i32::MAX),
                 false => source.program.scalar(-i64::MAX),
             };
-            if source.host().is_none() {
-                let ordinal = |x: f64| source.program.scalar(x).cast(float)?.then(Op::Ordinal);
-                let ordinals = source.transposed()?.choose(ordinal(1.0)?, ordinal(0.0)?)?;
-                high.push(ordinals);
-                low.push(ordinals);
-                continue;
+            let keys = |is_nan_low: bool| {
+                let key = |x: Value<'p>| {
+                    let raw = x.beside(Op::Cast { dtype: float.into() }, &[])?;
+                    let ordinals = raw.beside(Op::Ordinal, &[])?;
+                    if !is_nan_low {
+                        return Ok(ordinals);
+                    }
+                    raw.beside(Op::NotEqual, &[raw])?.beside(Op::Where, &[lowest, ordinals])
+                };
+                match source.host() {
+                    Some(_) => key(source.beside(Op::PermuteDims { axes: None }, &[])?),
+                    None => coded::keys(source, &key, bound)?.transposed(),
+                }
+            };
+            let [above, below] = [keys(false)?, keys(true)?];
+            high.push(above);
+            // Booleans are never NaN, so one key serves.
+            let start = if above == below { lows.len() } else { count };
+            lows.extend(start..start + len);
+            if above != below {
+                low.push(below);
+                count += len;
             }
-            let raw = source.beside(Op::Cast { dtype: float.into() }, &[])?;
-            let raw = raw.beside(Op::PermuteDims { axes: None }, &[])?;
-            let ordinals = raw.beside(Op::Ordinal, &[])?;
-            high.push(ordinals);
-            low.push(raw.beside(Op::NotEqual, &[raw])?.beside(Op::Where, &[lowest, ordinals])?);
         }
-        let width = sources.iter().map(|source| source.1).sum();
         let keys = concat(&[high, low].concat(), 0)?;
-        Ok(Features { keys, width, columns, float: Some(float) })
+        Ok(Features { keys, lows, columns, float: Some(float), sets: vec![], first_category: 0 })
     }
 
     /// With only the keys of its own columns, if those are few among many. Each comparison then
     /// chooses among the few.
-    fn narrowed(mut self) -> Result<Features<'p>> {
-        let count = self.columns.len();
-        if self.width < MANY_COLUMNS || 4 * count > self.width || count == 0 {
+    pub fn narrowed(mut self) -> Result<Features<'p>> {
+        let (count, width) = (self.columns.len(), self.lows.len());
+        if width < MANY_COLUMNS || 4 * count > width || count == 0 {
             return Ok(self);
         }
         let high = self.columns.iter().map(|column| column.index);
-        self.keys =
-            self.pick(&high.clone().chain(high.map(|key| key + self.width)).collect::<Vec<_>>())?;
+        let keys = high.clone().chain(high.map(|key| self.lows[key]));
+        self.keys = self.pick(&keys.map(Key::One).collect::<Vec<_>>())?;
         self.columns.iter_mut().enumerate().for_each(|(index, column)| column.index = index);
-        Ok(Features { width: count, ..self })
+        Ok(Features { lows: (count..2 * count).collect(), ..self })
     }
 
-    /// The rows of `keys`, chosen in secret.
-    pub fn pick(&self, keys: &[usize]) -> Result<Value<'p>> {
-        let shape = [keys.len(), 2 * self.width];
-        ensure!(self.width > 0, "the input has no features");
+    /// A row for each of `keys`, chosen in secret.
+    fn pick(&self, keys: &[Key]) -> Result<Value<'p>> {
+        let shape = [keys.len(), self.keys.lengths()[0]];
+        ensure!(shape[1] > 0, "the input has no features");
         let mut selection = table::<i8>(&shape)?;
         for (row, &key) in selection.chunks_mut(shape[1]).zip(keys) {
-            row[key] = 1;
+            match key {
+                Key::One(key) => row[key] = 1,
+                Key::Set(at) => {
+                    self.sets[at].iter().for_each(|it| row[self.first_category + it] = 1)
+                }
+            }
         }
         // A product of int64 is never taken for one that could overflow a narrower type.
         let all = if self.float.is_some() { self.keys.cast(DType::Int64)? } else { self.keys };
         all.program.weight(&shape, selection)?.with(Op::Matmul, all)
     }
 
+    /// The outcomes of `comparisons`, with a column for each row of the input.
+    pub fn compare(&self, comparisons: &[Comparison]) -> Result<Value<'p>> {
+        let keys: Vec<Key> = comparisons.iter().map(|comparison| comparison.key).collect();
+        self.pick(&keys)?.with(Op::Less, self.thresholds(comparisons)?)
+    }
+
+    /// The same for `tests` that all have as many terms.
+    pub fn outcomes(&self, tests: &[Test]) -> Result<Value<'p>> {
+        let of_term = |term: usize| {
+            self.compare(&Vec::from_iter(tests.iter().map(|test| test.terms[term].1)))
+        };
+        // A test sums to 0 or 1, so its parity tells which.
+        let is_odd = (1..tests[0].terms.len())
+            .try_fold(of_term(0)?, |is_odd, term| is_odd.with(Op::LogicalXor, of_term(term)?))?;
+        let parities = tests.iter().map(|test| (test.constant & 1) as i8).collect();
+        let parities = self.keys.program.weight(&[tests.len(), 1], parities)?.cast(DType::Bool)?;
+        is_odd.with(Op::LogicalXor, parities)
+    }
+
+    /// Whether none of a `set` of the categories that are yet to be added holds.
+    pub fn none_of(&mut self, set: Vec<usize>) -> Comparison {
+        self.sets.push(set);
+        let threshold = if self.float.is_some() { 1 } else { 0.5f64.to_bits() as i64 };
+        Comparison { key: Key::Set(self.sets.len() - 1), threshold, negated: false }
+    }
+
+    /// Adds a key for each of `categories`, which is 1 where that test passes and 0 elsewhere.
+    pub fn add_categories(&mut self, categories: &[Test]) -> Result<()> {
+        let flags = self.outcomes(categories)?.cast(self.keys.dtype())?;
+        self.first_category = self.keys.lengths()[0];
+        self.keys = concat(&[self.keys, flags], 0)?;
+        Ok(())
+    }
+
     /// The thresholds of `comparisons`, as a column of weights.
-    pub fn thresholds(&self, comparisons: &[Comparison]) -> Result<Value<'p>> {
+    fn thresholds(&self, comparisons: &[Comparison]) -> Result<Value<'p>> {
         let (all, shape) = (comparisons.iter().map(|each| each.threshold), [comparisons.len(), 1]);
         match self.keys.dtype() {
             dtype if dtype.is_integer() => {
@@ -135,10 +220,23 @@ impl<'p> Features<'p> {
         }
     }
 
-    pub fn test(&self, branch: &Branch) -> Result<Test> {
-        let Branch { feature, mode, passes_missing, .. } = *branch;
+    fn check_feature(&self, feature: usize) -> Result<()> {
         let count = self.columns.len();
         ensure!(feature < count, "a tree tests feature {feature}, but the input has {count}");
+        Ok(())
+    }
+
+    /// Whether `feature` is `value`, which may be NaN, in two terms.
+    pub fn test_for(&self, feature: usize, value: f64) -> Result<Test> {
+        self.check_feature(feature)?;
+        let (is_nan, value) = (value.is_nan(), value.max(f64::NEG_INFINITY));
+        let up_to = self.below(feature, value, !is_nan, is_nan);
+        Ok(Test::of(vec![(1, up_to), (-1, self.below(feature, value, false, false))], false))
+    }
+
+    pub fn test(&self, branch: &Branch) -> Result<Test> {
+        let Branch { feature, mode, passes_missing, .. } = *branch;
+        self.check_feature(feature)?;
         ensure!(!branch.values.iter().any(|value| value.is_nan()), "a threshold is NaN");
         let is_opposite = matches!(mode, Mode::AtLeast | Mode::Above | Mode::Unequal);
         // NaN is unequal to everything, wherever missing values are sent.
@@ -155,14 +253,7 @@ impl<'p> Features<'p> {
             }
             if_missing = false;
         }
-        let mut constant = i32::from(is_opposite);
-        for (sign, comparison) in &mut terms {
-            *sign *= if is_opposite { -1 } else { 1 };
-            if std::mem::take(&mut comparison.negated) {
-                (constant, *sign) = (constant + *sign, -*sign);
-            }
-        }
-        Ok(Test { constant, terms })
+        Ok(Test::of(terms, is_opposite))
     }
 
     /// Whether `feature` is below `value`, or equal if `is_inclusive`.
@@ -175,9 +266,9 @@ impl<'p> Features<'p> {
     ) -> Comparison {
         let (column, key) = (&self.columns[feature], self.columns[feature].index);
         if self.float.is_none() {
-            let (key, sign) = if is_inclusive { (self.width + key, -1.0) } else { (key, 1.0) };
+            let (key, sign) = if is_inclusive { (self.lows[key], -1.0) } else { (key, 1.0) };
             let threshold = (sign * value.clamp(-FARTHEST, FARTHEST)).to_bits() as i64;
-            return Comparison { key, threshold, negated: is_inclusive };
+            return Comparison { key: Key::One(key), threshold, negated: is_inclusive };
         }
         let is_single = self.float == Some(DType::Float32);
         let infinity =
@@ -199,7 +290,7 @@ impl<'p> Features<'p> {
         }
         let filled = column.at(f64::NAN);
         let if_missing = if filled.is_nan() { if_missing } else { holds(filled) };
-        let key = key + if if_missing == first { self.width } else { 0 };
+        let key = Key::One(if if_missing == first { self.lows[key] } else { key });
         Comparison { key, threshold: other, negated: !first }
     }
 }

@@ -3,11 +3,13 @@
 //! Every test of every tree is evaluated, so the work says nothing of the path. Features,
 //! thresholds and leaves are weights, and all trees are padded to one size.
 
+mod coded;
 mod columns;
 mod encoders;
 mod evaluate;
 mod features;
 mod parse;
+mod sets;
 
 use moose_core::{DType, Op, Result};
 
@@ -72,6 +74,7 @@ enum Mode {
     Member,
 }
 
+#[derive(Clone)]
 struct Branch {
     feature: usize,
     mode: Mode,
@@ -83,10 +86,17 @@ struct Branch {
     next: [usize; 2],
 }
 
+#[derive(Clone)]
 enum Vertex {
     Branch(Branch),
     /// What it adds to each target that it names.
     Leaf(Vec<(usize, f64)>),
+}
+
+impl Vertex {
+    fn branch(&self) -> Option<&Branch> {
+        if let Vertex::Branch(branch) = self { Some(branch) } else { None }
+    }
 }
 
 struct Forest {

@@ -74,7 +74,7 @@ pub fn by_id(node: &Node, prefix: &str) -> Result<Forest> {
         roots.iter().all(|root| !children.contains(root)),
         "a tree's first node is not its root"
     );
-    Ok(Forest { vertices, roots })
+    Forest { vertices, roots }.with_sets()
 }
 
 /// Branches and leaves that are known by their positions in two lists.
@@ -119,5 +119,5 @@ pub fn by_position(node: &Node) -> Result<Forest> {
     let roots: Vec<usize> =
         node.ints("tree_roots")?.unwrap_or_default().iter().map(|&at| at as usize).collect();
     ensure!(roots.iter().all(|&root| root < count), "a root is not among the nodes");
-    Ok(Forest { vertices, roots })
+    Forest { vertices, roots }.with_sets()
 }

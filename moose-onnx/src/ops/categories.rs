@@ -1,0 +1,156 @@
+//! Encoders of categories. Each value is compared with every category, so the categories and what they
+//! map to are weights, and only their number is public.
+
+use std::collections::HashSet;
+
+use moose_core::{DType, Op, Result, Tensor, host};
+
+use super::Entry;
+use crate::compose::concat;
+use crate::node::Node;
+use crate::program::{Class, Value};
+use crate::texts::{self, Texts};
+use crate::trees;
+
+pub const OPS: &[Entry] = &[
+    ("OneHotEncoder", 1, "cats_int64s cats_strings zeros", |n| {
+        let x = n.input(0)?;
+        let hot = match x.dtype() {
+            DType::String => among(x, vector(n.texts("cats_strings")?))?,
+            _ => among(x.cast(DType::Int64)?, vector(n.ints("cats_int64s")?.unwrap_or_default()))?,
+        };
+        if !n.flag("zeros", true)? {
+            hot.then(Op::Any { axis: Some(vec![-1]), keepdims: false })?
+                .require("a category is not among those of the encoder")?;
+        }
+        hot.cast(DType::Float32)
+    }),
+    (
+        "LabelEncoder",
+        1,
+        "classes_strings default_float default_int64 default_string default_tensor keys_floats \
+         keys_int64s keys_strings keys_tensor values_floats values_int64s values_strings values_tensor",
+        |n| match n.texts("classes_strings")? {
+            _ if n.opset > 1 => look_up(n, listed(n, "keys")?, listed(n, "values")?),
+            names => either_way(n, (0..names.len() as i64).collect(), names),
+        },
+    ),
+    ("CategoryMapper", 1, "cats_int64s cats_strings default_int64 default_string", |n| {
+        either_way(n, n.ints("cats_int64s")?.unwrap_or_default(), n.texts("cats_strings")?)
+    }),
+];
+
+fn vector<T: moose_core::Element>(elements: Vec<T>) -> Tensor {
+    host::shaped(&[elements.len()], elements)
+}
+
+/// The `keys` or the `values` of a label encoder, of whichever type they are.
+fn listed(node: &Node, side: &str) -> Result<Tensor> {
+    let name = |kind: &str| format!("{side}_{kind}");
+    Ok(match (node.tensor(&name("tensor"))?, node.ints(&name("int64s"))?) {
+        (Some(tensor), _) if tensor.shape().len() == 1 => tensor,
+        (Some(_), _) => bail!("its {side} must be a vector"),
+        (_, Some(ints)) => vector(ints),
+        _ if node.has(&name("strings")) => vector(node.texts(&name("strings"))?),
+        _ => vector(node.floats(&name("floats"))?.iter().map(|&x| x as f32).collect()),
+    })
+}
+
+/// From strings to integers or back, as the input's type says.
+fn either_way<'p>(node: &Node<'_, 'p>, ints: Vec<i64>, names: Vec<String>) -> Result<Value<'p>> {
+    match node.input(0)?.dtype() {
+        DType::String => look_up(node, vector(names), vector(ints)),
+        _ => look_up(node, vector(ints), vector(names)),
+    }
+}
+
+/// Whether each element of `x` is each of `keys`, along a new last axis. NaN is a key as any other is.
+fn among(x: Value, keys: Tensor) -> Result<Value> {
+    ensure!(!keys.is_empty(), "it has no categories of the input's type, {}", x.dtype());
+    let fits = keys.dtype() == x.dtype() || (keys.dtype().is_float() && x.is_float());
+    ensure!(fits, "its categories are {}, but its input is {}", keys.dtype(), x.dtype());
+    let mut weights = x.program.stored(keys.clone(), Class::Weight);
+    if x.dtype() == DType::String {
+        return texts::hashes(x)?.unsqueeze(-1)?.with(Op::Equal, texts::hashes(weights)?);
+    }
+    // An owner's floats may be NaN or pass a scaler, and trees test those exactly.
+    let was_float = matches!(x.origin(), Some((Op::Cast { .. }, inputs)) if inputs[0].is_float());
+    let is_exact = keys.dtype().is_float() || weights.magnitudes().largest < 2f64.powi(53);
+    let matrix = if x.rank() == 2 { x } else { x.reshape(&[-1, 1])? };
+    if (x.is_float() || was_float)
+        && is_exact
+        && let Some(hot) = trees::columns_among(matrix, &host::to::<f64>(&keys))?
+    {
+        return hot.reshape_to(concat(&[x.shape()?, x.program.ints(&[keys.len() as i64])], 0)?);
+    }
+    let x = x.unsqueeze(-1)?;
+    if !weights.magnitudes().largest.is_nan() {
+        return x.with(Op::Equal, weights);
+    }
+    let is_nan = weights.with(Op::NotEqual, weights)?;
+    weights = is_nan.choose(weights.like(0.0)?, weights)?;
+    is_nan.choose(x.with(Op::NotEqual, x)?, x.with(Op::Equal, weights)?)
+}
+
+fn are_distinct(keys: &Tensor) -> bool {
+    let count = match keys {
+        Tensor::String(all) => all.iter().collect::<HashSet<_>>().len(),
+        _ if keys.dtype().is_float() => {
+            let bits = |x: &f64| if x.is_nan() { u64::MAX } else { (x + 0.0).to_bits() };
+            host::to::<f64>(keys).iter().map(bits).collect::<HashSet<_>>().len()
+        }
+        _ => host::to::<i64>(keys).iter().collect::<HashSet<_>>().len(),
+    };
+    count == keys.len()
+}
+
+/// The value of each element of the input, or the node's default if it is no key.
+fn look_up<'p>(node: &Node<'_, 'p>, keys: Tensor, values: Tensor) -> Result<Value<'p>> {
+    let (program, count) = (node.program, keys.len());
+    ensure!(values.len() == count, "it has {count} keys and {} values", values.len());
+    ensure!(are_distinct(&keys), "a key is listed twice, and runtimes differ on which counts");
+    let default = match (node.tensor("default_tensor")?, values.dtype()) {
+        (Some(default), dtype) if default.len() == 1 && default.dtype() == dtype => default,
+        (Some(_), dtype) => bail!("its default must be one {dtype}"),
+        (_, DType::String) => Tensor::scalar(node.text("default_string", "_Unused")?),
+        (_, dtype) if dtype.is_float() => Tensor::scalar(node.float("default_float", -0.0)?),
+        _ => Tensor::scalar(node.int("default_int64", -1)?),
+    };
+    let hot = among(node.input(0)?, keys)?;
+    if let (Tensor::String(values), Tensor::String(default)) = (&values, &default) {
+        let positions = program.scalar(count as i64 + 1).arange()?;
+        let labels = values.iter().chain(default).cloned().collect();
+        return Texts::Labels(labels).of(entry(hot, positions)?);
+    }
+    let [values, default] = [values, default].map(|part| program.stored(part, Class::Weight));
+    let table = concat(&[values, default.reshape(&[1])?.cast(values.dtype())?], 0)?;
+    let found = match table.magnitudes().largest.is_nan() {
+        false => entry(hot, table)?,
+        true => {
+            let is_nan = table.with(Op::NotEqual, table)?;
+            let numbers = entry(hot, is_nan.choose(table.like(0.0)?, table)?)?;
+            let is_missing = entry(hot, is_nan.cast(DType::Int64)?)?.against(Op::NotEqual, 0.0)?;
+            is_missing.choose(table.like(f64::NAN)?, numbers)?
+        }
+    };
+    program.lookups.borrow_mut().insert(found.id, [hot.id, table.id]);
+    Ok(found)
+}
+
+/// The entry of `table` at which `hot` is true along its last axis, or else the last entry.
+fn entry<'p>(hot: Value<'p>, table: Value<'p>) -> Result<Value<'p>> {
+    entry_within(hot, table, None)?.cast(table.dtype())
+}
+
+/// As `entry`, in 64 bits. A `bound` on the entries is published in place of their own.
+pub fn entry_within<'p>(hot: Value<'p>, table: Value<'p>, bound: Option<f64>) -> Result<Value<'p>> {
+    let wide = if table.is_float() { DType::Float64 } else { DType::Int64 };
+    let table = table.cast(wide)?;
+    let default = table.take(0, table.program.scalar(-1i64))?;
+    let steps = (table.slice(0, 0, -1)? - default)?;
+    let (steps, default) = match bound {
+        Some(bound) => (steps.within(2.0 * bound), default.within(bound)),
+        None => (steps, default),
+    };
+    hot.cast(wide)?.with(Op::Matmul, steps)? + default
+}
