@@ -5,7 +5,7 @@ import numpy as np
 import onnxmltools
 import pytest
 import xgboost
-from onnx_tools import assert_close, reference
+from onnx_tools import assert_close
 from onnxmltools.convert.common.data_types import FloatTensorType
 from skl2onnx import to_onnx
 from sklearn import datasets, ensemble, linear_model, neural_network, preprocessing, svm, tree
@@ -132,15 +132,12 @@ def test_trees_on_secret_features_say_that_splits_round(secret):
 
 
 @pytest.mark.parametrize("kind", ["logistic", "mlp", "forest"])
-def test_string_labels_are_positions_in_the_printed_list(secret, kind):
+def test_string_labels_come_back_as_they_are(secret, kind):
     x, y = data("iris")
     names = np.array(["setosa", "versicolor", "virginica"])
     model = to_onnx(CLASSIFIERS[kind]().fit(x, names[y]), x[:1])
     assert '["setosa", "versicolor", "virginica"]' in secret.load(model).stdout
-    secret.start({"X": x})
-    expected = reference(model, {"X": x})
-    assert_close(names[secret.result("output_label")], expected["output_label"].astype(str))
-    assert_close(secret.result("output_probability"), expected["output_probability"])
+    secret.check(model, {"X": x})
 
 
 def test_tiny_weights_on_huge_features(secret):

@@ -92,13 +92,14 @@ def without_bounds(ops):
     return [{field: value for field, value in op.items() if field != "bound"} for op in ops]
 
 
+@pytest.mark.parametrize("last", [forest, LogisticRegression])
 @pytest.mark.parametrize("kind", PICKS)
-def test_the_graph_does_not_tell_columns_categories_or_thresholds(secret, kind):
+def test_the_graph_does_not_tell_columns_categories_or_thresholds(secret, kind, last):
     graphs = []
     for at in range(2):
         x, y = data(seed=at)
         x[:, 0] += at
-        printed = secret.agrees(*exported([*PICKS[kind](at), forest()], np.roll(x, at, 1), y))
+        printed = secret.agrees(*exported([*PICKS[kind](at), last()], np.roll(x, at, 1), y))
         assert SHOWN not in printed
         assert "either branch" not in printed
         graphs.append(without_bounds(secret.ops()))
@@ -119,8 +120,13 @@ def test_columns_picked_after_a_secret_step_stay_secret(secret):
     assert SHOWN not in secret.agrees(*exported([PCA(5), SelectKBest(k=2), forest()], *data()))
 
 
-def test_columns_that_the_graph_shows_are_declared(secret):
-    assert SHOWN in secret.agrees(*exported([SelectKBest(k=3), LogisticRegression()], *data()))
+def test_columns_that_nothing_reads_may_hold_anything(secret):
+    x, y = data()
+    model, _ = exported([columns((StandardScaler(), [1, 4])), LogisticRegression()], x, y)
+    x[:, [0, 2, 3]] = np.nan, np.inf, 3e38
+    secret.agrees(model, {"X": x})
+    x[7, 4] = np.nan
+    assert "no step fills it" in secret.start({"X": x}, check=False).stderr
 
 
 def test_an_unknown_category_fails_the_run_unless_it_is_ignored(secret):
