@@ -59,7 +59,7 @@ impl Submit {
         let (own, progress) = (contribution.rows, Progress::new());
         let options = Options {
             connect_timeout: self.connect_timeout,
-            observer: progress.observer(),
+            observer: progress.observer(false),
             ..Options::default()
         };
         crate::signals::trigger_on_signal(options.interrupt.clone())?;

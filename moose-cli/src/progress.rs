@@ -1,9 +1,11 @@
 //! What a run shows on stderr while it goes on.
 
+use std::io::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
+use moose_core::op::Attribute;
 use moose_runtime::Event;
 
 /// Quicker runs show no bar.
@@ -19,10 +21,16 @@ impl Progress {
         Progress(ProgressBar::no_length().with_style(style))
     }
 
-    pub fn observer(&self) -> Arc<dyn Fn(Event) + Send + Sync> {
+    /// If it `streams`, it also prints what loops give this process.
+    pub fn observer(&self, streams: bool) -> Arc<dyn Fn(Event) + Send + Sync> {
         let (bar, start) = (self.0.clone(), Instant::now());
         Arc::new(move |event| match event {
             Event::Waiting(roles) => eprintln!("waiting for {}", roles.join(" and ")),
+            Event::Received { value, .. } if streams => {
+                // A reader that has gone loses nothing that the run saves.
+                bar.suspend(|| writeln!(std::io::stdout(), "{}", value.to_json()).ok());
+            }
+            Event::Received { .. } => {}
             Event::Progress { .. } if start.elapsed() < QUIET_FOR => {}
             Event::Progress { done, total } => bar.update(|state| {
                 state.set_len(total);

@@ -41,6 +41,9 @@ pub struct Run {
     /// Write the time, bytes and rounds of the run and of each op, as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// Print each value that a loop gives a host, such as a token, as a line of JSON when it comes
+    #[arg(long)]
+    stream: bool,
     /// How long to wait for the other parties
     #[arg(long, default_value = "60", value_name = "SECONDS", value_parser = seconds)]
     connect_timeout: Duration,
@@ -129,7 +132,7 @@ impl Run {
         let progress = Progress::new();
         let options = Options {
             connect_timeout: self.connect_timeout,
-            observer: progress.observer(),
+            observer: progress.observer(self.stream),
             staged: self.benchmark.is_some(),
             ..Options::default()
         };
@@ -152,7 +155,7 @@ impl Run {
         if let Some(run) = outcomes.iter().find_map(|outcome| outcome.report.run.as_ref()) {
             eprintln!("run {run}");
         }
-        list(&outcomes)
+        if self.stream { Ok(()) } else { list(&outcomes) }
     }
 
     async fn outcomes(&self, graph: Arc<Graph>, options: Options) -> Result<Vec<Outcome>> {

@@ -32,5 +32,6 @@ pub use dispatch::{add_accumulators, arrange, rearrange, run, work};
 pub use encoding::{decode, encode};
 pub use gemm::Packed;
 pub use kept::common_plane;
+pub use product::blended;
 pub use random::{Key, Keys};
 pub use share::{Chunks, Piece, reconstruct};

@@ -12,7 +12,7 @@
 use std::ops::Range;
 
 use moose_core::conv::Conv;
-use moose_core::plan::{Bilinear, ProductRule};
+use moose_core::plan::{Bilinear, ProductRule, Ring};
 use moose_core::shape::Matmul;
 
 use crate::gemm::{
@@ -21,7 +21,7 @@ use crate::gemm::{
 };
 use crate::share::{Runs, words};
 use crate::simd::{Line, transpose, zip};
-use crate::word::Word;
+use crate::word::{Word, with_word};
 use crate::{Chunks, Packed, Piece, threads};
 
 /// A party's part of xy, from its planes of replicated x and y, in any ring.
@@ -57,6 +57,24 @@ pub fn elementwise<W: Word>(role: usize, x: &Piece, y: &Piece, rule: ProductRule
 
 /// The weights of the planes of x and of y in one local product.
 type Blend = [[i128; 2]; 2];
+
+/// The one combination of its two planes that a doubled product reads of either operand, in each role.
+const DOUBLED: [[i128; 2]; 3] = [[2, 1], [2, 1], [1, -1]];
+
+/// A replicated share as one plane, which is all that doubled matrix products need of it.
+pub fn blended(ring: Ring, role: usize, share: &Piece) -> Piece {
+    with_word!(ring, W => {
+        let [u, v] = DOUBLED[role].map(W::of);
+        Piece::one(zip([share.first::<W>(), share.second()], move |[x, y]| u * x + v * y))
+    })
+}
+
+impl Chunks<'_> {
+    /// Whether it has no second plane, as a replicated share has none once it is [`blended`].
+    pub fn has_one_plane(self) -> bool {
+        self.0.first().is_none_or(|piece| piece.0[1].is_empty())
+    }
+}
 
 /// An operand of a matrix product, and where its packed blocks are kept. Only one matrix under the
 /// doubled rule's one blend may have such a place.
@@ -96,8 +114,11 @@ pub fn bilinear<W: Multiply>(
     const FIRST: [i128; 2] = [1, 0];
     const SECOND: [i128; 2] = [0, 1];
     cut(Piece::one(match (rule, role) {
-        (ProductRule::Doubled, 0 | 1) => sum(&[[[2, 1], [2, 1]]]),
-        (ProductRule::Doubled, _) => sum(&[[[-2, 2], [1, -1]]]),
+        (ProductRule::Doubled, _) => {
+            let [x, y] =
+                operands.map(|it| if it.0.has_one_plane() { FIRST } else { DOUBLED[role] });
+            sum(&[[x.map(|weight| if role == 2 { -2 * weight } else { weight }), y]])
+        }
         (ProductRule::Exact, 0) => sum(&[[[1, 1], [1, 1]]]),
         (ProductRule::Exact, 1) => sum(&[[FIRST, [1, 1]], [SECOND, FIRST]]),
         (ProductRule::Exact, _) => sum(&[[FIRST, SECOND], [SECOND, FIRST]]),

@@ -14,9 +14,10 @@ use crate::failure::{invalid, of_run};
 use crate::graph::Graph;
 use crate::run::{Reports, runtime, stopped, wait};
 use crate::storage::{HostData, Output, Overlay};
+use crate::stream::{Conversation, Stream};
 use crate::table::PackedTable;
 
-type Results<'py> = (HashMap<String, Output<'py>>, Reports);
+pub type Results<'py> = (HashMap<String, Output<'py>>, Reports);
 
 /// The address of each role in a cluster file, where it has one.
 #[pyfunction]
@@ -85,6 +86,19 @@ impl Client {
         let send =
             |contribution, options| async move { client.submit(contribution, options).await };
         crate::datasets::submit(py, (declaring, self.client.role(), table), options, send)
+    }
+
+    /// Starts a run, whose loops' values can be read as they come.
+    fn stream(&self, graph: &Graph, data: HostData<'_>) -> PyResult<Stream> {
+        let (client, graph) = (self.client.clone(), graph.0.clone());
+        Stream::start(data, &self.options, |storage, options| async move {
+            client.run(graph, storage, options).await
+        })
+    }
+
+    fn conversation(&self, graph: &Graph) -> PyResult<Conversation> {
+        let turns = self.client.conversation(graph.0.clone()).map_err(of_run)?;
+        Ok(Conversation { turns: Arc::new(turns.into()), options: self.options.clone() })
     }
 
     /// Starts a run, and calls `notify` from another thread when it has ended in any way.

@@ -11,6 +11,7 @@ mod op;
 mod run;
 mod schema;
 mod storage;
+mod stream;
 mod table;
 mod tensor;
 
@@ -45,6 +46,8 @@ mod _native {
     use crate::schema::Schema;
     #[pymodule_export]
     use crate::storage::{Store, save_tensors};
+    #[pymodule_export]
+    use crate::stream::{Conversation, Stream};
     #[pymodule_export]
     use crate::tensor::Held;
 

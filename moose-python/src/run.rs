@@ -18,7 +18,7 @@ use crate::storage::{HostData, Output, Overlay};
 use moose_runtime::datasets::LocalDatasets;
 
 /// How often a waiting thread lets Python handle signals.
-const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
+pub const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The thread that all runs of this process start on. They deal their large steps out to others.
 pub fn runtime() -> PyResult<&'static Handle> {

@@ -18,7 +18,7 @@ use crate::ids::{RunId, new_instance};
 use crate::memory::Budget;
 use crate::net::dial::{Backoff, Connection, DialError};
 use crate::net::{PATIENCE, tls};
-use crate::proto::{ConnectionId, Start};
+use crate::proto::{ConnectionId, Start, Turn};
 use crate::run::RunContext;
 use crate::serve::asking;
 use crate::{Cluster, Error, Event, Failure, Identity, Options, Outcome, Party, Session};
@@ -142,6 +142,27 @@ impl Client {
         storage: Arc<dyn Storage>,
         options: Options,
     ) -> Result<Outcome, Error> {
+        self.run_as(None, graph, storage, options).await
+    }
+
+    /// A number that it has given no run and no conversation.
+    pub(crate) fn next_number(&self) -> u64 {
+        self.0.sequence.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Drops its own shares of a conversation, which it has if it computes.
+    pub(crate) fn forget(&self, conversation: u64) {
+        self.0.caches.weights.conversations.forget(|id| id.number == conversation);
+    }
+
+    /// As [`Client::run`], perhaps as a `turn` of a conversation.
+    pub(crate) async fn run_as(
+        &self,
+        turn: Option<Turn>,
+        graph: Arc<Graph>,
+        storage: Arc<dyn Storage>,
+        options: Options,
+    ) -> Result<Outcome, Error> {
         let host = graph.host(self.role()).map_err(Error::setup)?;
         let servers = self.0.servers_of(&graph, host)?;
         let (start, patience) = (Instant::now(), options.connect_timeout);
@@ -170,7 +191,8 @@ impl Client {
                 }
             }
             if missing.is_empty() {
-                let (error, has_begun) = match self.0.attempt(&graph, host, &party, &lines).await {
+                let attempt = self.0.attempt((&graph, turn), host, &party, &lines);
+                let (error, has_begun) = match attempt.await {
                     Ok(outcome) => return Ok(outcome),
                     Err(failure) => failure,
                 };
@@ -284,7 +306,7 @@ impl Shared {
     /// Runs once. A failure also says whether anything had been shared.
     async fn attempt(
         &self,
-        graph: &Arc<Graph>,
+        (graph, turn): (&Arc<Graph>, Option<Turn>),
         host: HostId,
         party: &Party,
         lines: &[Arc<ServerConnection>],
@@ -295,6 +317,7 @@ impl Shared {
             graph_digest: Bytes::copy_from_slice(&graph.digest()),
             sequence: self.sequence.fetch_add(1, Ordering::Relaxed),
             connections: ids,
+            turn,
         };
         let session = Session::new(graph.clone(), host);
         for (peer, line) in (0..graph.hosts().len()).filter(|&peer| peer != host).zip(lines) {

@@ -35,6 +35,7 @@
 mod cache;
 mod client;
 mod cluster;
+mod conversation;
 mod database;
 pub mod datasets;
 mod error;
@@ -64,6 +65,7 @@ pub mod proto {
 
 pub use client::Client;
 pub use cluster::{Cluster, Member, Role};
+pub use conversation::Conversation;
 pub use error::Error;
 pub use files::{read_graph, read_text};
 pub use identity::Identity;

@@ -69,7 +69,12 @@ pub(crate) async fn run_hosts(
     let start = |(host, session): (HostId, Session)| {
         // The hosts keep in step, so one shows the progress of all.
         let is_last = host + 1 == graph.hosts().len();
-        let observer = if is_last { options.observer.clone() } else { Options::default().observer };
+        let observe = options.observer.clone();
+        let observer = Arc::new(move |event| {
+            if is_last || matches!(event, crate::Event::Received { .. }) {
+                observe(event)
+            }
+        });
         let party = Party {
             storage: storage(graph.name(host)),
             options: Options { observer, interrupt: interrupt.0.clone(), ..options.clone() },

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use moose_core::{NodeId, Tensor};
 use tokio::sync::watch;
 
 use crate::{Error, Failure};
@@ -18,6 +19,13 @@ pub enum Event {
         done: u64,
         /// All the work, in the same units.
         total: u64,
+    },
+    /// A step of a loop has given this host a value, such as a token. The run may still fail.
+    Received {
+        /// The `identity` op that takes it.
+        node: NodeId,
+        /// The value.
+        value: Tensor,
     },
 }
 

@@ -23,6 +23,7 @@ from pymoose import stats as stats
 from pymoose.assembly import concat as concat
 from pymoose.assembly import eye as eye
 from pymoose.client import Client as Client
+from pymoose.conversation import *
 from pymoose.datasets import *
 from pymoose.dtypes import *
 from pymoose.errors import MooseError as MooseError

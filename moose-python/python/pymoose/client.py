@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
 from pymoose import _native
+from pymoose.arrays import Array, unpack
 from pymoose.datasets import Declared, contribution, declared, host_name, receipt
 from pymoose.errors import MooseError, pointing_at
 from pymoose.placements import HostPlacement
@@ -125,6 +126,23 @@ class Client(Runtime):
             started.cancel()
         with pointing_at(query.program.origins):
             return query.results(*started.finish())
+
+    def stream(
+        self, computation: Runnable | Query, arguments: Mapping[str, object] | None = None
+    ) -> Generator[Array, None, Results]:
+        """As `run`, and yields each value that a loop gives this role, such as a token, at once.
+
+        Closing it early cancels the run, which shows the servers how far it had got.
+        """
+        query = self._query(computation, arguments or {})
+        stream = self._open().stream(query.program.graph, query.data(arguments or {}, self.data))
+        try:
+            while (value := stream.receive()) is not None:
+                yield unpack(value)
+        finally:
+            stream.cancel()
+        with pointing_at(query.program.origins):
+            return query.results(*stream.finish())
 
     def submit(self, dataset: Declared, table: object) -> Receipt:
         """Puts a table, or the file at a path, in place of this contributor's last.

@@ -1,5 +1,7 @@
-//! What a party that stays up keeps between runs: plans, and the shares of resident weights.
+//! What a party that stays up keeps between runs: plans, the shares of resident weights, and the state of
+//! conversations.
 
+mod conversations;
 mod run;
 mod weights;
 

@@ -9,12 +9,14 @@ use std::time::Instant;
 
 use moose_core::{Graph, HostId, lock};
 
+use super::conversations::ConversationId;
 use super::weights::{Epoch, Group};
 use super::{Caches, Lease};
 use crate::executor::{KeptPacked, Resident};
 use crate::memory::{Budget, Evictable};
 use crate::proto::Start;
-use crate::run::{Cache, Described, Offer, Plan, Versions};
+use crate::run::{self, Cache, Described, Offer, Plan, Versions};
+use crate::{Error, Failure};
 
 /// A plan with more tasks takes megabytes, and far longer to run than to make again.
 const MOST_CACHED_TASKS: usize = 1 << 16;
@@ -30,6 +32,10 @@ pub(crate) struct RunCache {
     /// The first holder decides which run makes an epoch.
     is_first: bool,
     lease: Option<Arc<Lease>>,
+    /// The conversation that this host holds shares of, and the turns that it has had.
+    conversation: Option<(ConversationId, u64)>,
+    /// Whether the starter holds shares too, so that the weights' last only as long as its lease.
+    starter_computes: bool,
     state: Mutex<State>,
 }
 
@@ -66,6 +72,13 @@ impl RunCache {
             }
             group.finalize().into()
         });
+        let conversation = start.turn.filter(|_| graph.computes(host)).map(|turn| {
+            let lease = lease.as_ref().map(|lease| lease.id);
+            (
+                ConversationId { lease, graph: graph.digest(), number: turn.conversation },
+                turn.earlier,
+            )
+        });
         Arc::new(RunCache {
             caches,
             budget,
@@ -73,7 +86,9 @@ impl RunCache {
             is_first: holders.first() == Some(&host),
             holders,
             group,
-            lease: lease.filter(|_| computes),
+            lease,
+            conversation,
+            starter_computes: computes,
             state: Mutex::default(),
         })
     }
@@ -164,8 +179,25 @@ impl Cache for RunCache {
                 shares: Arc::new(std::mem::take(&mut lock(shares))),
                 packed: Arc::new(KeptPacked::new(packed)),
                 bytes: shared + packed,
-                lease: self.lease.as_ref().map(|lease| lease.id),
+                lease: self.lease.as_ref().filter(|_| self.starter_computes).map(|lease| lease.id),
             });
+        }
+    }
+
+    fn earlier_state(&self) -> Result<Arc<run::State>, Error> {
+        let Some((id, turns @ 1..)) = &self.conversation else { return Ok(Arc::default()) };
+        self.caches.weights.conversations.after(id, *turns).ok_or_else(|| {
+            let detail = "it no longer has the conversation's earlier turns, since it needed the room \
+                          (--max-resident) or lost the connection; start again, with them as the prompt";
+            Error::new(Failure::Forgotten, detail)
+        })
+    }
+
+    fn keep_state(&self, state: run::State) {
+        let weights = &self.caches.weights;
+        if let Some((id, turns)) = self.conversation {
+            let room = weights.capacity.saturating_sub(weights.epoch_bytes());
+            weights.conversations.keep(id, turns.saturating_add(1), state, room);
         }
     }
 }

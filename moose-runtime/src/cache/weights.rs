@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use lru::LruCache;
 use moose_core::lock;
 
+use super::conversations::Conversations;
 use crate::executor::{KeptPacked, Shares};
 use crate::memory::Evictable;
 use crate::run::{Described, Versions};
@@ -58,6 +59,8 @@ struct Entry {
 
 pub(crate) struct WeightCache {
     pub(super) capacity: u64,
+    /// They take the room that epochs leave, and are the first to go.
+    pub conversations: Conversations,
     /// By id.
     epochs: Mutex<LruCache<String, Entry>>,
     /// The groups in which a run may be making an epoch, and since when.
@@ -82,6 +85,7 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         lock(&self.cache.epochs).retain(|_, entry| entry.epoch.lease != Some(self.id));
+        self.cache.conversations.forget(|id| id.lease == Some(self.id));
     }
 }
 
@@ -103,7 +107,12 @@ fn evict_any(epochs: &mut LruCache<String, Entry>) -> bool {
 impl WeightCache {
     pub(super) fn new(capacity: u64) -> WeightCache {
         let epochs = Mutex::new(LruCache::unbounded());
-        WeightCache { capacity, epochs, turns: Mutex::default(), counter: 0.into() }
+        let (conversations, turns) = Default::default();
+        WeightCache { capacity, conversations, epochs, turns, counter: 0.into() }
+    }
+
+    pub(super) fn epoch_bytes(&self) -> u64 {
+        total_bytes(&lock(&self.epochs))
     }
 
     /// The epochs of a group that were made from `versions`, the newest first.
@@ -147,6 +156,7 @@ impl WeightCache {
         }
         let (number, last_use) = (self.counter.fetch_add(1, Ordering::Relaxed), Instant::now());
         epochs.put(new.id.clone(), Entry { epoch: Arc::new(new), number, last_use });
+        self.conversations.shrink_to(self.capacity - total_bytes(&epochs));
     }
 
     /// Takes a group's turn to make an epoch, so that a burst of first runs keeps only one.
@@ -166,10 +176,10 @@ impl WeightCache {
 
 impl Evictable for WeightCache {
     fn bytes(&self) -> u64 {
-        total_bytes(&lock(&self.epochs))
+        self.epoch_bytes() + self.conversations.bytes()
     }
 
     fn evict_one(&self) -> bool {
-        evict_any(&mut lock(&self.epochs))
+        self.conversations.evict_one() || evict_any(&mut lock(&self.epochs))
     }
 }

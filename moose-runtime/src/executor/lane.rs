@@ -198,6 +198,9 @@ impl Lane {
             if pass.is_in_loop && step.is_secret_check() {
                 self.checked.push((task.step, value.0.clone()));
             }
+            if let Some(meter) = self.meter.as_ref().filter(|_| pass.is_in_loop) {
+                meter.offer(links, step, &value.0);
+            }
             values.put(task, step, value, |waiter| match waiter.lane == lane {
                 true => woken.push(Reverse(waiter)),
                 false => drop(pass.mailboxes[waiter.lane].unbounded_send(waiter)),

@@ -23,7 +23,7 @@ use lane::{Lane, Pass};
 use moose_core::plan::{Block, CHUNK, Position, Schedule, Stage, Step, StepId, Task, Then};
 pub(crate) use packing::{KeptPacked, band_packing};
 use progress::{Meter, Pace};
-pub(crate) use resident::{Part, Parts, Resident, Shares};
+pub(crate) use resident::{Blended, Part, Parts, Resident, Shares};
 use task::stopped;
 pub(crate) use task::{Output, Run};
 use tokio::task::JoinSet;

@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
-use moose_core::lock;
-use moose_core::plan::Position;
+use moose_core::plan::{Kernel, Position, Step};
+use moose_core::{Op, lock};
 
+use super::Data;
 use super::lane::NEAR_WINDOW;
 use crate::Event;
 use crate::proto::{self, frame::Body};
@@ -66,6 +67,19 @@ impl Meter {
     pub fn new(positions: Range<Position>, observe: Arc<dyn Fn(Event) + Send + Sync>) -> Meter {
         let due = positions.start + (positions.end - positions.start) / SHOWN_TIMES;
         Meter { positions, due, observe }
+    }
+
+    /// Hands over the `value` of a step of a loop, if that is an `identity` on this host. After a check
+    /// of its own has failed, it may be a dummy.
+    pub fn offer(&self, links: &Links, step: &Step, value: &Data) {
+        let node = &links.graph.nodes()[step.node];
+        if let (Kernel::Evaluate { .. }, Op::Identity, Data::Tensor(value)) =
+            (&step.kernel, &node.op, value)
+            && node.on == links.host
+            && links.faults.own().is_none()
+        {
+            (self.observe)(Event::Received { node: step.node, value: value.clone() });
+        }
     }
 
     /// Shows how far the slowest party has got, since one with no work in a loop is past it at once.

@@ -1,10 +1,10 @@
 //! The tasks whose results outlast a run: the shares of resident weights.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
-use moose_core::lock;
-use moose_core::plan::{Step, StepId, Task};
+use moose_core::plan::{Kernel, Step, StepId, Task};
+use moose_core::{NodeId, lock};
 use moose_mpc::{Packed, Piece};
 
 use super::KeptPacked;
@@ -23,6 +23,18 @@ pub(crate) enum Part {
 pub(crate) type Parts = Arc<HashMap<StepId, Part>>;
 /// Resident shares, by their number and chunk.
 pub(crate) type Shares = HashMap<(usize, usize), Data>;
+
+/// The loads whose shares are [blended](moose_mpc::blended) as they are made, and never packed. A loop that
+/// multiplies a few rows by them takes as long as reading them does, which that halves.
+#[derive(Default)]
+pub(crate) struct Blended(pub HashSet<NodeId>);
+
+impl Blended {
+    /// Whether `step` shares one of them.
+    pub fn has(&self, step: &Step) -> bool {
+        matches!(step.kernel, Kernel::Share { .. }) && self.0.contains(&step.node)
+    }
+}
 
 /// What one run does about resident shares.
 #[derive(Default)]

@@ -18,7 +18,7 @@ use tokio::sync::Semaphore;
 
 use super::packing::Bands;
 use super::values::{Data, Timed};
-use super::{Resident, SPREAD_FROM, is_dealt};
+use super::{Blended, Resident, SPREAD_FROM, is_dealt};
 use crate::memory::RunMemory;
 use crate::report::Usage;
 use crate::session::{Links, Place, Route};
@@ -68,6 +68,7 @@ impl Instance {
 pub(crate) struct Run {
     pub links: Arc<Links>,
     pub resident: Resident,
+    pub blended: Arc<Blended>,
     /// Whether its threads have nothing else to do while they wait for a peer in another process.
     pub is_eager: bool,
     memory: Arc<RunMemory>,
@@ -94,6 +95,7 @@ impl Run {
         Run {
             links,
             resident,
+            blended: Arc::default(),
             is_eager,
             memory,
             keys,
@@ -191,7 +193,10 @@ impl Run {
         let mut ctx = Context::new(&route, &self.keys, step, role, at.path(), round);
         if matches!(step.kernel, Kernel::Product { .. }) && step.access() != Access::Chunks {
             let of_bands = |operand| self.bands.take(at.task.step, step, operand);
-            ctx.packed = [0, 1].map(|it| self.resident.packed(step, it).or_else(|| of_bands(it)));
+            let is_blended =
+                |it: usize| inputs.get(it).is_some_and(|it| Chunks(it.pieces()).has_one_plane());
+            let kept = |it| (!is_blended(it)).then(|| self.resident.packed(step, it)).flatten();
+            ctx.packed = [0, 1].map(|it| kept(it).or_else(|| of_bands(it)));
             ctx.is_alone = is_dealt(step);
         }
         let part = (serial::is_measured() && !is_dealt(step)).then(|| serial::name(&step.kernel));
@@ -199,7 +204,7 @@ impl Run {
             let kernel = std::pin::pin!(self.kernel(&mut ctx, step, at, inputs));
             serial::time_polls(part.as_deref(), kernel).await
         };
-        let data = outcome.map_err(|error| {
+        let mut data = outcome.map_err(|error| {
             // A stop tests many ops, and is the fault of none.
             if error.kind == Failure::Range {
                 error
@@ -209,6 +214,11 @@ impl Run {
         })?;
         if let Some(witness) = self.links.faults.witness.get().filter(|_| step.is_secret_check()) {
             witness.add(at.place(), step, Chunks(data.pieces()));
+        }
+        if let (Data::Chunk(piece), Some(ring)) = (&mut data, step.ring)
+            && self.blended.has(step)
+        {
+            *piece = moose_mpc::blended(ring, role, piece);
         }
         self.resident.remember(at.task, &data);
         Ok((

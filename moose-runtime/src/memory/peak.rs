@@ -11,6 +11,7 @@ use super::Budget;
 use super::overlap::{Ancestors, Total, Unit, sweep};
 use super::sizes::{band_scratch, element_bytes, row_scratch, scratch, share_bytes, tensor_bytes};
 use crate::Error;
+use crate::executor::Blended;
 
 /// A task in the schedule, whose list doubles as it grows.
 const TASK_BYTES: u64 = 64;
@@ -30,6 +31,7 @@ pub(crate) struct Workload<'a> {
     pub types: &'a dyn Fn(NodeId) -> Option<Type>,
     /// Whether a step runs, which it does not if resident shares stand in for it.
     pub runs: &'a dyn Fn(StepId) -> bool,
+    pub blended: &'a Blended,
 }
 
 /// What a stage needs.
@@ -102,6 +104,7 @@ impl Sizer<'_> {
         match (&step.kernel, self.workload.inputs.get(&step.node)) {
             (Kernel::Load, Some(Loaded::Tensor(ty))) => tensor_bytes(ty),
             (Kernel::Load, _) => share_bytes(step),
+            _ if self.workload.blended.has(step) => share_bytes(step) / 2,
             _ => step.len as u64 * element_bytes(step, self.host),
         }
     }
@@ -160,7 +163,13 @@ impl Sizer<'_> {
     }
 
     fn saved_bytes(&self) -> u64 {
-        self.saves().fold(0, |all, bytes| all.saturating_add(bytes + FILE_BYTES))
+        let is_state = |step: &&Step| {
+            matches!(step.kernel, Kernel::SaveShares(_))
+                && self.workload.graph.conversation_state(step.node).is_some()
+        };
+        let total = |all: u64, bytes: u64| all.saturating_add(bytes + FILE_BYTES);
+        let in_memory = self.own_steps().filter(is_state).map(share_bytes).fold(0, total);
+        self.saves().fold(0, total) - in_memory
     }
 
     /// Every load is read before the first stage runs. Gives them all, and the most that reading one

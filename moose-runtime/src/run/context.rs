@@ -8,7 +8,7 @@ use moose_core::plan::{Inputs, Stage};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, Notify};
 
-use super::{Described, Plan, Versions};
+use super::{Described, Plan, State, Versions};
 use crate::Error;
 use crate::datasets::Visit;
 use crate::executor::Resident;
@@ -71,6 +71,8 @@ pub(crate) trait RunLimits: Send + Sync {
 /// One run's view of the plans and the resident shares that its process keeps. A run calls these in
 /// order.
 pub(crate) trait Cache: Send + Sync {
+    /// What the last turn of the run's conversation left. Any other run starts with nothing.
+    fn earlier_state(&self) -> Result<Arc<State>, Error>;
     /// What this host's resident loads were, if it has shares made from these versions of their files.
     fn known_loads(&self, versions: Option<&Versions>) -> Option<Described>;
     /// Takes note of what this host's resident loads are.
@@ -85,6 +87,8 @@ pub(crate) trait Cache: Send + Sync {
     fn choose(&self, plan: &Plan, offers: &[Offer]) -> Resident;
     /// Keeps under `id` what a successful run collected, if anything.
     fn keep_shares(&self, plan: &Plan, resident: &Resident, id: String);
+    /// Keeps what a successful run leaves, if it is a turn of a conversation.
+    fn keep_state(&self, state: State);
 }
 
 /// What a host says of its resident shares when a run opens.

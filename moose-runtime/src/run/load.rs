@@ -13,7 +13,7 @@ use moose_storage::{LoadOptions, Storage};
 use rayon::prelude::*;
 
 use super::load_table::{Declared, Wanted, parts_read_by};
-use super::{RunContext, blocking};
+use super::{RunContext, State, blocking};
 use crate::executor::Data;
 use crate::memory::RunMemory;
 use crate::session::Links;
@@ -63,13 +63,16 @@ pub(crate) struct Reader<'a> {
     pub(super) storage: &'a dyn Storage,
     /// The parts of tables that are kept, unless all are.
     pub(super) wanted: Option<&'a Wanted>,
+    /// What the last turn left, if the run goes on with a conversation.
+    state: Arc<State>,
     /// Found when a load first declares no dtype.
     dtypes_by_use: OnceLock<Vec<Option<DType>>>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(graph: &'a Graph, host: HostId, storage: &'a dyn Storage) -> Reader<'a> {
-        Reader { graph, host, storage, wanted: None, dtypes_by_use: OnceLock::new() }
+        let (state, dtypes_by_use) = Default::default();
+        Reader { graph, host, storage, wanted: None, state, dtypes_by_use }
     }
 
     /// Whatever went wrong could tell the others about this host's data, so they hear none of it.
@@ -119,7 +122,9 @@ impl<'a> Reader<'a> {
             return self.describe_table(table);
         }
         let (key, options, float) = self.request(node)?;
-        let found = if self.is_shares(node) {
+        let found = if let Some((found, _)) = self.state.load(self.graph, node) {
+            found
+        } else if self.is_shares(node) {
             let file = self.storage.load_bytes(key).map_err(|error| self.failure(node, error))?;
             let (header, _) = shares::open(&file, &self.holder(node))
                 .map_err(|cause| self.failure_in(node, key, cause))?;
@@ -141,6 +146,9 @@ impl<'a> Reader<'a> {
     pub fn read(&self, node: NodeId) -> Result<(Loaded, Data), Error> {
         if let Some(table) = Declared::at(self.graph, node) {
             return self.read_table(table);
+        }
+        if let Some((found, piece)) = self.state.load(self.graph, node) {
+            return Ok((found, Data::Chunk(piece)));
         }
         let (key, options, float) = self.request(node)?;
         if self.is_shares(node) {
@@ -230,6 +238,7 @@ pub(super) struct Loads {
     links: Arc<Links>,
     storage: Arc<dyn Storage>,
     memory: Arc<RunMemory>,
+    state: Arc<State>,
     described: Described,
     resident_versions: Option<Versions>,
     wanted: Option<Wanted>,
@@ -245,7 +254,9 @@ impl Loads {
         storage: &Arc<dyn Storage>,
         context: &RunContext,
     ) -> Result<Loads, Error> {
+        let state = context.cache.as_ref().map(|cache| cache.earlier_state()).transpose()?;
         let mut loads = Loads {
+            state: state.unwrap_or_default(),
             links: links.clone(),
             storage: storage.clone(),
             memory: context.memory.clone(),
@@ -259,6 +270,7 @@ impl Loads {
         let describe = move || {
             let (graph, host) = (&*loads.links.graph, loads.links.host);
             let reader = Reader::new(graph, host, &*loads.storage);
+            let reader = Reader { state: loads.state.clone(), ..reader };
             let versions = reader.resident_versions();
             let known = cache.as_ref().and_then(|cache| cache.known_loads(versions.as_ref()));
             let mut described: Described = files_of(graph, host)
@@ -310,11 +322,12 @@ impl Loads {
         let (links, storage, memory) =
             (self.links.clone(), self.storage.clone(), self.memory.clone());
         let (versions, wanted) = (self.resident_versions.clone(), self.wanted.clone());
+        let state = self.state.clone();
         let read = move || {
             // Reading cannot be cancelled, so it keeps the run's memory until it ends.
             let _memory = memory;
             let reader = Reader::new(&links.graph, links.host, &*storage);
-            let reader = Reader { wanted: wanted.as_ref(), ..reader };
+            let reader = Reader { wanted: wanted.as_ref(), state, ..reader };
             serial::time("reading", || reader.read_all(&needed, &versions))
         };
         let _busy = self.links.activity.busy();

@@ -17,6 +17,7 @@ mod plan;
 mod reserve;
 mod resident;
 mod save;
+mod state;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -31,6 +32,7 @@ use moose_storage::Storage;
 pub(crate) use plan::Plan;
 use plan::Planning;
 pub use save::Saved;
+pub(crate) use state::State;
 
 use crate::datasets::{Reading, Version, Writing};
 use crate::executor::{Executor, Resident, Run};
@@ -129,12 +131,15 @@ impl Party {
         let mut agreement = Agreement::new(links.clone(), &self.dial_only)?;
         let Computed { executor, run, plan, compute, writing, rows_given, read } =
             links.unless_failed(self.compute(links, &mut agreement, context)).await?;
+        let mut outputs = run.take_outputs();
+        let state = State::take(&links.graph, &mut outputs, |node| agreement.save_id(node));
         let (saved, written) =
-            save::save(links, &mut agreement, (&self.storage, writing), run.take_outputs()).await?;
+            save::save(links, &mut agreement, (&self.storage, writing), outputs).await?;
         // Only now does every holder know that all checks passed. One that kept shares sooner, unless
         // its own check had failed, would show whose it was by its next offer.
         if let Some(cache) = &context.cache {
             cache.keep_shares(&plan, &run.resident, agreement.save_id(links.graph.nodes().len()));
+            cache.keep_state(state);
         }
         save::confirm(links).await?;
 
@@ -196,7 +201,7 @@ impl Party {
         let mut loaded = loads.into_values(agreement.salt());
         loaded.extend(kept);
         let mut run = Run::new(links.clone(), keys, loaded, resident, memory, is_eager);
-        run.has_stages = planning.is_some();
+        (run.has_stages, run.blended) = (planning.is_some(), plan.resident.blended.clone());
         let run = Arc::new(run);
         let mut executor = Executor::new(run.clone());
         let stages = (planning, plan.clone());

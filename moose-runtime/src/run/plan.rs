@@ -124,8 +124,9 @@ impl Planning {
             let groups = groups(stage.numbered());
             let peak_of = |runs: &dyn Fn(_) -> bool| {
                 let (inputs, types) = (&self.inputs, &|node| self.planner.type_of(node));
+                let blended = &resident.blended;
                 Peak::of(
-                    &Workload { graph: &graph, stage: &stage, inputs, types, runs },
+                    &Workload { graph: &graph, stage: &stage, inputs, types, runs, blended },
                     &groups,
                     hosts.clone(),
                 )

@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use moose_core::plan::{Kernel, Stage, Step};
+use moose_core::plan::{Bilinear, Kernel, ProductRule, Stage, Step};
 use moose_core::{DType, Graph, HostId, NodeId, Op, host};
 
 use super::load::is_resident;
-use crate::executor::{KeptPacked, Part, Parts};
+use crate::executor::{Blended, KeptPacked, Part, Parts};
 use crate::memory::share_bytes;
 
 /// The steps that send resident loads, or what their owner makes of those alone.
@@ -23,6 +23,26 @@ pub(crate) struct ResidentSteps {
     pub bytes: u64,
     /// What it keeps besides if it has room: the operands of products, blended and packed.
     pub packed_bytes: u64,
+    pub blended: Arc<Blended>,
+}
+
+/// The resident loads whose shares a loop reads, and nothing but doubled matrix products does.
+fn blended(graph: &Graph, stage: &Stage) -> Blended {
+    if stage.first > 0 || stage.announcement.is_some() {
+        return Blended::default();
+    }
+    let (mut repeated, mut others) = (HashSet::new(), HashSet::new());
+    for (step, repeats) in stage.steps.iter().zip(stage.repeats()) {
+        let is_doubled = matches!(&step.kernel, Kernel::Product { map, rule: ProductRule::Doubled }
+            if matches!(**map, Bilinear::Matmul(_)));
+        for input in step.inputs.iter().map(|&input| stage.step(input)) {
+            if matches!(input.kernel, Kernel::Share { .. }) && is_resident(graph, input.node) {
+                repeated.extend((repeats > 1).then_some(input.node));
+                others.extend((!is_doubled || input.site.members != 3).then_some(input.node));
+            }
+        }
+    }
+    Blended(&repeated - &others)
 }
 
 /// How a value follows from resident loads and constants alone.
@@ -53,7 +73,8 @@ impl ResidentSteps {
     /// Only a first stage keeps anything, and only in steps that `holders` run by themselves.
     pub fn new(graph: &Graph, stage: &Stage, holders: &[HostId]) -> ResidentSteps {
         use Kernel::*;
-        let mut resident = ResidentSteps::default();
+        let blended = Arc::new(blended(graph, stage));
+        let mut resident = ResidentSteps { blended: blended.clone(), ..ResidentSteps::default() };
         if stage.first > 0
             || holders.is_empty()
             || !(0..graph.nodes().len()).any(|node| is_resident(graph, node))
@@ -76,9 +97,10 @@ impl ResidentSteps {
                 Share { .. } | ShareFromClient | Scatter { .. } | Transfer(_) => {
                     if let Some(recipe) = recipe().filter(|recipe| recipe.has_load) {
                         parts.insert(id, Part::Kept(parts.len()));
-                        resident.digest =
-                            Some(digest.update(recipe.hash.as_bytes()).finalize().into());
-                        resident.bytes += share_bytes(step);
+                        let planes = if blended.has(step) { 1 } else { 2 };
+                        digest.update(recipe.hash.as_bytes()).update(&[planes]);
+                        resident.digest = Some(digest.finalize().into());
+                        resident.bytes += share_bytes(step) / 2 * u64::from(planes);
                     }
                     None
                 }
@@ -89,7 +111,9 @@ impl ResidentSteps {
         let mut uses = HashMap::new();
         for step in stage.steps.iter().filter(|step| matches!(step.kernel, Product { .. })) {
             for (operand, input) in step.inputs.iter().enumerate() {
-                if let Some(&Part::Kept(number)) = parts.get(input) {
+                if let Some(&Part::Kept(number)) = parts.get(input)
+                    && !blended.has(stage.step(*input))
+                {
                     uses.extend(KeptPacked::use_of(step, operand, number));
                 }
             }

@@ -208,6 +208,7 @@ fn every_secret_op_is_in_a_step() {
     let ops = DEFINITIONS.iter().filter(|op| !others.contains(&op.family));
     let missing: Vec<&str> = ops.map(|op| op.name).filter(|name| !used.contains(name)).collect();
     // Two ops round as no host does, and `tests/python/test_rounding.py` runs them.
-    let left_out = "load save check constant quantise block_float ordinal text_hash label shape select";
+    let left_out =
+        "load save check constant quantise block_float ordinal text_hash label shape select";
     assert_eq!(missing.join(" "), left_out);
 }

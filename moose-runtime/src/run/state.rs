@@ -1,0 +1,43 @@
+//! What one turn of a conversation leaves for the next: the shares that its graph both loads and saves.
+
+use std::collections::HashMap;
+
+use moose_core::plan::{Loaded, StoredSecret};
+use moose_core::{Graph, NodeId, shape};
+use moose_mpc::{Chunks, Piece};
+
+use crate::executor::Output;
+
+/// By key, what each save was given and the id of that save. It is empty before the first turn.
+#[derive(Default)]
+pub(crate) struct State(HashMap<String, (StoredSecret, String, Piece)>);
+
+impl State {
+    /// Takes those of `outputs` that are state, so that they reach no file.
+    pub(super) fn take(
+        graph: &Graph,
+        outputs: &mut Vec<(NodeId, Output)>,
+        save_id: impl Fn(NodeId) -> String,
+    ) -> State {
+        let is_state = |(node, _): &mut (NodeId, Output)| graph.conversation_state(*node).is_some();
+        let entry = |(node, output): (NodeId, Output)| {
+            let Output::Shares(stored, data) = output else { return None };
+            let piece = Piece::reduced(Chunks(data.pieces()), stored.ring, stored.ring);
+            Some((graph.nodes()[node].op.key()?.into(), (stored, save_id(node), piece)))
+        };
+        State(outputs.extract_if(.., is_state).filter_map(entry).collect())
+    }
+
+    /// What the load at `node` finds, if it is one of state.
+    pub(super) fn load(&self, graph: &Graph, node: NodeId) -> Option<(Loaded, Piece)> {
+        let empty = graph.conversation_state(node)?;
+        let kept = self.0.get(graph.nodes()[node].op.key()?).cloned();
+        let (stored, id, piece) = kept.unwrap_or((empty, String::new(), Piece::default()));
+        Some((Loaded::Shares(stored, id), piece))
+    }
+
+    pub fn bytes(&self) -> u64 {
+        let bytes = |it: &StoredSecret| 2 * (shape::size(&it.ty.shape) * it.ring.size()) as u64;
+        self.0.values().map(|entry| bytes(&entry.0)).sum()
+    }
+}
