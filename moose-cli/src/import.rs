@@ -1,5 +1,7 @@
 //! `moose import`.
 
+mod generate;
+
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -73,6 +75,8 @@ pub struct Import {
     /// An example of a symbolic size, for checking the model and for the cost. Runs may use others
     #[arg(long, value_name = "NAME=N", value_parser = size)]
     size: Vec<(String, usize)>,
+    #[command(flatten)]
+    generation: generate::Generate,
 }
 
 fn parties(text: &str) -> Result<[String; 3]> {
@@ -94,6 +98,9 @@ impl Import {
     pub async fn run(self) -> Result<()> {
         let named = || self.model.display().to_string();
         let mut model = Model::open(&self.model).with_context(named)?;
+        if let Some(generation) = self.generation.chosen() {
+            return self.generate(model, &generation);
+        }
         if !self.columns.is_empty() {
             model.name_columns(self.columns.clone()).context("--columns")?;
         }
@@ -312,15 +319,22 @@ impl Import {
     }
 }
 
-/// Plans a run on inputs of these shapes, which also finds whatever a run would refuse.
-fn cost(translation: &Translation, imported: &Imported, shapes: &[Vec<usize>]) -> Result<Cost> {
+/// What the loads of weights find, and those of a conversation's state in its first turn.
+fn stored_inputs(graph: &moose_core::Graph) -> Inputs {
     let mut inputs = Inputs::new();
-    for (index, node) in imported.graph.nodes().iter().enumerate() {
+    for (index, node) in graph.nodes().iter().enumerate() {
         if let Op::Load { dtype: Some(scalar), shape: Some(shape), resident: true, .. } = &node.op {
             let shape = shape.iter().map(|&len| len as usize).collect();
-            inputs.insert(index, Loaded::Tensor(Type { scalar: *scalar, shape }));
+            let state = graph.conversation_state(index).map(|it| Loaded::Shares(it, String::new()));
+            inputs.insert(index, state.unwrap_or(Loaded::Tensor(Type { scalar: *scalar, shape })));
         }
     }
+    inputs
+}
+
+/// Plans a run on inputs of these shapes, which also finds whatever a run would refuse.
+fn cost(translation: &Translation, imported: &Imported, shapes: &[Vec<usize>]) -> Result<Cost> {
+    let mut inputs = stored_inputs(&imported.graph);
     for ((&node, port), shape) in imported.inputs.iter().zip(&translation.inputs).zip(shapes) {
         inputs
             .insert(node, Loaded::Tensor(Type { scalar: port.dtype.into(), shape: shape.clone() }));

@@ -16,6 +16,7 @@ mod compose;
 mod control;
 mod emit;
 mod fuse;
+mod generate;
 mod guard;
 mod inline;
 mod label;
@@ -48,6 +49,7 @@ mod proto {
 }
 
 pub use emit::{Appended, Target, Weights};
+pub use generate::{Generation, Generator, PROMPT_FILE, TOKENS_FILE};
 pub use model::{Dimension, Model, Port};
 pub use ops::supported_ops;
 pub use standalone::{Imported, Roles, WEIGHTS_FILE, file_name};

@@ -26,6 +26,26 @@ pub struct Roles {
     pub public_weights: bool,
 }
 
+/// The placement that computes, and the one for constants and arithmetic on shapes.
+pub(crate) const SECRET: &str = "secret";
+pub(crate) const PUBLIC: &str = "public";
+
+impl Roles {
+    /// A graph with no ops, and every placement but the model's owner.
+    pub(crate) fn builder(&self, fixed: Option<Fixed>) -> Result<GraphBuilder> {
+        let Roles { data_owner, model_owner, receiver, parties, .. } = self;
+        for role in parties.iter().chain([data_owner, model_owner, receiver]) {
+            ensure!(![SECRET, PUBLIC].contains(&role.as_str()), "a role cannot be called {role:?}");
+        }
+        let mut builder = GraphBuilder::new(fixed);
+        builder.host(data_owner);
+        builder.host(receiver);
+        builder.replicated(SECRET, parties.each_ref().map(String::as_str));
+        builder.placement(PUBLIC, Placement::Mirrored(parties.to_vec()));
+        Ok(builder)
+    }
+}
+
 /// A graph that runs one model.
 #[derive(Debug)]
 pub struct Imported {
@@ -47,8 +67,8 @@ impl Translation {
     /// A graph that loads the inputs, runs the model and saves the outputs. It computes at type
     /// `fixed`, or else in floats.
     pub fn graph(&self, roles: &Roles, fixed: Option<Fixed>) -> Result<Imported> {
-        let mut builder = GraphBuilder::new(fixed);
-        let Roles { data_owner, model_owner, receiver, parties, public_weights } = roles;
+        let mut builder = roles.builder(fixed)?;
+        let Roles { data_owner, model_owner, receiver, public_weights, .. } = roles;
         let weights = match *public_weights && self.weight_count() <= MOST_CONSTANTS {
             true => Weights::Public,
             false => {
@@ -58,17 +78,7 @@ impl Translation {
             }
         };
         let target =
-            Target { on: "secret".into(), public: "public".into(), weights, prefix: String::new() };
-        for role in parties.iter().chain([data_owner, model_owner, receiver]) {
-            ensure!(
-                ![&target.on, &target.public].contains(&role),
-                "a role cannot be called {role:?}"
-            );
-        }
-        builder.host(data_owner);
-        builder.host(receiver);
-        builder.replicated(&target.on, parties.each_ref().map(String::as_str));
-        builder.placement(&target.public, Placement::Mirrored(parties.to_vec()));
+            Target { on: SECRET.into(), public: PUBLIC.into(), weights, prefix: String::new() };
 
         // Some file systems do not tell capitals from small letters.
         let mut files = HashSet::new();
