@@ -5,6 +5,7 @@
 
 Each model goes to FOLDER/NAME/model.onnx, for bench/models.py to run. Three are made only when
 named: `large`, and `optimum_distilbert` and `optimum_distilgpt2`, which need `optimum-onnx`.
+`whisper` needs the program `espeak-ng`, to speak its inputs.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import io
 import shutil
 import subprocess
 import sys
+import wave
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
+import scipy.signal
 import skimage
 import timm
 import torch
@@ -50,14 +53,36 @@ def pictures(mean: list[float], deviation: list[float]) -> Inputs:
     return {"pixel_values": standard.transpose(0, 3, 1, 2).astype(np.float32)}
 
 
-def sentences(name: str, side: str = "right") -> Inputs:
-    """The 20 lines of The Zen of Python, padded to one length."""
+def zen() -> list[str]:
+    """The 20 lines of The Zen of Python."""
     with contextlib.redirect_stdout(io.StringIO()):
         import this
-    lines = [line for line in codecs.decode(this.s, "rot13").splitlines() if line]
+    return [line for line in codecs.decode(this.s, "rot13").splitlines() if line]
+
+
+def sentences(name: str, side: str = "right") -> Inputs:
+    """Those lines, padded to one length."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side=side)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    return dict(tokenizer(lines, padding=True, return_tensors="np"))
+    return dict(tokenizer(zen(), padding=True, return_tensors="np"))
+
+
+def speech(line: str) -> Any:
+    """A line as espeak-ng says it, at 16 kHz."""
+    said = subprocess.run(["espeak-ng", "--stdout", line], check=True, capture_output=True).stdout
+    with wave.open(io.BytesIO(said)) as sound:
+        samples = np.frombuffer(sound.readframes(sound.getnframes()), np.int16) / 2**15
+        return scipy.signal.resample_poly(samples, 16000, sound.getframerate())
+
+
+def train(model: Any, x: Any, y: Any, steps: int, batch: int) -> Any:
+    optimiser = torch.optim.Adam(model.parameters(), 3e-3)
+    for _ in range(steps):
+        rows = torch.randint(len(x), (batch,))
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(model(x[rows]), y[rows]).backward()
+        optimiser.step()
+    return model.eval()
 
 
 def export(
@@ -72,11 +97,11 @@ def export(
             self.model = model
 
         def forward(self, *values: Any) -> Any:
-            if names == ["pixel_values"]:
+            if len(names) == 1:
                 return pick(self.model(*values))
             return pick(self.model(**dict(zip(names, values, strict=True))))
 
-    axes = {0: "batch"} if "pixel_values" in inputs else {0: "batch", 1: "sequence"}
+    axes = {0: "batch", 1: "sequence"} if "input_ids" in inputs else {0: "batch"}
     sizes = (
         {"dynamic_shapes": (tuple(axes for _ in names),)}
         if dynamo
@@ -101,6 +126,89 @@ def resnet50(path: Path) -> Inputs:
 def minilm(path: Path) -> Inputs:
     shutil.copyfile(hf_hub_download(MINILM, "onnx/model.onnx"), path)
     return sentences("sentence-transformers/all-MiniLM-L6-v2")
+
+
+def minilm_int8(path: Path) -> Inputs:
+    shutil.copyfile(hf_hub_download(MINILM, "onnx/model_quantized.onnx"), path)
+    return sentences("sentence-transformers/all-MiniLM-L6-v2")
+
+
+class UNet(torch.nn.Module):  # type: ignore[misc]
+    """Four levels. It goes up by transposed convolutions, and last by bilinear interpolation."""
+
+    def __init__(self, widths: tuple[int, ...] = (8, 16, 32, 64), classes: int = 3) -> None:
+        super().__init__()
+        nn = torch.nn
+
+        def layer(given: int, made: int) -> list[Any]:
+            return [nn.Conv2d(given, made, 3, padding=1), nn.BatchNorm2d(made), nn.ReLU()]
+
+        def block(given: int, made: int) -> Any:
+            return nn.Sequential(*layer(given, made), *layer(made, made))
+
+        def grow(wide: int) -> Any:
+            if wide > widths[1]:
+                return nn.ConvTranspose2d(wide, wide // 2, 2, 2)
+            larger = nn.Upsample(scale_factor=2, mode="bilinear")
+            return nn.Sequential(nn.Conv2d(wide, wide // 2, 1), larger)
+
+        self.down = nn.ModuleList(map(block, (3, *widths), widths))
+        self.grow = nn.ModuleList(map(grow, widths[:0:-1]))
+        self.up = nn.ModuleList(block(wide, wide // 2) for wide in widths[:0:-1])
+        self.head = nn.Conv2d(widths[0], classes, 1)
+
+    def forward(self, x: Any) -> Any:
+        levels = [self.down[0](x)]
+        for block in self.down[1:]:
+            levels.append(block(torch.nn.functional.max_pool2d(levels[-1], 2)))
+        x = levels.pop()
+        for grow, block in zip(self.grow, self.up, strict=True):
+            x = block(torch.cat([levels.pop(), grow(x)], 1))
+        return self.head(x)
+
+
+def unet(path: Path) -> Inputs:
+    """Trained here, to tell the dark, middling and bright regions of the pictures apart."""
+    torch.manual_seed(0)
+    inputs = pictures(*IMAGENET)
+    small = torch.from_numpy(inputs["pixel_values"][:, :, ::4, ::4])
+    light = torch.nn.functional.avg_pool2d(small.mean(1), 5, 1, 2)
+    model = train(UNet(), small, torch.bucketize(light, torch.tensor([-0.5, 0.5])), 100, 4)
+    return export(path, model, inputs, lambda logits: logits, 17, False)
+
+
+class Reader(torch.nn.Module):  # type: ignore[misc]
+    """Classifies bytes with two bidirectional LSTM layers."""
+
+    def __init__(self, classes: int, units: int = 64) -> None:
+        super().__init__()
+        self.embed = torch.nn.Embedding(256, 32)
+        self.lstm = torch.nn.LSTM(32, units, 2, batch_first=True, bidirectional=True)
+        self.head = torch.nn.Linear(2 * units, classes)
+
+    def forward(self, ids: Any) -> Any:
+        _, (last, _) = self.lstm(self.embed(ids))
+        return self.head(torch.cat([last[-2], last[-1]], 1))
+
+
+def lstm(path: Path) -> Inputs:
+    """Trained here, to tell which of four modules of Python 128 bytes of source are from."""
+    torch.manual_seed(0)
+    texts = [
+        Path(module.__file__ or "").read_bytes() for module in (argparse, codecs, shutil, wave)
+    ]
+    x = torch.tensor([list(text[: 128 * 128]) for text in texts]).reshape(-1, 128)
+    model = train(Reader(len(texts)), x, torch.arange(len(x)) // 128, 150, 16)
+    return export(path, model, {"input_ids": x[::26].numpy()}, lambda logits: logits, 17, False)
+
+
+def whisper(path: Path) -> Inputs:
+    """The encoder, on 30 seconds of sound that start with a spoken line."""
+    name = "openai/whisper-tiny"
+    listen = transformers.WhisperFeatureExtractor.from_pretrained(name)
+    inputs = dict(listen([*map(speech, zen())], sampling_rate=16000, return_tensors="np"))
+    model = transformers.WhisperModel.from_pretrained(name).encoder
+    return export(path, model, inputs, lambda out: out.last_hidden_state, 17, False)
 
 
 def distilbert(path: Path) -> Inputs:
@@ -166,6 +274,7 @@ def large(path: Path) -> Inputs:
 
 
 MODELS = [minilm, resnet18, resnet50, distilbert, bert, distilgpt2, vit]
+MODELS += [unet, lstm, whisper, minilm_int8]
 ON_REQUEST = [optimum_distilbert, optimum_distilgpt2, large]
 
 
@@ -181,7 +290,10 @@ def main() -> None:
             inputs = make(folder / "model.onnx")
             session = onnxruntime.InferenceSession(folder / "model.onnx")
             np.savez(folder / "inputs.npz", **inputs)
-            np.save(folder / "expected.npy", session.run(None, inputs)[0])
+            # A dynamically quantised model's answer for one row depends on the others in its batch.
+            rows = zip(*(value[:, None] for value in inputs.values()), strict=True)
+            answers = [session.run(None, dict(zip(inputs, row, strict=True)))[0] for row in rows]
+            np.save(folder / "expected.npy", np.concatenate(answers))
             print(folder, flush=True)
 
 

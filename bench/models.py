@@ -13,6 +13,7 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -23,6 +24,7 @@ from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
 
 NAMES = ["forest", "resnet18", "resnet50", "vit", "minilm", "distilbert", "bert", "distilgpt2"]
+NAMES += ["unet", "lstm", "whisper", "minilm_int8"]
 TOKENS = 128
 FOREST_ROWS = 2000
 
@@ -56,29 +58,38 @@ def give(folder: Path, inputs: Arrays) -> None:
         np.save(folder / f"alice/{name}.npy", value)
 
 
+def cosines(x: Any, y: Any) -> Any:
+    return (x * y).sum(-1) / np.linalg.norm(x, axis=-1) / np.linalg.norm(y, axis=-1)
+
+
 def accuracy(source: Path, folder: Path, printed: str) -> str:
     inputs, expected = dict(np.load(source / "inputs.npz")), np.load(source / "expected.npy")
     result = re.findall(r"result +(\S+)", printed)[-1]
-    step, parts = 2 if "pixel_values" in inputs else len(expected), []
+    is_large = "pixel_values" in inputs or "input_features" in inputs
+    step, parts = 1 if is_large or source.name.endswith("int8") else len(expected), []
     for start in range(0, len(expected), step):
         give(folder, {name: value[start : start + step] for name, value in inputs.items()})
         parties.run(folder)
         parts.append(np.load(result))
     found = np.concatenate(parts).astype(np.float64)
-    error = f"{len(found)} inputs, largest error {np.abs(found - expected).max():.1e}"
-    if found.ndim == 2:
-        return f"{error}, same top class for {(found.argmax(1) == expected.argmax(1)).sum()}"
-    lengths = np.linalg.norm(found, axis=2) * np.linalg.norm(expected, axis=2)
-    return f"{error}, least cosine of a token {((found * expected).sum(2) / lengths).min():.7f}"
+    errors = np.abs(found - expected)
+    relative = (errors / np.maximum(1, np.abs(expected))).max()
+    error = f"{len(found)} inputs, largest error {errors.max():.1e}, {relative:.1e} of max(1, |v|)"
+    if found.ndim != 3:
+        same = found.argmax(1) == expected.argmax(1)
+        return f"{error}, same top class for {same.sum()} of {same.size}"
+    whole = cosines(*(states.reshape(len(states), -1) for states in (found, expected))).min()
+    tokens = cosines(found, expected).min()
+    return f"{error}, least cosine of an input {whole:.7f} and of a token {tokens:.7f}"
 
 
 def cost(source: Path, folder: Path, printed: str) -> str:
     inputs = dict(np.load(source / "inputs.npz"))
-    if "input_ids" in inputs:
+    if "attention_mask" in inputs:
         real = inputs["attention_mask"] == 1
         inputs = {name: value[real][None, :TOKENS] for name, value in inputs.items()}
-    elif "pixel_values" in inputs:
-        inputs = {"pixel_values": inputs["pixel_values"][:1]}
+    elif source.name != "forest":
+        inputs = {name: value[:1] for name, value in inputs.items()}
     give(folder, inputs)
     whole, query = parties.run(folder, watch_memory=True), parties.shares_to_shares(folder, 1)
     weights = int(re.findall(r"the (\d+) weights", printed)[0])

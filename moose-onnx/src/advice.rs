@@ -15,15 +15,54 @@ const ADVICE: &[(&str, &str)] = &[
     ),
     ("DictVectorizer CastMap", FOR_MAPS),
     (
-        "Compress NonZero Unique NonMaxSuppression",
-        "the shape of its result would show secret data; keep every element and mask with Where, or \
-         use --outputs to stop before it. In a pipeline, use SimpleImputer in place of KNNImputer",
+        "DFT STFT MelWeightMatrix HannWindow HammingWindow BlackmanWindow ImageDecoder",
+        "it has no weights, so have the data owner compute the spectrogram or the pixels, and export \
+         the layers after it",
     ),
+    ("Unique NonMaxSuppression", FOR_SECRET_SHAPES),
+    (
+        "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
+        "make the random numbers an input of the model, or call model.eval() before the export",
+    ),
+    (
+        "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss Adagrad Adam Momentum Gradient",
+        "export the model without its labels, loss and optimiser",
+    ),
+    ("MaxUnpool Col2Im", "export the layer as a ConvTranspose, a Resize or a DepthToSpace"),
+    (
+        "RoiAlign MaxRoiPool DeformConv",
+        "sample with GridSample, as torch.nn.functional.grid_sample exports",
+    ),
+    (
+        "Optional OptionalGetElement OptionalHasElement",
+        "export the model with each optional argument either given or left out",
+    ),
+    ("SequenceMap", "stack the tensors, and use a Scan"),
+    (
+        "FlexAttention LinearAttention CausalConvWithState GroupedMatMul LogCumSumExp DequantizePacked",
+        "export the model at opset 23 or earlier, which spells it in other ops",
+    ),
+    ("SimplifiedLayerNormalization", FOR_FUSED),
 ];
 
+pub const FOR_SECRET_SHAPES: &str = "the shape of its result would show secret data; keep every \
+    element and mask with Where, or use --outputs to stop before it. In a pipeline, use \
+    SimpleImputer in place of KNNImputer";
+pub const CHECK: &str = "check the model with onnx.checker, and export it again";
+/// Ends a list of nodes that break ONNX's own rules, or that do so at the example's sizes.
+pub const FOR_FAULTS: &str = "\nIf the model needs inputs of certain sizes, give them with --size. \
+    Otherwise check it with onnx.checker and export it again, or use --outputs to stop before these nodes.";
+pub const OTHER_OPSET: &str =
+    "export the model at an opset from 11 to 29, or convert it with onnx.version_converter";
+const FOR_FUSED: &str = "it is one of onnxruntime's own; import the model as it was before \
+    onnxruntime's optimiser, or export it without --optimize";
+
 /// Why the op called `name` is refused, and what to do.
-pub fn for_op(name: &str) -> String {
+pub fn for_op(name: &str, is_onnxruntimes: bool) -> String {
     let found = ADVICE.iter().find(|(names, _)| names.split(' ').any(|known| known == name));
     let usual = "export the model without it, or use --outputs to stop before it";
-    format!("this op is not supported: {}", found.map_or(usual, |found| found.1))
+    format!(
+        "this op is not supported: {}",
+        found.map_or(if is_onnxruntimes { FOR_FUSED } else { usual }, |found| found.1)
+    )
 }

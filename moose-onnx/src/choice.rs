@@ -44,6 +44,16 @@ impl Translation {
             return (None, "you chose them");
         }
         let is_network = self.is_network();
+        if is_network && self.program.quantised.borrow().rounds_in_secret {
+            let is_fine =
+                |wide: Survey| wide.sensitivity.allows(Fixed::DEFAULT) && wide.has_usual_weights();
+            let suits = !self.program.needs_fine_weights.get()
+                && self.survey(Fixed::DEFAULT).is_ok_and(is_fine);
+            return (
+                suits.then_some(Fixed::DEFAULT),
+                "a coarser type would round more activations to other steps",
+            );
+        }
         let fixed = if is_network { Translation::NARROW } else { Fixed::DEFAULT };
         // Whatever fails here fails again, with its reason, when the graph is made.
         match self.why_it_suits(fixed, is_network) {
@@ -109,7 +119,9 @@ impl<'p> Survey<'p> {
         self.calls.values().all(|call| {
             let Some(at) = call.factor() else { return true };
             let (factor, largest) = (call.inputs[at], call.inputs[at].magnitudes().largest);
-            let is_learnt = factor.class() == Class::Weight && factor.is_float();
+            // The steps of a quantised model are judged by their ranges, and are stored with all their bits.
+            let is_learnt =
+                factor.class() == Class::Weight && factor.is_float() && !factor.is_step();
             let reads_inputs = self.raw.contains(&call.inputs[1 - at].id);
             let most = if reads_inputs { LARGE_ON_INPUTS } else { LARGE };
             !is_learnt || largest == 0.0 || (TINY..=most).contains(&largest)

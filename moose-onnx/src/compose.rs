@@ -98,6 +98,11 @@ impl<'p> Value<'p> {
         self.with(Op::Reshape { shape: None }, shape)
     }
 
+    /// Reshaped to the lengths in all of `parts`.
+    pub fn reshape_as(self, parts: &[Value<'p>]) -> Result<Value<'p>> {
+        self.reshape_to(concat(parts, 0)?)
+    }
+
     pub fn broadcast_to(self, shape: Value<'p>) -> Result<Value<'p>> {
         self.with(Op::BroadcastTo { shape: None }, shape)
     }
@@ -177,6 +182,17 @@ impl<'p> Value<'p> {
     /// The length of an axis in each run.
     pub fn size(self, axis: i64) -> Result<Value<'p>> {
         self.shape()?.take(0, self.program.scalar(axis))
+    }
+
+    /// The lengths of some axes in each run.
+    pub fn sizes(self, axes: impl std::ops::RangeBounds<usize>) -> Result<Value<'p>> {
+        let axes: Vec<i64> =
+            (0..self.rank()).filter(|at| axes.contains(at)).map(|at| at as i64).collect();
+        if axes.is_empty() {
+            Ok(self.program.ints(&[]))
+        } else {
+            self.shape()?.take(0, self.program.ints(&axes))
+        }
     }
 
     /// The number of elements that some axes span in each run, as a vector of one.

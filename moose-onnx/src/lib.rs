@@ -31,6 +31,7 @@ mod order;
 mod parameters;
 mod picks;
 mod program;
+mod quantised;
 mod rewrite;
 mod roots;
 mod sensitivity;

@@ -74,6 +74,7 @@ pub struct Program {
     pub sums_of_leaves: RefCell<HashMap<usize, bool>>,
     /// The tensors of each value that stands for a sequence.
     pub sequences: RefCell<HashMap<usize, Vec<usize>>>,
+    pub quantised: RefCell<crate::quantised::Quantised>,
     /// Whether it has a layer that only networks have, and no op of its own shows that.
     pub is_network: Cell<bool>,
     /// What the user should know about the translation.

@@ -8,7 +8,10 @@ use std::path::{Component, Path, PathBuf};
 
 use moose_core::{DType, Element, Result, Tensor, host, shape};
 
+use crate::program::{Class, Program, Value};
 use crate::proto;
+use crate::quantised::packed::Packed;
+use crate::translate::is_learnt;
 
 /// Tensors may share bytes of a file, but not so often that a small file fills the memory.
 const MOST_REREADS: u64 = 8;
@@ -31,10 +34,20 @@ pub fn dtype(code: i64) -> Result<DType> {
         12 => Uint32,
         13 => Uint64,
         16 => Bfloat16,
-        14 | 15 => bail!("complex numbers are not supported"),
-        17.. => bail!("element type {code} is not supported; export the model unquantised"),
+        14 | 15 => bail!("complex numbers are not supported; keep the two parts along a last axis"),
+        17.. => bail!(
+            "element type {code} is not supported here; keep it for the initializers of weights, and \
+             use float32 or int8 elsewhere"
+        ),
         _ => bail!("{code} is not an element type"),
     })
+}
+
+fn shape_of(stored: &proto::Tensor) -> Result<Vec<usize>> {
+    let lengths = stored.dims.iter().map(|&len| usize::try_from(len).ok());
+    let Some(shape) = lengths.collect::<Option<Vec<_>>>() else { bail!("a length is negative") };
+    shape::check(&shape)?;
+    Ok(shape)
 }
 
 /// Decodes the tensors of one model.
@@ -53,12 +66,7 @@ impl<'m> Reader<'m> {
         fn listed<T: Element>(shape: &[usize], values: Vec<T>) -> Option<Tensor> {
             Tensor::new(shape, values).ok()
         }
-        let dtype = dtype(stored.data_type().into())?;
-        let lengths = stored.dims.iter().map(|&len| usize::try_from(len).ok());
-        let Some(shape) = lengths.collect::<Option<Vec<_>>>() else {
-            bail!("a length is negative")
-        };
-        shape::check(&shape)?;
+        let (dtype, shape) = (dtype(stored.data_type().into())?, shape_of(stored)?);
         let tensor = match (dtype, &stored.raw_data) {
             (DType::String, _) => {
                 let text =
@@ -85,6 +93,31 @@ impl<'m> Reader<'m> {
             }
         };
         tensor.ok_or_else(|| error!("its data does not match its type, {dtype} {shape:?}"))
+    }
+
+    /// An initializer, as a constant of `program`.
+    pub fn initializer<'p>(
+        &self,
+        stored: &proto::Tensor,
+        program: &'p Program,
+    ) -> Result<Value<'p>> {
+        let code = stored.data_type().into();
+        let Some(packed) = Packed::of(code) else {
+            let tensor = self.read(stored)?;
+            let class = if is_learnt(&tensor) { Class::Weight } else { Class::Literal };
+            return Ok(program.stored(tensor, class));
+        };
+        let shape = shape_of(stored)?;
+        let bytes = match &stored.raw_data {
+            _ if stored.data_location() == 1 => {
+                self.external(stored, packed.bytes(shape::size(&shape)) as u64)?
+            }
+            Some(bytes) if !bytes.is_empty() => bytes.to_vec(),
+            _ => stored.int32_data.iter().map(|&word| word as u8).collect(),
+        };
+        let weight = program.stored(packed.decode(&shape, &bytes)?, Class::Weight);
+        program.quantised.borrow_mut().packed.insert(weight.id, code);
+        Ok(weight)
     }
 
     fn external(&self, stored: &proto::Tensor, len: u64) -> Result<Vec<u8>> {

@@ -12,7 +12,7 @@ use crate::node::Node;
 use crate::program::{Class, Program, Value};
 use crate::roots::{Exit, Roots};
 use crate::tensors::Reader;
-use crate::{affine, mask, ops, order, picks, proto, texts, undefined};
+use crate::{advice, affine, mask, ops, order, picks, proto, texts, undefined};
 
 /// What to translate, and for whom.
 #[derive(Clone, Debug, Default)]
@@ -95,7 +95,7 @@ impl Model {
             [] => all.clone(),
             chosen => chosen.iter().map(String::as_str).collect(),
         };
-        ensure!(!wanted.is_empty(), "the model has no outputs");
+        ensure!(!wanted.is_empty(), "the model has no outputs; list them in its graph");
         if let Some(unknown) = options.outputs.iter().find(|name| !all.contains(&name.as_str())) {
             bail!("the model has no output {unknown:?}; {}", closest(unknown, all).escape_debug());
         }
@@ -124,17 +124,16 @@ impl Model {
             walk.values.insert(&port.name, Some(input));
         }
         for stored in self.graph.initializer.iter().filter(|t| walk.needed.contains(t.name())) {
-            let tensor = walk.reader.read(stored);
-            let tensor =
-                tensor.map_err(|error| error.within(format!("weight {:?}", stored.name())))?;
-            let class = if is_learnt(&tensor) { Class::Weight } else { Class::Literal };
-            walk.values.insert(stored.name(), Some(program.stored(tensor, class)));
+            let value = walk.reader.initializer(stored, &program);
+            let value =
+                value.map_err(|error| error.within(format!("weight {:?}", stored.name())))?;
+            walk.values.insert(stored.name(), Some(value));
         }
         walk.run(&nodes)?;
         let mut outputs = Vec::new();
         for name in wanted {
             let Some(Some(value)) = walk.values.get(name) else {
-                bail!("no node makes the output {name:?}")
+                bail!("no node makes the output {name:?}; {}", advice::CHECK)
             };
             // A sequence comes as an output for each of its tensors.
             let parts = program.sequences.borrow().get(&value.id).cloned();
@@ -248,13 +247,15 @@ impl<'m, 'p> Walk<'m, 'p> {
             }
         }
         let count: usize = refused.values().map(Vec::len).sum();
+        let lacks_advice = refused.keys().any(|(_, why)| !why.contains(';'));
         let lines = refused
             .iter()
             .map(|((op, why), names)| format!("\n  {op} {}: {why}", names.join(", ")));
         ensure!(
             count == 0,
-            "{count} of the model's nodes cannot be run:{}",
-            lines.collect::<String>()
+            "{count} of the model's nodes cannot be run:{}{}",
+            lines.collect::<String>(),
+            if lacks_advice { advice::FOR_FAULTS } else { "" }
         );
         Ok(())
     }
@@ -287,7 +288,8 @@ impl<'m, 'p> Walk<'m, 'p> {
             let Some(value) = results.next() else {
                 ensure!(
                     !self.needed.contains(name.as_str()),
-                    "output {} is not supported",
+                    "output {} is not supported; export the model without it, as with return_indices=False \
+                     for a max-pool, and after model.eval()",
                     position + 1
                 );
                 continue;
@@ -295,7 +297,9 @@ impl<'m, 'p> Walk<'m, 'p> {
             let value = texts.as_ref().map_or(Ok(value), |texts| texts.of(value))?;
             let is_new = self.values.insert(name, Some(value)).is_none();
             ensure!(is_new || name.is_empty(), "the tensor {name:?} is made twice");
-            self.names.entry(value.id).or_insert_with(|| name.clone());
+            if !name.is_empty() {
+                self.names.entry(value.id).or_insert_with(|| name.clone());
+            }
         }
 
         Ok(())

@@ -21,32 +21,49 @@ CLAIMED = set(re.findall(r"`([A-Z]\w+)`", PAGE.split("\n## Ops\n")[1].split("\n#
 LINES = Path(__file__).with_name("node_cases.txt").read_text().splitlines()
 LISTED = dict(line.split() for line in LINES if not line.startswith("#"))
 REASONS = {
-    "types": "element type|strings are|only tensors|only integers|only floats|float power",
-    "options": "attribute .* not supported|inputs are not supported|output . is not supported"
-    "|training mode|windows of|shorter than the keys",
-    "values": "NaN|infinit|nothing to choose from|empty axis|out of range|too large|limit|domain",
+    "shapes": "would show",
+    "types": "element type|strings are|only tensors|only floats|float power",
+    "options": "output . is not supported|training mode|differ on|opset 8|op is not supported",
+    "values": "NaN|infinit|nothing to choose from|out of range|too large|limit|domain|need floats",
 }
 # Inputs that give shapes, axes and counts, which real models hold as constants.
 STRUCTURAL = {
+    "AffineGrid": [1],
+    "CenterCropPad": [1],
+    "Compress": [1],
     "ConstantOfShape": [0],
+    "CumProd": [1],
     "CumSum": [1],
     "Dropout": [1, 2],
     "Expand": [1],
+    "Loop": [0, 1],
     "OneHot": [1],
     "Pad": [1, 2, 3],
     "Range": [0, 1, 2],
     "Reshape": [1],
+    "Resize": [1, 2, 3],
     "Slice": [1, 2, 3, 4],
     "Split": [1],
+    "SplitToSequence": [1],
     "Squeeze": [1],
     "Tile": [1],
     "TopK": [1],
     "Unsqueeze": [1],
+    "Upsample": [1],
 }
 
 
 def array(value):
     return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+
+
+def named(names, values):
+    """The tensors of some outputs. Each of a sequence's is saved by itself."""
+    for name, value in zip(names, values, strict=True):
+        if isinstance(value, list):
+            yield from named([f"{name}_{at}" for at in range(len(value))], value)
+        else:
+            yield name, np.asarray(value)
 
 
 def outcome(case, secret):
@@ -69,8 +86,8 @@ def outcome(case, secret):
         kinds = (kind for kind, words in REASONS.items() if re.search(words, done.stderr))
         return next(kinds, f"{case.name}: {done.stderr}")
     try:
-        for port, value in zip(model.graph.output, map(np.asarray, expected), strict=True):
-            found = secret.result(port.name)
+        for name, value in named([port.name for port in model.graph.output], expected):
+            found = secret.result(name)
             assert found.dtype == value.dtype
             halved = any(np.asarray(v).dtype == np.float16 for v in [*inputs.values(), value])
             assert_close(found, value, 2e-3 if halved else 1e-4)
@@ -81,7 +98,7 @@ def outcome(case, secret):
 
 def test_the_page_lists_the_ops_of_the_importer():
     tables = "".join(path.read_text() for path in (ROOT / "moose-onnx/src").rglob("*.rs"))
-    assert set(re.findall(r'\(\s*"([A-Z]\w+)",\s+(?:\d|ANY),', tables)) == CLAIMED
+    assert set(re.findall(r'\(\s*"([A-Z]\w+)",\s+(?:\d+|ANY),', tables)) == CLAIMED
 
 
 @pytest.fixture(scope="module")

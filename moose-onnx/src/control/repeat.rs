@@ -157,19 +157,31 @@ impl<'p> Loop<'_, 'p> {
         let (count, ends_by_condition) = self.steps(trace)?;
         let changing = (0..state.len()).filter(|&at| state[at] != self.initial[at]);
         let mut pairs: Vec<_> = changing.map(|at| [state[at], step.state[at]]).collect();
-        let carried = pairs.len();
+        // Each step pushes the output of the one before in at the end. That is a carry too, and so has
+        // the form and the bound of the rest, which lets the shares move with nothing sent.
+        let pushed = |all: Value<'p>, row: Value<'p>| {
+            concat(&[all, row.unsqueeze(0)?], 0)?.slice(0, 1, i64::MAX)
+        };
+        let mut stacks = Vec::new();
         for (at, &output) in step.outputs.iter().enumerate() {
-            // Each step pushes its output in at the end, which moves shares and sends nothing.
-            let shape = concat(&[count.reshape(&[1])?, self.shape_of_output(step, at)?], 0)?;
-            let all = carry(*index, output.like(0.0)?.broadcast_to(shape)?, false)?;
-            pairs.push([all, concat(&[all.slice(0, 1, i64::MAX)?, output.unsqueeze(0)?], 0)?]);
+            let shape = self.shape_of_output(step, at)?;
+            let zeros = |shape| carry(*index, output.like(0.0)?.broadcast_to(shape)?, false);
+            let known = pairs.iter().position(|pair| pair[1] == output && !pair[0].is_public());
+            if known.is_none() {
+                pairs.push([zeros(shape)?, output]);
+            }
+            let latest = known.unwrap_or(pairs.len() - 1);
+            let all = zeros(concat(&[count.reshape(&[1])?, shape], 0)?)?;
+            stacks.push([pairs.len(), latest]);
+            pairs.push([all, pushed(all, pairs[latest][0])?]);
         }
         let sides = [0, 1].into_iter().flat_map(|side| pairs.iter().map(move |pair| pair[side]));
         let inputs: Vec<_> = [*index, count].into_iter().chain(sides).collect();
         let end = program.apply(Op::EndLoop, &inputs)?;
         let results = (0..pairs.len() as i64).map(|index| end.then(Op::Result { index }));
-        let mut results = results.collect::<Result<Vec<_>>>()?;
-        let (outputs, mut results) = (results.split_off(carried), results.into_iter());
+        let results = results.collect::<Result<Vec<_>>>()?;
+        let outputs = stacks.iter().map(|&[all, latest]| pushed(results[all], results[latest]));
+        let (outputs, mut results) = (outputs.collect::<Result<_>>()?, results.iter().copied());
         let last = |(&now, &initial)| if now == initial { Some(now) } else { results.next() };
         let state: Vec<_> = state.iter().zip(&self.initial).filter_map(last).collect();
         if ends_by_condition {

@@ -88,6 +88,9 @@ impl AtFixed {
         /// For the sign, the slack of range checks, and a doubled product.
         const RESERVED_BITS: i32 = 5;
         let (shape, largest) = (call.inputs[at].lengths(), call.inputs[at].magnitudes().largest);
+        if call.inputs[at].is_step() {
+            return (SPARE_BITS - exponent_above(largest)).max(0);
+        }
         if largest < *USUAL_WEIGHTS.start() {
             return -exponent_above(largest);
         }

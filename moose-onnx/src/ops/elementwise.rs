@@ -26,6 +26,8 @@ pub const OPS: &[Entry] = &[
     ("Sqrt", 1, "", |n| n.direct(Op::Sqrt)),
     ("Exp", 1, "", |n| n.direct(Op::Exp)),
     ("Log", 1, "", |n| logarithm(n.input(0)?)),
+    ("Expm1", 1, "", |n| n.direct(Op::Expm1)),
+    ("Log1p", 1, "", |n| n.direct(Op::Log1p)),
     ("Floor", 1, "", |n| rounded(n.input(0)?, Op::Floor)),
     ("Ceil", 1, "", |n| rounded(n.input(0)?, Op::Ceil)),
     ("Round", 1, "", |n| rounded(n.input(0)?, Op::Round)),
@@ -44,6 +46,7 @@ pub const OPS: &[Entry] = &[
     ("Xor", 2, "", |n| n.direct(Op::LogicalXor)),
     ("Not", 1, "", |n| n.direct(Op::LogicalNot)),
     ("IsNaN", 1, "", is_nan),
+    ("IsInf", 1, "detect_negative detect_positive", is_infinite),
     ("Where", 3, "", choose),
     // `saturate` and `round_mode` apply only to 8-bit floats, which are refused.
     ("Cast", 1, "to saturate round_mode", |n| cast(n, tensors::dtype(n.needed_int("to")?)?)),
@@ -68,13 +71,14 @@ pub const OPS: &[Entry] = &[
     ("Sigmoid", 1, "", |n| n.direct(Op::Sigmoid)),
     ("Tanh", 1, "", |n| n.direct(Op::Tanh)),
     ("Erf", 1, "", |n| n.direct(Op::Erf)?.cast(n.input(0)?.dtype())),
-    ("Gelu", 1, "approximate", |n| match n.text("approximate", "none")?.as_str() {
-        form @ ("none" | "tanh") => n.direct(Op::Gelu { approximate: form == "tanh" }),
-        form => bail!("approximation {form:?} is not supported"),
-    }),
-    ("Swish", 1, "alpha", |n| match (n.input(0)?, n.float("alpha", 1.0)?) {
-        (x, 1.0) => x.then(Op::Silu),
-        (x, alpha) => x * (x * alpha)?.then(Op::Sigmoid)?,
+    ("Gelu", 1, "approximate", gelu),
+    ("GeGLU", 2, "approximate", |n| gelu(n)? * n.input(1)?),
+    ("Swish", 1, "alpha", swish),
+    ("SwiGLU", 2, "alpha", |n| swish(n)? * n.input(1)?),
+    ("Shrink", 1, "bias lambd", |n| {
+        let (x, bias, limit) = (n.input(0)?, n.float("bias", 0.0)?, n.float("lambd", 0.5)?);
+        let below = x.against(Op::Less, -limit)?.choose((x + bias)?, x.like(0.0)?)?;
+        x.against(Op::Greater, limit)?.choose((x - bias)?, below)
     }),
     ("HardSigmoid", 1, "alpha beta", |n| {
         ((n.input(0)? * n.float("alpha", 0.2)?)? + n.float("beta", 0.5)?)?.clamp(0.0, 1.0)
@@ -84,6 +88,34 @@ pub const OPS: &[Entry] = &[
     ("Softsign", 1, "", |n| n.input(0)? / (n.direct(Op::Abs)? + 1.0)?),
     ("Mish", 1, "", |n| n.input(0)? * softplus(n.input(0)?)?.then(Op::Tanh)?),
 ];
+
+fn gelu<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
+    match node.text("approximate", "none")?.as_str() {
+        form @ ("none" | "tanh") => node.input(0)?.then(Op::Gelu { approximate: form == "tanh" }),
+        form => bail!("`approximate` must be none or tanh, not {form:?}"),
+    }
+}
+
+fn swish<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
+    match (node.input(0)?, node.float("alpha", 1.0)?) {
+        (x, 1.0) => x.then(Op::Silu),
+        (x, alpha) => x * (x * alpha)?.then(Op::Sigmoid)?,
+    }
+}
+
+/// An owner tests its own floats. Any other is finite, unless it is a mask, which no op can test.
+fn is_infinite<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
+    let (x, mut found) = (node.input(0)?, node.program.scalar(false));
+    let largest = if x.dtype() == DType::Float64 { f64::MAX } else { f32::MAX.into() };
+    for (name, op, sign) in
+        [("detect_positive", Op::Greater, 1.0), ("detect_negative", Op::Less, -1.0)]
+    {
+        if node.flag(name, true)? {
+            found = found.with(Op::LogicalOr, x.with(op, node.program.scalar(sign * largest))?)?;
+        }
+    }
+    found.broadcast_to(x.shape()?)?.rather_at_owner()
+}
 
 fn fold<'p>(node: &Node<'_, 'p>, op: Op) -> Result<Value<'p>> {
     node.all()?[1..].iter().try_fold(node.input(0)?, |result, &next| result.with(op.clone(), next))
@@ -122,6 +154,9 @@ fn multiply<'p>(x: Value<'p>, y: Value<'p>) -> Result<Value<'p>> {
     let is_zero = y.class() == Class::Literal && y.rank() == 0 && y.number() == Some(0.0);
     if is_zero && y.dtype().is_integer() {
         return y.broadcast_to(x.shape()?);
+    }
+    if let Some(product) = crate::quantised::dynamic::rescaled(x, y)? {
+        return Ok(product);
     }
     stable::product(x, y)?.map_or_else(|| fuse::arithmetic(Op::Multiply, x, y), Ok)
 }
@@ -183,7 +218,7 @@ pub fn divide<'p>(x: Value<'p>, y: Value<'p>) -> Result<Value<'p>> {
     }
 }
 
-/// The remainder of integers, with the sign of `x`.
+/// The remainder with the sign of `x`.
 fn towards_zero<'p>(x: Value<'p>, y: Value<'p>) -> Result<Value<'p>> {
     let rest = x.with(Op::Remainder, y)?;
     let signs_differ = x.against(Op::Less, 0.0)?.with(Op::LogicalXor, y.against(Op::Less, 0.0)?)?;
@@ -192,7 +227,7 @@ fn towards_zero<'p>(x: Value<'p>, y: Value<'p>) -> Result<Value<'p>> {
 
 fn modulo<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     let (x, y) = (node.input(0)?, node.input(1)?);
-    ensure!(x.dtype().is_integer(), "only integers are supported");
+
     if node.flag("fmod", false)? { towards_zero(x, y) } else { x.with(Op::Remainder, y) }
 }
 
@@ -202,7 +237,7 @@ fn power<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     let exponent = if is_usual { exponent.disclosed() } else { exponent };
     ensure!(
         x.dtype().is_float() || !exponent.dtype().is_float(),
-        "a float power of an integer is not supported, since rounding decides its value"
+        "a float power of an integer is not supported, since rounding decides its value; cast the base"
     );
     match exponent.number() {
         Some(2.0) if exponent.rank() <= x.rank() => x.then(Op::Square),
@@ -267,7 +302,7 @@ fn cast<'p>(node: &Node<'_, 'p>, dtype: DType) -> Result<Value<'p>> {
 
 /// `ratio` and `seed` apply only to training.
 fn dropout<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
-    ensure!(node.single("", 2)?.unwrap_or(0) == 0, "training mode is not supported");
+    ensure!(node.single("", 2)?.unwrap_or(0) == 0, "{}", super::network::TRAINING);
     let x = node.input(0)?;
     if node.proto.output.len() > 1 && node.opset >= 12 {
         node.also(node.program.scalar(true).broadcast_to(x.shape()?)?);
@@ -284,7 +319,7 @@ fn rectified<'p>(
     positive + negative((x - positive)?)?
 }
 
-fn elu(x: Value, alpha: f64, width: f64) -> Result<Value> {
+pub fn elu(x: Value, alpha: f64, width: f64) -> Result<Value> {
     rectified(x, |below| ((below / width)?.then(Op::Exp)? - 1.0)? * alpha)
 }
 

@@ -1,17 +1,32 @@
 //! Ops that pick elements by position.
 
-use moose_core::{DType, Op, Result};
+use moose_core::{DType, Op, Result, host};
 
 use super::Entry;
 use crate::compose::concat;
 use crate::node::Node;
 use crate::program::Value;
-use crate::stable;
+use crate::{stable, tensors};
 
 pub const OPS: &[Entry] = &[
     ("Gather", 2, "axis", |n| n.input(0)?.take(n.int("axis", 0)?, n.input(1)?)),
-    ("GatherElements", 2, "axis", gather_elements),
-    ("GatherND", 2, "batch_dims", gather_nd),
+    ("GatherElements", 2, "axis", |n| {
+        pick(n.input(0)?, &element_indices(n.input(0)?, n.input(1)?, n.int("axis", 0)?)?)
+    }),
+    ("GatherND", 2, "batch_dims", |n| {
+        pick(n.input(0)?, &listed_indices(n.input(0)?, n.input(1)?, n.int("batch_dims", 0)?)?)
+    }),
+    ("NonZero", 1, "", |n| coordinates(n.input(0)?)),
+    ("Compress", 2, "axis", |n| {
+        let x = if n.has("axis") { n.input(0)? } else { n.input(0)?.reshape(&[-1])? };
+        x.take(n.int("axis", 0)?, nonzero(n.input(1)?)?)
+    }),
+    ("ReverseSequence", 2, "batch_axis time_axis", reverse_sequences),
+    ("EyeLike", 1, "dtype k", |n| {
+        let x = n.input(0)?;
+        let dtype = if n.has("dtype") { tensors::dtype(n.int("dtype", 0)?)? } else { x.dtype() };
+        diagonals(x.size(0)?, x.size(1)?)?.against(Op::Equal, n.int("k", 0)? as f64)?.cast(dtype)
+    }),
     ("OneHot", 3, "axis", one_hot),
     ("Trilu", 2, "upper", triangle),
     // The results are always sorted, which `sorted=0` allows.
@@ -31,33 +46,72 @@ fn positions(like: Value, axis: usize, rank: usize) -> Result<Value> {
     like.size(axis as i64)?.arange()?.per_channel(rank - axis + 1)
 }
 
+/// `x` with its first `count` axes as one.
+pub fn as_rows(x: Value, count: usize) -> Result<Value> {
+    x.reshape_as(&[x.span(0..count)?, x.sizes(count..)?])
+}
+
 /// The slices of `x` that `indices` pick, with one entry for each leading axis.
 fn pick<'p>(x: Value<'p>, indices: &[Value<'p>]) -> Result<Value<'p>> {
+    as_rows(x, indices.len())?.take(0, row_numbers(x, indices)?)
+}
+
+/// The positions of those slices, when the leading axes are one.
+pub fn row_numbers<'p>(x: Value<'p>, indices: &[Value<'p>]) -> Result<Value<'p>> {
     let mut flat = x.program.scalar(0i64);
     for (axis, &index) in indices.iter().enumerate() {
         // Taking from a range checks each index, and counts negative ones from the end.
         let len = x.size(axis as i64)?;
         flat = ((flat * len)? + len.arange()?.take(0, index)?)?;
     }
-    let rest = x.shape()?.slice(0, indices.len() as i64, i64::MAX)?;
-    x.reshape_to(concat(&[x.span(0..indices.len())?, rest], 0)?)?.take(0, flat)
+    Ok(flat)
 }
 
-fn gather_elements<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
-    let (x, indices) = (node.input(0)?, node.input(1)?);
-    let (along, rank) = (x.axis(node.int("axis", 0)?)?, x.rank());
+/// An index for each axis of `x`: `indices` for `axis`, and their own positions for the others.
+pub fn element_indices<'p>(x: Value<'p>, indices: Value<'p>, axis: i64) -> Result<Vec<Value<'p>>> {
+    let (along, rank) = (x.axis(axis)?, x.rank());
     ensure!(indices.rank() == rank, "the indices must have {rank} axes");
     let index = |axis| if axis == along { Ok(indices) } else { positions(indices, axis, rank) };
-    pick(x, &(0..rank).map(index).collect::<Result<Vec<_>>>()?)
+    (0..rank).map(index).collect()
 }
 
-fn gather_nd<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
-    let (x, indices) = (node.input(0)?, node.input(1)?);
-    let (batch, given) = (indices.axis(node.int("batch_dims", 0)?)?, indices.length(-1)?);
+/// An index for each leading axis of `x`: positions for the `batch`, and then the last axis of `indices`.
+pub fn listed_indices<'p>(x: Value<'p>, indices: Value<'p>, batch: i64) -> Result<Vec<Value<'p>>> {
+    let (batch, given) = (indices.axis(batch)?, indices.length(-1)?);
     ensure!(given > 0 && batch + given <= x.rank(), "the indices do not match the axes");
     let leading = (0..batch).map(|axis| positions(indices, axis, indices.rank() - 1));
-    let listed = (0..given as i64).map(|at| indices.take(-1, node.program.scalar(at)));
-    pick(x, &leading.chain(listed).collect::<Result<Vec<_>>>()?)
+    let listed = (0..given as i64).map(|at| indices.take(-1, x.program.scalar(at)));
+    leading.chain(listed).collect()
+}
+
+/// The positions of the elements that are not zero, in the flattened tensor.
+fn nonzero(x: Value) -> Result<Value> {
+    ensure!(x.is_public(), "{}", crate::advice::FOR_SECRET_SHAPES);
+    let flags = host::to::<f64>(&x.settled()?).into_owned();
+    let found = (0..).zip(flags).filter(|(_, flag)| *flag != 0.0).map(|(at, _)| at);
+    Ok(x.program.ints(&found.collect::<Vec<i64>>()))
+}
+
+fn coordinates(x: Value) -> Result<Value> {
+    let flat = nonzero(x)?.unsqueeze(0)?;
+    let along = |axis: usize| {
+        flat.with(Op::FloorDivide, x.span(axis + 1..x.rank())?)?
+            .with(Op::Remainder, x.size(axis as i64)?)
+    };
+    concat(&(0..x.rank()).map(along).collect::<Result<Vec<_>>>()?, 0)
+}
+
+/// The start of each sequence backwards, and its rest as it is.
+fn reverse_sequences<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
+    let (x, time) = (node.input(0)?, node.int("time_axis", 0)?);
+    ensure!(
+        matches!(time, 0 | 1) && node.int("batch_axis", 1)? == 1 - time,
+        "its axes must be 0 and 1"
+    );
+    let [steps, rows] = [time, 1 - time].map(|axis| positions(x, axis as usize, 2));
+    let (steps, lengths) = (steps?, node.input(1)?.per_channel(2 + time as usize)?);
+    let sources = steps.with(Op::Less, lengths)?.choose(((lengths - 1.0)? - steps)?, steps)?;
+    pick(x, &if time == 0 { [sources, rows?] } else { [rows?, sources] })
 }
 
 /// An index that is out of range gives the "off" value throughout.

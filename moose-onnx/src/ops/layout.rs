@@ -34,7 +34,88 @@ pub const OPS: &[Entry] = &[
     ("Expand", 2, "", |n| n.input(0)?.expand(n.input(1)?)),
     ("Tile", 2, "", |n| n.direct(Op::Tile { repetitions: None })),
     ("Pad", 4, "mode pads value", pad),
+    ("CenterCropPad", 2, "axes", centre),
+    ("DepthToSpace", 1, "blocksize mode", |n| {
+        let (x, block) = (n.input(0)?, block_size(n)?);
+        let x =
+            if n.text("mode", "DCR")? == "DCR" { regrouped(x, [block * block, -1])? } else { x };
+        interleaved(x, &[block, block])
+    }),
+    ("SpaceToDepth", 1, "blocksize mode", space_to_depth),
 ];
+
+/// `x` with zeros before and after some axes or, where a width is negative, with that much cut off.
+pub fn cropped<'p>(x: Value<'p>, widths: &[(i64, [i64; 2])]) -> Result<Value<'p>> {
+    padded(x, widths, PadMode::Constant, None)
+}
+
+fn padded<'p>(
+    x: Value<'p>,
+    widths: &[(i64, [i64; 2])],
+    mode: PadMode,
+    constant_values: Option<Tensor>,
+) -> Result<Value<'p>> {
+    let mut added = vec![[0, 0]; x.rank()];
+    for &(axis, pair) in widths {
+        added[x.axis(axis)?] = pair.map(|width| width.max(0) as usize);
+    }
+    let pad = |x: Value<'p>| match added.iter().all(|pair| *pair == [0, 0]) {
+        true => Ok(x),
+        false => x.then(Op::Pad { pad_width: Padding(added), mode, constant_values }),
+    };
+    let crop = |x: Value<'p>| {
+        let mut cut = widths.iter().filter(|(_, pair)| pair.iter().any(|&width| width < 0));
+        cut.try_fold(x, |x, &(axis, [before, after])| {
+            x.slice(axis, before.saturating_neg().max(0), if after < 0 { after } else { i64::MAX })
+        })
+    };
+    // A negative pad may reach into a constant border, but what it cuts off is never mirrored.
+    if mode == PadMode::Constant { crop(pad(x)?) } else { pad(crop(x)?) }
+}
+
+fn centre<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
+    let (x, lengths) = (node.input(0)?, host::to::<i64>(&node.input(1)?.settled()?).into_owned());
+    let axes = node.ints("axes")?.unwrap_or_else(|| (0..x.rank() as i64).collect());
+    ensure!(axes.len() == lengths.len(), "it needs a length for each axis");
+    let widths = |(&axis, &len): (&i64, &i64)| {
+        let total = len.max(0) - x.length(axis)? as i64;
+        Ok((axis, [total / 2, total - total / 2]))
+    };
+    cropped(x, &axes.iter().zip(&lengths).map(widths).collect::<Result<Vec<_>>>()?)
+}
+
+fn block_size(node: &Node) -> Result<i64> {
+    let block = node.needed_int("blocksize")?;
+    ensure!((1..1 << 16).contains(&block), "`blocksize` is out of range");
+    Ok(block)
+}
+
+/// `x` with its channels read as a matrix of this shape, and transposed.
+fn regrouped(x: Value, matrix: [i64; 2]) -> Result<Value> {
+    let split = x.reshape_as(&[x.sizes(..1)?, x.program.ints(&matrix), x.sizes(2..)?])?;
+    split.move_axis(1, 2)?.reshape_to(x.shape()?)
+}
+
+/// Spreads each run of channels of `x` over a block of pixels of this shape.
+pub fn interleaved<'p>(x: Value<'p>, block: &[i64]) -> Result<Value<'p>> {
+    let (axes, block) = (block.len() as i64, x.program.ints(block));
+    ensure!(x.rank() as i64 == axes + 2, "the input must have {} axes", axes + 2);
+    let split = x.reshape_as(&[x.sizes(..1)?, x.program.ints(&[-1]), block, x.sizes(2..)?])?;
+    let pairs = (2..2 + axes).flat_map(|axis| [axis + axes, axis]);
+    let order: Vec<i64> = [0, 1].into_iter().chain(pairs).collect();
+    split.permute(&order)?.reshape_as(&[split.sizes(..2)?, (x.sizes(2..)? * block)?])
+}
+
+fn space_to_depth<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
+    let (x, block) = (node.input(0)?, block_size(node)?);
+    let (blocks, each) =
+        (x.sizes(2..)?.against(Op::FloorDivide, block as f64)?, node.program.ints(&[block]));
+    let split =
+        x.reshape_as(&[x.sizes(..2)?, blocks.slice(0, 0, 1)?, each, blocks.slice(0, 1, 2)?, each])?;
+    let is_by_depth = node.text("mode", "DCR")? == "DCR";
+    let order = if is_by_depth { [0, 3, 5, 1, 2, 4] } else { [0, 1, 3, 5, 2, 4] };
+    split.permute(&order)?.reshape_as(&[x.sizes(..1)?, node.program.ints(&[-1]), blocks])
+}
 
 fn constant<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     let [attribute] = &node.proto.attribute[..] else { bail!("it needs exactly one value") };
@@ -143,31 +224,16 @@ fn pad<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
         "edge" => PadMode::Edge,
         "reflect" => PadMode::Reflect,
         "wrap" => PadMode::Wrap,
-        mode => bail!("mode {mode:?} is not supported"),
+        mode => bail!("`mode` must be constant, edge, reflect or wrap, not {mode:?}"),
     };
     let pads = node.listed("pads", 1)?.unwrap_or_default();
     let axes = node.listed("", 3)?.unwrap_or_else(|| (0..x.rank() as i64).collect());
     ensure!(pads.len() == 2 * axes.len(), "it needs two pads for each axis");
-    let (mut widths, mut crops) = (vec![[0, 0]; x.rank()], Vec::new());
-    for (entry, &axis) in axes.iter().enumerate() {
-        let (before, after) = (pads[entry], pads[axes.len() + entry]);
-        if before < 0 || after < 0 {
-            crops.push((
-                axis,
-                before.saturating_neg().max(0),
-                if after < 0 { after } else { i64::MAX },
-            ));
-        }
-        widths[x.axis(axis)?] = [before, after].map(|width| width.max(0) as usize);
-    }
+    let widths: Vec<_> =
+        (0..axes.len()).map(|at| (axes[at], [pads[at], pads[axes.len() + at]])).collect();
     let value = node.constant(2)?.unwrap_or(Tensor::scalar(node.float("value", 0.0)?));
     let value = node.program.constant(value, Class::Literal).reshape(&[])?;
     let constant_values =
         value.tensor().filter(|_| mode == PadMode::Constant && value.number() != Some(0.0));
-    let op = Op::Pad { pad_width: Padding(widths), mode, constant_values };
-    let crop = |x: Value<'p>| {
-        crops.iter().try_fold(x, |x, &(axis, start, stop)| x.slice(axis, start, stop))
-    };
-    // A negative pad may reach into a constant border, but what it cuts off is never mirrored.
-    if mode == PadMode::Constant { crop(x.then(op)?) } else { crop(x)?.then(op) }
+    padded(x, &widths, mode, constant_values)
 }

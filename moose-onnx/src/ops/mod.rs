@@ -1,16 +1,24 @@
 //! The ONNX ops, one family to a module. Each entry lists the attributes that it honours, and a
 //! node with any other is refused.
 
+mod attention;
+mod bits;
 pub mod categories;
 pub mod classical;
 mod coupling;
+mod einsum;
 mod elementwise;
 mod indexing;
-mod layout;
+pub mod layout;
 mod network;
+pub mod recurrent;
 mod reduce;
+mod resample;
+mod scatter;
 mod svm;
+mod trigonometry;
 mod vectors;
+pub mod window;
 
 use std::ops::RangeInclusive;
 
@@ -18,7 +26,7 @@ use moose_core::Result;
 
 use crate::node::Node;
 use crate::program::Value;
-use crate::{advice, control, proto, trees};
+use crate::{advice, control, proto, quantised, trees};
 
 /// Gives a node's first output.
 pub type Translate = for<'a, 'p> fn(&Node<'a, 'p>) -> Result<Value<'p>>;
@@ -34,13 +42,22 @@ const STANDARD_OPS: &[&[Entry]] = &[
     indexing::OPS,
     reduce::OPS,
     network::OPS,
+    window::OPS,
+    attention::OPS,
+    recurrent::OPS,
+    resample::OPS,
+    scatter::OPS,
+    einsum::OPS,
+    trigonometry::OPS,
+    bits::OPS,
+    quantised::ops::OPS,
     vectors::OPS,
     control::OPS,
     control::sequence::OPS,
 ];
 const ML_OPS: &[&[Entry]] = &[categories::OPS, classical::OPS, svm::OPS, trees::OPS];
 const MICROSOFT: &str = "com.microsoft";
-const MICROSOFT_OPS: &[&[Entry]] = &[vectors::MICROSOFT_OPS];
+const MICROSOFT_OPS: &[&[Entry]] = &[vectors::MICROSOFT_OPS, quantised::ops::MICROSOFT_OPS];
 /// Later versions could change what an op means.
 const STANDARD_OPSETS: RangeInclusive<i64> = 1..=29;
 const ML_OPSETS: RangeInclusive<i64> = 1..=5;
@@ -60,7 +77,7 @@ pub fn takes_any_rank(node: &Node) -> Result<bool> {
     Ok(match node.proto.op_type() {
         "MatMul" | "Concat" | "Reshape" | "Squeeze" | "Unsqueeze" | "ArgMax" | "ArgMin" => true,
         "Softmax" | "LogSoftmax" => node.opset >= 13 || node.int("axis", 1)? == -1,
-        name => elementwise::OPS.iter().any(|entry| entry.0 == name),
+        name => elementwise::OPS.iter().chain(trigonometry::OPS).any(|entry| entry.0 == name),
     })
 }
 
@@ -78,17 +95,32 @@ pub fn find(node: &proto::Node, opsets: &[proto::OperatorSet]) -> Result<(Transl
     };
     let entry = families.iter().copied().flatten().find(|entry| entry.0 == node.op_type());
     let Some(&(name, most_inputs, attributes, translate)) = entry else {
-        bail!("{}", advice::for_op(node.op_type()))
+        bail!("{}", advice::for_op(node.op_type(), domain == MICROSOFT))
     };
     let imported =
         opsets.iter().filter(|set| plain(set.domain()) == domain).map(|set| set.version());
-    let Some(opset) = imported.max() else { bail!("the model names no opset for it") };
+    let Some(opset) = imported.max() else {
+        bail!("the model names no opset for it; add its domain to the model's `opset_import`")
+    };
     let is_redefined = opset < 7 && REDEFINED.contains(&name);
-    ensure!(versions.contains(&opset) && !is_redefined, "opset {opset} is not supported");
-    ensure!(node.input.len() <= most_inputs, "more than {most_inputs} inputs are not supported");
+    ensure!(
+        versions.contains(&opset) && !is_redefined,
+        "opset {opset} is not supported; {}",
+        advice::OTHER_OPSET
+    );
+    ensure!(
+        node.input.len() <= most_inputs,
+        "more than {most_inputs} inputs are not supported; {}",
+        advice::OTHER_OPSET
+    );
     for attribute in &node.attribute {
         let is_known = attributes.split_whitespace().any(|known| known == attribute.name());
-        ensure!(is_known, "attribute {:?} is not supported", attribute.name());
+        ensure!(
+            is_known,
+            "attribute {:?} is not supported; {}",
+            attribute.name(),
+            advice::OTHER_OPSET
+        );
     }
     Ok((translate, opset))
 }

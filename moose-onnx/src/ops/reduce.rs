@@ -4,6 +4,7 @@ use moose_core::{DType, Op, Result};
 
 use super::Entry;
 use super::elementwise::{divide, logarithm};
+use crate::compose::concat;
 use crate::node::Node;
 use crate::program::Value;
 use crate::stable;
@@ -31,11 +32,16 @@ pub const OPS: &[Entry] = &[
     }),
     ("ArgMax", 1, SEARCH, |n| search(n, |axis, keepdims| Op::Argmax { axis, keepdims })),
     ("ArgMin", 1, SEARCH, |n| search(n, |axis, keepdims| Op::Argmin { axis, keepdims })),
-    ("CumSum", 2, "exclusive reverse", running_sum),
+    ("CumSum", 2, "exclusive reverse", |n| {
+        running(n, |x, axis, include_initial| {
+            x.then(Op::CumulativeSum { axis: Some(axis), include_initial })
+        })
+    }),
+    ("CumProd", 2, "exclusive reverse", |n| running(n, running_products)),
 ];
 
 fn floats<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
-    ensure!(node.input(0)?.dtype().is_float(), "only floats are supported");
+    ensure!(node.input(0)?.dtype().is_float(), "only floats are supported; cast the input first");
     node.input(0)
 }
 
@@ -72,22 +78,24 @@ fn mean<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     divide(sum(node, x.cast(DType::Int64)?)?, count)?.cast(x.dtype())
 }
 
-/// Multiplies the halves of each axis together until one element is left.
-fn product<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
-    let (mut x, axes) = (node.input(0)?, axes(node)?);
-    for &axis in &axes {
-        let mut len = x.length(axis)? as i64;
-        ensure!(len > 0, "an empty axis is not supported");
-        while len > 1 {
-            let half = len / 2;
-            let pairs = (x.slice(axis, 0, half)? * x.slice(axis, half, 2 * half)?)?;
-            x = crate::compose::concat(
-                &[pairs, x.slice(axis, 2 * half, len)?][..1 + len as usize % 2],
-                axis,
-            )?;
-            len -= half;
-        }
+/// Multiplies the halves of an axis together until one element is left.
+pub fn product_along(mut x: Value, axis: i64) -> Result<Value> {
+    let mut len = x.length(axis)? as i64;
+    if len == 0 {
+        return x.sum(axis, true)?.cast(x.dtype())? + 1.0;
     }
+    while len > 1 {
+        let half = len / 2;
+        let pairs = (x.slice(axis, 0, half)? * x.slice(axis, half, 2 * half)?)?;
+        x = concat(&[pairs, x.slice(axis, 2 * half, len)?][..1 + len as usize % 2], axis)?;
+        len -= half;
+    }
+    Ok(x)
+}
+
+fn product<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
+    let axes = axes(node)?;
+    let x = axes.iter().try_fold(node.input(0)?, |x, &axis| product_along(x, axis))?;
     if node.flag("keepdims", true)? { Ok(x) } else { x.then(Op::Squeeze { axis: Some(axes) }) }
 }
 
@@ -104,13 +112,29 @@ fn search<'p>(node: &Node<'_, 'p>, op: fn(Option<i64>, bool) -> Op) -> Result<Va
     (x.size(axis)? - 1.0)? - x.then(Op::Flip { axis: Some(vec![axis]) })?.then(op)?
 }
 
-fn running_sum<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
+/// The results of `prefixes` along the node's axis, in its direction. They start with that of no
+/// elements if the flag is set.
+fn running<'p>(
+    node: &Node<'_, 'p>,
+    prefixes: fn(Value<'p>, i64, bool) -> Result<Value<'p>>,
+) -> Result<Value<'p>> {
     let Some(axis) = node.single("", 1)? else { bail!("the axis is missing") };
     let (x, exclusive) = (node.input(0)?, node.flag("exclusive", false)?);
     let turn = |x: Value<'p>| match node.flag("reverse", false)? {
         true => x.then(Op::Flip { axis: Some(vec![axis]) }),
         false => Ok(x),
     };
-    let sums = turn(x)?.then(Op::CumulativeSum { axis: Some(axis), include_initial: exclusive })?;
-    turn(if exclusive { sums.slice(axis, 0, -1)? } else { sums })?.cast(x.dtype())
+    let all = prefixes(turn(x)?, axis, exclusive)?;
+    turn(if exclusive { all.slice(axis, 0, -1)? } else { all })?.cast(x.dtype())
+}
+
+/// Each pass doubles the number of elements that a product spans.
+fn running_products(x: Value, axis: i64, starts_with_one: bool) -> Result<Value> {
+    let one = x.like(1.0)?.broadcast_to(x.slice(axis, 0, 1)?.shape()?)?;
+    let x = if starts_with_one { concat(&[one, x], axis)? } else { x };
+    let len = x.length(axis)? as i64;
+    (0..62).map(|pass| 1 << pass).take_while(|&span| span < len).try_fold(x, |x, span| {
+        let later = (x.slice(axis, span, len)? * x.slice(axis, 0, len - span)?)?;
+        concat(&[x.slice(axis, 0, span)?, later], axis)
+    })
 }
