@@ -137,9 +137,9 @@ def test_a_sample_refutes_a_type_that_is_too_coarse(secret):
 
 def test_every_unsupported_node_is_listed(secret):
     nodes = [
-        node("Sin", [*X], ["a"], name="first"),
+        node("Unique", [*X], ["a"], name="first"),
         node("Relu", ["a"], ["b"], name="fine"),
-        node("Sin", ["b"], ["c"], name="second\x1b[2J"),
+        node("Unique", ["b"], ["c"], name="second\x1b[2J"),
         node("Relu", ["c"], ["d"], name="odd", leak=0.1),
         node("Relu", ["d"], ["y"], name="foreign", domain="com.example"),
     ]
@@ -150,7 +150,7 @@ def test_every_unsupported_node_is_listed(secret):
 
 
 def test_only_the_chosen_outputs_need_support(secret):
-    model = make_model([node("Sin", [*X], ["a"]), node("Relu", [*X], ["b"])], X, ["a", "b"])
+    model = make_model([node("Unique", [*X], ["a"]), node("Relu", [*X], ["b"])], X, ["a", "b"])
     assert "no output" in secret.refusal(model, "--outputs", "c")
     secret.load(model, "--outputs", "b")
 
