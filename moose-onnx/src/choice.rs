@@ -27,6 +27,11 @@ const LEAST_OF_A_FEATURE: f64 = 1.0 / (1 << 20) as f64;
 /// The bits that must be left of a result in the wide type, once the model has magnified some rounding.
 const KEPT_BITS: f64 = 18.0;
 
+/// Attention over more positions than this has weights of under 6 bits in the narrow ring.
+const MOST_POSITIONS: usize = 1024;
+/// Whisper's 1,500 positions err by 0.09 at 16 fraction bits and by 0.001 at these, for a third more bytes.
+const FOR_LONG_ATTENTION: Fixed = Fixed { integer: 12, fraction: 22 };
+
 impl Translation {
     /// The type that networks run at, in the 64-bit ring.
     pub const NARROW: Fixed = Fixed { integer: 12, fraction: 16 };
@@ -36,6 +41,18 @@ impl Translation {
         let mut ops = self.live().filter_map(Value::exact_origin);
         self.program.is_network.get()
             || ops.any(|(op, _)| matches!(op, Op::Conv { .. } | Op::LayerNorm { .. }))
+    }
+
+    /// Whether some product reads the weights of a softmax of very many positions.
+    fn has_long_attention(&self) -> bool {
+        let is_long = |weights: &Value| match weights.origin() {
+            Some((Op::Softmax { axis }, _)) => {
+                weights.axis(axis).is_ok_and(|axis| weights.lengths()[axis] > MOST_POSITIONS)
+            }
+            _ => false,
+        };
+        let mut ops = self.live().filter_map(Value::exact_origin);
+        ops.any(|(op, inputs)| matches!(op, Op::Matmul | Op::Where) && inputs.iter().any(is_long))
     }
 
     /// The type to run at, judging by the model alone, and the reason. `None` stands for floats.
@@ -54,7 +71,11 @@ impl Translation {
                 "a coarser type would round more activations to other steps",
             );
         }
-        let fixed = if is_network { Translation::NARROW } else { Fixed::DEFAULT };
+        let fixed = match is_network {
+            true if self.has_long_attention() => FOR_LONG_ATTENTION,
+            true => Translation::NARROW,
+            false => Fixed::DEFAULT,
+        };
         // Whatever fails here fails again, with its reason, when the graph is made.
         match self.why_it_suits(fixed, is_network) {
             Ok(Some(reason)) => (Some(fixed), reason),
