@@ -13,7 +13,7 @@ use moose_core::explain::{Forecast, in_words};
 use moose_core::plan::{Cost, Inputs, Loaded};
 use moose_core::{Fixed, Op, Tensor, Type, closest};
 use moose_onnx::{
-    Dimension, Imported, Model, Options, Port, Roles, Translation, WEIGHTS_FILE, file_name,
+    Dimension, Imported, Model, Options, Port, Roles, Table, Translation, WEIGHTS_FILE, file_name,
 };
 use moose_runtime::rehearse::{Rehearsal, Scale, Search};
 use moose_storage::{Folder, LoadOptions, Memory, Save, Storage};
@@ -57,6 +57,10 @@ pub struct Import {
     /// [default: the model's `feature_names`]
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     columns: Vec<String>,
+    /// Read the inputs from the columns of this CSV or Parquet file, in the data owner's folder
+    /// [default: one NAME.npy for each]
+    #[arg(long, value_name = "FILE")]
+    table: Option<String>,
     /// The fixed-point type to compute in, as integer and fraction bits [default: one that the
     /// model shows to be right, or else floats]
     #[arg(long, value_name = "I,F", value_parser = fixed)]
@@ -64,8 +68,8 @@ pub struct Import {
     /// Compute in floats, even if the model shows that fixed point is right for it
     #[arg(long, conflicts_with = "fixed")]
     floats: bool,
-    /// Real inputs to choose the fastest type on: a folder with one NAME.npy for each, or the file
-    /// of the only one
+    /// Real inputs to choose the fastest type on: a folder with one NAME.npy for each, or one
+    /// file with all of them
     #[arg(long, value_name = "PATH")]
     sample: Option<PathBuf>,
     /// The error that the sample may show, relative to max(1, |value|), or to an output's largest
@@ -101,10 +105,13 @@ impl Import {
         if let Some(generation) = self.generation.chosen() {
             return self.generate(model, &generation);
         }
-        if !self.columns.is_empty() {
+        let renames = self.table.is_some() && model.inputs().with_context(named)?.len() > 1;
+        if !self.columns.is_empty() && !renames {
             model.name_columns(self.columns.clone()).context("--columns")?;
         }
         let ports = model.inputs().with_context(named)?;
+        let table = self.table.as_ref().map(|file| self.table_at(file, &ports));
+        let table = table.transpose().context("--table")?;
         let symbols = ports.iter().flat_map(|port| &port.shape).filter_map(|axis| match axis {
             Dimension::Symbolic(name) => Some(name.as_str()),
             Dimension::Fixed(_) => None,
@@ -147,7 +154,7 @@ impl Import {
                 }
             },
         };
-        let imported = translation.graph(&roles, fixed).with_context(named)?;
+        let imported = translation.graph_reading(table.as_ref(), &roles, fixed).with_context(named)?;
         let costed = |shapes: Vec<_>| cost(&translation, &imported, &shapes).map(|c| (shapes, c));
         let [one_row, several] = translation.examples(&options.sizes);
         let (shapes, cost) = costed(one_row).or_else(|_| costed(several)).with_context(named)?;
@@ -165,6 +172,10 @@ impl Import {
         Ok(())
     }
 
+    fn table_at(&self, file: &str, ports: &[Port]) -> Result<Table> {
+        Ok(Table::new(file, ports, if ports.len() > 1 { &self.columns } else { &[] })?)
+    }
+
     /// The sample of each input, or nothing.
     fn read_sample(&self, ports: &[Port]) -> Result<Vec<Tensor>> {
         let Some(path) = &self.sample else { return Ok(vec![]) };
@@ -177,12 +188,19 @@ impl Import {
         if path.is_dir() {
             return files.iter().zip(ports).map(|(file, port)| load(path, file, port)).collect();
         }
+        let file = path.file_name().unwrap_or_default().to_string_lossy();
+        if let Ok(table) = self.table_at(&file, ports) {
+            let column = |port: &Port| {
+                let columns = Some(table.columns_of(port)?);
+                load(&folder_of(path), &file, &Port { columns, ..port.clone() })
+            };
+            return ports.iter().map(column).collect();
+        }
         ensure!(
             files.len() == 1,
             "the model has several inputs, so name a folder that holds {}",
             in_words(files.iter().map(|file| file.escape_debug().to_string()))
         );
-        let file = path.file_name().unwrap_or_default().to_string_lossy();
         Ok(vec![load(&folder_of(path), &file, &ports[0])?])
     }
 
@@ -288,7 +306,7 @@ impl Import {
             "\nSecret from any one of {}\n  the inputs, which stay with {data_owner}\n{kept}  \
              every value in between, and the outputs, which only {receiver} gets\n\
              \nPublic\n  the architecture, with its shapes, integer tables, class labels and lone constants\n  \
-             of trees, their number and size; of encoders, the number of categories\n{columns}  \
+             of trees, their number and size; of encoders, the number of categories; of picks, the number of columns\n{columns}  \
              {shown}\n  the shapes of the inputs, and whether a run failed\n",
             in_words(parties.iter().map(String::as_str))
         )
@@ -298,10 +316,13 @@ impl Import {
         let path = |role: &str, file: &str| {
             self.output.join(role).join(Path::new(file)).display().to_string()
         };
-        let inputs = translation.inputs.iter().map(|port| {
-            let columns = port.columns.as_ref().map(|names| format!(", of {names:?}"));
+        let inputs = translation.inputs.iter().zip(&imported.inputs).filter_map(|(port, &load)| {
+            let Op::Load { key, columns, .. } = &imported.graph.nodes()[load].op else {
+                return None;
+            };
+            let columns = columns.as_ref().map(|names| format!(", of {names:?}"));
             let about = format!("{port}{}", columns.unwrap_or_default());
-            ["provide".into(), path(&roles.data_owner, &file_name(&port.name)), about]
+            Some(["provide".into(), path(&roles.data_owner, key), about])
         });
         let weights = (!imported.weights.is_empty()).then(|| {
             [

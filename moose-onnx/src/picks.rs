@@ -8,6 +8,7 @@ use std::collections::HashMap;
 
 use moose_core::{DType, Op, Result, host};
 
+use crate::compose::concat;
 use crate::model::{Dimension, Port};
 use crate::node::Node;
 use crate::program::{Class, Program, Value};
@@ -133,14 +134,19 @@ impl<'p> Value<'p> {
 /// The same outputs and checks, with all the secret picks from each matrix as one.
 pub fn together(program: &Program, roots: Roots) -> Result<Roots> {
     let (mut wanted, mut spans) = (HashMap::<usize, Vec<usize>>::new(), HashMap::new());
-    for id in roots.live(program) {
+    for id in roots.read(program) {
         let Some((from, columns)) = program.value(id).secret_pick() else { continue };
         let all = wanted.entry(from.id).or_default();
         spans.insert(id, (from.id, all.len() as i64, columns.len() as i64));
         all.extend(columns);
     }
     roots.rewritten(program, |old, _, inputs| {
-        let Some(&(from, start, len)) = spans.get(&old.id) else { return Ok(None) };
+        let Some((_, columns)) = old.secret_pick() else { return Ok(None) };
+        let Some(&(from, start, len)) = spans.get(&old.id) else {
+            // Only its shape is read.
+            let shape = concat(&[inputs[0].span(0..1)?, program.ints(&[columns.len() as i64])], 0)?;
+            return inputs[0].slice(1, 0, 1)?.broadcast_to(shape).map(Some);
+        };
         let all = program.value(from).once("picked from", || pick(inputs[0], &wanted[&from]))?;
         all.slice(1, start, start + len).map(Some)
     })

@@ -7,7 +7,25 @@ use moose_core::{Op, Result};
 use crate::program::{Program, Value};
 use crate::roots::Roots;
 
+impl Value<'_> {
+    /// How many of its op's first inputs it only moves the elements of.
+    pub fn moved_inputs(self) -> usize {
+        use Op::*;
+        match self.exact_origin() {
+            Some((Concat { .. }, inputs)) => inputs.len(),
+            Some((Reshape { .. } | Squeeze { .. } | ExpandDims { .. } | PermuteDims { .. }, _)) => 1,
+            Some((Slice { .. } | Take { .. } | BroadcastTo { .. }, _)) => 1,
+            _ => 0,
+        }
+    }
+}
+
 impl Roots {
+    /// The values whose elements the outputs and checks need, and not only their shapes.
+    pub fn read(&self, program: &Program) -> Vec<usize> {
+        self.reached(program, |op| *op != Op::Shape)
+    }
+
     /// The same outputs and checks, with what `replace` makes of some ops. It is given each op's old
     /// result and new inputs, in order.
     pub fn rewritten<'p>(

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use moose_core::{Fixed, Graph, GraphBuilder, NodeId, Op, Placement, Result, Tensor};
 
-use crate::{Dimension, Target, Translation, Weights};
+use crate::{Dimension, Table, Target, Translation, Weights};
 
 /// The file of weights in their owner's data folder.
 pub const WEIGHTS_FILE: &str = "model.safetensors";
@@ -67,6 +67,16 @@ impl Translation {
     /// A graph that loads the inputs, runs the model and saves the outputs. It computes at type
     /// `fixed`, or else in floats.
     pub fn graph(&self, roles: &Roles, fixed: Option<Fixed>) -> Result<Imported> {
+        self.graph_reading(None, roles, fixed)
+    }
+
+    /// As `graph`. With a `table`, the inputs are its columns and have no files of their own.
+    pub fn graph_reading(
+        &self,
+        table: Option<&Table>,
+        roles: &Roles,
+        fixed: Option<Fixed>,
+    ) -> Result<Imported> {
         let mut builder = roles.builder(fixed)?;
         let Roles { data_owner, model_owner, receiver, public_weights, .. } = roles;
         let weights = match *public_weights && self.weight_count() <= MOST_CONSTANTS {
@@ -95,12 +105,16 @@ impl Translation {
         for port in &self.inputs {
             let length =
                 |axis: &Dimension| if let Dimension::Fixed(len) = axis { *len as i64 } else { -1 };
+            let (key, columns) = match table {
+                Some(table) => (table.file.clone(), Some(table.columns_of(port)?)),
+                None => (file(data_owner, &port.name)?, port.columns.clone()),
+            };
             let load = Op::Load {
-                key: file(data_owner, &port.name)?,
+                key,
                 dtype: Some(port.dtype.into()),
                 shape: Some(port.shape.iter().map(length).collect()),
                 bound: None,
-                columns: port.columns.clone(),
+                columns,
                 resident: false,
             };
             let load = builder.op(data_owner, load, &[]);

@@ -80,15 +80,6 @@ fn restricted(op: &Op, inputs: &[Value]) -> Option<usize> {
     (operand.class() == Class::Secret && operand.is_float() && !is_guarded(operand)).then_some(at)
 }
 
-/// How many of its first inputs `op` only moves the elements of.
-fn moved(op: &Op, inputs: &[Value]) -> usize {
-    match op {
-        Op::Concat { .. } => inputs.len(),
-        Op::Reshape { .. } | Op::Squeeze { .. } | Op::ExpandDims { .. } => 1,
-        Op::Slice { .. } | Op::Take { .. } | Op::PermuteDims { .. } | Op::BroadcastTo { .. } => 1,
-        _ => 0,
-    }
-}
 
 /// Whether gaps in the operands of `op` are gaps in its result.
 fn passes(op: &Op, inputs: &[Value], result: Value) -> bool {
@@ -98,7 +89,7 @@ fn passes(op: &Op, inputs: &[Value], result: Value) -> bool {
         Log | Sqrt | Exp | Where | LogicalAnd | LogicalOr | LogicalNot => true,
         Pow => inputs[1].tensor().is_some(),
         Cast { .. } => result.is_float(),
-        _ => op.is_comparison() || moved(op, inputs) > 0,
+        _ => op.is_comparison() || result.moved_inputs() > 0,
     }
 }
 
@@ -136,7 +127,8 @@ fn droppable(program: &Program, live: &[usize]) -> HashSet<usize> {
 
 /// The same outputs and checks, with flags for the NaNs and infinities that the model drops.
 pub fn flagged(program: &Program, roots: Roots) -> Result<Roots> {
-    let droppable = droppable(program, &roots.live(program));
+    let read = roots.read(program);
+    let droppable = droppable(program, &read);
     let ends: HashSet<usize> = roots.ends().collect();
     // By the id of the old value, since two with different gaps may come to hold the same numbers.
     let mut known: HashMap<usize, Gaps> = HashMap::new();
@@ -145,7 +137,7 @@ pub fn flagged(program: &Program, roots: Roots) -> Result<Roots> {
         let is_flagged = olds.iter().any(|input| known.contains_key(&input.id));
         let restricts = restricted(op, &olds).filter(|_| droppable.contains(&old.id));
         let gives_nan = *op == Op::Where && olds.iter().any(|&input| holds_nan(input));
-        if !is_secret(old) || *op == Op::Shape || !(is_flagged || gives_nan || restricts.is_some())
+        if !is_secret(old) || read.binary_search(&old.id).is_err() || !(is_flagged || gives_nan || restricts.is_some())
         {
             return Ok(None);
         }
@@ -157,7 +149,7 @@ pub fn flagged(program: &Program, roots: Roots) -> Result<Roots> {
         let (value, gaps) = match op {
             Op::Where => choice(inputs, &given)?,
             _ if op.is_comparison() => comparison(op, inputs, &given, olds[0] == olds[1])?,
-            _ if moved(op, inputs) > 0 => movement(op, inputs, &given)?,
+            _ if old.moved_inputs() > 0 => movement(op, inputs, &given, old.moved_inputs())?,
             _ => arithmetic(op, inputs, &given, restricts)?,
         };
         if ends.contains(&old.id) {
@@ -208,8 +200,9 @@ fn movement<'p>(
     op: &Op,
     inputs: &[Value<'p>],
     given: &[Gaps<'p>],
+    count: usize,
 ) -> Result<(Value<'p>, Gaps<'p>)> {
-    let (program, count) = (inputs[0].program, moved(op, inputs));
+    let program = inputs[0].program;
     given[count..].iter().try_for_each(|gaps| gaps.forbid())?;
     let follow = |of: fn(&Gaps<'p>) -> Flags<'p>| {
         if given[..count].iter().all(|gaps| of(gaps).is_none()) {

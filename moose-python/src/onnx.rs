@@ -16,8 +16,10 @@ use crate::tensor::Held;
 #[pyclass(frozen, module = "pymoose._native")]
 pub struct Model(moose_onnx::Model);
 
-/// A graph, the op for each output, and the owner's weights by key.
-type Fragment = (Graph, Vec<(String, NodeId)>, HashMap<String, Held>);
+/// An output's name, its op, and the strings that its integers stand for.
+type Exit = (String, NodeId, Option<Vec<String>>);
+/// A graph, its outputs, and the owner's weights by key.
+type Fragment = (Graph, Vec<Exit>, HashMap<String, Held>);
 
 #[pymethods]
 impl Model {
@@ -54,19 +56,18 @@ impl Model {
     }
 
     /// The model as a graph whose first ops stand for its inputs. Its placements are `on`, `public`,
-    /// `owner` and, for an input that a host has in the clear, that input's position. The
+    /// `owner` and, for each input that a host has in the clear, its number among `hosts`. The
     /// `options` are `outputs`, `label_only` and `floats`.
     fn translate(
         &self,
         py: Python<'_>,
-        in_the_clear: Vec<bool>,
+        hosts: Vec<Option<usize>>,
         options: (Vec<String>, bool, bool),
         has_owner: bool,
         floats: Scalar,
     ) -> PyResult<Fragment> {
         let mut builder = GraphBuilder::new(floats.0.fixed);
-        let owner = |(position, &is_clear): (usize, &bool)| is_clear.then(|| position.to_string());
-        let owners: Vec<_> = in_the_clear.iter().enumerate().map(owner).collect();
+        let owners: Vec<_> = hosts.iter().map(|host| host.map(|it| it.to_string())).collect();
         // All are hosts here. The tracer puts the real placements in their stead.
         let hosts = owners.iter().flatten().map(String::as_str).chain(["on", "public", "owner"]);
         hosts.for_each(|host| builder.host(host));
@@ -88,10 +89,11 @@ impl Model {
         let translate = || -> moose_core::Result<Fragment> {
             let translation = self.0.translate(&options)?;
             let appended = translation.append(&mut builder, &inputs, &target)?;
-            let names = translation.outputs.iter().map(|output| output.name.clone());
+            let exits = translation.outputs.iter().zip(appended.outputs);
+            let exits = exits.map(|(it, node)| (it.name.clone(), node, it.classes.clone()));
             let weights = appended.weights.into_iter().map(|(key, tensor)| (key, Held(tensor)));
             let graph = Graph(builder.build()?.into());
-            Ok((graph, names.zip(appended.outputs).collect(), weights.collect()))
+            Ok((graph, exits.collect(), weights.collect()))
         };
         py.detach(translate).map_err(invalid)
     }

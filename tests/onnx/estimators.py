@@ -5,6 +5,7 @@ import tempfile
 import warnings
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -24,6 +25,24 @@ ASKED = slice(2 * TRAINED - ROWS, ROWS)
 CLASSES = {cls.__name__: cls for cls in sklearn_operator_name_map if cls.__name__[0] != "_"}
 NUMBERS, TEXTS = ["age", "income", "score"], ["city", "plan"]
 OPSETS = {"": 17, "ai.onnx.ml": 3}
+TWO_CLASSES = {"GaussianProcessClassifier", "TunedThresholdClassifierCV"}
+#: These take neither numbers nor categories.
+FREE_TEXT = {"CountVectorizer", "TfidfVectorizer"}
+#: The settings without which skl2onnx does not convert an estimator.
+CHANGED = {
+    "FeatureHasher": {"input_type": "string"},
+    "KBinsDiscretizer": {"encode": "onehot-dense"},
+    "LocalOutlierFactor": {"novelty": True},
+    "NearestNeighbors": {"radius": None},
+    "RandomTreesEmbedding": {"sparse_output": False},
+    "VotingClassifier": {"flatten_transform": False},
+}
+
+
+class Case(NamedTuple):
+    model: onnx.ModelProto
+    inputs: dict
+    fitted: object = None
 
 
 def numbers(classes=3):
@@ -66,7 +85,7 @@ def columns_of(frame):
 def exported(model, x, y=None, **settings):
     model.fit(x[:TRAINED], None if y is None else y[:TRAINED])
     inputs = columns_of(x[ASKED]) if isinstance(x, pd.DataFrame) else {"X": x[ASKED]}
-    return to_onnx(model, x[:1], **settings), inputs
+    return Case(to_onnx(model, x[:1], **settings), inputs, model)
 
 
 def pair(first, second):
@@ -103,68 +122,46 @@ def on_texts(model, name):
         kind = data_types.DictionaryType(
             data_types.StringTensorType([1]), data_types.FloatTensorType([1])
         )
-        return to_onnx(model.fit(rows), initial_types=[("X", kind)]), {"X": rows[0]}
+        return Case(to_onnx(model.fit(rows), initial_types=[("X", kind)]), {"X": rows[0]})
     texts = np.array(customers()[0]["city"], object)
     if name.startswith("Label"):
         kind = data_types.StringTensorType([None])
-        return to_onnx(model.fit(texts), initial_types=[("X", kind)]), {"X": texts[ASKED]}
-    if name == "FeatureHasher":
-        model.set_params(n_features=16, input_type="string")
+        return Case(to_onnx(model.fit(texts), initial_types=[("X", kind)]), {"X": texts[ASKED]})
     kind, column = data_types.StringTensorType([None, 1]), texts[:, None]
     model.fit(column if name == "FeatureHasher" else texts)
-    return to_onnx(model, initial_types=[("X", kind)]), {"X": column[ASKED]}
+    return Case(to_onnx(model, initial_types=[("X", kind)]), {"X": column[ASKED]})
 
 
-def estimator(name, classes=3):
+def estimator(name, classes=3, **changes):
     """The estimator of this name with its default settings, on data that suits it."""
     model = CLASSES[name](*arguments(name))
     if "random_state" in model.get_params():
         model.set_params(random_state=0)
-    x, label, target = numbers(2 if name in TWO_CLASSES else classes)
-    y = target if base.is_regressor(model) else label
-    settings = {}
-    if name.startswith("Label") or name in FREE_TEXT:
+    model.set_params(**CHANGED.get(name, {}), **changes)
+    if name.startswith("Label") or name in FREE_TEXT | {"DictVectorizer", "FeatureHasher"}:
         return on_texts(model, name)
     if name.endswith("Encoder"):
         frame, target = customers()
-        if name == "TargetEncoder":
-            return exported(model, frame[TEXTS], target)
-        return exported(model, frame[TEXTS])
+        return exported(model, frame[TEXTS], target)
+    x, label, target = numbers(2 if name in TWO_CLASSES else classes)
+    y = target if base.is_regressor(model) else label
     if name.startswith("Multi") and name != "MultinomialNB":
         y = np.c_[y, y[::-1]]
     elif name == "CategoricalNB":
         x = (x % 3).astype(np.int64)
-    elif name == "BernoulliNB":
-        x = x - x.mean(0)
+    elif name in ("BernoulliNB", "PowerTransformer", "ReplaceTransformer"):
+        x = np.round(x - x.mean(0))
     elif name.endswith("Imputer"):
         x[np.random.default_rng(2).random(x.shape) < 0.1] = np.nan
     elif name.startswith("Radius"):
-        x = x / 12
-    elif name.startswith("GaussianProcess"):
+        x = x / 7
+    elif name.startswith("GaussianProcess") or name == "KernelPCA":
+        # In float32, these magnify onnxruntime's own rounding past the tolerance.
         x = x.astype(np.float64) / 4
-    elif name == "KernelPCA":
-        # Its last components are float32's rounding, magnified.
-        x = x.astype(np.float64)
-    elif name == "NearestNeighbors":
-        model.set_params(radius=None)
     elif name == "KernelCenterer":
         x = x @ x[:TRAINED].T / 300
-    elif name == "KBinsDiscretizer":
-        model.set_params(encode="onehot-dense")
-    elif name == "LocalOutlierFactor":
-        model.set_params(novelty=True)
-    elif name == "VotingClassifier":
-        model.set_params(flatten_transform=False)
-    elif name in ("IsolationForest", "RandomTreesEmbedding"):
-        settings = {"target_opset": OPSETS}
-        if name == "RandomTreesEmbedding":
-            model.set_params(sparse_output=False)
-    return exported(model, x, y, **settings)
-
-
-TWO_CLASSES = {"GaussianProcessClassifier", "TunedThresholdClassifierCV"}
-#: These take neither numbers nor categories.
-FREE_TEXT = {"CountVectorizer", "TfidfVectorizer", "FeatureHasher", "DictVectorizer"}
+    is_forest = name in ("IsolationForest", "RandomTreesEmbedding")
+    return exported(model, x, y, target_opset=OPSETS if is_forest else None)
 
 
 def booster(library, task, trees=8, **settings):
@@ -244,19 +241,40 @@ def native(library, cities=12, rows=600, **settings):
     model = booster(library, "Regressor", **settings).fit(frame.set_axis(range(5), axis=1), target)
     x = frame.assign(**{name: frame[name].cat.codes for name in TEXTS}).to_numpy(np.float32)
     convert = getattr(onnxmltools, f"convert_{library.lower()}")
-    return convert(model, initial_types=[("X", FloatTensorType([None, 5]))]), {"X": x[ASKED]}
+    return Case(convert(model, initial_types=[("X", FloatTensorType([None, 5]))]), {"X": x[ASKED]})
 
 
-def catboost_model(task, classes=2):
+QUIET = {"verbose": False, "thread_count": 1, "allow_writing_files": False}
+
+
+def saved(model):
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_model(path := Path(folder, "model.onnx"), format="onnx")
+        return onnx.load(path)
+
+
+def catboost_model(task, classes=2, trees=8):
     import catboost
 
     x, label, target = numbers(classes)
     y = np.array(["no", "yes", "maybe"])[label // 10] if task == "Classifier" else target
-    settings = {"iterations": 8, "verbose": False, "thread_count": 1, "allow_writing_files": False}
-    model = getattr(catboost, f"CatBoost{task}")(**settings).fit(x[:TRAINED], y[:TRAINED])
-    with tempfile.TemporaryDirectory() as folder:
-        model.save_model(path := Path(folder, "model.onnx"), format="onnx")
-        return onnx.load(path), {"features": x[ASKED]}
+    model = getattr(catboost, f"CatBoost{task}")(trees, **QUIET).fit(x[:TRAINED], y[:TRAINED])
+    return Case(saved(model), {"features": x[ASKED]})
+
+
+def catboost_pipeline():
+    """CatBoost exports no categories of its own, so its model follows the encoder's."""
+    import catboost
+
+    frame, target = customers(missing=True)
+    steps = exported(prepared(ordinal()), frame, target_opset=OPSETS)
+    x = np.float32(steps.fitted.transform(frame))
+    trees = saved(catboost.CatBoostClassifier(8, **QUIET).fit(x, np.where(target > 0, "in", "out")))
+    trees.ir_version = steps.model.ir_version
+    del trees.opset_import[:]
+    trees.opset_import.extend(steps.model.opset_import)
+    link = [(steps.model.graph.output[0].name, "features")]
+    return Case(onnx.compose.merge_models(steps.model, trees, link), steps.inputs)
 
 
 def quietly(make):
@@ -280,4 +298,5 @@ PIPELINES = {
     "CatBoostClassifier, two classes": partial(catboost_model, "Classifier"),
     "CatBoostClassifier, three classes": partial(catboost_model, "Classifier", 3),
     "CatBoostRegressor": partial(catboost_model, "Regressor"),
+    "CatBoost after OrdinalEncoder": quietly(catboost_pipeline),
 }

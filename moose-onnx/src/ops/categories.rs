@@ -133,7 +133,7 @@ fn look_up<'p>(node: &Node<'_, 'p>, keys: Tensor, values: Tensor) -> Result<Valu
             is_missing.choose(table.like(f64::NAN)?, numbers)?
         }
     };
-    program.lookups.borrow_mut().insert(found.id, [hot.id, table.id]);
+    program.lookups.borrow_mut().extend(found.is_float().then_some((found.id, [hot.id, table.id])));
     Ok(found)
 }
 

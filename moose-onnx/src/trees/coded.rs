@@ -1,62 +1,64 @@
-//! Secret features that are a choice among values that the model holds, as an encoder's results are.
-//! The model's owner can turn those values into keys, so no rounding comes before a tree that tests them.
+//! Secret features that a tree can test with no rounding before it: whole numbers, and a choice among
+//! floats that the model holds, which its owner can turn into keys. Encoders give both.
 
 use moose_core::{DType, Op, Result};
 
 use crate::ops::categories::entry_within;
-use crate::program::Value;
+use crate::program::{Class, Value};
 
-/// How many ops are followed back.
-const DEEPEST: usize = 64;
+/// How many ops are followed back: in one chain, and in all.
+const DEEPEST: usize = 32;
+const MOST_STEPS: usize = 1 << 14;
 
-/// How a feature comes from the features of its op's first inputs.
-fn parts(op: &Op, inputs: usize, depth: usize) -> Option<(usize, usize)> {
-    match op {
-        _ if depth == 0 => None,
-        // Cutting the depth keeps a model of nested joins from taking exponential time.
-        Op::Concat { .. } => Some((inputs, depth / 8)),
-        Op::Cast { .. } | Op::Reshape { .. } | Op::Squeeze { .. } | Op::ExpandDims { .. } => {
-            Some((1, depth - 1))
+/// The secret `x` as int64, if it is integers or counts of booleans.
+pub fn whole(x: Value) -> Result<Option<Value>> {
+    fn counts<'p>(x: Value<'p>, budget: &mut usize, depth: usize) -> Result<Option<Value<'p>>> {
+        if x.dtype() == DType::Bool {
+            return x.cast(DType::Int64).map(Some);
         }
-        _ => None,
+        let origin = x.exact_origin().filter(|_| *budget > 0 && depth > 0);
+        let Some((op, mut inputs)) = origin else { return Ok(None) };
+        *budget -= 1;
+        let count = match op {
+            Op::Cast { .. } if x.dtype().size() >= 4 => return counts(inputs[0], budget, depth - 1),
+            Op::Sum { .. } => 1,
+            _ => x.moved_inputs(),
+        };
+        for input in &mut inputs[..count] {
+            let Some(counted) = counts(*input, budget, depth - 1)? else { return Ok(None) };
+            *input = counted;
+        }
+        (count > 0).then(|| x.program.apply(op, &inputs)).transpose()
+    }
+    match x.dtype() {
+        _ if x.class() != Class::Secret => Ok(None),
+        dtype if dtype.is_integer() && dtype != DType::Uint64 => x.cast(DType::Int64).map(Some),
+        _ => counts(x, &mut { MOST_STEPS }, DEEPEST),
     }
 }
 
-/// Whether `x` is booleans or looked-up values, through casts and joins.
-pub fn is_coded(x: Value) -> bool {
-    fn within(x: Value, depth: usize) -> bool {
-        x.dtype() == DType::Bool
-            || x.program.lookups.borrow().contains_key(&x.id)
-            || x.exact_origin().is_some_and(|(op, inputs)| {
-                parts(&op, inputs.len(), depth).is_some_and(|(count, depth)| {
-                    inputs[..count].iter().all(|&input| within(input, depth))
-                })
-            })
-    }
-    within(x, DEEPEST)
-}
-
-/// The integer `key` of each element of such an `x`. No key is larger than `bound`.
+/// The integer `key` of each element of `x`, if those are floats that were looked up. No key is larger
+/// than `bound`.
 pub fn keys<'p>(
-    x: Value<'p>,
+    mut x: Value<'p>,
     key: &dyn Fn(Value<'p>) -> Result<Value<'p>>,
     bound: f64,
-) -> Result<Value<'p>> {
-    let program = x.program;
-    if x.dtype() == DType::Bool {
-        return x.choose(key(program.scalar(true))?, key(program.scalar(false))?);
+) -> Result<Option<Value<'p>>> {
+    let (program, mut moves) = (x.program, Vec::new());
+    while let Some((op, inputs)) = x.exact_origin().filter(|_| moves.len() < DEEPEST) {
+        let lookup = program.lookups.borrow().get(&x.id).copied();
+        if let Some([hot, table]) = lookup.map(|ids| ids.map(|id| program.value(id))) {
+            let keys = entry_within(hot, key(table)?, Some(bound))?;
+            let again = |keys, (op, rest): (Op, Vec<Value<'p>>)| {
+                program.apply(op, &[&[keys], &rest[1..]].concat())
+            };
+            return moves.into_iter().rev().try_fold(keys, again).map(Some);
+        }
+        if x.moved_inputs() != 1 {
+            break;
+        }
+        x = inputs[0];
+        moves.push((op, inputs));
     }
-    let lookup = program.lookups.borrow().get(&x.id).map(|ids| ids.map(|id| program.value(id)));
-    if let Some([hot, table]) = lookup {
-        return entry_within(hot, key(table)?, Some(bound));
-    }
-    let Some((op, mut inputs)) = x.exact_origin() else { bail!("a feature is not coded") };
-    if let Op::Cast { .. } = op {
-        return keys(inputs[0], &|values| key(values.cast(x.dtype())?), bound);
-    }
-    let count = if let Op::Concat { .. } = op { inputs.len() } else { 1 };
-    for input in &mut inputs[..count] {
-        *input = keys(*input, key, bound)?;
-    }
-    program.apply(op, &inputs)
+    Ok(None)
 }

@@ -2,7 +2,7 @@
 
 use moose_core::{DType, Op, Result, Tensor, host};
 
-use super::coded::is_coded;
+use super::coded;
 use crate::program::Value;
 
 /// How many ops are followed back in all, and in one chain.
@@ -26,12 +26,14 @@ enum Step {
 pub struct Column {
     /// Its position among the columns of all the sources.
     pub index: usize,
+    /// Whether that holds secret integers, which are their own keys.
+    pub is_whole: bool,
     steps: Vec<Step>,
 }
 
 impl Column {
     pub fn raw(index: usize) -> Column {
-        Column { index, steps: vec![] }
+        Column { index, is_whole: false, steps: vec![] }
     }
 
     pub fn at(&self, raw: f64) -> f64 {
@@ -45,6 +47,10 @@ impl Column {
             Step::Truncate => x.trunc(),
         })
     }
+}
+
+pub fn is_whole(source: Value) -> bool {
+    source.host().is_none() && !source.is_float()
 }
 
 /// Features that each follow from one raw column, by steps that keep or reverse order.
@@ -76,13 +82,14 @@ impl<'p> Trace<'p> {
         }
         let (known, picks) = (self.sources.len(), self.picks);
         (self.budget, self.depth) = (self.budget - 1, self.depth + 1);
-        let is_coded = x.owner().is_none() && is_coded(x);
-        let through = if is_coded { None } else { self.through(x)? };
+        let is_looked_up = coded::keys(x, &|table| table.then(Op::Ordinal), 0.0)?.is_some();
+        let through = if is_looked_up { None } else { self.through(x)? };
         self.depth -= 1;
         // What the owner can compute is left to it, unless that would tell it which columns matter.
         let source = match x.at_owner()? {
             _ if through.is_some() && self.picks > picks => None,
-            None if is_coded => Some(x),
+            None if is_looked_up => Some(x),
+            None if through.is_none() => coded::whole(x)?,
             clear => clear,
         };
         let Some(source) = source else { return Ok(through) };
@@ -93,7 +100,8 @@ impl<'p> Trace<'p> {
         if self.sources.iter().all(|each| each.0 != source) {
             self.sources.push((source, width));
         }
-        Ok(Some((start..start + width).map(Column::raw).collect()))
+        let column = |index| Column { is_whole: is_whole(source), ..Column::raw(index) };
+        Ok(Some((start..start + width).map(column).collect()))
     }
 
     /// The columns of `x`, from those of its inputs.

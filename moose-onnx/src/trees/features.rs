@@ -8,7 +8,7 @@
 
 use moose_core::{DType, Op, Result};
 
-use super::columns::{Column, Trace};
+use super::columns::{Column, Trace, is_whole};
 use super::evaluate::table;
 use super::{Branch, Mode, coded};
 use crate::compose::concat;
@@ -99,8 +99,8 @@ impl<'p> Features<'p> {
 
     pub fn exact(trace: Trace<'p>) -> Result<Features<'p>> {
         let Trace { sources, columns, .. } = trace;
-        let is_single =
-            sources.iter().all(|source| matches!(source.0.dtype(), DType::Float32 | DType::Bool));
+        let is_single = |x: Value| is_whole(x) || matches!(x.dtype(), DType::Float32 | DType::Bool);
+        let is_single = sources.iter().all(|source| is_single(source.0));
         let (float, bound) = match is_single {
             true => (DType::Float32, 2f64.powi(31)),
             false => (DType::Float64, 2f64.powi(63)),
@@ -123,12 +123,12 @@ impl<'p> Features<'p> {
                 };
                 match source.host() {
                     Some(_) => key(source.beside(Op::PermuteDims { axes: None }, &[])?),
-                    None => coded::keys(source, &key, bound)?.transposed(),
+                    None => coded::keys(source, &key, bound)?.unwrap_or(source).transposed(),
                 }
             };
             let [above, below] = [keys(false)?, keys(true)?];
             high.push(above);
-            // Booleans are never NaN, so one key serves.
+            // Integers are never NaN, so one key serves.
             let start = if above == below { lows.len() } else { count };
             lows.extend(start..start + len);
             if above != below {
@@ -271,13 +271,19 @@ impl<'p> Features<'p> {
             return Comparison { key: Key::One(key), threshold, negated: is_inclusive };
         }
         let is_single = self.float == Some(DType::Float32);
-        let infinity =
-            if is_single { f32::INFINITY.to_bits().into() } else { f64::INFINITY.to_bits() as i64 };
+        let infinity = match is_single {
+            _ if column.is_whole => i64::MAX - 1,
+            true => f32::INFINITY.to_bits().into(),
+            false => f64::INFINITY.to_bits() as i64,
+        };
         let holds = |x: f64| x < value || (is_inclusive && x == value);
         let holds_at = |ordinal: i64| {
             let bits = ordinal.unsigned_abs();
-            let magnitude =
-                if is_single { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) };
+            let magnitude = match is_single {
+                _ if column.is_whole => bits as f64,
+                true => f32::from_bits(bits as u32).into(),
+                false => f64::from_bits(bits),
+            };
             let x = column.at(magnitude.copysign(ordinal as f64));
             // A scale of zero makes NaN of infinity, and one value of all else.
             holds(if x.is_nan() { column.at(0.0) } else { x })

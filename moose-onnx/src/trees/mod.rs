@@ -136,7 +136,13 @@ fn regressor<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     let Some(&(_, aggregate)) = AGGREGATES.iter().find(|each| each.0 == name) else {
         bail!("aggregate_function {name:?} is not supported")
     };
-    let (forest, targets) = (parse::by_id(node, "target")?, node.int("n_targets", 1)? as usize);
+    let (mut forest, targets) = (parse::by_id(node, "target")?, node.int("n_targets", 1)? as usize);
+    // With one target onnxruntime reads only a leaf's first value, and skl2onnx relies on that.
+    for vertex in forest.vertices.iter_mut().filter(|_| targets == 1) {
+        if let Vertex::Leaf(values) = vertex {
+            values.truncate(1);
+        }
+    }
     let scores =
         Scores::new(matrix(node)?, &forest, targets, aggregate, &node.floats("base_values")?)?;
     Transform::of(node)?.of_regression(scores.real(DType::Float32)?)

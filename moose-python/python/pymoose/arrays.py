@@ -8,11 +8,34 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from pymoose.dtypes import DType
+from pymoose.dtypes import STRING, DType
 
 Array: TypeAlias = NDArray[Any]
 #: A dtype's name, a shape, and the elements in row-major order and native byte order.
 Packed: TypeAlias = tuple[str, Sequence[int], NDArray[np.uint8]]
+
+
+#: The byte after each string, which UTF-8 never has.
+_END = b"\xff"
+
+
+def _spelt(cell: object) -> str:
+    """A missing string is spelt as Python prints it, which is what exported encoders call it."""
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, bytes):
+        return cell.decode()
+    if cell is None:
+        return "None"
+    if str(cell) in ("nan", "<NA>"):
+        return "nan"
+    raise ValueError(f"it is declared as strings, but holds {cell!r}")
+
+
+def as_strings(value: object) -> Array:
+    """`value` as an array of Python's strings."""
+    cells = np.asarray(value, object)
+    return np.array([*map(_spelt, cells.flat)], object).reshape(cells.shape)
 
 
 def as_array(value: object) -> Array:
@@ -36,6 +59,8 @@ def _is_same(converted: Array, array: Array) -> bool:
 
 def as_declared(value: object, dtype: DType | None) -> Array:
     """`value` as an array of `dtype`, if it holds the values. Floats round, as files' do."""
+    if dtype == STRING:
+        return as_strings(value)
     array = as_array(value)
     if dtype is None:
         return array
@@ -62,6 +87,9 @@ def as_declared(value: object, dtype: DType | None) -> Array:
 
 def pack(array: Array) -> Packed:
     """Copies only arrays that are strided, Fortran-ordered or byte-swapped."""
+    if array.dtype == object:
+        data = b"".join(text.encode() + _END for text in array.flat)
+        return STRING.name, array.shape, np.frombuffer(data, np.uint8)
     plain = np.ascontiguousarray(array, dtype=array.dtype.newbyteorder("="))
     return plain.dtype.name, array.shape, plain.reshape(-1).view(np.uint8)
 
@@ -69,5 +97,8 @@ def pack(array: Array) -> Packed:
 def unpack(packed: Packed) -> Array:
     """The inverse of `pack`."""
     name, shape, data = packed
+    if name == STRING.name:
+        texts = [text.decode() for text in data.tobytes().split(_END)[:-1]]
+        return np.array(texts, str).reshape(shape)
     array: Array = np.require(data.view(name), requirements="A")
     return array.reshape(shape)

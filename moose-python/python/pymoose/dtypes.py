@@ -72,7 +72,7 @@ class DType:
     def __reduce__(self) -> str | tuple[Any, ...]:
         if self.is_fixedpoint:
             return fixed, (self.integral_precision, self.fractional_precision)
-        return self.name
+        return "STRING" if self == STRING else self.name
 
 
 DTypeLike: TypeAlias = DType | str | type[Any] | np.dtype[Any]
@@ -100,6 +100,9 @@ float32 = _plain("float32", np.float32)
 float64 = _plain("float64", np.float64)
 #: The integers modulo 2^64, which is how `uint64` behaves too.
 ring64 = _plain("ring64", np.uint64)
+#: What `str` names. Only a host can have strings.
+STRING = DType("string", np.str_, scalar=_native.Scalar("string"))
+_BY_NUMPY_NAME["string"] = STRING
 
 
 def fixed(integ: int, frac: int) -> DType:
@@ -134,6 +137,8 @@ def as_dtype(dtype: DTypeLike) -> DType:
     if isinstance(dtype, DType):
         return dtype
     is_fixed = isinstance(dtype, str) and dtype.startswith("fixed")
+    if not is_fixed and np.dtype(dtype).kind == "U":
+        return STRING
     found = of_scalar(_native.Scalar(str(dtype) if is_fixed else np.dtype(dtype).name))
     if found is None:
         raise ValueError(f"{dtype!r} is not a type of real numbers or booleans")

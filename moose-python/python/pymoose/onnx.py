@@ -22,7 +22,7 @@ from pymoose.placements import (
     SharedPlacement,
     chosen,
 )
-from pymoose.values import Weight
+from pymoose.values import Labelled, Weight, with_labels
 
 
 class ModelProto(Protocol):
@@ -49,7 +49,8 @@ class OnnxModel:
     """An ONNX model. Calling it on traced values traces its ops, on the current placement.
 
     It takes its `inputs` by position or by name, and gives one value or, if there are several
-    `outputs`, a tuple. A class that is a string is given as its position among the classes.
+    `outputs`, a tuple. In secret, an output of strings is their positions among its `classes`. A
+    host that is given it by `output`, `save` or `identity` gets the strings.
     """
 
     #: What it was read from.
@@ -68,14 +69,15 @@ class OnnxModel:
         self._trained: dict[tuple[str, ...], OnnxModel] = {}
         self.inputs = model.inputs()
         # Whatever cannot be translated is refused now, rather than at the first call.
-        _, found, _ = self._translate([True] * len(self.inputs), current_trace().floats.scalar)
-        self.outputs = [name for name, _ in found]
+        _, found, _ = self._translate([0] * len(self.inputs), current_trace().floats.scalar)
+        self.outputs = [name for name, *_ in found]
+        self.classes = {name: classes for name, _, classes in found if classes}
 
-    def _translate(self, in_the_clear: list[bool], floats: _native.Scalar) -> _native.Fragment:
-        key = (floats, *in_the_clear)
+    def _translate(self, hosts: list[int | None], floats: _native.Scalar) -> _native.Fragment:
+        key = (floats, *hosts)
         if key not in self._translations:
             graph, outputs, weights = self._model.translate(
-                in_the_clear, self._options, self._owner is not None, floats
+                hosts, self._options, self._owner is not None, floats
             )
             # A weight that comes out as before stays one tensor, which is kept and shared once.
             for _, _, earlier in self._translations.values():
@@ -164,12 +166,14 @@ class OnnxModel:
 
     def trace(self, inputs: list[Expression], on: Placement, clear: list[bool]) -> list[Expression]:
         """The outputs. The host of an input that is `clear` prepares it before it is shared."""
-        graph, outputs, weights = self._translate(clear, current_trace().floats_on(on).scalar)
+        owners = [value.placement for value in inputs]
+        hosts = [owners.index(it) if known else None for it, known in zip(owners, clear, strict=True)]
+        graph, outputs, weights = self._translate(hosts, current_trace().floats_on(on).scalar)
         public = MirroredPlacement("public", on.players) if isinstance(on, SharedPlacement) else on
         places = {str(position): value.placement for position, value in enumerate(inputs)}
         places |= {"on": on, "public": public, "owner": self._owner or on}
         values, nodes = [x.node for x in inputs], graph.nodes(False)[len(inputs) :]
-        used = {read for *_, reads in nodes for read in reads} | {at for _, at in outputs}
+        used = {read for *_, reads in nodes for read in reads} | {at for _, at, _ in outputs}
         reused = current_trace().reused
         for position, name, place, op, reads in nodes:
             placement, operands = places[place], [values[position] for position in reads]
@@ -194,9 +198,13 @@ class OnnxModel:
                 node.name = None if position in used else name
             values.append(reused.setdefault(key, node))
         checks = [value for value in values[len(inputs) :] if isinstance(value, _Check)]
-        for _, position in outputs:
-            values[position].checks = [*values[position].checks, *checks]
-        return [Expression(values[position], is_array=True) for _, position in outputs]
+        results = []
+        for _, position, classes in outputs:
+            node = values[position]
+            node.checks = [*node.checks, *checks]
+            result = Expression(Labelled(node, classes) if classes else node, is_array=True)
+            results.append(with_labels(result, on))
+        return results
 
 
 def read_model(model: ModelSource) -> _native.Model:

@@ -6,12 +6,13 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from pymoose import _native, keys
 from pymoose.arrays import pack, unpack
+from pymoose.columns import Columns
 from pymoose.dtypes import of_scalar
 from pymoose.errors import MooseError, Origin, error_at, pointing_at
 from pymoose.node import make_op
@@ -32,6 +33,8 @@ class File:
     on: str
     op: str
     attributes: dict[str, Any]
+    #: Whether it stands for several loads, each of some columns of one table.
+    is_split: bool = False
 
     @property
     def key(self) -> str:
@@ -55,12 +58,22 @@ class File:
     def packed(self, value: object) -> _native.Input:
         """`value` as a run takes it for this load."""
         columns, declared = self.attributes.get("columns"), self.attributes.get("dtype")
-        if self.is_table or (columns and isinstance(value, str | os.PathLike)):
+        if self.is_table or self.is_split or (columns and isinstance(value, str | os.PathLike)):
             from pymoose.frames import pack_table
 
             return pack_table(value, list(columns or ()))
         dtype = of_scalar(_native.Scalar(declared)) if declared else None
-        return pack(in_order(value, columns, dtype))
+        array = in_order(value, columns, dtype)
+        is_column = array.ndim < 2 and self.attributes.get("shape") == [-1, 1]
+        return pack(array.reshape(-1, 1) if is_column else array)
+
+    def joined(self, other: File | None) -> File:
+        """One argument for this load and an `other` of the same table."""
+        both = [it.attributes.get("columns") for it in (other, self) if it and it.is_load]
+        if len(both) < 2 or not all(both) or self.is_table or both[0] == both[1]:
+            return self
+        columns = [name for names in both for name in names or ()]
+        return replace(self, attributes=self.attributes | {"columns": columns}, is_split=True)
 
     def unpacked(self, saved: _native.Output) -> Any:
         """What a run gave for this save, as an array or a pandas DataFrame."""
@@ -160,7 +173,7 @@ class MooseComputation:
                 program.stored.append(file)
             else:
                 files = program.arguments if file.is_load else program.results
-                files[file.stem] = file
+                files[file.stem] = file.joined(files.get(file.stem))
         return program
 
     def inputs_of(self, host: str, arguments: Mapping[str, object]) -> dict[str, _native.Input]:
@@ -169,10 +182,14 @@ class MooseComputation:
         for name, file in self.arguments.items():
             if file.on != host:
                 continue
-            if name not in arguments:
+            if isinstance(arguments, Columns) and file.attributes.get("columns"):
+                value = arguments.table
+            elif name in arguments:
+                value = arguments[name]
+            else:
                 raise self._error(file, f"argument `{name}` is missing")
             try:
-                inputs[file.key] = file.packed(arguments[name])
+                inputs[file.key] = file.packed(value)
             except ValueError as error:
                 raise self._error(file, f"argument `{name}`: {error}") from None
         return inputs

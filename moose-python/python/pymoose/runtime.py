@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from pymoose import _native, keys
 from pymoose.arrays import Array, pack, unpack
+from pymoose.columns import Arguments, by_name
 from pymoose.datasets import Declared, contribution, declared, host_name, receipt
 from pymoose.errors import MooseError, pointing_at
 from pymoose.placements import HostPlacement
@@ -81,7 +82,7 @@ class LocalMooseRuntime(Runtime):
     def evaluate_computation(
         self,
         computation: Computation | MooseComputation,
-        arguments: Mapping[str, object] | None = None,
+        arguments: Arguments = None,
         compiler_passes: Sequence[str] | None = None,
         *,
         progress: Callable[[float], object] | None = None,
@@ -90,7 +91,7 @@ class LocalMooseRuntime(Runtime):
 
         During a long run, `progress` is called with the part of it that is done, from 0 to 1.
         """
-        arguments = arguments or {}
+        arguments = by_name(arguments)
         program = trace(computation).with_strings(arguments)
         data = {
             host: (self._store(host), program.inputs_of(host, arguments), set[str]())

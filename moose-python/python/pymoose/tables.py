@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from pymoose.arrays import Array, as_array, as_declared
-from pymoose.dtypes import DType, as_dtype
+from pymoose.arrays import Array, as_array, as_declared, as_strings
+from pymoose.dtypes import STRING, DType, as_dtype
 
 _SCALARS = (int, float, np.number, np.bool_)
 
@@ -74,7 +74,8 @@ def _holds_rows(value: object) -> bool:
 
 def _side_by_side(columns: Mapping[str, object], dtype: DType | None) -> Array:
     """The columns along a last axis, in `dtype` or else in one that holds them all."""
-    arrays = {name: as_array(column) for name, column in columns.items()}
+    read = as_strings if dtype == STRING else as_array
+    arrays = {name: read(column) for name, column in columns.items()}
     dtype = dtype or as_dtype(np.result_type(*{array.dtype for array in arrays.values()}))
     for name, array in arrays.items():
         try:
@@ -110,7 +111,7 @@ def _without_names(value: Any, wanted: Sequence[str] | None, dtype: DType | None
     """`value` itself if nothing in it has names. Each row is matched alone: orders may differ."""
     if named := _named(value, wanted):
         return _picked(named, wanted, dtype)
-    if not _holds_rows(value):
+    if not _holds_rows(value) or (dtype == STRING and isinstance(value, np.ndarray)):
         return value
     rows = [_without_names(row, wanted, dtype) for row in value]
     return value if all(new is old for new, old in zip(rows, value, strict=True)) else rows

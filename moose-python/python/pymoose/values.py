@@ -8,7 +8,7 @@ from pymoose import _native, dtypes, keys
 from pymoose.dtypes import DTypeLike
 from pymoose.errors import MooseError
 from pymoose.expression import Expression, Operand, Tabular, apply, literal, operand
-from pymoose.node import IDENTITY, Check, Node, active_trace, current_trace, make_op
+from pymoose.node import IDENTITY, Alias, Check, Node, active_trace, current_trace, make_op
 from pymoose.placements import HostPlacement, Placement, chosen
 from pymoose.scopes import current_scope
 from pymoose.value_types import (
@@ -62,6 +62,23 @@ class Weight(Node):
     __slots__ = ("attributes", "tensor")
     attributes: dict[str, object]
     tensor: _native.Held
+
+
+class Labelled(Alias):
+    """Positions among `labels`, which a host gets as those strings."""
+
+    __slots__ = ("labels",)
+
+    def __init__(self, positions: Node, labels: list[str]) -> None:
+        super().__init__(positions)
+        self.labels = labels
+
+
+def with_labels(x: Expression, placement: Placement) -> Expression:
+    """`x` as `placement` is to have it."""
+    if isinstance(x.node, Labelled) and isinstance(placement, HostPlacement):
+        return apply("label", [x], placement, {"labels": x.node.labels})
+    return x
 
 
 def _text(value: str | Expression, placement: Placement) -> Text:
@@ -166,12 +183,14 @@ def save(
     op = make_op("save", {"key": _key(key, placement), "columns": columns})
     is_aes = isinstance(value, Expression) and isinstance(value.vtype, AesKeyType | AesTensorType)
     source = value if is_aes and isinstance(value, Expression) else operand(value, placement)
+    source = with_labels(source, placement)
     return Expression(Node(op, [source.node], placement, None, None, UnitType()))
 
 
 def identity(x: Operand, placement: Placement | None = None) -> Expression:
     """Only moves `x`: it is sent or revealed to a host, and shared to a secret placement."""
     placement = chosen(placement)
+    x = with_labels(x, placement) if isinstance(x, Expression) else x
     if not isinstance(x, Expression) or x.node.declared_vtype is None:
         return apply("identity", [x], placement)
     if isinstance(x.vtype, StringType | UnitType):
