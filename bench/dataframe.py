@@ -1,7 +1,7 @@
 """An XGBoost pipeline with text categories, asked for one row of a DataFrame at a time.
 
-Three servers and this client are processes on loopback, with TLS. Run `cargo build --release --workspace`
-first. `MOOSE` names another build's command, beside which its Python module is.
+Three servers and this client are processes on loopback, with TLS, and every answer is checked. Run
+`cargo build --release --workspace` first, or set `MOOSE` to another build's command.
 """
 
 import argparse
@@ -22,7 +22,7 @@ WARM_UP = 20
 
 
 def measure(site: Site, trees: int, depth: int, cities: int, runs: int) -> None:
-    import estimators
+    import estimators  # type: ignore[import-not-found]
     import pymoose as pm
 
     frame, target = estimators.customers(5000, cities, missing=True)
@@ -41,10 +41,12 @@ def measure(site: Site, trees: int, depth: int, cities: int, runs: int) -> None:
     chances, seconds = [], []
     with pm.Client("alice", site.folder / "cluster.toml", site.folder / site.keys[0]) as client:
         query, before = client.prepare(site.folder / "graph.json"), site.processor_seconds()
+        started = time.process_time()
         for row in rows:
             start = time.perf_counter()
             chances.append(client.run(query, row)["output_probability"][0])
             seconds.append(time.perf_counter() - start)
+        own = (time.process_time() - started) / len(rows)
         used = (site.processor_seconds() - before) / len(rows)
     error = np.abs(chances - pipeline.predict_proba(frame[: len(rows)])).max()
     assert error < 1e-4, error
@@ -52,11 +54,10 @@ def measure(site: Site, trees: int, depth: int, cities: int, runs: int) -> None:
     wait_until(lambda: all(len(site.log(role, "run")) == len(rows) for role in SERVERS))
     last_runs = [site.log(role, "run")[-1] for role in SERVERS]
     median, slow = np.quantile(seconds[WARM_UP:], [0.5, 0.99]) * 1e3
-    print(
-        f"{trees} trees of depth {depth}, {cities + 3} categories: p50 {median:.1f} ms, p99 {slow:.1f} ms, "
-        f"{used * 1e3:.1f} ms of the servers' CPU, {max(run['rounds'] for run in last_runs)} rounds, "
-        f"{sum(run['bytes_sent'] for run in last_runs) / 1e3:.0f} kB; largest error {error:.0e}"
-    )
+    rounds, sent = max(it["rounds"] for it in last_runs), sum(it["bytes_sent"] for it in last_runs)
+    print(f"{trees} trees of depth {depth}, {cities + 3} categories; largest error {error:.0e}")
+    print(f"p50 {median:.1f} ms, p99 {slow:.1f} ms; the client's CPU {own * 1e3:.1f} ms")
+    print(f"the servers: {used * 1e3:.1f} ms of CPU, {rounds} rounds, {sent / 1e3:.0f} kB")
 
 
 if __name__ == "__main__":

@@ -154,7 +154,8 @@ impl Import {
                 }
             },
         };
-        let imported = translation.graph_reading(table.as_ref(), &roles, fixed).with_context(named)?;
+        let imported =
+            translation.graph_reading(table.as_ref(), &roles, fixed).with_context(named)?;
         let costed = |shapes: Vec<_>| cost(&translation, &imported, &shapes).map(|c| (shapes, c));
         let [one_row, several] = translation.examples(&options.sizes);
         let (shapes, cost) = costed(one_row).or_else(|_| costed(several)).with_context(named)?;

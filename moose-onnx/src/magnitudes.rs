@@ -14,9 +14,12 @@ impl Magnitudes {
     pub fn of(tensor: &Tensor) -> Magnitudes {
         let values = host::to::<f64>(tensor);
         let all = || values.iter().map(|x| x.abs());
+        let largest = all().max_by(f64::total_cmp).unwrap_or(0.0);
+        // A long integer may have been rounded down.
+        let is_rounded = tensor.dtype().is_integer() && largest >= 2f64.powi(53);
         Magnitudes {
             least: all().fold(f64::INFINITY, f64::min),
-            largest: all().max_by(f64::total_cmp).unwrap_or(0.0),
+            largest: if is_rounded { largest.next_up() } else { largest },
         }
     }
 }

@@ -145,7 +145,7 @@ pub fn together(program: &Program, roots: Roots) -> Result<Roots> {
         let Some(&(from, start, len)) = spans.get(&old.id) else {
             // Only its shape is read.
             let shape = concat(&[inputs[0].span(0..1)?, program.ints(&[columns.len() as i64])], 0)?;
-            return inputs[0].slice(1, 0, 1)?.broadcast_to(shape).map(Some);
+            return inputs[0].slice(1, 0, 1)?.broadcast_to(shape)?.rather_at_owner().map(Some);
         };
         let all = program.value(from).once("picked from", || pick(inputs[0], &wanted[&from]))?;
         all.slice(1, start, start + len).map(Some)

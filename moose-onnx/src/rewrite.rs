@@ -13,7 +13,9 @@ impl Value<'_> {
         use Op::*;
         match self.exact_origin() {
             Some((Concat { .. }, inputs)) => inputs.len(),
-            Some((Reshape { .. } | Squeeze { .. } | ExpandDims { .. } | PermuteDims { .. }, _)) => 1,
+            Some((Reshape { .. } | Squeeze { .. } | ExpandDims { .. } | PermuteDims { .. }, _)) => {
+                1
+            }
             Some((Slice { .. } | Take { .. } | BroadcastTo { .. }, _)) => 1,
             _ => 0,
         }

@@ -24,9 +24,9 @@ impl Table {
     /// as `capital-gain`, that an exporter would give its name.
     pub fn new(file: &str, inputs: &[Port], columns: &[String]) -> Result<Table> {
         let name = file.to_lowercase();
-        let is_table = [".csv", ".tsv", ".parquet"].iter().any(|extension| {
-            name.strip_suffix(".gz").unwrap_or(&name).ends_with(extension)
-        });
+        let is_table = [".csv", ".tsv", ".parquet"]
+            .iter()
+            .any(|extension| name.strip_suffix(".gz").unwrap_or(&name).ends_with(extension));
         ensure!(is_table, "name a CSV, TSV or Parquet file, such as rows.csv");
         let names = || inputs.iter().map(|port| port.name.as_str());
         for column in columns {

@@ -80,7 +80,6 @@ fn restricted(op: &Op, inputs: &[Value]) -> Option<usize> {
     (operand.class() == Class::Secret && operand.is_float() && !is_guarded(operand)).then_some(at)
 }
 
-
 /// Whether gaps in the operands of `op` are gaps in its result.
 fn passes(op: &Op, inputs: &[Value], result: Value) -> bool {
     use Op::*;
@@ -137,7 +136,9 @@ pub fn flagged(program: &Program, roots: Roots) -> Result<Roots> {
         let is_flagged = olds.iter().any(|input| known.contains_key(&input.id));
         let restricts = restricted(op, &olds).filter(|_| droppable.contains(&old.id));
         let gives_nan = *op == Op::Where && olds.iter().any(|&input| holds_nan(input));
-        if !is_secret(old) || read.binary_search(&old.id).is_err() || !(is_flagged || gives_nan || restricts.is_some())
+        if !is_secret(old)
+            || read.binary_search(&old.id).is_err()
+            || !(is_flagged || gives_nan || restricts.is_some())
         {
             return Ok(None);
         }

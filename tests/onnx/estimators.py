@@ -79,7 +79,7 @@ def customers(rows=ROWS, cities=5, missing=False):
 def columns_of(frame):
     """A DataFrame as onnxruntime takes it."""
     kind = {name: object if name in TEXTS else None for name in frame}
-    return {name: frame[[name]].to_numpy(kind[name]) for name in frame}
+    return {name: frame[[name]].to_numpy(kind[name], copy=True) for name in frame}
 
 
 def exported(model, x, y=None, **settings):

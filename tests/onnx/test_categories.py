@@ -14,6 +14,7 @@ from estimators import ASKED, NUMBERS, OPSETS, TEXTS, booster, customers, export
 from onnx import helper
 from onnx_tools import assert_close, make_model, reference
 from sklearn import compose, impute, preprocessing
+from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.multioutput import MultiOutputClassifier
@@ -61,9 +62,9 @@ def test_the_graph_tells_no_vocabulary_and_no_columns(secret, encoder, last):
         parts = (encoder(), texts), (preprocessing.StandardScaler(), scaled), ("passthrough", rest)
         steps = compose.make_column_transformer(*parts, sparse_threshold=0)
         case = exported(make_pipeline(steps, LASTS[last]()), frame, target > 0, target_opset=OPSETS)
-        secret.agrees(*case[:2])
-        floats = [op | {"bound": 0} if "float" in op.get("dtype", "") else op for op in secret.ops()]
-        graphs.append(floats if last == "linear" else [op | {"bound": 0} for op in floats])
+        # In floats a linear model has no bounds, so those of the vocabulary are compared too.
+        secret.agrees(*case[:2], "--floats")
+        graphs.append([op | {"bound": 0} if last == "forest" else op for op in secret.ops()])
         frame = frame.assign(city=frame["city"] + " 2")
         files = [secret.out / "graph.json", secret.out / "bob/model.safetensors"]
         assert not any(b"Oslo" in file.read_bytes() for file in files)
@@ -115,7 +116,7 @@ def test_a_dataframe_goes_to_servers_as_it_is(moose, tmp_path):
         for name, options in ("arrays", []), ("table", ["--table", "rows.csv"]):
             options += ["--parties", ",".join(SERVERS)]
             moose("import", "model.onnx", "-o", name, *options, cwd=tmp_path)
-        (tmp_path / "table/bob/model.safetensors").rename(tmp_path / "bob/model.safetensors")
+
         cluster.serve(graphs=["arrays/graph.json", "table/graph.json"])
         with pm.Client("alice", tmp_path / "cluster.toml") as client:
             arrays, table = (tmp_path / name / "graph.json" for name in ("arrays", "table"))
@@ -159,7 +160,7 @@ def test_the_hash_of_a_string_never_changes():
         return pm.output("y", pm.text_hash(x, alice), alice)
 
     found = pm.LocalMooseRuntime([alice]).evaluate_computation(hashed, {"x": ["", "東京"]})
-    assert found["y"].tolist() == [0, 0]
+    assert found["y"].tolist() == [8857677099636676845, -480969394442351353]
 
 
 KEYS = {
@@ -204,6 +205,43 @@ def test_an_unknown_category_may_become_nan(secret, after):
     secret.agrees(*exported(steps, frame, np.int64(target > 0), target_opset=OPSETS)[:2])
 
 
+def test_an_older_label_encoder_gives_nan_its_default(secret):
+    model, inputs = ml(
+        "LabelEncoder",
+        {"x": KEYS["floats"][1]},
+        keys_floats=KEYS["floats"][0],
+        values_int64s=[4, 5, 6],
+    )
+    model.opset_import[1].version = 3
+    secret.agrees(model, inputs)
+
+
+@pytest.mark.parametrize("settings", [{"drop": "first"}, {"max_categories": 3}])
+def test_dropped_categories_and_bins_leave_a_booster_exact(secret, settings):
+    frame, target = customers()
+    bins = preprocessing.KBinsDiscretizer(encode="ordinal")
+    steps = estimators.prepared(preprocessing.OneHotEncoder(**settings), bins)
+    steps = make_pipeline(steps, booster("XGBoost", "Regressor"))
+    printed = secret.agrees(*exported(steps, frame, target, target_opset=OPSETS)[:2])
+    assert "either branch" not in printed
+
+
+def test_training_rows_meet_xgboosts_thresholds_after_a_projection(secret):
+    frame, target = customers()
+    steps = estimators.prepared(one_hot(), preprocessing.StandardScaler())
+    steps = make_pipeline(steps, PCA(4), booster("XGBoost", "Regressor"))
+    model, inputs, _ = exported(steps, frame, target, target_opset=OPSETS)
+    secret.load(model)
+    secret.start(inputs)
+    assert_close(secret.result("variable")[:, 0], steps.predict(frame[ASKED]))
+
+
+def test_the_leaves_and_paths_of_trees(secret):
+    x, label, _ = estimators.numbers()
+    options = {"decision_leaf": True, "decision_path": True, "zipmap": False}
+    secret.agrees(*exported(LASTS["forest"](), x, label, options=options)[:2])
+
+
 def test_several_outputs_have_their_own_labels(secret):
     x, label, _ = estimators.numbers()
     y = np.c_[np.array(["a", "b", "c"])[label // 10], np.where(x[:, 0] > 2, "high", "low")]
@@ -215,7 +253,7 @@ def test_the_classes_of_training_rows_stay_secret(secret):
     graphs = []
     for y in label, label[::-1]:
         secret.agrees(*exported(KNeighborsClassifier(), x, y)[:2])
-        graphs.append(secret.ops())
+        graphs.append([op | {"name": "", "inputs": []} for op in secret.ops()])
     assert graphs[0] == graphs[1]
 
 

@@ -2,11 +2,11 @@
 
 import os
 import re
-import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tomllib
 from estimators import CHANGED, ESTIMATORS, FREE_TEXT, PIPELINES
 from onnx_tools import assert_close
 
@@ -29,19 +29,21 @@ BEYOND_ONNXRUNTIME = {
 }
 HEAD = """# Models
 
-What `moose import` makes of the models that people export. [ONNX models](onnx.md) says how to run them.
-`tests/onnx/test_estimators.py` writes this page.
+What `moose import` makes of the models that people export. [ONNX models](onnx.md) says how to run
+them. `tests/onnx/test_estimators.py` writes this page.
 
 ## scikit-learn
 
-Every estimator that skl2onnx converts is trained with its default settings, exported, and run in secret on
-30 rows, half of them new. Labels must be equal, and other outputs within 1e-4 max(1, |value|). Of the {count}
-that take numbers or categories, {agree} agree with onnxruntime, {others} that onnxruntime cannot run agree
-with scikit-learn, and {refused} are refused. A setting is listed where skl2onnx needs it.
+Every estimator that skl2onnx converts is trained with its default settings, exported, and run in
+secret on 30 rows, half of them new. Labels must be equal, and other outputs within
+1e-4 max(1, |value|). Of the {count} that take numbers or categories, {agree} agree with
+onnxruntime, {others} that onnxruntime cannot run agree with scikit-learn, and {refused} are
+refused. A setting is listed where skl2onnx needs it. Gaussian processes and `KernelPCA` take
+float64, since they magnify onnxruntime's own rounding.
 """
 BOOSTING = """## Boosting libraries
 
-These are checked in the same way. A pipeline takes a DataFrame with strings, gaps and an unknown category.
+These are checked in the same way. A pipeline takes a DataFrame with strings and gaps.
 """
 
 
@@ -66,7 +68,9 @@ def test_it_agrees_with_scikit_learn(secret, name):
 def outcome(secret, name):
     if name in REFUSED:
         refusal = secret.refusal(CASES[name]().model)
-        reason = re.search(rf'{REFUSED[name]} "[^\n]*?": (?:this op is not supported: )?(.*)', refusal)
+        reason = re.search(
+            rf'{REFUSED[name]} "[^\n]*?": (?:this op is not supported: )?(.*)', refusal
+        )
         return f"Refused: {reason[1]}"
     if name in BEYOND_ONNXRUNTIME:
         return f"Agrees with scikit-learn; {BEYOND_ONNXRUNTIME[name]}"
@@ -85,7 +89,9 @@ def spelt(name):
 
 def architectures():
     """The sections of `architectures.toml`. Each row names the test or benchmark that runs it."""
-    for section in tomllib.loads(Path(__file__).with_name("architectures.toml").read_text()).values():
+    for section in tomllib.loads(
+        Path(__file__).with_name("architectures.toml").read_text()
+    ).values():
         for *_, where in section["rows"]:
             path, _, function = where.partition("::")
             assert function in (ROOT / path).read_text(), f"{where} does not exist"

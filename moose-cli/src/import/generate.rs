@@ -21,7 +21,7 @@ const EXAMPLE_TOKENS: usize = 32;
 pub struct Generate {
     /// Continue each row of input_ids.npy by this many tokens, with a decoder of GPT-2's or Llama's family
     #[arg(long, value_name = "N", conflicts_with_all =
-        ["label_only", "outputs", "columns", "fixed", "floats", "sample", "size"])]
+        ["label_only", "outputs", "columns", "table", "fixed", "floats", "sample", "size"])]
     generate: Option<usize>,
     /// Draw each token, from the softmax of its logits over this [default: take the likeliest]
     #[arg(long, requires = "generate", value_name = "T")]

@@ -116,7 +116,13 @@ fn look_up<'p>(node: &Node<'_, 'p>, keys: Tensor, values: Tensor) -> Result<Valu
         (_, dtype) if dtype.is_float() => Tensor::scalar(node.float("default_float", -0.0)?),
         _ => Tensor::scalar(node.int("default_int64", -1)?),
     };
-    let hot = among(node.input(0)?, keys)?;
+    // Before version 4, onnxruntime gives NaN the default, whatever the keys.
+    let nan = keys.elements::<f32>().and_then(|all| all.iter().position(|key| key.is_nan()));
+    let mut hot = among(node.input(0)?, keys)?;
+    if let Some(nan) = nan.filter(|_| node.opset < 4) {
+        let counts = program.weight(&[count], (0..count).map(|at| at != nan).collect())?;
+        hot = hot.with(Op::LogicalAnd, counts)?;
+    }
     if let (Tensor::String(values), Tensor::String(default)) = (&values, &default) {
         let positions = program.scalar(count as i64 + 1).arange()?;
         let labels = values.iter().chain(default).cloned().collect();

@@ -118,7 +118,14 @@ fn is_infinite<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
 }
 
 fn fold<'p>(node: &Node<'_, 'p>, op: Op) -> Result<Value<'p>> {
-    node.all()?[1..].iter().try_fold(node.input(0)?, |result, &next| result.with(op.clone(), next))
+    // In halves, since an ensemble has a term for each member, and each sum of floats takes rounds.
+    fn halves<'p>(all: &[Value<'p>], op: &Op) -> Result<Value<'p>> {
+        match all.split_at(all.len().div_ceil(2)) {
+            (&[only], []) => Ok(only),
+            (first, second) => halves(first, op)?.with(op.clone(), halves(second, op)?),
+        }
+    }
+    halves(&node.all()?, &op)
 }
 
 /// Whether `limit`, on the `side` of `x` that has this sign, limits nothing. Exporters write the

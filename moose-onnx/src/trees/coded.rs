@@ -20,7 +20,9 @@ pub fn whole(x: Value) -> Result<Option<Value>> {
         let Some((op, mut inputs)) = origin else { return Ok(None) };
         *budget -= 1;
         let count = match op {
-            Op::Cast { .. } if x.dtype().size() >= 4 => return counts(inputs[0], budget, depth - 1),
+            Op::Cast { .. } if x.dtype().size() >= 4 => {
+                return counts(inputs[0], budget, depth - 1);
+            }
             Op::Sum { .. } => 1,
             _ => x.moved_inputs(),
         };

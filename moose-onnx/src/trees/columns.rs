@@ -28,12 +28,15 @@ pub struct Column {
     pub index: usize,
     /// Whether that holds secret integers, which are their own keys.
     pub is_whole: bool,
+    /// If it is a float32 that is computed in secret, the least distance within which it is taken to
+    /// equal a threshold.
+    pub slack: Option<f64>,
     steps: Vec<Step>,
 }
 
 impl Column {
     pub fn raw(index: usize) -> Column {
-        Column { index, is_whole: false, steps: vec![] }
+        Column { index, is_whole: false, slack: None, steps: vec![] }
     }
 
     pub fn at(&self, raw: f64) -> f64 {

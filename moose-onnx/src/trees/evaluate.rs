@@ -175,7 +175,7 @@ fn by_paths<'p>(
 
 fn reach<'p>(x: Value<'p>, forest: &Forest) -> Result<Reached<'p>> {
     ensure!(!forest.roots.is_empty(), "it has no trees");
-    let (mut features, (depth, most_leaves)) = (Features::new(x)?, measure(forest)?);
+    let (mut features, (depth, most_leaves)) = (Features::new(x, forest)?, measure(forest)?);
     let tests = sets::tests(&mut features, forest)?;
     // A leaf of a complete tree costs about half as much.
     let is_shallow = depth <= (2 * most_leaves).ilog2() as usize;

@@ -10,7 +10,7 @@ use moose_core::{DType, Op, Result};
 
 use super::columns::{Column, Trace, is_whole};
 use super::evaluate::table;
-use super::{Branch, Mode, coded};
+use super::{Branch, Forest, Mode, coded};
 use crate::compose::concat;
 use crate::program::Value;
 
@@ -18,6 +18,9 @@ use crate::program::Value;
 const MANY_COLUMNS: usize = 256;
 /// This stands for an infinite threshold, which no secret can hold.
 const FARTHEST: f64 = 1e300;
+/// As parts of a float32, the most that its rounding moves it, and what that of a sum's terms does.
+const HALF_A_PLACE: f64 = 0.99 / (1 << 24) as f64;
+const ROUNDING_OF_A_SUM: f64 = 1.0 / (1 << 20) as f64;
 
 /// What a comparison reads.
 #[derive(Clone, Copy, PartialEq)]
@@ -77,7 +80,7 @@ pub struct Features<'p> {
 }
 
 impl<'p> Features<'p> {
-    pub fn new(x: Value<'p>) -> Result<Features<'p>> {
+    pub fn new(x: Value<'p>, forest: &Forest) -> Result<Features<'p>> {
         let x = if x.dtype().is_float() { x } else { x.cast(DType::Float32)? };
         if let Some(trace) = Trace::of(x)? {
             return Features::exact(trace)?.narrowed();
@@ -86,13 +89,21 @@ impl<'p> Features<'p> {
             "The trees test features that are computed in secret, so a feature within rounding \
              of a threshold may take either branch.",
         );
+        let is_single = x.dtype() == DType::Float32;
         let (x, picked) = match x.uncast().picked_columns() {
             Some(pick) => pick,
             None => (x, (0..x.length(1)?).collect()),
         };
+        let mut columns: Vec<Column> = picked.into_iter().map(Column::raw).collect();
+        if is_single {
+            let is_mixed = matches!(x.origin(), Some((Op::Matmul, _)));
+            let sizes = forest.usual_thresholds(columns.len());
+            for (column, size) in columns.iter_mut().zip(sizes) {
+                column.slack = Some(if is_mixed { size * ROUNDING_OF_A_SUM } else { 0.0 });
+            }
+        }
         let x = x.transposed()?;
         let keys = concat(&[x, x.then(Op::Negative)?], 0)?;
-        let columns = picked.into_iter().map(Column::raw).collect();
         let lows = (x.length(0)?..2 * x.length(0)?).collect();
         Ok(Features { keys, lows, columns, float: None, sets: vec![], first_category: 0 })
     }
@@ -267,7 +278,10 @@ impl<'p> Features<'p> {
         let (column, key) = (&self.columns[feature], self.columns[feature].index);
         if self.float.is_none() {
             let (key, sign) = if is_inclusive { (self.lows[key], -1.0) } else { (key, 1.0) };
-            let threshold = (sign * value.clamp(-FARTHEST, FARTHEST)).to_bits() as i64;
+            // XGBoost's thresholds are values that it was trained on, which must not miss them narrowly.
+            let slack = column.slack.map_or(0.0, |slack| slack.max(value.abs() * HALF_A_PLACE));
+            let threshold = sign * value.clamp(-FARTHEST, FARTHEST) - slack.min(FARTHEST / 2.0);
+            let threshold = threshold.to_bits() as i64;
             return Comparison { key: Key::One(key), threshold, negated: is_inclusive };
         }
         let is_single = self.float == Some(DType::Float32);

@@ -122,6 +122,23 @@ const AGGREGATES: [(&str, Aggregate); 4] = [
 ];
 
 impl Forest {
+    fn branches(&self) -> impl Iterator<Item = &Branch> {
+        self.vertices.iter().filter_map(Vertex::branch)
+    }
+
+    /// The median magnitude of the thresholds of each of `count` features.
+    fn usual_thresholds(&self, count: usize) -> impl Iterator<Item = f64> {
+        let mut all = vec![Vec::new(); count];
+        for branch in self.branches().filter(|branch| branch.feature < count) {
+            all[branch.feature].extend(branch.values.iter().map(|value| value.abs()));
+        }
+        all.into_iter().map(|mut sizes| {
+            sizes.retain(|&size| size < f32::MAX.into());
+            sizes.sort_by(f64::total_cmp);
+            sizes.get(sizes.len() / 2).copied().unwrap_or(0.0)
+        })
+    }
+
     fn leaf_values(&self) -> impl Iterator<Item = (usize, f64)> {
         let values = self.vertices.iter().flat_map(|vertex| match vertex {
             Vertex::Leaf(values) => &values[..],

@@ -21,10 +21,6 @@ impl Branch {
 }
 
 impl Forest {
-    fn branches(&self) -> impl Iterator<Item = &Branch> {
-        self.vertices.iter().filter_map(Vertex::branch)
-    }
-
     /// For each vertex, a number that it shares with just the copies of its subtree.
     fn subtrees(&self) -> Result<Vec<Option<usize>>> {
         let (mut numbers, mut known) = (vec![None; self.vertices.len()], HashMap::new());

@@ -89,7 +89,7 @@ class Graph:
 class Held:
     def unpacked(self) -> _Packed: ...
 
-Fragment: TypeAlias = tuple[Graph, list[tuple[str, int]], dict[str, Held]]
+Fragment: TypeAlias = tuple[Graph, list[tuple[str, int, list[str] | None]], dict[str, Held]]
 
 @final
 class Model:
@@ -103,7 +103,7 @@ class Model:
     def op_types(self) -> list[str]: ...
     def translate(
         self,
-        in_the_clear: list[bool],
+        hosts: list[int | None],
         options: tuple[list[str], bool, bool],
         has_owner: bool,
         floats: Scalar,

@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from pymoose import _native
 from pymoose.arrays import Array, unpack
+from pymoose.columns import Arguments, by_name
 from pymoose.datasets import Declared, contribution, declared, host_name, receipt
 from pymoose.errors import MooseError, pointing_at
 from pymoose.placements import HostPlacement
@@ -98,26 +99,26 @@ class Client(Runtime):
             return computation
         return self.prepare(computation, arguments)
 
-    def run(
-        self, computation: Runnable | Query, arguments: Mapping[str, object] | None = None
-    ) -> Results:
+    def run(self, computation: Runnable | Query, arguments: Arguments = None) -> Results:
         """Runs a graph that the servers have approved, on this role's arguments, and gives this
-        role's results."""
-        query = self._query(computation, arguments or {})
+        role's results. The columns of a DataFrame can be the arguments."""
+        arguments = by_name(arguments)
+        query = self._query(computation, arguments)
         with pointing_at(query.program.origins):
             return query.results(
-                *self._open().run(query.program.graph, query.data(arguments or {}, self.data))
+                *self._open().run(query.program.graph, query.data(arguments, self.data))
             )
 
     async def run_async(
-        self, computation: Runnable | Query, arguments: Mapping[str, object] | None = None
+        self, computation: Runnable | Query, arguments: Arguments = None
     ) -> Results:
         """As `run`, without holding up the event loop. Cancelling it cancels the run."""
-        query = self._query(computation, arguments or {})
+        arguments = by_name(arguments)
+        query = self._query(computation, arguments)
         loop, ended = asyncio.get_running_loop(), asyncio.Event()
         started = self._open().start(
             query.program.graph,
-            query.data(arguments or {}, self.data),
+            query.data(arguments, self.data),
             lambda: loop.call_soon_threadsafe(ended.set),
         )
         try:
@@ -128,14 +129,15 @@ class Client(Runtime):
             return query.results(*started.finish())
 
     def stream(
-        self, computation: Runnable | Query, arguments: Mapping[str, object] | None = None
+        self, computation: Runnable | Query, arguments: Arguments = None
     ) -> Generator[Array, None, Results]:
         """As `run`, and yields each value that a loop gives this role, such as a token, at once.
 
         Closing it early cancels the run, which shows the servers how far it had got.
         """
-        query = self._query(computation, arguments or {})
-        stream = self._open().stream(query.program.graph, query.data(arguments or {}, self.data))
+        arguments = by_name(arguments)
+        query = self._query(computation, arguments)
+        stream = self._open().stream(query.program.graph, query.data(arguments, self.data))
         try:
             while (value := stream.receive()) is not None:
                 yield unpack(value)
@@ -159,7 +161,7 @@ class Client(Runtime):
     def evaluate_computation(
         self,
         computation: Computation | MooseComputation,
-        arguments: Mapping[str, object] | None = None,
+        arguments: Arguments = None,
     ) -> Results:
         """The same as `run`."""
         return self.run(computation, arguments)

@@ -167,7 +167,9 @@ class OnnxModel:
     def trace(self, inputs: list[Expression], on: Placement, clear: list[bool]) -> list[Expression]:
         """The outputs. The host of an input that is `clear` prepares it before it is shared."""
         owners = [value.placement for value in inputs]
-        hosts = [owners.index(it) if known else None for it, known in zip(owners, clear, strict=True)]
+        hosts = [
+            owners.index(it) if known else None for it, known in zip(owners, clear, strict=True)
+        ]
         graph, outputs, weights = self._translate(hosts, current_trace().floats_on(on).scalar)
         public = MirroredPlacement("public", on.players) if isinstance(on, SharedPlacement) else on
         places = {str(position): value.placement for position, value in enumerate(inputs)}
