@@ -38,17 +38,20 @@ pub fn flags(x: Value) -> Result<Option<Value>> {
     }
 }
 
-/// `x` with NaN for a public value, if that is what `where(condition, fill, x)` says and the owner of
-/// `x` can do it. Trees and imputers can then take those NaNs.
+/// Where `x` is zero, if its owner can tell.
+pub fn zeros(x: Value) -> Result<Option<Value>> {
+    x.before_picks(&|clear| clear.beside(Op::Equal, &[x.like(0.0)?]))
+}
+
+/// `x` with NaN for its zeros, if that is what `where(condition, fill, x)` says and the owner of `x` can
+/// do it. Trees and imputers can then take those NaNs.
 pub fn blank<'p>(condition: Value<'p>, fill: Value<'p>, x: Value<'p>) -> Result<Option<Value<'p>>> {
-    let Some((Op::Equal, sides)) = condition.exact_origin() else { return Ok(None) };
-    let is_lone = |y: Value| y.number().is_some() && y.rank() <= x.rank();
-    let is_nan = is_lone(fill) && fill.number().is_some_and(f64::is_nan);
-    if !is_nan || sides[0] != x || !is_lone(sides[1]) || sides[1].class() != Class::Literal {
+    let is_nan = fill.rank() <= x.rank() && fill.number().is_some_and(f64::is_nan);
+    if !is_nan || zeros(x)? != Some(condition) {
         return Ok(None);
     }
-    let [value, nan] = [sides[1].reshape(&[])?, x.like(f64::NAN)?];
-    x.before_picks(&|clear| clear.beside(Op::Equal, &[value])?.beside(Op::Where, &[nan, clear]))
+    let [zero, nan] = [x.like(0.0)?, x.like(f64::NAN)?];
+    x.before_picks(&|clear| clear.beside(Op::Equal, &[zero])?.beside(Op::Where, &[nan, clear]))
 }
 
 /// `x` with some number for each NaN, and where those are, if its NaNs come from an owner by

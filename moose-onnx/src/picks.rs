@@ -20,6 +20,12 @@ const MOST_WEIGHTS: usize = 1 << 16;
 /// How many ops are followed back to an owner's matrix.
 const MOST_STEPS: usize = 1 << 12;
 
+impl Port {
+    pub(crate) fn is_mask(&self) -> bool {
+        self.name.to_lowercase().contains("mask")
+    }
+}
+
 /// Whether a model takes a table, with an input for each column.
 pub fn is_table(inputs: &[Port]) -> bool {
     let is_column = |port: &Port| {
@@ -62,8 +68,14 @@ fn picked<'p>(column: Value<'p>, table: &[Value<'p>]) -> Result<Value<'p>> {
     if is_text { Texts::Hashes.of(picked) } else { Ok(picked) }
 }
 
-/// Makes weights of the positions, if `node` picks columns of a secret matrix. The columns of an
-/// attention mask are no features, and its owner must be able to follow them.
+/// Whether each of a model's inputs has a row of features for each case. Tokens are no features, and
+/// the owner of an attention mask must be able to follow its columns.
+pub fn has_features(inputs: &[Port]) -> bool {
+    let is_matrix = |port: &Port| matches!(port.shape[..], [_, Dimension::Fixed(_)]);
+    is_table(inputs) || inputs.iter().all(|port| is_matrix(port) && !port.is_mask())
+}
+
+/// Makes weights of the positions, if `node` picks columns of a secret matrix.
 pub fn conceal(node: &mut Node) -> Result<()> {
     let (Some(x), Some(positions)) = (node.optional(0), node.optional(1)) else { return Ok(()) };
     let picks_columns = match node.proto.op_type() {
@@ -71,7 +83,7 @@ pub fn conceal(node: &mut Node) -> Result<()> {
         "Gather" => {
             matches!(node.int("axis", 0)?, 1 | -1)
                 && positions.rank() == 1
-                && node.program.masks.borrow().is_empty()
+                && node.walk.has_features
         }
         _ => false,
     };

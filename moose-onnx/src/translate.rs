@@ -105,6 +105,7 @@ impl Model {
             program: &program,
             reader: &Reader::new(self.path.as_deref()),
             needed,
+            has_features: picks::has_features(&inputs),
             values: HashMap::new(),
             names: BTreeMap::new(),
             squeezed: HashSet::new(),
@@ -118,8 +119,7 @@ impl Model {
             let input = program
                 .input(ty, is_steady, owner)
                 .map_err(|error| error.within(format!("input {:?}", port.name)))?;
-            let is_mask = port.name.to_lowercase().contains("mask");
-            program.masks.borrow_mut().extend(is_mask.then_some(input.id));
+            program.masks.borrow_mut().extend(port.is_mask().then_some(input.id));
             program.table.borrow_mut().extend(is_table.then_some(input.id));
             walk.values.insert(&port.name, Some(input));
         }
@@ -189,6 +189,8 @@ pub(crate) struct Walk<'m, 'p> {
     program: &'p Program,
     pub reader: &'m Reader<'m>,
     pub needed: HashSet<&'m str>,
+    /// Whether the model's inputs are matrices of features.
+    pub has_features: bool,
     /// Each tensor so far, or `None` if it follows from a refused node.
     values: HashMap<&'m str, Option<Value<'p>>>,
 

@@ -182,3 +182,10 @@ def test_several_encoded_columns_leave_a_forest_exact_and_its_columns_secret(sec
     printed = secret.agrees(model, {"X": later})
     assert "either" not in printed and SHOWN not in printed
     assert [0, 2, 3] not in [op.get("value") for op in secret.ops()]
+
+
+def test_a_position_among_any_number_of_tokens_is_no_column(secret):
+    inputs = {"x": helper.make_tensor_type_proto(1, ["batch", "tokens"])}
+    node = helper.make_node("Gather", ["x", "last"], ["y"], axis=1)
+    model = make_model([node], inputs, ["y"], {"last": np.int64([-1])})
+    secret.agrees(model, {"x": data()[0]})

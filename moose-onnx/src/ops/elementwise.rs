@@ -188,11 +188,16 @@ pub fn compare<'p>(op: Op, x: Value<'p>, y: Value<'p>) -> Result<Value<'p>> {
     let mut operands = [x, y];
     let weight = operands[1 - at];
     if op == Op::Equal && operands[at].class() == Class::Secret {
-        // A lone zero was not learnt, and a table of integers that a secret is looked for in was.
-        let is_table = weight.dtype().is_integer() && weight.lengths().iter().any(|&len| len > 1);
-        if is_table || weight.number() == Some(0.0) {
-            let other = if is_table { weight.concealed() } else { weight.disclosed() };
-            return operands[at].with(op, other);
+        // A table of integers that a secret is looked for in was learnt, and a lone zero was not.
+        if weight.dtype().is_integer() && weight.lengths().iter().any(|&len| len > 1) {
+            return operands[at].with(op, weight.concealed());
+        }
+        if weight.class() == Class::Weight
+            && weight.number() == Some(0.0)
+            && weight.rank() <= operands[at].rank()
+            && let Some(zeros) = missing::zeros(operands[at])?
+        {
+            return Ok(zeros);
         }
     }
     let applies = weight.class() == Class::Weight

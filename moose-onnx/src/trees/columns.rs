@@ -115,6 +115,14 @@ impl<'p> Trace<'p> {
             let pick = |all: Vec<Column>| picked.iter().map(|&at| all.get(at).cloned()).collect();
             return Ok(self.follow(from)?.and_then(pick));
         }
+        // Keys of float32 have half the bits, so an owner rounds before the picks, and not after.
+        if matches!(op, Op::Cast { .. })
+            && x.dtype() == DType::Float32
+            && x.owner().is_none()
+            && let Some(rounded) = x.before_picks(&Ok)?
+        {
+            return self.follow(rounded);
+        }
         let imputed = x.program.imputed.borrow().get(&x.id).copied();
         let is_real = matches!(x.dtype(), DType::Float32 | DType::Float64);
         let (from, operand, step): (Value, Value, fn(f64) -> Step) = match (op, imputed) {
