@@ -161,14 +161,14 @@ impl Datasets {
                 format!("{name} is back, and had no shares\n")
             }
             Done::Rebuilt(names) => format!(
-                "{name} has its shares of {} again, and all three have new ones\n",
+                "{name} has its shares of {} again, and all have new ones\n",
                 in_words(names)
             ),
             Done::Yes => match self.action {
                 Action::Close => format!("{name} is closed\n"),
-                Action::Refresh => format!("all three servers have new shares of {name}\n"),
+                Action::Refresh => format!("all servers have new shares of {name}\n"),
                 _ => format!(
-                    "{role} has deleted its shares of {name}; the other two operators delete their own\n"
+                    "{role} has deleted its shares of {name}; the other operators delete their own\n"
                 ),
             },
         };

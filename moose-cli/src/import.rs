@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use moose_core::explain::{Forecast, in_words};
 use moose_core::plan::{Cost, Inputs, Loaded};
-use moose_core::{Fixed, Op, Tensor, Type, closest};
+use moose_core::{Fixed, Op, Placement, Tensor, Type, closest};
 use moose_onnx::{
     Dimension, Imported, Model, Options, Port, Roles, Table, Translation, WEIGHTS_FILE, file_name,
 };
@@ -41,9 +41,9 @@ pub struct Import {
     /// Who gets the outputs [default: the data owner]
     #[arg(long, value_name = "ROLE")]
     receiver: Option<String>,
-    /// The three that compute [default: the two owners and carol]
-    #[arg(long, value_name = "A,B,C", value_parser = parties)]
-    parties: Option<[String; 3]>,
+    /// The three that compute, or four of which one may cheat [default: the two owners and carol]
+    #[arg(long, value_name = "A,B,C[,D]", value_parser = parties)]
+    parties: Option<Box<[String]>>,
     /// Let the parties see the weights, for an open model
     #[arg(long)]
     public_weights: bool,
@@ -83,9 +83,10 @@ pub struct Import {
     generation: generate::Generate,
 }
 
-fn parties(text: &str) -> Result<[String; 3]> {
-    let names: Vec<String> = text.split(',').map(|name| name.trim().into()).collect();
-    names.try_into().map_err(|_| anyhow!("name three parties, as bob,carol,dave"))
+fn parties(text: &str) -> Result<Box<[String]>> {
+    let names: Box<[String]> = text.split(',').map(|name| name.trim().into()).collect();
+    let advice = || anyhow!("name three parties, as bob,carol,dave, or four to catch a cheat");
+    Placement::secret_among(&names).map(|_| names).ok_or_else(advice)
 }
 
 fn fixed(text: &str) -> Result<Fixed> {
@@ -207,12 +208,12 @@ impl Import {
 
     fn roles(&self) -> Roles {
         let (data_owner, model_owner) = (self.data_owner.clone(), self.model_owner.clone());
-        let parties = self.parties.clone().unwrap_or_else(|| {
+        let parties = self.parties.clone().map(Vec::from).unwrap_or_else(|| {
             let mut all = vec![data_owner.as_str()];
             for name in [model_owner.as_str(), "carol", "bob", "alice"] {
                 all.extend(Some(name).filter(|name| !all.contains(name)));
             }
-            std::array::from_fn(|index| all[index].into())
+            all[..3].iter().map(|&name| name.into()).collect()
         });
         let receiver = self.receiver.clone().unwrap_or(data_owner.clone());
         Roles { data_owner, model_owner, receiver, parties, public_weights: self.public_weights }

@@ -12,7 +12,7 @@ use futures_util::FutureExt;
 use moose_core::plan::{Inputs, Kernel, Loaded, Planner, Ring, Step};
 use moose_core::shape::size;
 use moose_core::{Graph, HostId, Op, Type};
-use moose_mpc::{Chunks, Context, Keys, Link, Message, Path, Piece};
+use moose_mpc::{Chunks, Context, Keys, Link, Message, Path, Stored};
 
 /// A name, the op with its attributes, and the shapes of its operands.
 type Case = (&'static str, &'static str, [&'static [usize]; 2]);
@@ -90,16 +90,16 @@ fn product(&(_, op, [x, y]): &Case) -> Step {
 
 /// The least time of a few runs, in seconds.
 fn seconds(step: &Step, ring: Ring, shapes: [&[usize]; 2]) -> f64 {
+    let (step, keys) = (Step { ring: Some(ring), ..step.clone() }, Keys::default());
+    let context = || Context::new(&Silence, &keys, &step, 1, Path::new(0, 0), 0);
     let operands = shapes.map(|shape| {
-        let bytes: Vec<u8> =
-            (0..2 * size(shape) * ring.size()).map(|at| (at % 251) as u8).collect();
-        Piece::read(ring, size(shape), 2, &bytes).expect("two planes").into_chunks(ring)
+        let bytes: Vec<u8> = (0..size(shape) * ring.size()).map(|at| (at % 251) as u8).collect();
+        let stored = Stored::read(ring, size(shape), [&bytes[..]; 2]).expect("two planes");
+        stored.load(&mut context()).into_chunks(ring)
     });
-    let (step, inputs) =
-        (Step { ring: Some(ring), ..step.clone() }, operands.each_ref().map(|it| Chunks(it)));
+    let inputs = operands.each_ref().map(|it| Chunks(it));
     let once = |_| {
-        let keys = Keys::default();
-        let mut ctx = Context::new(&Silence, &keys, &step, 1, Path::new(0, 0), 0);
+        let mut ctx = context();
         let start = Instant::now();
         black_box(moose_mpc::run(&mut ctx, &step, 0..step.len, &inputs).now_or_never());
         start.elapsed().as_secs_f64()

@@ -10,11 +10,11 @@ use moose_core::shape::size;
 
 use crate::gemm::Multiply;
 use crate::protocol::{
-    compare, guard, input, lookup, multiply, output, polynomial, power, random, reshare, route,
-    select, stop,
+    checked, compare, guard, input, lookup, multiply, output, polynomial, power, random, reshare,
+    route, select, stop,
 };
 use crate::simd::update;
-use crate::word::{Bit, W128, Word, with_word};
+use crate::word::{W128, Word, with_word};
 use crate::{Chunks, Context, Fault, Piece, local, product, sums, threads};
 
 /// About how long one task of `step` computes, in products of 64-bit words. It is 0 for one that only
@@ -47,6 +47,8 @@ pub fn run<'a>(
         }
         _ => step.ring.unwrap_or(Ring::Bit),
     };
+    // A mirrored step reads its forward one only to come after it.
+    let inputs = &inputs[..inputs.len() - usize::from(step.noted_by().is_some())];
     with_word!(ring, W => Box::pin(typed::<W>(ctx, &step.kernel, range, inputs)))
 }
 
@@ -69,7 +71,11 @@ pub fn rearrange(ring: Ring, layout: &Layout, x: Chunks) -> Piece {
 /// The sum of some checks' fault accumulators, which stands for all of them.
 pub fn add_accumulators<'a>(all: impl Iterator<Item = &'a Piece>) -> Piece {
     let mut total = vec![W128::ZERO; FAULT_WORDS];
-    all.for_each(|piece| update(&mut total, [piece.first::<W128>()], |sum, [word]| *sum += word));
+    for words in all.map(Piece::first::<W128>) {
+        // Each pass of a checked placement has words of its own.
+        total.resize(total.len().max(words.len()), W128::ZERO);
+        update(&mut total[..words.len()], [words], |sum, [word]| *sum += word);
+    }
     Piece::one(total)
 }
 
@@ -89,10 +95,10 @@ async fn typed<W: Multiply>(
         Kernel::Random => random::words::<W>(ctx, len),
         Kernel::Linear { ref terms, offset, form } => {
             let pieces: Vec<&Piece> = inputs.iter().map(|chunks| &chunks.0[0]).collect();
-            local::linear::<W>(role, &pieces, terms, offset, form, len)
+            local::linear::<W>((role, ctx.pass), &pieces, terms, offset, form, len)
         }
         Kernel::Resize { from } => with_word!(from, V => local::resize::<V, W>(x)),
-        Kernel::Shift { bits } => local::shift::<W>(role, x.first(), bits),
+        Kernel::Shift { bits } => local::shift::<W>(ctx.has_a(), x.first(), bits),
         Kernel::Field { bits } => local::field::<W>(x.first(), bits),
         Kernel::Rearrange(ref layout) => local::rearrange::<W>(layout, inputs, range, planes),
         Kernel::Sum { lanes, running } => sums::sum::<W>(inputs[0], lanes, running),
@@ -105,7 +111,31 @@ async fn typed<W: Multiply>(
             }
         },
         Kernel::Column(ref entries) => lookup::column::<W>(role, x.first(), entries),
-        Kernel::Require { .. } => guard::accumulate::<Bit>(ctx, x.first(), 1),
+        Kernel::Require { .. } => guard::require(ctx, x.first()).await?,
+
+        Kernel::Share { owner, width } if ctx.is_checked() => {
+            let x = if ctx.seat == owner { x.first() } else { &[] };
+            checked::input::share::<W>(ctx, x, owner, width, len).await?
+        }
+        Kernel::ShareFromClient if ctx.is_checked() => {
+            checked::input::share_from_client::<W>(ctx, x.first(), len).await?
+        }
+        Kernel::MirroredInput { .. } => checked::input::mirrored(ctx),
+        Kernel::Reveal { to, width } if ctx.is_checked() => {
+            checked::output::reveal::<W>(ctx, x, to, width, len).await?
+        }
+        Kernel::Exchange { width, .. } if inputs.len() == 3 => {
+            let indices = indices(1);
+            checked::swaps::column::<W>(ctx, x.first(), [indices[0], indices[1]], width).await?
+        }
+        Kernel::Coin => {
+            ctx.transcript().coin = Some(checked::coin::draw(ctx).await?);
+            Piece::default()
+        }
+        Kernel::Verify => checked::verify::everything(ctx).await.map(|()| Piece::default())?,
+        Kernel::CheckedVerdict { ref words, ref circuit, .. } => {
+            checked::verdict::verdict(ctx, x.first(), &inputs[1..], words, circuit).await?
+        }
 
         Kernel::Share { owner, width } => {
             input::share::<W>(ctx, x.first(), owner, width, len).await?

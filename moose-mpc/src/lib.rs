@@ -5,7 +5,8 @@
 //! tasks never collide and no mask is used twice. [`run`] picks the protocol for a step of a plan.
 //!
 //! Three parties have fixed roles. P0 deals: what it sends is made of masks, and it receives
-//! nothing that depends on data. So it never waits, and a dealer is the same code.
+//! nothing that depends on data. So it never waits, and a dealer is the same code. So is a
+//! checked placement, whose four parties run each protocol twice and compare digests.
 
 mod bits;
 mod context;
@@ -24,6 +25,7 @@ mod store;
 mod subsets;
 mod sums;
 mod threads;
+mod transcript;
 mod wire;
 mod word;
 
@@ -31,7 +33,9 @@ pub use context::{Context, Fault, Link, Message, Path};
 pub use dispatch::{add_accumulators, arrange, rearrange, run, work};
 pub use encoding::{decode, encode};
 pub use gemm::Packed;
-pub use kept::common_plane;
+pub use kept::{Stored, summands_of};
 pub use product::blended;
+pub use protocol::checked::verify::Comparison;
 pub use random::{Key, Keys};
-pub use share::{Chunks, Piece, reconstruct};
+pub use share::{Chunks, Piece};
+pub use transcript::Verifier;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use moose_core::layout::Layout;
-use moose_core::plan::{Form, Term};
+use moose_core::plan::{Form, Pass, Term};
 
 use crate::share::{plane, words};
 use crate::simd::{update, zip};
@@ -12,10 +12,12 @@ use crate::word::{Word, with_weights};
 use crate::{Chunks, Piece};
 
 /// The planes of a value in form `from` that add up to plane `out` of the same value in form `to`.
-fn source_planes(role: usize, from: Form, to: Form, out: usize) -> Range<usize> {
+fn source_planes((role, pass): (usize, Pass), from: Form, to: Form, out: usize) -> Range<usize> {
     use Form::*;
     match (from, to, role) {
         _ if from == to => out..out + 1,
+        // Both passes add a public value to b, which in the mirrored one is x0 + x1.
+        (Public, Replicated, _) if pass == Pass::Mirror => 0..usize::from(role == 2 * out),
         (Public, Replicated | Split, 1 | 2) if out == 0 => 0..1,
         (Public | Split, Pair | Sum, 1) => 0..1,
         (Public, ..) | (Split, _, 2) => 0..0,
@@ -28,7 +30,7 @@ fn source_planes(role: usize, from: Form, to: Form, out: usize) -> Range<usize> 
 
 /// `offset` plus multiples of the inputs, in `form`.
 pub fn linear<W: Word>(
-    role: usize,
+    role: (usize, Pass),
     inputs: &[&Piece],
     terms: &[Term],
     offset: i128,
@@ -73,12 +75,12 @@ pub fn resize<V: Word, W: Word>(x: &Piece) -> Piece {
 
 /// What a party adds to its part of a `Split` before dropping `bits` bits. Rounding a down and b up
 /// gives x / 2^bits rounded either way, without bias, since the low bits of a are uniform.
-pub fn rounding<W: Word>(role: usize, bits: u32) -> W {
-    if role == 0 { W::ZERO } else { W::ones(bits) }
+pub fn rounding<W: Word>(has_a: bool, bits: u32) -> W {
+    if has_a { W::ZERO } else { W::ones(bits) }
 }
 
-pub fn shift<W: Word>(role: usize, x: &[W], bits: u32) -> Piece {
-    let rounding = rounding::<W>(role, bits);
+pub fn shift<W: Word>(has_a: bool, x: &[W], bits: u32) -> Piece {
+    let rounding = rounding::<W>(has_a, bits);
     Piece::one(zip([x], move |[x]| (x + rounding) >> bits as usize))
 }
 

@@ -67,6 +67,8 @@ pub struct Keys {
     pub pairs: Vec<Option<Key>>,
     /// For each secret placement that this party is a member of, the key that only its members have.
     pub placements: Vec<Option<Key>>,
+    /// If it is a member of a checked placement, then for each other seat the key of all members but that one.
+    pub without: Vec<Option<Key>>,
     #[cfg(debug_assertions)]
     latest: std::sync::Mutex<std::collections::HashMap<(u32, u32), u64>>,
 }

@@ -7,8 +7,8 @@ use bytes::Bytes;
 use moose_core::layout::Source;
 use moose_core::plan::{CHUNK, Ring, chunk_count, chunk_range};
 
-use crate::simd::{Line, locate, update, vectorised};
-use crate::word::{Word, with_weights, with_word};
+use crate::simd::{Line, locate, vectorised};
+use crate::word::{W128, Word, with_weights, with_word};
 
 /// Words as bytes, without copying, and still aligned for [`words`].
 pub(crate) fn plane<W: Pod + Send>(words: Vec<W>) -> Bytes {
@@ -73,30 +73,15 @@ impl Piece {
         }))
     }
 
-    /// A whole tensor from what [`Chunks::write`] wrote, if that is `planes` planes of `len` elements.
-    pub fn read(ring: Ring, len: usize, planes: usize, bytes: &[u8]) -> Option<Piece> {
-        (bytes.len() == planes * len * ring.size()).then(|| {
-            let (first, second) = bytes.split_at(len * ring.size());
-            with_word!(ring, W => Piece::two::<W>(bytemuck::pod_collect_to_vec(first), bytemuck::pod_collect_to_vec(second)))
-        })
+    /// One word of 128 bits.
+    pub fn word(word: u128) -> Piece {
+        Piece::one(vec![W128::of(word as i128)])
     }
-}
 
-/// The encodings that the pieces of all members, in the order of their roles, add up to. No party of a
-/// real run has those: this is for a rehearsal on sample files.
-pub fn reconstruct(ring: Ring, members: &[Piece]) -> Vec<i128> {
-    let summands: Vec<&Bytes> = match members {
-        // P0 has (x0, x1), and the first plane of P1 is b.
-        [p0, p1, _] if !p0.0[1].is_empty() => vec![&p0.0[0], &p0.0[1], &p1.0[0]],
-        _ => members.iter().map(|piece| &piece.0[0]).collect(),
-    };
-    with_word!(ring, W => {
-        let mut sums = vec![W::ZERO; summands[0].len() / ring.size()];
-        for summand in summands {
-            update(&mut sums, [words::<W>(summand)], |sum, [word]| *sum += word);
-        }
-        sums.into_iter().map(W::signed).collect()
-    })
+    /// The words of its first plane, as little-endian bytes.
+    pub fn bytes(&self) -> Bytes {
+        self.0[0].clone()
+    }
 }
 
 /// The pieces of a whole tensor.
@@ -104,13 +89,6 @@ pub fn reconstruct(ring: Ring, members: &[Piece]) -> Vec<i128> {
 pub struct Chunks<'a>(pub &'a [Piece]);
 
 impl<'a> Chunks<'a> {
-    /// Appends each plane to `out`, as little-endian words.
-    pub fn write(self, out: &mut Vec<u8>) {
-        for plane in 0..2 {
-            self.0.iter().for_each(|piece| out.extend_from_slice(&piece.0[plane]));
-        }
-    }
-
     pub(crate) fn plane(self, plane: usize) -> Plane<'a> {
         Plane { pieces: self.0, plane }
     }

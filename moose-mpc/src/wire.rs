@@ -93,6 +93,11 @@ pub fn pack<W: Word>(words: &[W], width: u32) -> Bytes {
     plane(out).slice(..bytes)
 }
 
+/// The message that has the low `width` bits of each word of a plane.
+pub fn payload<W: Word>(plane: &Bytes, width: u32) -> Bytes {
+    if width == W::BITS { plane.clone() } else { pack(crate::share::words::<W>(plane), width) }
+}
+
 /// `len` words from exactly the bytes that they pack into.
 pub fn unpack<W: Word>(bytes: &[u8], len: usize, width: u32) -> Vec<W> {
     if width == W::BITS {

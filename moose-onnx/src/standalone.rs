@@ -20,8 +20,8 @@ pub struct Roles {
     pub model_owner: String,
     /// Gets the outputs.
     pub receiver: String,
-    /// Compute.
-    pub parties: [String; 3],
+    /// Compute: three on a replicated placement, or four on a checked one.
+    pub parties: Vec<String>,
     /// Whether the parties may see the weights.
     pub public_weights: bool,
 }
@@ -40,7 +40,11 @@ impl Roles {
         let mut builder = GraphBuilder::new(fixed);
         builder.host(data_owner);
         builder.host(receiver);
-        builder.replicated(SECRET, parties.each_ref().map(String::as_str));
+        let Some(secret) = Placement::secret_among(parties) else {
+            bail!("name three parties, or four to catch a cheat, and not {}", parties.len())
+        };
+        parties.iter().for_each(|party| builder.host(party));
+        builder.placement(SECRET, secret);
         builder.placement(PUBLIC, Placement::Mirrored(parties.to_vec()));
         Ok(builder)
     }

@@ -36,9 +36,11 @@ impl Builder {
         dealer: Option<String>,
     ) -> PyResult<()> {
         let three = |_| invalid("a replicated placement has exactly three players");
+        let four = |_| invalid("a checked placement has exactly four hosts");
         let placement = match kind {
             "host" => Placement::Host,
             "replicated" => Placement::Replicated(parties.try_into().map_err(three)?),
+            "checked" => Placement::Checked(parties.try_into().map_err(four)?),
             "additive" => Placement::Additive { parties, dealer },
             "mirrored" => Placement::Mirrored(parties),
             _ => return Err(invalid(format_args!("unknown kind of placement {kind:?}"))),

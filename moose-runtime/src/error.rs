@@ -84,6 +84,15 @@ impl Error {
         )
     }
 
+    /// All that a comparison on a checked placement shows.
+    pub(crate) fn cheat() -> Error {
+        Error::new(
+            Failure::Cheat,
+            "a party cheated, or its machine is faulty: two hosts differ on what both must have. That does not \
+             show which it was. Nothing that depends on it was opened or saved",
+        )
+    }
+
     /// Whether the values of the inputs caused it, so that the failure itself says something about
     /// them. The other parties hear of every such failure as the same [`Failure::Range`].
     pub fn depends_on_data(&self) -> bool {
@@ -146,9 +155,9 @@ impl From<moose_core::Error> for Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // A plan and a verdict are the same for everyone, so they are nobody's failure.
-        let role =
-            self.role.as_ref().filter(|_| !matches!(self.kind, Failure::Plan | Failure::Range));
+        // A plan and a verdict are the same for everyone, so they are nobody's failure. A cheat is not known.
+        let is_nobodys = matches!(self.kind, Failure::Plan | Failure::Range | Failure::Cheat);
+        let role = self.role.as_ref().filter(|_| !is_nobodys);
         let place = match (role, &self.op) {
             (Some(role), Some((_, op))) => format!("{role} failed at {op}"),
             (Some(role), None) => format!("{role} failed"),

@@ -2,7 +2,7 @@
 
 use moose_core::plan::StoredSecret;
 use moose_core::{Graph, HostId, PlacementId, shape};
-use moose_mpc::{Chunks, Piece};
+use moose_mpc::Stored;
 use serde::{Deserialize, Serialize};
 
 const MAGIC: &[u8; 8] = b"MOOSESHR";
@@ -16,16 +16,30 @@ pub(crate) struct Holder {
     role: String,
     /// The members in the order of their roles.
     parties: Vec<String>,
-    /// Two for replicated shares, and one without a dealer.
     planes: usize,
 }
 
+/// The planes of a share: one without a dealer, and otherwise a summand for each other member.
+pub(crate) fn planes(graph: &Graph, placement: PlacementId) -> usize {
+    if graph.placements()[placement].lacks_dealer() {
+        1
+    } else {
+        graph.members(placement).len() - 1
+    }
+}
+
 impl Holder {
+    /// The bytes of each plane, given those of all.
+    pub fn split<'a>(&self, all: &'a [u8]) -> Option<Vec<&'a [u8]>> {
+        let each = all.len() / self.planes;
+        let planes = (0..self.planes).map(|plane| &all[plane * each..][..each]);
+        all.len().is_multiple_of(self.planes).then(|| planes.collect())
+    }
+
     pub fn new(graph: &Graph, placement: PlacementId, host: HostId) -> Holder {
         let parties =
             graph.members(placement).into_iter().map(|member| graph.name(member).into()).collect();
-        let planes = if graph.placements()[placement].lacks_dealer() { 1 } else { 2 };
-        Holder { role: graph.name(host).into(), parties, planes }
+        Holder { role: graph.name(host).into(), parties, planes: planes(graph, placement) }
     }
 }
 
@@ -37,7 +51,7 @@ pub(crate) struct Header {
     pub secret: StoredSecret,
 }
 
-pub(crate) fn write(header: &Header, share: Chunks) -> Vec<u8> {
+pub(crate) fn write(header: &Header, share: &Stored) -> Vec<u8> {
     let version = if header.secret.ty.scalar.is_floating() { VERSION } else { 1 };
     let header = serde_json::to_vec(header).expect("a header serialises");
     let mut file =
@@ -49,7 +63,10 @@ pub(crate) fn write(header: &Header, share: Chunks) -> Vec<u8> {
 }
 
 /// The header of a file that is whole and is `expected`'s, and its planes.
-pub(crate) fn open<'a>(file: &'a [u8], expected: &Holder) -> Result<(Header, &'a [u8]), String> {
+pub(crate) fn open<'a>(
+    file: &'a [u8],
+    expected: &Holder,
+) -> Result<(Header, Vec<&'a [u8]>), String> {
     let rest = file
         .strip_prefix(MAGIC)
         .ok_or("it is not a file of shares; a tensor file is loaded on a host")?;
@@ -76,17 +93,11 @@ pub(crate) fn open<'a>(file: &'a [u8], expected: &Holder) -> Result<(Header, &'a
         ));
     }
     shape::check(&header.secret.ty.shape).map_err(|_| DAMAGED)?;
-    Ok((header, planes))
+    Ok((header, expected.split(planes).ok_or(DAMAGED)?))
 }
 
-pub(crate) fn read(file: &[u8], expected: &Holder) -> Result<(Header, Piece), String> {
+pub(crate) fn read(file: &[u8], expected: &Holder) -> Result<(Header, Stored), String> {
     let (header, planes) = open(file, expected)?;
-    let piece = Piece::read(
-        header.secret.ring,
-        shape::size(&header.secret.ty.shape),
-        expected.planes,
-        planes,
-    )
-    .ok_or(DAMAGED)?;
-    Ok((header, piece))
+    let share = Stored::read(header.secret.ring, shape::size(&header.secret.ty.shape), planes);
+    Ok((header, share.ok_or(DAMAGED)?))
 }

@@ -32,7 +32,7 @@ pub const EPSILON_PARTS: f64 = 1e6;
 pub struct Dataset {
     /// What graphs and operators call it.
     pub name: String,
-    /// The replicated placement whose parties keep it.
+    /// The replicated or checked placement whose parties keep it.
     pub on: String,
     /// The columns of a table. Without them it is a set of tensors, such as a model.
     pub columns: Option<Named<ColumnType>>,
@@ -135,9 +135,11 @@ impl Dataset {
     pub(crate) fn check(&self, graph: &Graph) -> Result<()> {
         check_name(&self.name)?;
         let on = graph.placement(&self.on).map_err(|error| error.within("field `on`"))?;
-        let Placement::Replicated(parties) = graph.placements()[on] else {
-            bail!("field `on`: a data set is kept on a replicated placement")
-        };
+        ensure!(
+            matches!(graph.placements()[on], Placement::Replicated(_) | Placement::Checked(_)),
+            "field `on`: a data set is kept on a replicated placement, or a checked one"
+        );
+        let parties = graph.members(on);
         let counts = [
             ("min_contributors", self.min_contributors, self.is_contributed()),
             ("max_rows", self.max_rows, self.is_contributed()),

@@ -40,9 +40,12 @@ impl Graph {
     /// A graph that only declares `dataset`, which is one of this one's.
     pub fn declaring(&self, dataset: &Arc<Dataset>) -> GraphBuilder {
         let mut builder = GraphBuilder::new(None);
-        if let Placement::Replicated(parties) = self.placements()[self.keeper_of(dataset)] {
-            builder.replicated(&dataset.on, parties.map(|party| self.name(party)));
-        }
+        let keepers = self.members(self.keeper_of(dataset)).into_iter();
+        let keepers = Vec::from_iter(keepers.map(|host| self.name(host).to_string()));
+        keepers.iter().for_each(|keeper| builder.host(keeper));
+        Placement::secret_among(&keepers)
+            .into_iter()
+            .for_each(|it| builder.placement(&dataset.on, it));
         builder.datasets.push(dataset.clone());
         builder
     }

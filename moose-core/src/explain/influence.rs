@@ -49,7 +49,11 @@ impl Influence {
             let members = graph.members(placement);
             members.iter().copied().find(|&member| computes[member]).unwrap_or(members[0])
         };
-        let client_of = |placement| Some(runner(placement)).filter(|&host| !computes[host]);
+        // With a checked placement any host may cheat in its own ops.
+        let client_of = |placement: PlacementId| match graph.placements()[placement].is_secret() {
+            true => None,
+            false => Some(runner(placement)).filter(|&host| !graph.is_trusted(host)),
+        };
         let clients: Vec<Option<HostId>> = (0..graph.placements().len()).map(client_of).collect();
         let mut influence = Influence {
             replaceable: BTreeMap::new(),
@@ -71,11 +75,13 @@ impl Influence {
             }
             for input in given.into_iter().filter(|&input| !choosers[input].is_empty()) {
                 let from = &graph.nodes()[input];
-                let Some(client) = clients[from.on] else { continue };
+                let client = clients[from.on].filter(|_| !graph.is_worked_out_by_each(input));
+                let Some(client) = client else { continue };
                 if !is_load(&from.op) {
                     influence.replaceable.entry(client).or_default().insert(input);
                 }
-                let to = if is_secret { node.on } else { runner(node.on) };
+                let is_to_all = is_secret || graph.is_worked_out_by_each(index);
+                let to = if is_to_all { node.on } else { runner(node.on) };
                 if to != client {
                     let copies = influence.copied.entry((client, input)).or_default();
                     copies.to.insert(to);
@@ -119,7 +125,7 @@ fn choosers(graph: &Graph, flow: &Flow, clients: &[Option<HostId>]) -> Vec<Parti
                 Some(node.on).filter(|&on| !graph.placements()[on].is_secret())
             }
             Op::Constant { .. } | Op::Loop { .. } | Op::While | Op::EndLoop => None,
-            _ => clients[node.on],
+            _ => clients[node.on].filter(|_| !graph.is_worked_out_by_each(index)),
         };
         let mut own = Rc::new(BTreeSet::from_iter(chooser));
         graph.reads(index).iter().for_each(|&input| unite(&mut own, &choosers[input]));

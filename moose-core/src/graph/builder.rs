@@ -69,6 +69,12 @@ impl GraphBuilder {
         self.placement(name, Placement::Replicated(parties.map(String::from)));
     }
 
+    /// Declares a checked placement and its hosts.
+    pub fn checked(&mut self, name: &str, parties: [&str; 4]) {
+        parties.iter().for_each(|party| self.host(party));
+        self.placement(name, Placement::Checked(parties.map(String::from)));
+    }
+
     /// Adds an op. An unnamed one that later ops use gets a name when the graph is built.
     pub fn op(&mut self, on: &str, op: Op, inputs: &[NodeId]) -> NodeId {
         let node = Node { name: None, op, on: 0, inputs: inputs.to_vec(), source: None };
@@ -156,11 +162,21 @@ impl GraphBuilder {
             Ok(rename(placement, |host| hosts.partition_point(|other| other < host)))
         };
         let placements = declared.iter().map(resolve).collect::<Result<Vec<_>>>()?;
+        let mut all_checked =
+            (0..placements.len()).filter(|&id| matches!(placements[id], Placement::Checked(_)));
+        let checked = all_checked.next();
+        if let Some((first, second)) = checked.zip(all_checked.next()) {
+            let [first, second] = [first, second].map(|id| &names[id]);
+            bail!(
+                "{first:?} and {second:?} are both checked, and a graph can have only one such placement; put their ops on one"
+            );
+        }
         let mut graph = Graph {
             fixed,
             input_integer,
             names,
             placements,
+            checked,
             datasets: self.datasets,
             submission: self.submission,
             nodes: Vec::with_capacity(self.nodes.len()),
@@ -227,7 +243,7 @@ fn schema_of(graph: &Graph, node: &Node) -> Result<Option<Schema>> {
         );
         ensure!(
             *placement == Placement::Host || (placement.is_secret() && !placement.lacks_dealer()),
-            "field `on`: tables need a host, a replicated placement or one with a dealer"
+            "field `on`: tables need a host, a replicated or checked placement, or one with a dealer"
         );
         ensure!(
             graph.region_of[graph.nodes.len()].is_none(),
@@ -241,6 +257,7 @@ fn rename<A, B>(placement: &Placement<A>, to: impl Fn(&A) -> B) -> Placement<B> 
     match placement {
         Placement::Host => Placement::Host,
         Placement::Replicated(parties) => Placement::Replicated(parties.each_ref().map(to)),
+        Placement::Checked(parties) => Placement::Checked(parties.each_ref().map(to)),
         Placement::Additive { parties, dealer } => Placement::Additive {
             parties: parties.iter().map(&to).collect(),
             dealer: dealer.as_ref().map(&to),
@@ -368,7 +385,7 @@ impl Checker {
             op if op.is_random() => {
                 ensure!(
                     placement.is_secret() && !placement.lacks_dealer(),
-                    "field `on`: numbers that no party knows are drawn on a replicated placement, or one with a dealer"
+                    "field `on`: numbers that no party knows are drawn on a replicated or checked placement, or one with a dealer"
                 );
             }
             Op::Ordinal | Op::TextHash | Op::Label { .. } => {

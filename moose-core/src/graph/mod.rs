@@ -39,6 +39,8 @@ pub enum Placement<H = HostId> {
     Host,
     /// Secret among three parties, any one of which may be corrupt.
     Replicated([H; 3]),
+    /// Secret among four parties, any one of which may cheat. A graph has at most one.
+    Checked([H; 4]),
     /// Secret between two parties with a dealer, or among any number without one.
     Additive {
         /// The holders of the shares.
@@ -56,6 +58,7 @@ impl<H: Clone> Placement<H> {
         match self {
             Placement::Host => vec![],
             Placement::Replicated(parties) => parties.to_vec(),
+            Placement::Checked(parties) => parties.to_vec(),
             Placement::Additive { parties, dealer } => {
                 dealer.iter().chain(parties).cloned().collect()
             }
@@ -65,7 +68,21 @@ impl<H: Clone> Placement<H> {
 
     /// Whether values here are secret-shared.
     pub fn is_secret(&self) -> bool {
-        matches!(self, Placement::Replicated(_) | Placement::Additive { .. })
+        !matches!(self, Placement::Host | Placement::Mirrored(_))
+    }
+
+    /// Whether `host` is a member whose word is taken for its own inputs. A checked placement takes nobody's.
+    pub fn believes(&self, host: &H) -> bool
+    where
+        H: PartialEq,
+    {
+        !matches!(self, Placement::Checked(_)) && self.members().contains(host)
+    }
+
+    /// The replicated placement of three `parties`, or the checked one of four.
+    pub fn secret_among(parties: &[H]) -> Option<Placement<H>> {
+        let replicated = parties.to_vec().try_into().map(Placement::Replicated);
+        replicated.or_else(|four| four.try_into().map(Placement::Checked)).ok()
     }
 
     /// Whether it runs linear ops only.
@@ -78,6 +95,7 @@ impl<H: Clone> Placement<H> {
         match self {
             Placement::Host => "host",
             Placement::Replicated(_) => "replicated",
+            Placement::Checked(_) => "checked",
             Placement::Additive { .. } => "additive",
             Placement::Mirrored(_) => "mirrored",
         }
@@ -107,6 +125,7 @@ pub struct Graph {
     input_integer: Option<u32>,
     names: Vec<String>,
     placements: Vec<Placement>,
+    checked: Option<PlacementId>,
     datasets: Vec<Arc<Dataset>>,
     submission: Option<Submission>,
     nodes: Vec<Node>,
@@ -191,7 +210,31 @@ impl Graph {
         }
     }
 
-    /// Whether a host is a member of a secret placement. Any other host may be dishonest.
+    /// Its checked placement, if it has one.
+    pub fn checked(&self) -> Option<PlacementId> {
+        self.checked
+    }
+
+    /// Whether `host` is `on`, or is a member whose word that placement [takes](Placement::believes).
+    pub fn believes(&self, on: PlacementId, host: HostId) -> bool {
+        on == host || self.placements[on].believes(&host)
+    }
+
+    /// Whether a host is taken to follow the protocol. With a checked placement none is.
+    pub fn is_trusted(&self, host: HostId) -> bool {
+        self.checked.is_none() && self.computes(host)
+    }
+
+    /// Whether the op `node` is on a mirrored placement whose hosts each work it out alone. They do if a party
+    /// may cheat, unless its rounding depends on the CPU. Otherwise one does, and tells the others.
+    pub fn is_worked_out_by_each(&self, node: NodeId) -> bool {
+        let Node { op, on, .. } = &self.nodes[node];
+        self.checked.is_some()
+            && matches!(self.placements[*on], Placement::Mirrored(_))
+            && op.gives_all_hosts_one_value(DType::Float64.into(), false)
+    }
+
+    /// Whether a host is a member of a secret placement. Any other host is a client.
     pub fn computes(&self, host: HostId) -> bool {
         self.placements
             .iter()

@@ -11,12 +11,16 @@ pub fn json_schema() -> String {
     let object = |required: &[&str], properties: Json| json!({"type": "object", "required": required, "properties": properties, "additionalProperties": false});
     let bits = |most: u32| json!({"type": "integer", "minimum": 0, "maximum": most});
     let parties = |fewest: usize| json!({"type": "array", "items": {"type": "string"}, "minItems": fewest, "uniqueItems": true});
-    let mut three = parties(3);
-    three["maxItems"] = json!(3);
+    let exactly = |count: usize| {
+        let mut parties = parties(count);
+        parties["maxItems"] = json!(count);
+        parties
+    };
     let shared = ["kind", "parties"];
     let placement = json!({"oneOf": [
         object(&["kind"], json!({"kind": {"const": "host"}})),
-        object(&shared, json!({"kind": {"const": "replicated"}, "parties": three})),
+        object(&shared, json!({"kind": {"const": "replicated"}, "parties": exactly(3)})),
+        object(&shared, json!({"kind": {"const": "checked"}, "parties": exactly(4)})),
         object(&shared, json!({"kind": {"const": "additive"}, "parties": parties(2), "dealer": {"type": "string"}})),
         object(&shared, json!({"kind": {"const": "mirrored"}, "parties": parties(1)})),
     ]});

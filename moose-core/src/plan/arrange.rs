@@ -6,6 +6,7 @@
 //! |---|---|
 //! | a member's permutation | the permutation at its owner, and a factor of it at each other party |
 //! | a permutation that nobody knows | such a one of P0's, and then one that P1 and P2 have |
+//! | that, on a checked placement | such a one of side A's, and then one of side B's |
 //! | a match | those that [`Matching`] names |
 
 use std::ops::Range;
@@ -69,12 +70,12 @@ impl Quicksort {
         (selecting + sorting(kept)).min(sorting(len)) / len
     }
 
-    /// An estimate for `len` keys.
-    fn messages(&self, len: usize, round: &mut dyn FnMut(Round)) {
-        let Quicksort { lane, ref wanted, few, ref circuit } = *self;
+    /// An estimate of the levels for `len` keys, and of the comparisons in each.
+    pub(super) fn levels(&self, len: usize) -> (usize, usize) {
+        let Quicksort { lane, ref wanted, few, .. } = *self;
         let pairs = len.saturating_mul(lane.saturating_sub(1)) / 2;
         let (count, levels) = match pairs {
-            0 => return,
+            0 => return (0, 0),
             _ if pairs <= few => (pairs, 1),
             _ => {
                 let count = (Quicksort::comparisons(lane, wanted) * len as f64) as usize + few / 4;
@@ -85,9 +86,14 @@ impl Quicksort {
                 (count, (depth.min(2 + 3 * (pairs / few.max(1)).ilog2()) as usize).min(lane - 1))
             }
         };
+        (levels, count / levels.max(1))
+    }
+
+    fn messages(&self, len: usize, round: &mut dyn FnMut(Round)) {
+        let (levels, count) = self.levels(len);
         for _ in 0..levels {
-            test_messages(count / levels, circuit, round);
-            round(&between_all(3, packed_len(count / levels, 1)));
+            test_messages(count, &self.circuit, round);
+            round(&between_all(3, packed_len(count, 1)));
         }
     }
 }

@@ -82,17 +82,24 @@ impl Planner {
         }
     }
 
+    /// The checked placement, if all its members are among `hosts`.
+    fn checked_among(&self, hosts: &[HostId]) -> Option<PlacementId> {
+        let is_among =
+            |&on: &PlacementId| self.graph.members(on).iter().all(|it| hosts.contains(it));
+        self.graph.checked().filter(is_among)
+    }
+
     /// The same tensor at each of `hosts`. Unless they all can work it out, it goes through one that is
-    /// trusted, since a client could give each another.
+    /// trusted, since a client could give each another. A checked placement compares its copies instead.
     fn copies(&mut self, value: ValueId, hosts: &[HostId]) -> Result<Vec<Clear>> {
         let from = self.trusted(hosts);
         let has_copy = |host: &HostId| self.holders(value).is_none_or(|all| all.contains(host));
-        if hosts.iter().all(has_copy) {
+        if hosts.iter().all(has_copy) || self.checked_among(hosts).is_some() {
             return hosts.iter().map(|&host| self.on_host(value, host)).collect();
         }
         let x = self.on_host(value, from)?;
         let copy = |&host: &HostId| {
-            if host == from { Ok(x) } else { self.transfer(value, x, [from, host]) }
+            if host == from { Ok(x) } else { self.transfer(value, vec![(from, x)], host) }
         };
         hosts.iter().map(copy).collect()
     }
@@ -154,7 +161,7 @@ impl Planner {
     }
 
     /// Says that each of `hosts` has its own copy of `value`.
-    fn set_copies(
+    pub(super) fn set_copies(
         &mut self,
         value: ValueId,
         hosts: &[HostId],
@@ -299,6 +306,12 @@ impl Planner {
                 workers.iter().copied().filter(has_copy).collect()
             }
         };
+        // All members of a checked placement get it, and compare their copies.
+        if let Some(on) = self.checked_among(&[&knowers[..], &workers].concat()) {
+            let members = self.graph.members(on);
+            knowers.retain(|host| !members.contains(host));
+            return self.give_condition(on, [members, knowers].concat(), condition);
+        }
         // A client could tell each host something else, so a computing party passes it on.
         let teller = match knowers.iter().any(|&host| self.graph.computes(host)) {
             true => self.trusted(&knowers),
@@ -306,9 +319,18 @@ impl Planner {
         };
         knowers.retain(|&host| host != teller);
         knowers.insert(0, teller);
+        self.give_condition(teller, knowers, condition)
+    }
+
+    fn give_condition(
+        &mut self,
+        tellers: PlacementId,
+        knowers: Vec<HostId>,
+        condition: ValueId,
+    ) -> Result<Place> {
         let copies =
             knowers.iter().map(|&host| self.on_host(condition, host)).collect::<Result<_>>()?;
-        self.composer.clear(teller, Operation::While { knowers, copies }, &[]);
+        self.composer.clear(tellers, Operation::While { knowers, copies }, &[]);
         Ok(Place::nothing())
     }
 
@@ -365,6 +387,9 @@ impl Planner {
                     let tensor =
                         self.composer.clear(host, last, shape.as_deref().unwrap_or_default());
                     self.set_copies(id, &[host], |_| tensor);
+                }
+                if self.graph.checked().is_some() && members.len() > 1 {
+                    return Place::Common(Some(members));
                 }
                 let host = self.trusted(&members);
                 Place::Host {

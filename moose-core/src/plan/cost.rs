@@ -55,13 +55,29 @@ impl Step {
         outsiders.map(|from| (from, judge, packed_len(self.stop_words(from), 128))).collect()
     }
 
-    /// Lists the messages of a task on `len` elements. Those of a sort are an estimate.
+    fn members_to_others(&self, bytes: usize) -> Vec<(usize, usize, usize)> {
+        let (members, hosts) = (self.site.members, self.site.hosts.len());
+        (members..hosts).flat_map(|to| (0..members).map(move |from| (from, to, bytes))).collect()
+    }
+
+    /// Lists the messages of a task on `len` elements, between the positions of its hosts.
+    pub(super) fn task_messages(&self, task: usize, len: usize, round: &mut dyn FnMut(Round)) {
+        if self.is_checked() {
+            return self.checked_messages(task, len, round);
+        }
+        let named = |&(from, to, bytes): &(usize, usize, usize)| {
+            (from, if to == DEALT { self.dealt_to(task) } else { to }, bytes)
+        };
+        self.messages(len, &mut |messages| round(&Vec::from_iter(messages.iter().map(named))));
+    }
+
+    /// Lists what three parties send in a task on `len` elements. Those of a sort are an estimate.
     pub(super) fn messages(&self, len: usize, round: &mut dyn FnMut(Round)) {
         use Kernel::*;
         let bits = self.ring.map_or(0, |ring| ring.bits());
         let (whole, members) = (packed_len(len, bits), self.site.members);
         match self.kernel {
-            Transfer(ref ty) => round(&[(0, 1, len * ty.scalar.dtype.size())]),
+            Transfer(ref ty) => round(&self.members_to_others(len * ty.scalar.dtype.size())),
             Share { owner, width } => {
                 round(&[(owner, if owner == 2 { 1 } else { 2 }, packed_len(len, width))])
             }
@@ -127,7 +143,7 @@ impl Step {
                 round(&self.sent_by_outsiders(0));
                 round(&between_all(members, whole));
             }
-            Proceed => round(&(1..self.site.hosts.len()).map(|to| (0, to, 0)).collect::<Vec<_>>()),
+            Proceed => round(&self.members_to_others(0)),
             While => {
                 round(&(members..self.site.hosts.len()).map(|to| (0, to, 1)).collect::<Vec<_>>())
             }
@@ -149,9 +165,11 @@ impl Step {
     /// The bytes that all hosts together send in a task on `len` elements.
     pub fn bytes(&self, len: usize) -> u64 {
         let mut total = 0;
-        self.messages(len, &mut |round| {
-            total += round.iter().map(|message| message.2 as u64).sum::<u64>()
-        });
+        let mut add = |round: Round| total += round.iter().map(|it| it.2 as u64).sum::<u64>();
+        match self.is_checked() {
+            true => self.checked_messages(0, len, &mut add),
+            false => self.messages(len, &mut add),
+        }
         total
     }
 }
@@ -189,10 +207,12 @@ impl Cost {
         for (step, repeats) in stage.steps.iter().zip(stage.repeats()) {
             self.is_exact &= !step.kernel.is_estimated() && !matches!(step.kernel, Kernel::While);
             let last = step.tasks() - 1;
-            for (task, times) in [(0, last as u64), (last, 1)] {
-                step.messages(step.range(task).len(), &mut |round| {
+            // Tasks take turns in who is dealt to, and only the last can be short.
+            let kinds = [(0, last.div_ceil(2)), (1, last / 2), (last, 1)];
+            for (task, times) in kinds.into_iter().filter(|kind| kind.1 > 0) {
+                step.task_messages(task, step.range(task).len(), &mut |round| {
                     for &(from, _, bytes) in round {
-                        let bytes = (bytes as u64 * times).saturating_mul(repeats);
+                        let bytes = (bytes as u64 * times as u64).saturating_mul(repeats);
                         let host = step.site.hosts[from];
                         for total in [&mut self.bytes[host], &mut self.op_bytes[step.node]] {
                             *total = total.saturating_add(bytes);

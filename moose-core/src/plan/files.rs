@@ -32,13 +32,23 @@ impl Planner {
     }
 
     /// Where a part of a table is.
-    pub(super) fn load_part(&mut self, value: &Value, part: Part) -> Result<Place> {
+    pub(super) fn load_part(&mut self, id: ValueId, value: &Value, part: Part) -> Result<Place> {
         let (on, dtype) = (self.graph.nodes()[value.node].on, value.scalar.dtype);
         let shape = value.shape.as_deref().unwrap_or_default();
         if self.graph.placements()[on].is_secret() {
             self.composer.enter(on, value.scalar);
             let secret = self.composer.load(&StoredSecret::of_part(part, dtype, size(shape)))?;
             return Ok(Place::Secret { placement: on, secret });
+        }
+        // Every host derives the salt, so on a checked placement none takes it from another.
+        if let (Part::Salt, Some(checked)) = (part, self.graph.checked()) {
+            let mut holders = self.graph.members(checked);
+            holders.extend((!holders.contains(&on)).then_some(on));
+            for &host in &holders {
+                let salt = self.composer.clear(host, Operation::LoadPart { part, dtype }, shape);
+                self.set_copies(id, &[host], |_| salt);
+            }
+            return Ok(Place::Common(Some(holders)));
         }
         let tensor = self.composer.clear(on, Operation::LoadPart { part, dtype }, shape);
         Ok(Place::Host { host: on, tensor, public: None })

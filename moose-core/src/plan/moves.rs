@@ -79,20 +79,27 @@ impl Planner {
         hosts.iter().copied().find(|&host| self.graph.computes(host)).unwrap_or(hosts[0])
     }
 
-    /// Sends the value, which the first host has in `x`, to the second.
+    /// Those of `hosts` that pass on a value which all of them have. If one may cheat, it takes two.
+    fn speakers(&self, hosts: &[HostId]) -> Vec<HostId> {
+        let first = self.trusted(hosts);
+        let others = hosts.iter().copied().filter(|&it| it != first && self.graph.computes(it));
+        [first].into_iter().chain(others.take(self.graph.checked().iter().len())).collect()
+    }
+
+    /// Sends the value to `to`, from each host that has one of `copies`.
     pub(super) fn transfer(
         &mut self,
         id: ValueId,
-        x: Clear,
-        [from, to]: [HostId; 2],
+        copies: Vec<(HostId, Clear)>,
+        to: HostId,
     ) -> Result<Clear> {
         let Value { scalar, shape, .. } = &self.typing.typed[id];
         ensure!(scalar.dtype != DType::String, "strings cannot leave their host");
         let shape = shape.as_deref().unwrap_or_default();
         let ty = Type { scalar: *scalar, shape: shape.to_vec() };
         // A client may have skipped its own check.
-        let bound = self.declared[id].filter(|_| !self.graph.computes(from));
-        Ok(self.composer.clear(to, Operation::Transfer { x, from, ty, bound }, shape))
+        let bound = self.declared[id].filter(|_| !self.graph.is_trusted(copies[0].0));
+        Ok(self.composer.clear(to, Operation::Transfer { copies, ty, bound }, shape))
     }
 
     /// Has `host` work out a common value, after those that it is made from and that the host lacks.
@@ -150,11 +157,15 @@ impl Planner {
             Place::Known(ref tensor) => {
                 self.composer.clear(host, Operation::Constant(tensor.clone()), shape)
             }
-            Place::Host { host: from, tensor: x, .. } => self.transfer(id, x, [from, host])?,
+            Place::Host { host: from, tensor: x, .. } => {
+                self.transfer(id, vec![(from, x)], host)?
+            }
             Place::Common(Some(ref holders)) if !holders.contains(&host) => {
-                let from = self.trusted(holders);
-                let x = self.on_host(id, from)?;
-                self.transfer(id, x, [from, host])?
+                let mut copies = Vec::new();
+                for from in self.speakers(holders) {
+                    copies.push((from, self.on_host(id, from)?));
+                }
+                self.transfer(id, copies, host)?
             }
             Place::Common(_) => {
                 return self.work_out(id, host).and_then(|()| self.on_host(id, host));
@@ -192,7 +203,8 @@ impl Planner {
         // A member shares a boolean as a number if the op wants one, which saves converting it. A
         // client's stays a bit where that is possible, since then it cannot be anything else.
         let wants_floats = self.composer.is_float_type(wanted, on);
-        let is_from_client = matches!(self.places[id], Place::Host { host, .. } if !self.graph.members(on).contains(&host));
+        let is_from_client =
+            matches!(self.places[id], Place::Host { host, .. } if !self.graph.believes(on, host));
         let scalar = match (own.dtype, &self.places[id]) {
             (_, Place::Secret { .. }) if own.is_floating() => {
                 own.in_secret(self.graph.floats_on(on))
@@ -204,7 +216,7 @@ impl Planner {
                 DType::Float64.into()
             }
             (DType::Bool, Place::Host { host, .. })
-                if !self.graph.members(on).contains(host)
+                if !self.graph.believes(on, *host)
                     && !self.graph.placements()[on].lacks_dealer() =>
             {
                 own
@@ -264,7 +276,7 @@ impl Planner {
             }
             Place::Host { host, tensor, .. } => {
                 let secret = self.composer.share(host, tensor, input, scalar);
-                if !self.graph.computes(host) && !self.graph.placements()[on].lacks_dealer() {
+                if !self.graph.is_trusted(host) && !self.graph.placements()[on].lacks_dealer() {
                     self.hold_to_first_copy(id, secret, on, scalar);
                 }
                 secret

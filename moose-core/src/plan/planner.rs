@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::backend::Backend;
 use super::batch::batch;
 use super::carries::OpenLoop;
+use super::checked::Checking;
 use super::compose::{Call, Composer, Operand};
 use super::moves::{Destination, Place};
 use super::narrow::narrow;
@@ -17,7 +18,7 @@ use super::{Announcement, Inputs, Picking, Stage};
 use crate::op::Running;
 use crate::shape::size;
 use crate::typed::{Signature, Source, Value, ValueId};
-use crate::{Graph, HostId, NodeId, Op, PlacementId, Result, Scalar, Tensor, Type};
+use crate::{Graph, HostId, NodeId, Op, Placement, PlacementId, Result, Scalar, Tensor, Type};
 
 /// What a round is worth in bytes on a link that nobody has described. A local network's is some tens
 /// of kilobytes and a wide one's some megabytes, so this is never far wrong on either.
@@ -30,6 +31,7 @@ pub struct Planner {
     pub(super) composer: Composer,
     backend: Backend,
     stops: Stops,
+    checking: Option<Checking>,
     /// Where each value that has been planned is.
     pub(super) places: Vec<Place>,
     /// For each, the `bound` of the load that its elements came from.
@@ -51,6 +53,7 @@ impl Planner {
             composer: Composer::new(&graph),
             backend: Backend::new(&graph),
             stops: Stops::default(),
+            checking: graph.checked().map(|on| Checking::new(&graph, on)),
             places: vec![],
             declared: vec![],
             first_shared: HashMap::new(),
@@ -82,12 +85,21 @@ impl Planner {
                 |node: &crate::Node| matches!(node.op, Op::Load { resident: true, .. });
             let steps = narrow(first, steps, self.graph.nodes().iter().any(is_resident));
             let steps = batch(first, simplify(first, steps), |id| self.stops.is_held_over(id));
-            return Ok(self.stops.place(&self.graph, Stage { first, steps, ..Stage::default() }));
+            return Ok(self.complete(Stage { first, steps, ..Stage::default() }));
         };
         let announcement = Some(Announcement { node, host, step: self.backend.step(tensor.0) });
         let keep =
             self.still_needed().into_iter().flat_map(|id| self.backend.steps_of(id)).collect();
-        Ok(self.stops.place(&self.graph, Stage { first, steps, keep, announcement, stops: vec![] }))
+        Ok(self.complete(Stage { first, steps, keep, announcement, stops: vec![] }))
+    }
+
+    /// Adds the stops to `draft`, and all that a checked placement needs.
+    fn complete(&mut self, draft: Stage) -> Stage {
+        let stage = self.stops.place(&self.graph, draft);
+        match &mut self.checking {
+            Some(checking) => checking.complete(stage),
+            None => stage,
+        }
     }
 
     /// Writes the numeric program up to the end of the graph, or up to a value whose shape depends on
@@ -160,7 +172,7 @@ impl Planner {
             _ if uses.is_left_out => (Place::nothing(), None),
             Source::Constant(tensor) => (Place::Known(tensor.clone()), None),
             Source::Input => self.load(value.node)?,
-            &Source::Part(part) => (self.load_part(value, part)?, None),
+            &Source::Part(part) => (self.load_part(id, value, part)?, None),
             Source::Op { op, inputs, on, .. } if matches!(**op, Op::WriteTable { .. }) => {
                 let inputs = inputs.iter().map(|&x| self.on_host(x, *on)).collect::<Result<_>>()?;
                 let op = Arc::new((**op).clone());
@@ -189,8 +201,20 @@ impl Planner {
         {
             *secret = self.composer.truncate_to_type(*secret);
         }
+        // A later stage may no longer have the inputs of what was sent for a common value.
+        let is_given =
+            |&x: &ValueId| !matches!(self.places[x], Place::Known(_) | Place::Common(None));
+        let holders = match &place {
+            Place::Common(Some(holders))
+                if self.graph.checked().is_some() && value.inputs().iter().any(is_given) =>
+            {
+                holders.clone()
+            }
+            _ => vec![],
+        };
         self.places.push(place);
         self.declared.push(declared);
+        holders.into_iter().try_for_each(|host| self.on_host(id, host).map(drop))?;
         self.composer.take_error()
     }
 
@@ -230,7 +254,8 @@ impl Planner {
         // A host would widen an integer to its secret type without keeping only its low bits.
         let may_narrow = matches!(op, Op::Cast { dtype } if dtype.dtype.is_integer());
         let is_public = inputs.iter().all(|&x| self.is_public_on(x, on));
-        if self.graph.placements()[on].is_secret() && (may_narrow || !is_public) {
+        let is_checked = self.graph.checked() == Some(on);
+        if self.graph.placements()[on].is_secret() && (may_narrow || !is_public || is_checked) {
             return None;
         }
         let members = self.graph.members(on);
@@ -249,10 +274,20 @@ impl Planner {
         // These are constants that are too long to be folded.
         let is_unfolded = matches!(op, Op::Positions { .. } | Op::Repeat { .. })
             && inputs.iter().all(|&x| matches!(self.places[x], Place::Known(_)));
-        let is_common = (is_unfolded
-            || inputs.iter().any(|&x| matches!(self.places[x], Place::Common(_))))
-            && inputs.iter().all(|&x| self.is_public_on(x, on))
-            && op.gives_all_hosts_one_value(result, self.graph.placements()[on].is_secret());
+        let placement = &self.graph.placements()[on];
+        if !op.gives_all_hosts_one_value(result, placement.is_secret()) {
+            return None;
+        }
+        let is_public = inputs.iter().all(|&x| self.is_public_on(x, on));
+        // Where a party may cheat, none works out a public value for the others.
+        let is_anyones = self.graph.checked().is_some() && !inputs.is_empty();
+        if is_anyones && !is_public && matches!(placement, Placement::Mirrored(_)) {
+            return Some(Place::Common(Some(placement.members())));
+        }
+        let is_common = is_public
+            && (is_unfolded
+                || (is_anyones && *placement != Placement::Host)
+                || inputs.iter().any(|&x| matches!(self.places[x], Place::Common(_))));
         let both = |some: Vec<HostId>, others: Vec<HostId>| {
             some.into_iter().filter(|host| others.contains(host)).collect()
         };
@@ -345,6 +380,13 @@ impl Planner {
             let x = self.in_secret(inputs[0], on, signature.operands[0])?;
             return Ok(Place::Secret { placement: on, secret: self.composer.recode(on, x) });
         }
+        if let (&Op::NoisePart { len, sensitivity, numerator, denominator, .. }, true) =
+            (op, self.graph.checked() == Some(on))
+        {
+            let scale = sensitivity as f64 * denominator as f64 / numerator as f64;
+            let secret = self.composer.discrete_laplace(on, len as usize, scale);
+            return Ok(Place::Secret { placement: on, secret });
+        }
         if let Some(place) = shape.and_then(|_| self.common(op, on, inputs, result)) {
             return Ok(place);
         }
@@ -399,8 +441,8 @@ impl Planner {
                 let largest = self.declared[input]
                     .unwrap_or(libm::ldexp(1.0, self.graph.input_integer().unwrap_or(0) as i32));
                 // A client that shares a value twice must be held to one value, which costs comparisons.
-                let is_one_value = self.typing.uses[input].readers == 1
-                    || self.graph.members(call.on).contains(&host);
+                let is_one_value =
+                    self.typing.uses[input].readers == 1 || self.graph.believes(call.on, host);
                 if is_one_value && finer.fraction as i32 <= Composer::fraction_beside(largest) {
                     wanted.fixed = Some(finer);
                 }
@@ -419,8 +461,7 @@ impl Planner {
             && others.iter().all(|&x| self.value(x).constant().is_some());
         let is_resident =
             matches!(self.graph.nodes()[self.value(x).node].op, Op::Load { resident: true, .. });
-        let is_member =
-            self.graph.placements()[on].is_secret() && self.graph.members(on).contains(&host);
+        let is_member = self.graph.placements()[on].is_secret() && self.graph.believes(on, host);
         (picks && is_member && !is_resident).then_some(host)
     }
 
@@ -436,9 +477,7 @@ impl Planner {
     ) -> Option<HostId> {
         let mut private = inputs.iter().filter(|&&x| !self.is_public_on(x, on));
         let owner = |&x: &ValueId| match self.places[x] {
-            Place::Host { host, public: None, .. } if self.graph.members(on).contains(&host) => {
-                Some(host)
-            }
+            Place::Host { host, public: None, .. } if self.graph.believes(on, host) => Some(host),
             _ => None,
         };
         let host =

@@ -7,7 +7,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use super::cost::DEALT;
 use super::{Kernel, Span, Stage, Step, StepId};
 use crate::HostId;
 
@@ -136,22 +135,23 @@ impl Clocks {
             let own = held.filter(|(holder, _)| *holder == host);
             own.map(|(_, round)| *round).fold(self.floor[host], Round::max)
         };
-        let mut clocks: Vec<Round> = hosts.iter().map(start).collect();
-        let last = step.tasks() - 1;
-        step.messages(step.range(last).len(), &mut |round| {
-            let sent = clocks.clone();
-            let recipients = |&(from, to, _): &(usize, usize, usize)| {
-                [0, last.min(1)]
-                    .map(|task| (from, if to == DEALT { step.dealt_to(task) } else { to }))
-            };
-            for (from, to) in round.iter().flat_map(recipients) {
-                let arrives = sent[from].map(|round| round.saturating_add(1));
-                clocks[to] = clocks[to].max(arrives);
-                for host in [hosts[from], hosts[to]] {
-                    self.rounds[host] = self.rounds[host].max(arrives);
+        let starts: Vec<Round> = hosts.iter().map(start).collect();
+        let (mut clocks, last) = (starts.clone(), step.tasks() - 1);
+        // Tasks take turns in who is dealt to, so two show all that any does.
+        for task in 0..=last.min(1) {
+            let mut own = starts.clone();
+            step.task_messages(task, step.range(last).len(), &mut |round| {
+                let sent = own.clone();
+                for &(from, to, _) in round {
+                    let arrives = sent[from].map(|round| round.saturating_add(1));
+                    own[to] = own[to].max(arrives);
+                    for host in [hosts[from], hosts[to]] {
+                        self.rounds[host] = self.rounds[host].max(arrives);
+                    }
                 }
-            }
-        });
+            });
+            clocks.iter_mut().zip(own).for_each(|(clock, own)| *clock = own.max(*clock));
+        }
         for (&host, &clock) in hosts.iter().zip(&clocks) {
             self.waited[host] = self.waited[host].max(clock);
         }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use serde::Serialize;
 
 use super::cost::Round;
-use super::{Form, Ring, packed_len};
+use super::{Form, Pass, Ring, packed_len};
 
 /// One list: the position of a step's input, and of the list among those of that input.
 pub type List = [usize; 2];
@@ -25,6 +25,9 @@ pub enum Leg {
     /// The same for a permutation that `owner` has whole, and the others in two factors. The summands
     /// are first with `owner` and `first`, and then with `owner` and the third party.
     Factored { owner: usize, first: usize, list: List, range: Range<usize> },
+    /// On a checked placement, permutes a `Split` by a list that the side which is P0 in the pass `knowers`
+    /// has whole. In that pass the role `first` has its first factor.
+    Checked { knowers: Pass, first: usize, list: List, range: Range<usize> },
     /// Adds rows of zeros at the end, up to this many in all.
     Pad(usize),
     /// Takes the next row off each row.
@@ -64,6 +67,8 @@ pub struct Route {
     pub run: usize,
     /// Which roles hold a summand at the end. That of the others is zero.
     pub holders: [bool; 3],
+    /// Whether it is on a checked placement, where the secret is a `Split` all the way.
+    pub is_checked: bool,
 }
 
 /// Who holds a secret as its route begins.
@@ -98,7 +103,23 @@ impl Route {
         // P1 and P2 both have b, which counts once.
         planes[2].start = usize::from(counts[2] == 2);
         let holders = counts.map(|count| count > 0);
-        Route { planes, ring, rows, inner, width, legs: vec![], run: 1, holders }
+        let (legs, is_checked) = (vec![], false);
+        Route { planes, ring, rows, inner, width, legs, run: 1, holders, is_checked }
+    }
+
+    /// A route with no legs yet, for a `Split` on a checked placement.
+    pub fn checked(ring: Ring, size: [usize; 2], width: u32) -> Route {
+        let route = Route::new((Holding::Only([true; 3]), ring), [0, 1], size, width);
+        Route { is_checked: true, ..route }
+    }
+
+    /// Applies the permutation of each side, in the order of `lists`, where `first` has each first factor.
+    fn by_sides(self, lists: [List; 2], first: usize, rows: usize, range: Range<usize>) -> Route {
+        let leg = |list: List, range| {
+            let knowers = [Pass::Forward, Pass::Mirror][list[1]];
+            Leg::Checked { knowers, first, list, range }
+        };
+        self.then(leg(lists[0], 0..rows)).then(leg(lists[1], range))
     }
 
     /// Leaves the summands with the other two. P0 is not sent one, so that it need not wait.
@@ -113,6 +134,9 @@ impl Route {
     /// Applies a permutation that nobody knows, whose lists are the step's `input`. `range` is the rows
     /// to keep.
     pub fn hidden(self, input: usize, rows: usize, range: Range<usize>) -> Route {
+        if self.is_checked {
+            return self.by_sides([[input, 0], [input, 1]], 1, rows, range);
+        }
         self.by_p0(input, rows).then(Leg::Gather { list: [input, 1], range })
     }
 
@@ -123,6 +147,9 @@ impl Route {
 
     /// Undoes such a permutation, given the inverses of its lists.
     pub fn hidden_inverse(self, input: usize, rows: usize, range: Range<usize>) -> Route {
+        if self.is_checked {
+            return self.by_sides([[input, 1], [input, 0]], 2, rows, range);
+        }
         let route = self.without(0).then(Leg::Gather { list: [input, 1], range: 0..rows });
         route.factored([0, 2], [input, 0], range)
     }
@@ -146,7 +173,11 @@ impl Route {
 
     /// The form of the result.
     pub fn form(&self) -> Form {
-        if self.holders[0] { Form::Sum } else { Form::Pair }
+        match (self.is_checked, self.holders[0]) {
+            (true, _) => Form::Split,
+            (_, true) => Form::Sum,
+            (_, false) => Form::Pair,
+        }
     }
 
     /// The two roles that hold the result, if it has just been left to them.
@@ -158,7 +189,9 @@ impl Route {
     pub fn lengths(&self) -> impl Iterator<Item = usize> {
         let after = self.legs.iter().scan(self.rows, |rows, leg| {
             *rows = match leg {
-                Leg::Gather { range, .. } | Leg::Factored { range, .. } => range.len(),
+                Leg::Gather { range, .. }
+                | Leg::Factored { range, .. }
+                | Leg::Checked { range, .. } => range.len(),
                 &Leg::Pad(padded) => padded,
                 _ => *rows,
             };

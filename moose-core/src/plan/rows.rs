@@ -11,14 +11,16 @@ use crate::typed::{Signature, ValueId};
 use crate::{DType, HostId, Op, PlacementId, Result, Scalar};
 
 impl Planner {
-    /// The member of `on` that has all of `values` in the clear, or may be sent them.
+    /// The member of `on` that has all of `values` in the clear, or may be sent them, if its word is taken.
     pub(super) fn member_with(&self, values: &[ValueId], on: PlacementId) -> Option<HostId> {
         let has = |host: HostId, value: ValueId| match self.places[value] {
             _ if self.is_public_on(value, on) => true,
             Place::Host { host: owner, .. } => owner == host,
             _ => false,
         };
-        self.graph.members(on).into_iter().find(|&host| values.iter().all(|&it| has(host, it)))
+        let mut believed =
+            self.graph.members(on).into_iter().filter(|&it| self.graph.believes(on, it));
+        believed.find(|&host| values.iter().all(|&it| has(host, it)))
     }
 
     fn rows_in(&self, value: ValueId) -> usize {

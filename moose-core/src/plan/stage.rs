@@ -1,6 +1,6 @@
 //! A plan, or as much of one as is known.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::stops::{Release, Stop};
 use super::{Kernel, Step, StepId};
@@ -58,6 +58,10 @@ impl Stage {
         use Kernel::*;
         let mut phases: [(Vec<StepId>, Vec<StepId>); 3] = Default::default();
         let mut phase_of: Vec<usize> = Vec::with_capacity(self.steps.len());
+        // On a checked placement, sharing an input includes testing what its owner claims.
+        let is_encoding = |step: &&Step| matches!(step.kernel, Encode { .. }) && !step.is_checked();
+        let given: HashSet<NodeId> =
+            self.steps.iter().filter(is_encoding).map(|it| it.node).collect();
         let earliest = |step: &Step| match step.kernel {
             Load
             | LoadPart { .. }
@@ -68,8 +72,11 @@ impl Stage {
             | Encode { .. }
             | Share { .. }
             | ShareFromClient
+            | MirroredInput { .. }
+            | Coin
             | Scatter { .. } => 0,
             Reveal { .. } | Gather { .. } => 2,
+            _ if step.is_checked() && !step.is_stop() && given.contains(&step.node) => 0,
             _ => 1,
         };
         // A loop is in one phase, with all that is inside it.
@@ -112,6 +119,11 @@ impl Stage {
             (at < last_check || stop.within.is_some()) && stop.releases.iter().any(is_to_host)
         };
         self.announcement.is_some() || self.stops.iter().enumerate().any(is_early)
+    }
+
+    /// Whether it opens a verdict on a checked placement. A member could take that bit and hang up.
+    pub fn has_checked_verdict(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step.kernel, Kernel::CheckedVerdict { .. }))
     }
 
     /// A hash that two parties share only if they planned alike.

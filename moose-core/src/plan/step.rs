@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Arrange, Circuit, Picking, Polynomial, Route, Scaling, StoredSecret};
+use super::{Arrange, Circuit, Pass, Picking, Polynomial, Route, Scaling, StoredSecret};
 use crate::conv::Conv;
 use crate::layout::Layout;
 use crate::shape::{Lanes, Matmul};
 use crate::table::Part;
-use crate::{DType, HostId, NodeId, Op, PlacementId, Scalar, Tensor, Type};
+use crate::{DType, Graph, HostId, NodeId, Op, PlacementId, Scalar, Tensor, Type};
 
 /// The position of a step in its plan, which also names the value that it makes.
 pub type StepId = usize;
@@ -94,6 +94,22 @@ pub struct Site {
     pub hosts: Vec<HostId>,
     /// How many of the hosts are members.
     pub members: usize,
+    /// On a checked placement, which of its two computations they run.
+    pub pass: Pass,
+}
+
+impl Site {
+    /// All the members of `placement`.
+    pub fn of(graph: &Graph, placement: PlacementId) -> Site {
+        let hosts = graph.members(placement);
+        let pass = if graph.checked() == Some(placement) { Pass::Forward } else { Pass::Only };
+        Site { placement, members: hosts.len(), hosts, pass }
+    }
+
+    /// Hosts that use only the keys of their pairs, of whom the first few are its `members`.
+    pub fn among(hosts: Vec<HostId>, members: usize) -> Site {
+        Site { placement: hosts[0], hosts, members, pass: Pass::Only }
+    }
 }
 
 /// One term of [`Kernel::Linear`].
@@ -192,7 +208,7 @@ pub enum Kernel {
         op: Arc<Op>,
         result: Scalar,
     },
-    /// Sends a tensor from the first host to the second.
+    /// Sends a tensor to the last host. If there are two before it, both do, and it compares their copies.
     Transfer(Type),
     /// Fails if an element of a tensor is NaN, or past this magnitude.
     CheckBound(f64),
@@ -247,7 +263,8 @@ pub enum Kernel {
     Reveal { to: usize, width: u32 },
     /// Opens a value on a placement without a dealer to host `to`.
     Gather { to: usize, width: u32 },
-    /// Turns a `Sum` into a `Split` or, if `pair`, a `Pair` into a `Replicated`.
+    /// Turns a `Sum` into a `Split` or, if `pair`, a `Pair` into a `Replicated`. On a checked placement a
+    /// `Column` is exchanged at once, and then its `Index` is an input too.
     Exchange { width: u32, pair: bool },
     /// Turns a `Split` into a `Replicated` of `to` bits. If that is more than `width`, the value is
     /// under 2^(`width` - 2). The planner may lower `width` as far as `least`.
@@ -298,8 +315,19 @@ pub enum Kernel {
     Verdict { holders: usize, earlier: Vec<StepId> },
     /// Fails at its members if any of its hosts has failed.
     Veto,
-    /// The first host, which has seen a stop pass, says so to the others.
+    /// The members, who have seen a stop pass, say so to the others.
     Proceed,
+    /// As `Verdict`, at all four members of a checked placement, and with a `Verify` before its bit is opened.
+    /// Each host gives so many `words`: none, its objection, or also its accumulators from other placements.
+    /// The circuit tests a digest of the total for zero.
+    CheckedVerdict { words: Vec<usize>, earlier: Vec<StepId>, circuit: Arc<Circuit> },
+    /// Fails at the members of a checked placement if one of them has cheated in an earlier step.
+    Verify,
+    /// A key that all members of a checked placement learn, and none could know before the steps that it
+    /// waits for. The checks that wait for it draw their subsets from it.
+    Coin,
+    /// The mirrored pass's shares of an input, which its forward step has received or loaded.
+    MirroredInput { is_whole: bool },
     /// Makes lists of positions. They are no ring elements, so the step has no ring.
     Arrange(Arc<Arrange>),
     /// The `Sum` that stands at this position among the lists of its input.
@@ -405,6 +433,8 @@ impl Step {
             | Decode { .. }
             | Sum { .. }
             | Verdict { .. }
+            | CheckedVerdict { .. }
+            | MirroredInput { is_whole: true }
             | Pick(_)
             | Loop { .. }
             | Carry

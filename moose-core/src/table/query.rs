@@ -48,7 +48,7 @@ impl Query {
         known: &mut HashMap<NodeId, Rc<Query>>,
     ) -> Result<Rc<Query>> {
         let crate::Node { op, on, inputs, .. } = &graph.nodes()[node];
-        let site = |on: PlacementId| (on, on < graph.hosts().len() && !graph.computes(on));
+        let site = |on: PlacementId| (on, on < graph.hosts().len() && !graph.is_trusted(on));
         if !known.contains_key(&node) {
             let count = inputs.iter().take_while(|&&input| graph.schema(input).is_some()).count();
             let tables = inputs[..count].iter().map(|&input| Query::of(graph, input, *on, known));

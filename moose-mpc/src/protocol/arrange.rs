@@ -2,8 +2,9 @@
 
 use moose_core::Tensor;
 use moose_core::host::{self, rows};
-use moose_core::plan::{Arrange, Matching, Ring, Route, position_bits};
+use moose_core::plan::{Arrange, Matching, Pass, Ring, Route, position_bits};
 
+use super::checked::{output, verify};
 use super::route::{follow, receive, send};
 use super::{Outcome, matching, reshare, sort};
 use crate::lists::{self, gather, inverse, list, piece, scatter};
@@ -62,11 +63,33 @@ pub(super) fn as_words(positions: &[u32]) -> Vec<W64> {
     positions.iter().map(|&at| W64::of(at.into())).collect()
 }
 
-/// The lists of a uniform permutation of each run of `lane`, of which each party lacks one factor of three.
+/// The lists of a uniform permutation of each run of `lane`, of which each party lacks one factor of three. On a
+/// checked placement each side has one permutation, and each party lacks a factor of the other side's.
 pub(super) fn shuffle(ctx: &mut Context, len: usize, lane: usize) -> Vec<Piece> {
-    let last =
-        if ctx.role == 0 { vec![] } else { lists::random(&ctx.stream(3 - ctx.role), len, lane) };
+    let last = match ctx.role {
+        _ if ctx.is_checked() => {
+            ctx.enter(Pass::Mirror);
+            let list = draw(ctx, [0, 1], len, lane);
+            ctx.enter(Pass::Forward);
+            list
+        }
+        0 => vec![],
+        role => lists::random(&ctx.stream(3 - role), len, lane),
+    };
     vec![piece(draw(ctx, [0, 1], len, lane)), piece(last)]
+}
+
+/// The lists of a [`shuffle`] that is followed by a public `order`. Only the last factor changes, and seat 0
+/// never has that.
+fn followed_by(ctx: &Context, mut lists: Vec<Piece>, order: &[u32]) -> Vec<Piece> {
+    if ctx.seat != 0 {
+        lists[1] = piece(gather(list(&lists[1]), 1, order));
+    }
+    lists
+}
+
+fn as_positions(words: &[W64], width: u32) -> Vec<u32> {
+    words.iter().map(|word| (word & W64::ones(width)).0 as u32).collect()
 }
 
 /// Takes positions along `route`, and opens them to the two parties that it ends at.
@@ -88,7 +111,7 @@ async fn open(
     let other = route.pair().iter().sum::<usize>() - ctx.role;
     send(ctx, (other, z.len(), route.width), |block| z[block].to_vec());
     receive(ctx, (other, route.width), &mut z, |z, [word]: [W64; 1]| *z += word).await?;
-    Ok(z.iter().map(|z| (z & W64::ones(route.width)).0 as u32).collect())
+    Ok(as_positions(&z, route.width))
 }
 
 /// This party's lists, from the tensors and the shares that it has of the step's inputs.
@@ -111,17 +134,24 @@ pub async fn arrange(
         Arrange::Inverse => inputs[0].0.iter().map(|it| piece(inverse(list(it)))).collect(),
         Arrange::Shuffle => shuffle(ctx, len, len),
         Arrange::Sort(ref route, ref quicksort) => {
-            let mut lists = shuffle(ctx, len, quicksort.lane);
+            let lists = shuffle(ctx, len, quicksort.lane);
             let ring = if route.width <= u64::BITS { Ring::Z64 } else { Ring::Z128 };
             let order = with_word!(ring, W => {
                 let keys = follow::<W>(ctx, route, &[Chunks(&lists)], inputs).await?;
-                let keys = reshare::exchange(ctx, &{ keys }, route.width, false).await?;
+                let keys = match route.is_checked {
+                    true => Piece::one(keys),
+                    false => reshare::exchange(ctx, &{ keys }, route.width, false).await?,
+                };
                 sort::order::<W>(ctx, keys, quicksort).await?
             });
-            if ctx.role != 0 {
-                lists[1] = piece(gather(list(&lists[1]), 1, &order));
-            }
-            lists
+            followed_by(ctx, lists, &order)
+        }
+        Arrange::Destinations(ref route) if route.is_checked => {
+            let lists = shuffle(ctx, len, len);
+            let places = follow::<W64>(ctx, route, &[Chunks(&lists)], inputs).await?;
+            verify::deals_and_swaps(ctx).await?;
+            let places = output::open(ctx, places, route.width).await?;
+            followed_by(ctx, lists, &inverse(&as_positions(&places, route.width)))
         }
         Arrange::Destinations(ref route) => {
             let shuffled = piece(draw(ctx, [0, 1], len, len));

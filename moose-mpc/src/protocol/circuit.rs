@@ -11,6 +11,9 @@
 //! is a polynomial in the α. P0 deals the coefficients, and the others multiply their summands by the
 //! monomials. P0 keeps the term with no β, which is f(α), as its own summand.
 //!
+//! A mirrored pass has α and β already. There P0 deals the two masks, as whatever makes its part come out right,
+//! and the others [check](super::checked::swaps) the swap, for 1 bit a wire.
+//!
 //! **Cost.** 2^n - 1 bits for a digit of n bits, 2 for each wire that is opened, and 1 for each coefficient,
 //! of which joining k spans takes about 1.5 * 2^k. Each level of the tree is a round.
 //!
@@ -22,12 +25,13 @@
 //! several bits is from CrypTFlow2 (Rathee et al., 2020), which reads them by oblivious transfer. Gates of
 //! many inputs from shared products of masks are from ABY2.0 (Patra, Schneider, Suresh and Yalame, 2021).
 
-use moose_core::plan::{Circuit, Coefficient, Digit, Level, WIDEST_DIGIT};
+use bytes::Bytes;
+use moose_core::plan::{Circuit, Coefficient, Digit, Level, Pass, WIDEST_DIGIT};
 
-use super::{Outcome, dealt};
+use super::{Outcome, checked, dealt, mask_of_pair};
 use crate::Context;
-use crate::share::words;
-use crate::simd::{update, vectorised};
+use crate::share::{self, words};
+use crate::simd::{update, vectorised, zip};
 use crate::word::{W64, Word};
 
 type DigitPlanes<'a> = [&'a [W64]; WIDEST_DIGIT as usize];
@@ -97,10 +101,10 @@ pub async fn run(
 /// P0 waits for nobody, so it works out every level and sends one message.
 fn deal_all(ctx: &mut Context, circuit: &Circuit, planes: &[W64], state: &mut State) {
     let (lanes, rows) = (state.lanes, circuit.table_rows());
-    let mut message = ctx.random::<W64>(ctx.masked(), (rows + circuit.dealt.len()) * lanes);
-    let mut masks = ctx.random::<W64>(1, circuit.opened() * lanes);
-    xor_into(&mut masks, &ctx.random(2, circuit.opened() * lanes));
-    let (mut tables, coefficients) = message.split_at_mut(rows * lanes);
+    let mut message = ctx.random::<W64>(ctx.masked(), dealt_planes(ctx, circuit) * lanes);
+    let masks = sum_of_masks(ctx, circuit.opened() * lanes);
+    let (mut tables, rest) = message.split_at_mut(rows * lanes);
+    let (coefficients, mut dealt_masks) = rest.split_at_mut(circuit.dealt.len() * lanes);
     let zeros = vec![W64::ZERO; lanes];
     for digit in &circuit.digits {
         let bits = digit_planes(digit, planes, &zeros);
@@ -112,8 +116,9 @@ fn deal_all(ctx: &mut Context, circuit: &Circuit, planes: &[W64], state: &mut St
     }
     let mut masks = &masks[..];
     for level in &circuit.levels {
-        let alphas = state.masked(level, &mut masks);
-        state.finish(level, [&alphas], &[], &[]);
+        let summands = state.masked(level, &mut masks);
+        let out = dealt_masks.split_off_mut(..summands.len()).unwrap_or_default();
+        state.finish(level, [words(&own_part(ctx, summands, out))], &[], &[]);
     }
     vectorised(
         #[inline(always)]
@@ -128,6 +133,53 @@ fn deal_all(ctx: &mut Context, circuit: &Circuit, planes: &[W64], state: &mut St
     ctx.send(ctx.dealt_to(), message, 64);
 }
 
+/// The planes of P0's message: tables, coefficients and, in a mirrored pass, masks.
+fn dealt_planes(ctx: &Context, circuit: &Circuit) -> usize {
+    let masks = if ctx.pass == Pass::Mirror { circuit.opened() } else { 0 };
+    circuit.table_rows() + circuit.dealt.len() + masks
+}
+
+/// The sum of P0's masks with P1 and P2, or zeros if it is going to deal those.
+fn sum_of_masks(ctx: &mut Context, len: usize) -> Vec<W64> {
+    if ctx.pass == Pass::Mirror {
+        return vec![W64::ZERO; len];
+    }
+    let mut masks = ctx.random::<W64>(1, len);
+    xor_into(&mut masks, &ctx.random(2, len));
+    masks
+}
+
+/// P0's part of wires that are opened, given its `masked` summands. In a mirrored pass it adds to `deal` the sum
+/// that the masks must have.
+fn own_part(ctx: &mut Context, masked: Vec<W64>, deal: &mut [W64]) -> Bytes {
+    if ctx.pass == Pass::Mirror {
+        let part = ctx.recall();
+        update(deal, [&masked, words(&part)], |deal, [summand, part]| *deal ^= summand ^ part);
+        return part;
+    }
+    let part = share::plane(masked);
+    ctx.note(|| part.clone());
+    part
+}
+
+/// Two planes whose sum is the others' part of wires that are opened, given this party's `masked` summands.
+async fn other_part(ctx: &mut Context<'_>, mut masked: Vec<W64>) -> Outcome<(Bytes, Vec<W64>)> {
+    let (other, len) = (3 - ctx.role, masked.len());
+    if ctx.pass == Pass::Mirror {
+        let part = ctx.recall();
+        if ctx.role == 2 {
+            xor_into(&mut masked, words(&part));
+        }
+        checked::swaps::compare_halves(ctx, &masked, 64);
+        masked.fill(W64::ZERO);
+        return Ok((part, masked));
+    }
+    let own = ctx.send(other, masked, 64);
+    let theirs = ctx.receive::<W64>(other, len, 64).await?;
+    ctx.note(|| share::plane(zip([words::<W64>(&own), &theirs], |[own, theirs]| own ^ theirs)));
+    Ok((own, theirs))
+}
+
 /// The part of P1 and P2.
 async fn evaluate(
     ctx: &mut Context<'_>,
@@ -135,17 +187,19 @@ async fn evaluate(
     planes: Vec<W64>,
     state: &mut State,
 ) -> Outcome<()> {
-    let (lanes, rows, other) = (state.lanes, circuit.table_rows(), 3 - ctx.role);
-    let mut coefficients = dealt::<W64>(ctx, (rows + circuit.dealt.len()) * lanes, 64).await?;
+    let (lanes, rows) = (state.lanes, circuit.table_rows());
+    let mut coefficients = dealt::<W64>(ctx, dealt_planes(ctx, circuit) * lanes, 64).await?;
     state.read_digits(circuit, &planes, &coefficients);
     // Many chunks may be waiting for a round at once, and the tables are most of what each holds.
     drop(planes);
     coefficients = coefficients[rows * lanes..].to_vec();
-    let masks = ctx.random::<W64>(0, circuit.opened() * lanes);
+    let masks = match ctx.pass {
+        Pass::Mirror => coefficients.split_off(circuit.dealt.len() * lanes),
+        _ => ctx.random::<W64>(0, circuit.opened() * lanes),
+    };
     let mut unused = &masks[..];
     for level in &circuit.levels {
-        let own = ctx.send(other, state.masked(level, &mut unused), 64);
-        let theirs = ctx.receive::<W64>(other, level.opened.len() * lanes, 64).await?;
+        let (own, theirs) = other_part(ctx, state.masked(level, &mut unused)).await?;
         state.finish(level, [words(&own), &theirs], &masks, &coefficients);
     }
     Ok(())
@@ -291,12 +345,14 @@ fn add_row<'a>(
 pub async fn exchange(ctx: &mut Context<'_>, mut summands: Vec<W64>) -> Outcome<Vec<W64>> {
     let len = summands.len();
     if ctx.role == 0 {
-        [1, 2].into_iter().for_each(|role| xor_into(&mut summands, &ctx.random(role, len)));
-        return Ok(summands);
+        xor_into(&mut summands, &sum_of_masks(ctx, len));
+        let mut deal = (ctx.pass == Pass::Mirror).then(|| ctx.random::<W64>(ctx.masked(), len));
+        let part = own_part(ctx, summands, deal.as_deref_mut().unwrap_or_default());
+        deal.into_iter().for_each(|deal| _ = ctx.send(ctx.dealt_to(), deal, 64));
+        return Ok(words(&part).to_vec());
     }
-    xor_into(&mut summands, &ctx.random(0, len));
-    let own = ctx.send(3 - ctx.role, summands, 64);
-    let mut b = ctx.receive::<W64>(3 - ctx.role, len, 64).await?;
+    xor_into(&mut summands, &mask_of_pair(ctx, len, 64).await?);
+    let (own, mut b) = other_part(ctx, summands).await?;
     xor_into(&mut b, words(&own));
     Ok(b)
 }

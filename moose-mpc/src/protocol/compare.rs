@@ -29,9 +29,9 @@ pub async fn test<W: Word>(
         Question::Magnitude { .. } => unreachable!("a test has one output"),
     };
     let lanes = x.len().div_ceil(64);
-    let (before, after) = match ctx.role {
-        0 => (W::ZERO, W::ZERO),
-        role => (W::of(offset) + local::rounding(role, skip), W::of(zero.into())),
+    let (before, after) = match ctx.has_a() {
+        true => (W::ZERO, W::ZERO),
+        false => (W::of(offset) + local::rounding(false, skip), W::of(zero.into())),
     };
     let planes = bits::slice(x, width, move |part| ((part + before) >> skip as usize) - after);
     let mut answer = match !zero && ctx.role < 2 {
@@ -66,8 +66,8 @@ pub async fn magnitude<W: Word>(
 ) -> Outcome {
     let width = WINDOW_STEP * (circuit.digits.len() as u32 - 1) + WIDEST_DIGIT;
     let (lanes, up, down) = (x.len().div_ceil(64), -first.min(0) as usize, first.max(0) as usize);
-    // P0 gives a, and the others b - 1, which is NOT c.
-    let less = W::of((ctx.role != 0).into());
+    // One side gives a, and the other b - 1, which is NOT c.
+    let less = W::of((!ctx.has_a()).into());
     let planes = bits::slice(x, width, move |part| ((part << up) - less) >> down);
     let outputs = circuit::run(ctx, circuit, planes, lanes).await?;
     let parts = circuit::exchange(ctx, outputs).await?;

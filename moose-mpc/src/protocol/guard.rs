@@ -5,10 +5,10 @@
 
 use moose_core::plan::FAULT_WORDS;
 
-use super::{Outcome, deal, dealt};
+use super::{Outcome, checked, deal, dealt};
 use crate::simd::{update, vectorised, zip};
-use crate::word::{W64, W128, Word};
-use crate::{Context, Piece};
+use crate::word::{Bit, W64, W128, Word};
+use crate::{Context, Key, Piece};
 
 /// Accumulators for a `Split` y = a + b modulo 2^w, which pass if |y| <= 2^m and fail if |y| >= 3 * 2^m.
 ///
@@ -25,41 +25,80 @@ use crate::{Context, Piece};
 /// **Privacy.** The only message is the [`deal`].
 pub async fn guard<W: Word>(ctx: &mut Context<'_>, x: &[W], limit: u32, width: u32) -> Outcome {
     let (bits, shift) = (width - limit - 2, limit as usize + 1);
+    let (mut subsets, has_a) = (Subsets::of(ctx).await?, ctx.has_a());
+    // The low bit of p or q, and the term that only this side has.
+    let terms = move |part: W| {
+        let top = if has_a { part } else { -part - (W::ONE << limit as usize) } >> shift;
+        (top.bit(0), if has_a { top >> 1 } else { -((top + W::ONE) >> 1) })
+    };
     let t = if ctx.role == 0 {
-        deal(ctx, [x], bits, move |[a]| a.bit(limit + 1));
-        zip([x], move |[a]| a >> (shift + 1))
+        deal(ctx, [x], bits, move |[part]| terms(part).0);
+        zip([x], move |[part]| terms(part).1)
     } else {
         let own = -W::of((ctx.role == 1).into());
         let mut t = dealt::<W>(ctx, x.len(), bits).await?;
-        update(&mut t, [x], move |low, [b]| {
-            let q = (-b - (W::ONE << limit as usize)) >> shift;
-            *low = (*low & -q.bit(0)) - (((q + W::ONE) >> 1) & own);
+        update(&mut t, [x], move |theirs, [part]| {
+            let (low, term) = terms(part);
+            *theirs = (*theirs & -low) + (term & own);
         });
         t
     };
-    Ok(accumulate(ctx, &t, bits))
+    Ok(subsets.accumulate(&t, bits))
+}
+
+/// Accumulators for a `Sum` of bits, which pass if all are zero. No messages.
+pub async fn require(ctx: &mut Context<'_>, bits: &[Bit]) -> Outcome {
+    Ok(Subsets::of(ctx).await?.accumulate(bits, 1))
+}
+
+/// The random choices of one check, which all members make alike.
+struct Subsets {
+    key: Key,
+    draws: usize,
+    /// Where its accumulators go among those of a stop.
+    offset: usize,
+}
+
+impl Subsets {
+    /// They follow from the members' key, which no client has, or on a checked placement from a coin.
+    async fn of(ctx: &mut Context<'_>) -> Outcome<Subsets> {
+        let key = match ctx.is_checked() {
+            true => checked::coin::subsets(ctx).await?,
+            false => Key::of(ctx.common(1)[0]),
+        };
+        Ok(Subsets { key, draws: 0, offset: checked::verdict::offset(ctx.pass) })
+    }
+
+    fn draw(&mut self, len: usize) -> Vec<W64> {
+        self.draws += 1;
+        self.key.block(self.draws, len)
+    }
+
+    fn accumulate<W: Word>(&mut self, t: &[W], bits: u32) -> Piece {
+        Piece::one([vec![W128::ZERO; self.offset], accumulate(self, t, bits)].concat())
+    }
 }
 
 /// Folds summands modulo 2^`bits` into accumulators, which are moved to the top of 128 bits so that those
 /// of different widths can be added. No messages.
 ///
-/// **Algebra.** Each accumulator is the sum of a random subset, drawn from the members' key, which no
-/// client has. If one value is not zero, then with the rest fixed at most one of putting it in and leaving
+/// **Algebra.** Each accumulator is the sum of a random subset, which whoever chose the values did not
+/// know. If one value is not zero, then with the rest fixed at most one of putting it in and leaving
 /// it out gives zero. So each accumulator misses it with probability at most 1/2. Multiplying by random
 /// ring elements would do no better, since 2^(bits-1) vanishes under every even one.
 ///
 /// **Source.** The random subset and bucket tests of Bellare, Garay and Rabin (1998).
-pub fn accumulate<W: Word>(ctx: &mut Context, t: &[W], bits: u32) -> Piece {
+fn accumulate<W: Word>(choices: &mut Subsets, t: &[W], bits: u32) -> Vec<W128> {
     if bits == 1 {
         // All the sums of bits fit in one word.
-        let mut subsets = ctx.common::<W64>(t.len());
+        let mut subsets = choices.draw(t.len());
         update(&mut subsets, [t], |subsets, [t]| *subsets &= -t.bit(0).to::<W64>());
         let sums = subsets.iter().fold(W64::ZERO, |sums, &subsets| sums ^ subsets);
-        return Piece::one((0..FAULT_WORDS).map(|bit| (sums >> bit).to::<W128>() << 127).collect());
+        return (0..FAULT_WORDS).map(|bit| (sums >> bit).to::<W128>() << 127).collect();
     }
-    let buckets = (t.len() > 2 * ROUNDS * BUCKETS * LANES).then(|| into_buckets(ctx, t));
+    let buckets = (t.len() > 2 * ROUNDS * BUCKETS * LANES).then(|| into_buckets(choices, t));
     let t = buckets.as_deref().unwrap_or(t);
-    let subsets = ctx.common::<W64>(t.len());
+    let subsets = choices.draw(t.len());
     let sums: [W; FAULT_WORDS] = std::array::from_fn(|bit| {
         vectorised(
             #[inline(always)]
@@ -70,7 +109,7 @@ pub fn accumulate<W: Word>(ctx: &mut Context, t: &[W], bits: u32) -> Piece {
             },
         )
     });
-    Piece::one(sums.iter().map(|sum| sum.to::<W128>() << (128 - bits) as usize).collect())
+    sums.iter().map(|sum| sum.to::<W128>() << (128 - bits) as usize).collect()
 }
 
 const ROUNDS: usize = 11;
@@ -80,9 +119,9 @@ const LANES: usize = 8;
 /// Shortens a long list first. In each round every row is added to one of 16 buckets, and a row that
 /// is not zero leaves them all zero for at most one choice. So this misses a fault with probability
 /// 2^-44, and with the accumulators' 2^-41 the total is under 2^-40.
-fn into_buckets<W: Word>(ctx: &mut Context, t: &[W]) -> Vec<W> {
+fn into_buckets<W: Word>(choices: &mut Subsets, t: &[W]) -> Vec<W> {
     let (rows, rest) = t.as_chunks::<LANES>();
-    let choices = ctx.common::<W64>(rows.len());
+    let choices = choices.draw(rows.len());
     let mut buckets = [[[W::ZERO; LANES]; BUCKETS]; ROUNDS];
     vectorised(
         #[inline(always)]

@@ -199,13 +199,13 @@ pub struct Parties(Step);
 impl Parties {
     /// Three members.
     pub fn new(kernel: Kernel, ring: Ring, len: usize) -> Parties {
-        let site = Arc::new(Site { placement: 0, hosts: vec![0, 1, 2], members: 3 });
+        let site = Arc::new(Site::among(vec![0, 1, 2], 3));
         let (inputs, after) = (vec![], vec![]);
         Parties(Step { node: 0, site, kernel, inputs, after, ring: Some(ring), len })
     }
 
     pub fn among(self, members: usize, others: usize) -> Parties {
-        let site = Site { placement: 0, hosts: (0..members + others).collect(), members };
+        let site = Site::among((0..members + others).collect(), members);
         Parties(Step { site: Arc::new(site), ..self.0 })
     }
 

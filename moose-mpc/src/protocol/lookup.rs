@@ -166,7 +166,7 @@ pub(super) fn entries<W: Word>(role: usize, index: &[W128], entries: &[i128]) ->
     total
 }
 
-/// The product of the signs of `indices`, which only P0 has.
+/// The product of the signs of `indices`, which only the side that dealt their vectors has.
 pub(super) fn signs<W: Word>(indices: &[&[W128]], len: usize) -> Vec<W> {
     let mut signs = vec![W::ONE; len];
     for &index in indices {
@@ -178,7 +178,8 @@ pub(super) fn signs<W: Word>(indices: &[&[W128]], len: usize) -> Vec<W> {
 /// σ times a `Split` a + b, as a `Sum`, where σ is the product of the signs of `indices`. Since σσ = 1,
 /// this takes the signs off a value that was read from tables.
 ///
-/// **Algebra.** P0 keeps σa and deals σ, whose summands the others multiply by b.
+/// **Algebra.** P0 keeps σa and deals σ, whose summands the others multiply by b. In a mirrored pass it is the
+/// others who know σ and a, so P0 deals b.
 ///
 /// **Cost.** w bits, and no round.
 pub async fn unflip<W: Word>(
@@ -187,13 +188,21 @@ pub async fn unflip<W: Word>(
     indices: &[&[W128]],
     width: u32,
 ) -> Outcome {
-    let mut summand = if ctx.role == 0 {
-        let signs = signs::<W>(indices, x.len());
-        deal(ctx, [&signs], width, |[sign]| sign);
-        signs
-    } else {
-        dealt::<W>(ctx, x.len(), width).await?
-    };
+    let (len, own) = (x.len(), -W::of((ctx.role == 1).into()));
+    let mut summand = if ctx.has_a() { signs::<W>(indices, len) } else { vec![] };
+    match (ctx.role, ctx.has_a()) {
+        (0, true) => deal(ctx, [&summand], width, |[sign]| sign),
+        (_, false) if ctx.role > 0 => summand = dealt::<W>(ctx, len, width).await?,
+        (_, false) => {
+            deal(ctx, [x], width, |[b]| b);
+            return Ok(Piece::one(vec![W::ZERO; len]));
+        }
+        (_, true) => {
+            let b = dealt::<W>(ctx, len, width).await?;
+            update(&mut summand, [x, &b], move |sign, [a, b]| *sign = *sign * (b + (a & own)));
+            return Ok(Piece::one(summand));
+        }
+    }
     update(&mut summand, [x], |sign, [part]| *sign = *sign * part);
     Ok(Piece::one(summand))
 }
@@ -245,8 +254,10 @@ pub async fn exp2<W: Word>(
     width: u32,
 ) -> Outcome {
     let mut factors = powers_of_fractions(x, fraction, precision);
-    if ctx.role == 0 {
+    if ctx.has_a() {
         update(&mut factors, [index], |factor, [sign]| *factor = *factor * sign.to());
+    }
+    if ctx.role == 0 {
         deal(ctx, [&factors], width, |[factor]| factor);
         factors.fill(W::ZERO);
     } else {

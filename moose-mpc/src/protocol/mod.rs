@@ -15,9 +15,11 @@
 //! outputs P0 receives nothing, except where rows move. So it never waits, and what it sends adds no round.
 //!
 //! Almost every message is a [`deal`] or a [`swap`]. A protocol made of those is private if it uses no
-//! mask twice, since each message is then uniform to its receiver.
+//! mask twice, since each message is then uniform to its receiver. Four parties run the same protocols
+//! twice, in a way that catches a cheat: see [`checked`].
 
 pub mod arrange;
+pub mod checked;
 mod circuit;
 pub mod compare;
 pub mod guard;
@@ -38,12 +40,14 @@ pub mod select;
 mod sort;
 pub mod stop;
 
-use crate::share::words;
-use crate::simd::update;
-use crate::word::Word;
-use crate::{Context, Fault};
+use moose_core::plan::Pass;
 
-type Outcome<T = crate::Piece> = Result<T, Fault>;
+use crate::share::{plane, words};
+use crate::simd::{update, zip};
+use crate::word::Word;
+use crate::{Context, Fault, Piece};
+
+type Outcome<T = Piece> = Result<T, Fault>;
 
 /// P0 shares v = `f` of its inputs between P1 and P2, who get their summands from [`dealt`].
 ///
@@ -68,6 +72,18 @@ async fn dealt<W: Word>(ctx: &mut Context<'_>, len: usize, width: u32) -> Outcom
     if ctx.role == ctx.masked() { Ok(ctx.random(0, len)) } else { ctx.receive(0, len, width).await }
 }
 
+/// As [`deal`], for P0's part of a `Replicated` value. Gives the two summands, which are its shares x0 and x1.
+fn replicate<W: Word>(ctx: &mut Context, part: &[W], width: u32) -> Piece {
+    let mask = ctx.random::<W>(ctx.masked(), part.len());
+    deal_rest(ctx, zip([part, &mask], |[part, mask]| part - mask), mask, width)
+}
+
+/// The end of [`replicate`], for a caller that has taken the `mask` off its part.
+fn deal_rest<W: Word>(ctx: &mut Context, rest: Vec<W>, mask: Vec<W>, width: u32) -> Piece {
+    let (rest, mask) = (ctx.send(ctx.dealt_to(), rest, width), plane(mask));
+    Piece(if ctx.masked() == 1 { [rest, mask] } else { [mask, rest] })
+}
+
 /// P1 and P2 both learn the sum of their summands, to which each has added a mask from its key with P0.
 ///
 /// **Cost.** 2w bits in one round.
@@ -78,6 +94,39 @@ async fn swap<W: Word>(ctx: &mut Context<'_>, masked: Vec<W>, width: u32) -> Out
     let own = ctx.send(other, masked, width);
     let mut sum = ctx.receive::<W>(other, len, width).await?;
     update(&mut sum, [words(&own)], |sum, [own]| *sum += own);
+    Ok(sum)
+}
+
+/// The masks that P1 and P2 take off a `Pair` before they [`swap`] it, whose sum is P0's part of the result. In a
+/// mirrored pass it has that part already, and deals it.
+fn masks_of_pair<W: Word>(ctx: &mut Context, len: usize, width: u32) -> [Vec<W>; 2] {
+    if ctx.pass == Pass::Mirror {
+        let part = ctx.recall();
+        return replicate::<W>(ctx, words(&part), width).0.map(|it| words(&it).to_vec());
+    }
+    let masks = [1, 2].map(|role| ctx.random::<W>(role, len));
+    ctx.note(|| plane(zip([&masks[0], &masks[1]], |[r1, r2]| r1 + r2)));
+    masks
+}
+
+/// This party's one of [`masks_of_pair`].
+async fn mask_of_pair<W: Word>(ctx: &mut Context<'_>, len: usize, width: u32) -> Outcome<Vec<W>> {
+    if ctx.pass == Pass::Mirror { dealt(ctx, len, width).await } else { Ok(ctx.random(0, len)) }
+}
+
+/// As [`swap`], but in a mirrored pass the two have the sum already, and only check it.
+async fn swap_or_check<W: Word>(
+    ctx: &mut Context<'_>,
+    masked: Vec<W>,
+    width: u32,
+) -> Outcome<Vec<W>> {
+    if ctx.pass == Pass::Mirror {
+        let part = ctx.recall();
+        checked::swaps::check(ctx, masked, words(&part), width);
+        return Ok(words(&part).to_vec());
+    }
+    let sum = swap(ctx, masked, width).await?;
+    ctx.note(|| plane(sum.clone()));
     Ok(sum)
 }
 

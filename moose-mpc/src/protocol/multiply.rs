@@ -7,11 +7,19 @@
 //!
 //! **Privacy.** The only messages are [`deal`]s.
 
-use super::reshare::{lift_a, lift_b};
+use super::reshare;
 use super::{Outcome, deal, dealt};
 use crate::simd::{update, zip};
 use crate::word::Word;
 use crate::{Context, Piece};
+
+/// From this party's part of a `Split` of so many bits to its A and α, or its B and β. The algebra is the same
+/// with the two sides changed.
+fn lifter<W: Word>(ctx: &Context) -> impl Fn(W, u32) -> (W, W) + Copy + use<W> {
+    let has_a = ctx.has_a();
+    #[inline(always)]
+    move |part, width| reshare::lift(part, width, has_a)
+}
 
 /// A `Split` of `width` bits as a `Sum` of `to` bits.
 ///
@@ -19,17 +27,14 @@ use crate::{Context, Piece};
 ///
 /// **Cost.** `to` - w bits, and no round.
 pub async fn widen<W: Word>(ctx: &mut Context<'_>, x: &[W], width: u32, to: u32) -> Outcome {
-    let own = -W::of((ctx.role == 1).into());
-    let mut summand = match ctx.role {
-        0 => zip([x], move |[a]| lift_a(a, width).0),
-        _ => zip([x], move |[b]| lift_b(b, width).0 & own),
-    };
+    let (own, lift) = (-W::of((ctx.role < 2).into()), lifter::<W>(ctx));
+    let mut summand = zip([x], move |[part]| lift(part, width).0 & own);
     if width < to && ctx.role == 0 {
-        deal(ctx, [x], to - width, move |[a]| a.bit(width - 1));
+        deal(ctx, [x], to - width, move |[a]| -lift(a, width).1);
     } else if width < to {
         let wraps = dealt::<W>(ctx, x.len(), to - width).await?;
         update(&mut summand, [x, &wraps], move |sum, [b, wrap]| {
-            *sum += (wrap & lift_b(b, width).1) << width as usize
+            *sum += (wrap & lift(b, width).1) << width as usize
         });
     }
     Ok(Piece::one(summand))
@@ -53,10 +58,10 @@ pub async fn multiply<W: Word>(
     to: u32,
 ) -> Outcome {
     let (role, last, splits) = (ctx.role, operands.len() - 1, widths.len());
+    let lift = lifter::<W>(ctx);
     let parts: Vec<&[W]> = operands.iter().map(|operand| operand.first()).collect();
     let lifted = |at: usize| match (widths.get(at), role) {
-        (Some(&width), 0) => zip([parts[at]], move |[a]| lift_a(a, width).0),
-        (Some(&width), _) => zip([parts[at]], move |[b]| lift_b(b, width).0),
+        (Some(&width), _) => zip([parts[at]], move |[part]| lift(part, width).0),
         (None, 0) => zip([parts[at], operands[at].second()], |[x0, x1]| x0 + x1),
         (None, _) => parts[at].to_vec(),
     };
@@ -73,8 +78,8 @@ pub async fn multiply<W: Word>(
         if role == 0 {
             deal(ctx, [&lifted[at]], to, |[a]| a);
             if spare > 0 {
-                deal(ctx, [part], spare, move |[a]| -lift_a(a, width).1);
-                deal(ctx, [part, other], spare, move |[a, other]| other & lift_a(a, width).1);
+                deal(ctx, [part], spare, move |[a]| -lift(a, width).1);
+                deal(ctx, [part, other], spare, move |[a, other]| other & lift(a, width).1);
             }
             continue;
         }
@@ -87,7 +92,7 @@ pub async fn multiply<W: Word>(
             let squared = if last == 0 { W::ONE << width as usize } else { W::ZERO };
             update(&mut summand, [part, other, &top, &term], move |sum, [b, other, top, term]| {
                 let wrapped = (term << times) + top * ((other << times) + squared);
-                *sum += (wrapped & lift_b(b, width).1) << width as usize
+                *sum += (wrapped & lift(b, width).1) << width as usize
             });
         }
     }
@@ -96,11 +101,11 @@ pub async fn multiply<W: Word>(
     {
         let (parts, spare) = ([parts[0], parts[1]], to - x - y);
         if role == 0 {
-            deal(ctx, parts, spare, move |[a, other]| -(lift_a(a, x).1 & lift_a(other, y).1));
+            deal(ctx, parts, spare, move |[a, other]| -(lift(a, x).1 & lift(other, y).1));
         } else {
             let tops = dealt::<W>(ctx, len, spare).await?;
             update(&mut summand, [parts[0], parts[1], &tops], move |sum, [b, other, tops]| {
-                *sum += (tops & lift_b(b, x).1 & lift_b(other, y).1) << (x + y) as usize
+                *sum += (tops & lift(b, x).1 & lift(other, y).1) << (x + y) as usize
             });
         }
     }

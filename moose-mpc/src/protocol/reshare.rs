@@ -4,7 +4,12 @@
 //! 3k + 3d bits, in two rounds. A sum or an elementwise product needs no `extend`, and so only one round:
 //! see [`multiply`](super::multiply).
 
-use super::{Outcome, deal, dealt, swap};
+use moose_core::plan::Pass;
+
+use super::{
+    Outcome, checked, deal, deal_rest, dealt, mask_of_pair, masks_of_pair, replicate, swap,
+    swap_or_check,
+};
 use crate::share::plane;
 use crate::simd::{update, zip};
 use crate::word::Word;
@@ -22,21 +27,31 @@ use crate::{Context, Piece};
 ///
 /// **Source.** The online phase of a product in ASTRA (2019).
 pub async fn exchange<W: Word>(ctx: &mut Context<'_>, z: &[W], width: u32, pair: bool) -> Outcome {
-    if ctx.role == 0 {
-        let (mut r1, r2) = (ctx.random::<W>(1, z.len()), ctx.random::<W>(2, z.len()));
-        if pair {
+    let held = match (ctx.role, pair) {
+        _ if ctx.pass == Pass::Mirror => {
+            return checked::swaps::exchange(ctx, z, width, pair).await;
+        }
+        (0, true) => {
+            let [r1, r2] = masks_of_pair::<W>(ctx, z.len(), width);
             return Ok(Piece::two(r2, r1));
         }
-        update(&mut r1, [z, &r2], |a, [z, r2]| *a += z + r2);
-        return Ok(Piece::one(r1));
-    }
-    let mut mask = ctx.random::<W>(0, z.len());
-    if pair {
-        let b = swap(ctx, zip([z, &mask], |[z, mask]| z - mask), width).await?;
-        return Ok(Piece::two(b, mask));
-    }
-    update(&mut mask, [z], |mask, [z]| *mask = z - *mask);
-    swap(ctx, mask, width).await.map(Piece::one)
+        (0, false) => {
+            let (mut r1, r2) = (ctx.random::<W>(1, z.len()), ctx.random::<W>(2, z.len()));
+            update(&mut r1, [z, &r2], |a, [z, r2]| *a += z + r2);
+            Piece::one(r1)
+        }
+        (_, true) => {
+            let mask = ctx.random::<W>(0, z.len());
+            Piece::two(swap(ctx, zip([z, &mask], |[z, mask]| z - mask), width).await?, mask)
+        }
+        (_, false) => {
+            let mut mask = ctx.random::<W>(0, z.len());
+            update(&mut mask, [z], |mask, [z]| *mask = z - *mask);
+            Piece::one(swap(ctx, mask, width).await?)
+        }
+    };
+    ctx.note(|| held.0[0].clone());
+    Ok(held)
 }
 
 /// A `Split` modulo 2^w of a value under 2^(w-2) is A + B + 2^w αβ with no modulus, as [`extend`] shows.
@@ -46,12 +61,18 @@ pub(super) fn lift_a<W: Word>(a: W, width: u32) -> (W, W) {
     (a.sign_extend(width), -a.bit(width - 1))
 }
 
-/// The others' B and β, likewise.
+/// The same for either part: A and α if `has_a`, and otherwise B and β.
+#[inline(always)]
+pub(super) fn lift<W: Word>(part: W, width: u32, has_a: bool) -> (W, W) {
+    let offset = W::of((!has_a).into()) << width.saturating_sub(2) as usize;
+    let (shifted, top) = lift_a(part + offset, width);
+    (shifted - offset, top)
+}
+
+/// The others' B and β.
 #[inline(always)]
 pub(super) fn lift_b<W: Word>(b: W, width: u32) -> (W, W) {
-    let offset = W::ONE << width.saturating_sub(2) as usize;
-    let (shifted, top) = lift_a(b + offset, width);
-    (shifted - offset, top)
+    lift(b, width, false)
 }
 
 /// A `Split` modulo 2^w of a value under 2^(w-2), as a `Replicated` one modulo 2^k, for k = `to`.
@@ -61,7 +82,7 @@ pub(super) fn lift_b<W: Word>(b: W, width: u32) -> (W, W) {
 /// If both are set it is 2^w too small. So x + 2^(w-2) = a + b + 2^w msb(a) msb(b), with no modulus.
 ///
 /// P0 deals msb(a). The others multiply their summands by msb(b), which both know, and [`swap`] the
-/// products under masks s1 and s2. They add 2^w times the result to b, and P0 takes 2^w (s1 + s2) off a.
+/// products less masks s1 and s2. They add 2^w times the result to b, and P0 adds 2^w (s1 + s2) to a.
 /// It then deals that, and the two summands are the shares x0 and x1. If w = k only this last deal is needed.
 ///
 /// **Cost.** k + 3(k - w) bits in one round. What is multiplied by 2^w matters only modulo 2^(k-w).
@@ -72,36 +93,32 @@ pub(super) fn lift_b<W: Word>(b: W, width: u32) -> (W, W) {
 /// Escudero and Keller (2020).
 pub async fn extend<W: Word>(ctx: &mut Context<'_>, x: &Piece, width: u32, to: u32) -> Outcome {
     let (part, spare) = (x.first::<W>(), to - width);
-    let len = part.len();
-    let masked = ctx.masked();
-    if ctx.role == 0 {
-        let mask = ctx.random::<W>(masked, len);
-        let rest = if spare == 0 {
-            zip([part, &mask], |[a, mask]| a - mask)
-        } else {
-            deal(ctx, [part], spare, move |[a]| a.bit(width - 1));
-            let (mut rest, s2) = (ctx.random::<W>(1, len), ctx.random::<W>(2, len));
-            update(&mut rest, [part, &s2, &mask], move |s1, [a, s2, mask]| {
-                *s1 = a.sign_extend(width) - ((*s1 + s2) << width as usize) - mask;
-            });
-            rest
-        };
-        let (rest, mask) = (ctx.send(ctx.dealt_to(), rest, to), plane(mask));
-        return Ok(Piece(if masked == 1 { [rest, mask] } else { [mask, rest] }));
+    let (len, has_a) = (part.len(), ctx.has_a());
+    if spare == 0 {
+        return Ok(match ctx.role {
+            0 => replicate(ctx, part, to),
+            _ => Piece([x.0[0].clone(), plane(dealt::<W>(ctx, len, to).await?)]),
+        });
     }
-    let mask = (ctx.role == masked).then(|| ctx.random::<W>(0, len));
-    let top = if spare == 0 { None } else { Some(dealt::<W>(ctx, len, spare).await?) };
-    let second = plane(match mask {
-        Some(mask) => mask,
-        None => ctx.receive(0, len, to).await?,
+    if ctx.role == 0 {
+        deal(ctx, [part], spare, move |[a]| -lift(a, width, has_a).1);
+        let [mut rest, s2] = masks_of_pair::<W>(ctx, len, spare);
+        let mask = ctx.random::<W>(ctx.masked(), len);
+        update(&mut rest, [part, &s2, &mask], move |s1, [a, s2, mask]| {
+            *s1 = lift(a, width, has_a).0 + ((*s1 + s2) << width as usize) - mask;
+        });
+        return Ok(deal_rest(ctx, rest, mask, to));
+    }
+    let top = dealt::<W>(ctx, len, spare).await?;
+    let mut wraps = mask_of_pair::<W>(ctx, len, spare).await?;
+    update(&mut wraps, [part, &top], move |mask, [b, top]| {
+        *mask = (top & lift(b, width, has_a).1) - *mask
     });
-    let Some(top) = top else { return Ok(Piece([x.0[0].clone(), second])) };
-    let mut wraps = ctx.random::<W>(0, len);
-    update(&mut wraps, [part, &top], move |mask, [b, top]| *mask += top & lift_b(b, width).1);
     drop(top);
-    let mut b = swap(ctx, wraps, spare).await?;
+    let second = plane(dealt::<W>(ctx, len, to).await?);
+    let mut b = swap_or_check(ctx, wraps, spare).await?;
     update(&mut b, [part], move |wraps, [b]| {
-        *wraps = lift_b(b, width).0 + (*wraps << width as usize)
+        *wraps = lift(b, width, has_a).0 + (*wraps << width as usize)
     });
     Ok(Piece([plane(b), second]))
 }

@@ -25,6 +25,7 @@ use bytes::Bytes;
 use moose_core::plan::{Leg, Route, packed_len};
 
 use super::Outcome;
+use super::checked::permute::permute;
 use crate::lists::{BLOCK, each_block, gather, gather_into, list, sums_of_runs};
 use crate::share::{plane, words};
 use crate::simd::update;
@@ -73,7 +74,7 @@ pub(super) async fn receive<W: Word, T: Send>(
 }
 
 /// Adds the mask of `key` to `z`, or takes it off.
-fn mask<W: Word>(z: &mut [W], key: &Key, adds: bool) {
+pub(super) fn mask<W: Word>(z: &mut [W], key: &Key, adds: bool) {
     each_block(z, |block, z| {
         let mask = key.block::<W>(block, z.len());
         update(z, [&mask], move |z, [mask]| *z = if adds { *z + mask } else { *z - mask })
@@ -112,7 +113,7 @@ fn locally<W: Word>(leg: &Leg, z: &mut Vec<W>, [inner, run]: [usize; 2], lists: 
             });
         }
         Leg::Sums => (0..but_last).rev().for_each(|at| z[at] = z[at] + z[at + inner]),
-        Leg::Hand { .. } => {}
+        Leg::Hand { .. } | Leg::Checked { .. } => {}
     }
 }
 
@@ -127,6 +128,14 @@ pub async fn follow<W: Word>(
     let mut held = start::<W>(route, role, inputs);
     for (at, (leg, len)) in route.legs.iter().zip(route.lengths()).enumerate() {
         let run = if at + 1 == route.legs.len() { route.run } else { 1 };
+        if let Leg::Checked { knowers, first, list: [input, index], ref range } = *leg {
+            let (part, list) = (held.unwrap_or_default(), list(&lists[input].0[index]));
+            let mut z = permute(ctx, part, (knowers, first), list, (inner, width)).await?;
+            z.truncate(range.end * inner);
+            z.drain(..range.start * inner);
+            held = Some(z);
+            continue;
+        }
         let Some((from, to)) = leg.message() else {
             held.iter_mut().for_each(|z| locally(leg, z, [inner, run], lists));
             continue;

@@ -68,6 +68,6 @@ pub async fn add_scaled<W: Word>(
 
 /// Drops the low `bits` of a `Pair`, which P1 rounds down and P2 up. That rounds their sum either way.
 pub fn truncate<W: Word>(role: usize, summand: &mut [W], bits: u32) {
-    let rounding = crate::local::rounding::<W>(role - 1, bits);
+    let rounding = crate::local::rounding::<W>(role == 1, bits);
     update::<W, W, 0>(summand, [], move |word, []| *word = (*word + rounding) >> bits as usize);
 }

@@ -16,21 +16,30 @@
 
 use std::ops::Range;
 
-use moose_core::plan::{CHUNK, Circuit, Quicksort};
+use moose_core::plan::{CHUNK, Circuit, Pass, Quicksort};
 
+use super::checked::{output, verify};
 use super::compare::test;
-use super::{Outcome, add_zero};
+use super::{Outcome, add_zero, reshare};
 use crate::simd::update;
 use crate::word::{Bit, Word};
 use crate::{Context, Piece, threads};
 
-/// Whether each difference is negative, opened to all three under a fresh sharing of zero.
-async fn opened_signs<'a, W: Word>(
+/// Whether each difference is negative, opened to all three under a fresh sharing of zero. A checked placement
+/// gets a `Split`, which it opens once the whole level has been verified.
+async fn signs_of<'a, W: Word>(
     mut ctx: Context<'a>,
     differences: &[W],
     circuit: &Circuit,
 ) -> Outcome<(Context<'a>, Vec<Bit>)> {
     let mut signs = test(&mut ctx, differences, 0, 0, circuit).await?;
+    if ctx.is_checked() {
+        let split = reshare::exchange(&mut ctx, &signs, 1, false).await?;
+        ctx.enter(Pass::Mirror);
+        let signs = test(&mut ctx, differences, 0, 0, circuit).await?;
+        reshare::exchange(&mut ctx, &signs, 1, false).await?;
+        return Ok((ctx, split.first().to_vec()));
+    }
     add_zero(&mut ctx, 0..3, &mut signs);
     let others = [1, 2].map(|step| (ctx.role + step) % 3);
     for role in others {
@@ -193,7 +202,7 @@ impl<'a, W: Word> Group<'a, W> {
     }
 }
 
-/// The positions that sort shuffled `keys`, which are a `Split`. All three parties learn them.
+/// The positions that sort shuffled `keys`, which are a `Split`. All parties learn them.
 pub async fn order<W: Word>(
     ctx: &mut Context<'_>,
     keys: Piece,
@@ -220,12 +229,16 @@ pub async fn order<W: Word>(
         });
         let tasks = differences[..count]
             .chunks(CHUNK)
-            .map(|chunk| opened_signs(ctx.fork(), chunk, &sort.circuit));
+            .map(|chunk| signs_of(ctx.fork(), chunk, &sort.circuit));
         let mut signs = Vec::with_capacity(count);
         for outcome in threads::join(count, tasks.collect()).await {
             let (fork, part) = outcome?;
             ctx.join(&fork);
             signs.extend(part);
+        }
+        if ctx.is_checked() {
+            verify::deals_and_swaps(ctx).await?;
+            signs = output::open(ctx, signs, 1).await?;
         }
         let next = threads::map(groups.iter_mut(), |group| {
             let (signs, mut next) = (&signs[group.compared.clone()], Vec::new());
@@ -252,9 +265,7 @@ mod tests {
     fn the_messages_of_an_opened_sign_are_private() {
         let circuit = Circuit::fastest(Question::Carry { width: 7 }, 2, 0);
         let signs = async |ctx: &mut Context<'_>, inputs: &[Piece]| {
-            opened_signs(ctx.fork(), inputs[0].first::<W64>(), &circuit)
-                .await
-                .map(|_| Piece::default())
+            signs_of(ctx.fork(), inputs[0].first::<W64>(), &circuit).await.map(|_| Piece::default())
         };
         // The signs are opened, so the differences keep theirs and change only in size.
         Parties::new(Kernel::Fill(0), Ring::Z64, 2).assert_private_in(signs, &[0, 1, 2], |world| {

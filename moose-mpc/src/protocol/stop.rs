@@ -127,13 +127,14 @@ fn fail_unless_zero(word: &[W128]) -> Outcome {
     if word == [W128::ZERO] { Ok(Piece::default()) } else { Err(Fault::Range) }
 }
 
-/// A judge that has seen a stop pass sends the other hosts an empty message, in one round. A host that
-/// objected does not believe it.
+/// Each of the members, who are judges that have seen a stop pass, sends the other hosts an empty message, in one
+/// round. A host that objected does not believe them.
 pub async fn proceed(ctx: &mut Context<'_>, objection: &[W128]) -> Outcome {
-    if ctx.role == 0 {
-        (1..ctx.step.site.hosts.len()).for_each(|role| ctx.send_bytes(role, Bytes::new()));
+    let (members, hosts) = (ctx.members(), ctx.step.site.hosts.len());
+    if ctx.seat < members {
+        (members..hosts).for_each(|seat| ctx.send_to(seat, Bytes::new()));
     } else {
-        ctx.receive_bytes(0, 0).await?;
+        ctx.receive_from_all(members, 0).await?;
     }
     fail_unless_zero(objection)
 }

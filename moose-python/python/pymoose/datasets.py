@@ -17,7 +17,13 @@ from pymoose.dtypes import DTypeLike, float64
 from pymoose.errors import MooseError, error_at, pointing_at
 from pymoose.expression import Expression, Operand, Tabular
 from pymoose.node import Node, current_trace
-from pymoose.placements import HostPlacement, Placement, ReplicatedPlacement, host_placement
+from pymoose.placements import (
+    CheckedPlacement,
+    HostPlacement,
+    Placement,
+    ReplicatedPlacement,
+    host_placement,
+)
 from pymoose.program import MooseComputation
 from pymoose.relational.declaration import column_types, loaded, names_of
 from pymoose.relational.frame import Frame
@@ -75,7 +81,9 @@ class Dataset:
         if not isinstance(name, str):
             raise TypeError(f"the name of a data set comes first, not {name!r}")
         if not isinstance(placement, ReplicatedPlacement):
-            raise TypeError(f"a data set is kept on a replicated placement, not {placement!r}")
+            raise TypeError(
+                f"a data set is kept on a replicated placement or a checked one, not {placement!r}"
+            )
         if isinstance(contributors, HostPlacement | str):
             contributors = [contributors]
         roles = list(map(host_name, contributors))
@@ -121,7 +129,8 @@ class Dataset:
         [(name, terms)] = graph["datasets"].items()
         on = terms.pop("on")
         players = tuple(map(host_placement, graph["placements"][on]["parties"]))
-        return cls(name, ReplicatedPlacement(on, players), **terms)
+        kind = CheckedPlacement if len(players) == 4 else ReplicatedPlacement
+        return cls(name, kind(on, players), **terms)
 
     def _key(self, version: int | None = None, tensor: str | None = None) -> str:
         if (tensor is None) == (self.columns is None):

@@ -12,6 +12,7 @@ from pymoose.errors import MooseError
 __all__ = [
     "Placement",
     "additive_placement",
+    "checked_placement",
     "get_current_placement",
     "host_placement",
     "mirrored_placement",
@@ -66,6 +67,13 @@ class ReplicatedPlacement(SharedPlacement):
 
 
 @dataclass(frozen=True)
+class CheckedPlacement(ReplicatedPlacement):
+    """Secret among four hosts, one of which may cheat. It does all that a replicated one does."""
+
+    kind = "checked"
+
+
+@dataclass(frozen=True)
 class AdditivePlacement(SharedPlacement):
     """Secret between two hosts with a dealer, or among any number without one."""
 
@@ -96,8 +104,20 @@ def replicated_placement(name: str, players: Iterable[HostPlacement | str]) -> R
     """Values shared among three hosts, so that no one of them learns anything."""
     hosts = tuple(map(_host, players))
     if len(hosts) != 3:
-        raise ValueError(f"a replicated placement has exactly three players, not {len(hosts)}")
+        advice = "; `checked_placement` takes four" if len(hosts) == 4 else ""
+        raise ValueError(
+            f"a replicated placement has exactly three players, not {len(hosts)}{advice}"
+        )
     return ReplicatedPlacement(name, hosts)
+
+
+def checked_placement(name: str, hosts: Iterable[HostPlacement | str]) -> CheckedPlacement:
+    """Values shared among four hosts. If one of them cheats, the run fails or is right, and the
+    cheat learns nothing more. Use it wherever a replicated placement would do."""
+    players = tuple(map(_host, hosts))
+    if len(players) != 4:
+        raise ValueError(f"a checked placement has exactly four hosts, not {len(players)}")
+    return CheckedPlacement(name, players)
 
 
 def additive_placement(

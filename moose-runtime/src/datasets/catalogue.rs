@@ -45,7 +45,7 @@ macro_rules! named {
 named! {
     /// What a data set still allows. Past the first, it only ever moves to a later one.
     State {
-        /// Its shares are being fetched from the other two servers.
+        /// Its shares are being fetched from the others servers.
         Rebuilding "rebuilding",
         /// It takes changes.
         Open "open",
@@ -301,7 +301,7 @@ pub(super) fn facts(db: &Connection, name: &str, proposal: &Proposal) -> Result<
     Ok(digest("moose 1 facts", facts))
 }
 
-/// Stores a change as pending, which promises to commit it if the other two servers have stored it too. `together`
+/// Stores a change as pending, which promises to commit it if the others servers have stored it too. `together`
 /// has the [`facts`] of all that must be committed with it, and its own.
 pub(super) fn prepare(
     db: &Connection,

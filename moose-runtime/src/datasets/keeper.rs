@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use futures_util::future::{BoxFuture, join};
+use futures_util::future::{BoxFuture, join_all};
 use moose_core::dataset::{Dataset, Offering};
 use moose_core::{Graph, lock};
 use rusqlite::{Connection, params};
@@ -34,7 +34,7 @@ pub(super) struct Kept {
     pub dataset: Arc<Dataset>,
     /// A graph that declares only it, as the catalogue has that.
     pub declaration: String,
-    /// Its three keepers, in the order of their roles, and which of them this server is.
+    /// Its keepers, in the order of their roles, and which of them this server is.
     pub parties: Vec<String>,
     pub position: usize,
     pub holder: Holder,
@@ -42,7 +42,7 @@ pub(super) struct Kept {
     pub gate: Arc<RwLock<()>>,
     /// A refresh has it alone from its promise until it is settled.
     pub refreshing: Mutex<Option<Lease>>,
-    /// The state that the other two have been told of.
+    /// The state that the others have been told of.
     pub announced: Mutex<State>,
 }
 
@@ -75,9 +75,10 @@ impl Kept {
         &self.dataset.name
     }
 
-    /// The other two keepers.
-    pub fn others(&self) -> [&str; 2] {
-        [1, 2].map(|step| &*self.parties[(self.position + step) % 3])
+    /// The other keepers, in the order of their roles.
+    pub fn others(&self) -> Vec<&str> {
+        let others = self.parties.iter().enumerate().filter(|it| it.0 != self.position);
+        others.map(|it| it.1.as_str()).collect()
     }
 
     /// The failure for a file of its shares that cannot be read.
@@ -208,6 +209,16 @@ impl Keeper {
         self.peers()?.ask(role.into(), request).await
     }
 
+    /// The replies of all other keepers of `kept`. Each is asked, even if another fails.
+    pub(super) async fn ask_others(
+        &self,
+        kept: &Kept,
+        request: impl Fn() -> Request,
+    ) -> Result<Vec<Reply>, Error> {
+        let asked = Vec::from_iter(kept.others().into_iter().map(|role| self.ask(role, request())));
+        join_all(asked).await.into_iter().collect()
+    }
+
     /// Does `work` on the catalogue of `kept`.
     pub(super) async fn on<T: Send + 'static>(
         &self,
@@ -257,7 +268,7 @@ impl Keeper {
         self.announce(kept).await
     }
 
-    /// Tells the other two that it is closed or barred here, so that this outlasts the loss of this disk.
+    /// Tells the others that it is closed or barred here, so that this outlasts the loss of this disk.
     pub(super) async fn announce(&self, kept: &Arc<Kept>) -> Result<(), Error> {
         let state =
             match self.on(kept, |db, kept| catalogue::standing(db, &kept.dataset)).await?.state {
@@ -265,12 +276,9 @@ impl Keeper {
                 state => state,
             };
         if state > *lock(&kept.announced) {
-            let [first, second] = kept.others().map(|role| {
-                let is_barred = state == State::Barred;
-                self.ask(role, Request::Closed { name: kept.name().into(), is_barred })
-            });
-            let (first, second) = join(first, second).await;
-            first.and(second)?;
+            let is_barred = state == State::Barred;
+            self.ask_others(kept, || Request::Closed { name: kept.name().into(), is_barred })
+                .await?;
             *lock(&kept.announced) = state;
         }
         Ok(())

@@ -1,8 +1,8 @@
 //! The data sets that a server keeps.
 //!
 //! Each server has a [catalogue] of *changes*. A change fills a *slot*: a contributor's, the one that graphs write,
-//! or that of refreshes. A run [writes](write) one with the other two keepers, and they [settle] what a failure leaves
-//! in doubt. A run that [reads](read) goes on only if all three have the same changes.
+//! or that of refreshes. A run [writes](write) one with the other keepers, and they [settle] what a failure leaves
+//! in doubt. A run that [reads](read) goes on only if all have the same changes.
 
 mod catalogue;
 mod keeper;

@@ -1,4 +1,4 @@
-//! Reading one version of a data set at all three keepers, on its terms.
+//! Reading one version of a data set at all its keepers, on its terms.
 //!
 //! A run on a table has it alone from when it looks until it has been counted, so that nothing is submitted in between
 //! and no two runs spend the same budget. If its client stalls meanwhile, it must queue and look again. Tensors have no such terms, and a served model must not wait, so a run that
@@ -13,7 +13,7 @@ use moose_core::explain::in_words;
 use moose_core::plan::{Loaded, StoredSecret};
 use moose_core::table::Part;
 use moose_core::{Graph, HostId, NodeId, lock};
-use moose_mpc::Piece;
+use moose_mpc::Stored;
 use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedRwLockWriteGuard;
@@ -77,7 +77,7 @@ pub(crate) fn agreed_versions<'a>(
             "the servers have different shares of the data set {name:?}: {}; their operators should compare `moose datasets`",
             in_words(keepers.iter().zip(each).map(has))
         );
-        // A write or a refresh of tensors reaches all three in a moment, and an operator's deletion does not.
+        // A write or a refresh of tensors reaches all in a moment, and an operator's deletion does not.
         let is_passing = dataset.columns.is_none() && may_pass;
         Err(Error::new(if is_passing { Failure::Unavailable } else { Failure::Mismatch }, detail))
     };
@@ -85,7 +85,7 @@ pub(crate) fn agreed_versions<'a>(
 }
 
 /// The shares of a version's tensors, by key.
-type Tensors = HashMap<String, (StoredSecret, Piece)>;
+type Tensors = HashMap<String, (StoredSecret, Stored)>;
 
 /// The versions whose tensors are in memory, by their data set and digest, each with its bytes.
 pub(super) struct ResidentVersions {
@@ -204,7 +204,7 @@ impl Reading {
         self.loads(links).into_iter().map(each).collect()
     }
 
-    /// Gives the shares of each load, with the parts of tables that `is_wanted`. It returns once all three keepers have
+    /// Gives the shares of each load, with the parts of tables that `is_wanted`. It returns once all its keepers have
     /// made the run's closing and spending durable, so it must come after every refusal and before any step.
     pub async fn begin(
         self,
@@ -217,7 +217,7 @@ impl Reading {
         }
         for (node, source, key) in self.loads(links) {
             let data = match key {
-                Some(key) => Data::Chunk(source.tensor(key)?.1.clone()),
+                Some(key) => Data::Stored(source.tensor(key)?.1.clone()),
                 None => Data::Kept(source.table(links, |part| is_wanted(node, part)).await?),
             };
             loaded.insert(node, data);
@@ -280,7 +280,7 @@ impl Source {
         Ok(source)
     }
 
-    /// The lock on its table, which all three keepers then hold with the table as it was found.
+    /// The lock on its table, which all its keepers then hold with the table as it was found.
     async fn keep_turn(&self, links: &Links) -> Result<Option<OwnedRwLockWriteGuard<()>>, Error> {
         let (Some(lease), circle, cost) = (&self.turn, &self.circle, self.cost) else {
             return Ok(None);
@@ -299,7 +299,7 @@ impl Source {
         self.unchanged(admit).await.map(|()| Some(guard))
     }
 
-    fn tensor(&self, key: &str) -> Result<&(StoredSecret, Piece), Error> {
+    fn tensor(&self, key: &str) -> Result<&(StoredSecret, Stored), Error> {
         self.tensors.get(key).ok_or_else(|| {
             let mut keys = Vec::from_iter(self.tensors.keys().map(String::as_str));
             keys.sort_unstable();
@@ -355,7 +355,7 @@ impl Source {
         &self,
         links: &Links,
         is_wanted: impl Fn(Part) -> bool,
-    ) -> Result<BTreeMap<Part, Piece>, Error> {
+    ) -> Result<BTreeMap<Part, Stored>, Error> {
         let rows = self.version.rows.unwrap_or_default();
         let mut parts = self.circle.kept.dataset.parts();
         parts.retain(|it| is_wanted(it.0));
@@ -377,7 +377,7 @@ impl Source {
                     .flat_map(|(number, it)| std::iter::repeat_n(number, it.rows as usize));
                 table.insert(
                     Part::Contributor,
-                    Piece::of_public(&Vec::from_iter(each), kept.position),
+                    Stored::of_public(&Vec::from_iter(each), kept.position, kept.parties.len()),
                 );
             }
             Ok(table)
@@ -393,25 +393,20 @@ fn joined(
     kept: &Kept,
     changes: &[Change],
     (key, whole): (&str, StoredSecret),
-) -> Result<Piece, Error> {
+) -> Result<Stored, Error> {
     let (rows, size) = (whole.ty.shape[0], whole.ring.size());
-    let mut planes = [2, 1].map(|planes| Vec::with_capacity(planes * rows * size));
+    let mut planes = Vec::from_iter(kept.others().iter().map(|_| Vec::with_capacity(rows * size)));
     let misfit = || kept.damaged("it is not the one that was stored");
     for change in changes {
         let append = |file: &[u8]| {
-            let (header, both) = shares::open(file, &kept.holder).map_err(|it| kept.damaged(it))?;
-            let halves = both
-                .split_at_checked(change.rows as usize * size)
-                .filter(|it| it.0.len() == it.1.len());
-            let (first, second) =
-                halves.filter(|_| header.save == change.receipt).ok_or_else(misfit)?;
-            planes[0].extend_from_slice(first);
-            planes[1].extend_from_slice(second);
+            let (header, own) = shares::open(file, &kept.holder).map_err(|it| kept.damaged(it))?;
+            if header.save != change.receipt || own[0].len() != change.rows as usize * size {
+                return Err(misfit());
+            }
+            planes.iter_mut().zip(own).for_each(|(plane, own)| plane.extend_from_slice(own));
             Ok(())
         };
         catalogue::with_part(db, &change.id, key, append)?.ok_or_else(misfit)?;
     }
-    let [mut both, second] = planes;
-    both.extend(second);
-    Piece::read(whole.ring, rows, 2, &both).ok_or_else(misfit)
+    Stored::read(whole.ring, rows, planes.iter().map(Vec::as_slice)).ok_or_else(misfit)
 }

@@ -1,15 +1,17 @@
-//! Making a lost keeper's shares again, from the other two.
+//! Making a lost keeper's shares again, from the others.
 //!
-//! Each of them has one of its two planes, and sends only that. Together with its own share, though, either could open
-//! everything with what the other sends. So each does so only on its own operator's command, and only to a certificate
-//! that has never held shares, since a lost disk had the old key. Afterwards all three refresh, which makes that disk
+//! Each of them has all but one of its planes, and sends only those. Among four keepers each plane then comes twice, and
+//! the copies must agree. Together with its own share, though, any of them could open
+//! everything with what another sends. So each does so only on its own operator's command, and only to a certificate
+//! that has never held shares, since a lost disk had the old key. Afterwards all refresh, which makes that disk
 //! useless.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use moose_core::plan::StoredSecret;
 use moose_core::{lock, shape};
-use moose_mpc::{Chunks, Piece, common_plane};
+use moose_mpc::{Stored, summands_of};
 use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
 
@@ -30,13 +32,14 @@ pub(crate) struct Inventory {
     declaration: String,
     standing: Standing,
     changes: Vec<Change>,
-    /// What it knows of the third keeper, which the rebuilt one knew too.
-    third: Keepers,
+    /// What it knows of the other survivors, which the rebuilt one knew too.
+    survivors: Keepers,
 }
 
-/// The key of a part, its type in JSON, and the plane of it that the keeper being rebuilt has too.
+/// The key of a part, its type in JSON, and the summands of it that the keeper being rebuilt has too, each
+/// with its number.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Plane(String, String, bytes::Bytes);
+pub(crate) struct Plane(String, String, BTreeMap<usize, bytes::Bytes>);
 
 impl Keeper {
     /// On the operator's command, lets `role` fetch its shares, and tells it to.
@@ -77,11 +80,12 @@ impl Keeper {
         let mut all = Vec::new();
         for kept in self.shared_with(role) {
             self.settle(&kept, |_| true).await?;
-            let third = kept.others().into_iter().find(|it| *it != role).map(String::from);
+            let role = role.to_string();
             let read = |db: &Connection, kept: &Kept| {
-                let known = "SELECT role, certificate, disk FROM keepers WHERE role = ?";
-                let third =
-                    select(db, known, [third], |row| Ok([row.get(0)?, row.get(1)?, row.get(2)?]))?;
+                let known = "SELECT role, certificate, disk FROM keepers WHERE role != ?";
+                let mut survivors: Keepers =
+                    select(db, known, [role], |row| Ok([row.get(0)?, row.get(1)?, row.get(2)?]))?;
+                survivors.retain(|it| kept.parties.contains(&it[0]));
                 let changes =
                     catalogue::changes(db, "dataset = ? ORDER BY slot, serial", [kept.name()])?;
                 let standing = catalogue::standing(db, &kept.dataset)?;
@@ -90,7 +94,7 @@ impl Keeper {
                     declaration: kept.declaration.clone(),
                     standing,
                     changes,
-                    third,
+                    survivors,
                 })
             };
             all.push(self.on(&kept, read).await?);
@@ -110,7 +114,7 @@ impl Keeper {
         self.database.call(record).await
     }
 
-    /// Fetches the data sets that this keeper has together with `first`, if their third keepers agree too.
+    /// Fetches the data sets that this keeper has together with `first`, if their other keepers agree too.
     pub(super) async fn restore(&self, first: &str) -> Result<Done, Error> {
         let fetch = async |role: &str| match self.ask(role, Request::Inventories).await? {
             Reply::Inventories(all) => Ok::<_, Error>(Ok(all)),
@@ -144,19 +148,13 @@ impl Keeper {
                     .find(|it| it.0 == role && it.1.name == kept.name())
                     .map(|it| &it.1)
             };
-            match kept.others().map(of) {
-                [Some(a), Some(b)]
-                    if [a, b].iter().all(|it| it.declaration == kept.declaration) =>
-                {
-                    rebuilt.extend(self.restore_one(kept, [a, b]).await?.then_some(kept))
-                }
-                found if found.iter().flatten().all(|it| it.changes.is_empty()) => {}
-                _ => {
-                    return Err(refusal(
-                        kept.name(),
-                        "is not declared alike by all three servers, so it cannot be rebuilt",
-                    ));
-                }
+            let found = Vec::from_iter(kept.others().into_iter().filter_map(of));
+            let alike = found.iter().filter(|it| it.declaration == kept.declaration);
+            if alike.count() == kept.others().len() {
+                rebuilt.extend(self.restore_one(kept, &found).await?.then_some(kept))
+            } else if found.iter().any(|it| !it.changes.is_empty()) {
+                let cause = "is not declared alike by all its servers, so it cannot be rebuilt";
+                return Err(refusal(kept.name(), cause));
             }
         }
         for role in survivors {
@@ -177,37 +175,42 @@ impl Keeper {
     }
 
     /// Says whether it has any shares.
-    async fn restore_one(&self, kept: &Arc<Kept>, [a, b]: [&Inventory; 2]) -> Result<bool, Error> {
-        let facts = |it: &Change| (it.id.clone(), it.is_pending);
+    async fn restore_one(&self, kept: &Arc<Kept>, all: &[&Inventory]) -> Result<bool, Error> {
+        let facts = |it: &Change| {
+            (it.id.clone(), it.slot.clone(), it.receipt.clone(), it.serial, it.rows, it.is_pending)
+        };
+        let (first, states) = (all[0], || all.iter().map(|it| it.standing.state));
         // What one of them has deleted stays so.
-        let is_gone = a.standing.state.max(b.standing.state) >= State::Expired;
-        let agree = a.changes.iter().map(facts).eq(b.changes.iter().map(facts))
-            && !a.changes.iter().any(|it| it.is_pending);
-        let is_whole = a.standing.state.min(b.standing.state) != State::Rebuilding;
+        let is_gone = states().any(|state| state >= State::Expired);
+        let agree =
+            all.iter().all(|it| it.changes.iter().map(facts).eq(first.changes.iter().map(facts)))
+                && !first.changes.iter().any(|it| it.is_pending);
+        let is_whole = states().all(|state| state != State::Rebuilding);
         if !(is_gone || agree && is_whole) {
             return Err(refusal(
                 kept.name(),
                 "differs between the other servers, so it cannot be rebuilt; their operators should compare `moose datasets list`",
             ));
         }
-        let merged =
-            |(x, y): (&Change, &Change)| if y.kind == Kind::Deleted { y } else { x }.clone();
+        let merged = |(at, change): (usize, &Change)| {
+            let deleted = all.iter().map(|it| &it.changes[at]).find(|it| it.kind == Kind::Deleted);
+            deleted.unwrap_or(change).clone()
+        };
         let changes =
-            Vec::from_iter(a.changes.iter().zip(&b.changes).filter(|_| !is_gone).map(merged));
-        let known = [&a.third[..], &b.third].concat();
+            Vec::from_iter(first.changes.iter().enumerate().filter(|_| !is_gone).map(merged));
+        let known: Keepers = all.iter().flat_map(|it| it.survivors.clone()).collect();
         let set = |state: State, Standing { version, runs, spent, .. }: Standing| {
             move |db: &Connection, kept: &Kept| {
                 let sql = "UPDATE datasets SET state = ?, version = ?, runs = max(runs, ?), spent = max(spent, ?) WHERE name = ?";
                 execute(db, sql, params![state, version, runs, spent, kept.name()])
             }
         };
-        let (x, y) = (a.standing, b.standing);
-        let standing = Standing {
+        let standing = all.iter().map(|it| it.standing).fold(first.standing, |x, y| Standing {
             state: x.state.max(y.state),
             runs: x.runs.max(y.runs),
             spent: x.spent.max(y.spent),
             ..x
-        };
+        });
         let clear = move |db: &Connection, kept: &Kept| {
             recognise(db, &known)?;
             set(State::Rebuilding, standing)(db, kept)?;
@@ -236,37 +239,21 @@ impl Keeper {
     async fn fetch_changes(&self, kept: &Arc<Kept>, changes: Vec<Change>) -> Result<(), Error> {
         let id = |it: &Change| if it.kind == Kind::Deleted { String::new() } else { it.id.clone() };
         let ids = Vec::from_iter(changes.iter().map(id));
-        let [a, b] = kept
-            .others()
-            .map(|role| self.ask(role, Request::Planes(kept.name().into(), ids.clone())));
-        let differ =
-            || refusal(kept.name(), "changed at the other servers while it was rebuilt; try again");
-        let (Reply::Planes(a), Reply::Planes(b)) = futures_util::future::try_join(a, b).await?
-        else {
-            return Err(differ());
+        let differ = || {
+            let cause = "changed while it was rebuilt, or the other servers sent different shares; try again";
+            refusal(kept.name(), cause)
         };
-        let is_swapped = common_plane(kept.position, (kept.position + 1) % 3) == 1;
-        let [first, second] = if is_swapped { [b, a] } else { [a, b] };
-        let file = |receipt: &str, x: &Plane, y: &Plane| {
-            let secret: StoredSecret =
-                serde_json::from_str(&x.1).ok().filter(|_| (&x.0, &x.1) == (&y.0, &y.1))?;
-            shape::check(&secret.ty.shape).ok()?;
-            let share = Piece::read(
-                secret.ring,
-                shape::size(&secret.ty.shape),
-                2,
-                &[&x.2[..], &y.2].concat(),
-            )?;
-            let header = Header { holder: kept.holder.clone(), save: receipt.into(), secret };
-            Some((x.0.clone(), shares::write(&header, Chunks(&[share]))))
-        };
+        let replies = self.ask_others(kept, || Request::Planes(kept.name().into(), ids.clone()));
+        let sent = |reply| if let Reply::Planes(planes) = reply { Some(planes) } else { None };
+        let sent: Vec<_> =
+            replies.await?.into_iter().map(sent).collect::<Option<_>>().ok_or_else(differ)?;
         let each = |(at, change): (usize, Change)| {
-            let (x, y) = first.get(at).zip(second.get(at)).filter(|it| it.0.len() == it.1.len())?;
-            let parts = x
-                .iter()
-                .zip(y)
-                .map(|(x, y)| file(&change.receipt, x, y))
-                .collect::<Option<Vec<_>>>()?;
+            let all: Vec<&Vec<Plane>> = sent.iter().map(|it| it.get(at)).collect::<Option<_>>()?;
+            let count = Some(all[0].len()).filter(|&len| all.iter().all(|it| it.len() == len))?;
+            let file = |part| {
+                assemble(kept, &change.receipt, &Vec::from_iter(all.iter().map(|it| &it[part])))
+            };
+            let parts = (0..count).map(file).collect::<Option<Vec<_>>>()?;
             Some((change, parts))
         };
         let all = changes
@@ -282,6 +269,24 @@ impl Keeper {
     }
 }
 
+/// The key and the file of one part, if what each other keeper has `sent` of it agrees.
+fn assemble(kept: &Kept, receipt: &str, sent: &[&Plane]) -> Option<(String, Vec<u8>)> {
+    let Plane(key, ty, _) = sent[0];
+    let is_alike = sent.iter().all(|it| (&it.0, &it.1) == (key, ty));
+    let secret: StoredSecret = serde_json::from_str(ty).ok().filter(|_| is_alike)?;
+    shape::check(&secret.ty.shape).ok()?;
+    let senders = || (0..kept.parties.len()).filter(|&it| it != kept.position).zip(sent);
+    let agreed = |summand: usize| {
+        let mut copies = senders().filter(|it| it.0 != summand).map(|it| it.1.2.get(&summand));
+        copies.next()?.filter(|&first| copies.all(|copy| copy == Some(first))).map(|it| &it[..])
+    };
+    let planes = summands_of(kept.position, kept.parties.len()).into_iter().map(agreed);
+    let planes = planes.collect::<Option<Vec<_>>>()?;
+    let share = Stored::read(secret.ring, shape::size(&secret.ty.shape), planes)?;
+    let header = Header { holder: kept.holder.clone(), save: receipt.into(), secret };
+    Some((key.clone(), shares::write(&header, &share)))
+}
+
 /// For each of the changes `ids`, the planes that `role` should have too.
 pub(super) fn planes(
     db: &Connection,
@@ -289,15 +294,17 @@ pub(super) fn planes(
     role: &str,
     ids: &[String],
 ) -> Result<Vec<Vec<Plane>>, Error> {
-    let plane = common_plane(
-        kept.position,
-        kept.parties.iter().position(|it| it == role).unwrap_or_default(),
-    );
     let one = |(key, file): (String, Vec<u8>)| {
-        // A file of another data set has other holders, or else the same three, whose operator has agreed.
-        let (header, both) = shares::open(&file, &kept.holder).map_err(|it| kept.damaged(it))?;
-        let own = bytes::Bytes::copy_from_slice(&both[plane * both.len() / 2..][..both.len() / 2]);
-        Ok(Plane(key, serde_json::to_string(&header.secret).map_err(Error::setup)?, own))
+        // A file of another data set has other holders, or else the same ones, whose operator has agreed.
+        let (header, planes) = shares::open(&file, &kept.holder).map_err(|it| kept.damaged(it))?;
+        let own = summands_of(kept.position, kept.parties.len()).into_iter().zip(planes);
+        let common = own.filter(|(lacking, _)| kept.parties[*lacking] != role);
+        let common = common.map(|(summand, plane)| (summand, bytes::Bytes::copy_from_slice(plane)));
+        Ok(Plane(
+            key,
+            serde_json::to_string(&header.secret).map_err(Error::setup)?,
+            common.collect(),
+        ))
     };
     ids.iter().map(|id| catalogue::parts(db, id)?.into_iter().map(one).collect()).collect()
 }

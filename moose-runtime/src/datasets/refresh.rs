@@ -1,13 +1,13 @@
-//! Giving all three keepers new shares of the same values, so that a copy of the old ones no longer helps.
+//! Giving all its keepers new shares of the same values, so that a copy of the old ones no longer helps.
 //!
 //! It is a change like any other, whose pending state is only a seed. Committing it rewrites every share and deletes
-//! the seed in one transaction. [`Piece::refreshed`] has the algebra.
+//! the seed in one transaction. [`moose_mpc::Stored::refreshed`] has the algebra.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use moose_core::lock;
-use moose_mpc::{Chunks, Key};
+use moose_mpc::Key;
 use rand::TryRng;
 use rand::rngs::SysRng;
 use rusqlite::{Connection, params};
@@ -98,10 +98,7 @@ pub(super) fn apply(db: &Connection, kept: &Kept, change: &Change) -> Result<(),
                 shares::read(&file, &kept.holder).map_err(|it| kept.damaged(it))?;
             let own = blake3::keyed_hash(&seed, format!("{id} {key}").as_bytes());
             let own = Key::new(std::array::from_fn(|at| own.as_bytes()[at]));
-            let file = shares::write(
-                &header,
-                Chunks(&[share.refreshed(header.secret.ring, kept.position, &own)]),
-            );
+            let file = shares::write(&header, &share.refreshed(kept.position, &own));
             let sql = "UPDATE parts SET file = ? WHERE key = ? AND change = (SELECT number FROM changes WHERE id = ?)";
             execute(db, sql, params![file, key, id])?;
         }

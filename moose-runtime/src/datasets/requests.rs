@@ -16,11 +16,11 @@ use crate::{Error, Failure};
 pub enum Command {
     /// Describes one data set, or all.
     List(Option<String>),
-    /// Takes nothing more into it. That binds the other servers too, since a change needs all three.
+    /// Takes nothing more into it. That binds the other servers too, since a change needs all.
     Close(String),
     /// Deletes this server's shares of it, or of one version that a graph wrote.
     Delete(String, Option<i64>),
-    /// Has all three servers replace their shares of it.
+    /// Has all its servers replace their shares of it.
     Refresh(String),
     /// Lets this role, which has lost its disk, fetch its shares again.
     Rebuild(String),

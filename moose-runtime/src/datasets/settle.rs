@@ -1,13 +1,12 @@
 //! Settling the changes that a failed run left pending.
 //!
-//! A change is committed just if all three keepers prepared it. So there is no coordinator whose loss could hold the
+//! A change is committed just if all its keepers prepared it. So there is no coordinator whose loss could hold the
 //! others up, and one in doubt only has to ask. A keeper that says that it lacks a change promises never to prepare it,
 //! which makes every answer final but "pending", and that one can only become what the other answers decide.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use futures_util::future::join;
 use moose_core::lock;
 use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
@@ -63,30 +62,27 @@ impl Keeper {
             return Ok(());
         }
         let ids = Vec::from_iter(doubts.iter().map(|change| change.id.clone()));
-        let [first, second] = kept
-            .others()
-            .map(|role| self.ask(role, Request::Holdings(kept.name().into(), ids.clone())));
-        let answers = match join(first, second).await {
-            (Ok(Reply::Holdings(first)), Ok(Reply::Holdings(second))) => {
-                first.into_iter().zip(second)
-            }
-            (first, second) => {
-                let cause = first
-                    .and(second)
-                    .err()
-                    .map(|it| format!(": {}", it.public()))
-                    .unwrap_or_default();
-                let detail = format!(
-                    "a change to the data set {:?} is in doubt until the other servers answer{cause}",
-                    kept.name()
-                );
-                return Err(Error::new(Failure::Unavailable, detail));
-            }
+        let unanswered = |cause: String| {
+            let detail = format!(
+                "a change to the data set {:?} is in doubt until the other servers answer{cause}",
+                kept.name()
+            );
+            Error::new(Failure::Unavailable, detail)
         };
-        for (change, (first, second)) in doubts.into_iter().zip(answers) {
-            // One that has lost its disk says "never" of what the other has committed.
-            let is_committed = [first, second].contains(&Holding::Committed)
-                || [first, second] == [Holding::Pending; 2];
+        let replies = self.ask_others(kept, || Request::Holdings(kept.name().into(), ids.clone()));
+        let replies = replies.await.map_err(|it| unanswered(format!(": {}", it.public())))?;
+        let answer = |reply| match reply {
+            Reply::Holdings(each) if each.len() == ids.len() => Ok(each),
+            _ => Err(unanswered(String::new())),
+        };
+        let answers = replies.into_iter().map(answer).collect::<Result<Vec<_>, _>>()?;
+        for (at, change) in doubts.into_iter().enumerate() {
+            let count = |holding| answers.iter().filter(|each| each[at] == holding).count();
+            // One that has lost its disk says "never" of what another has committed. Of four keepers one may
+            // lie, so there it takes the word of two that it was prepared.
+            let prepared = answers.len() - count(Holding::Never);
+            let is_committed = prepared == answers.len()
+                || (count(Holding::Committed) > 0 && prepared + 1 == answers.len());
             let receipt = change.receipt.clone();
             match is_committed {
                 true => self.commit(kept, change).await?,
@@ -97,7 +93,7 @@ impl Keeper {
         Ok(())
     }
 
-    /// Puts in force a change that all three have prepared.
+    /// Puts in force a change that all have prepared.
     pub(super) async fn commit(&self, kept: &Arc<Kept>, change: Change) -> Result<(), Error> {
         let kind = change.kind;
         let commit = move |db: &Connection, kept: &Kept| {

@@ -84,7 +84,7 @@ impl Contribution {
 }
 
 impl Client {
-    /// Puts `contribution` in place of this contributor's last. Once it has the receipt, all three servers have made
+    /// Puts `contribution` in place of this contributor's last. Once it has the receipt, all its servers have made
     /// that durable. After a failure [in doubt](Error::in_doubt), all will have made the change or none.
     pub async fn submit(
         &self,

@@ -1,4 +1,4 @@
-//! What the three keepers of a data set say to each other within a run. No client has a part in it, so none can hold
+//! What the keepers of a data set say to each other within a run. No client has a part in it, so none can hold
 //! it up.
 
 use std::sync::{Arc, Mutex};
@@ -88,7 +88,7 @@ impl Circle {
         });
     }
 
-    /// What the other two told next.
+    /// What the others told next.
     pub async fn hear(&self, links: &Links) -> Vec<String> {
         let mut texts = Vec::new();
         for &from in &self.others {

@@ -1,7 +1,7 @@
-//! Committing what a run writes, at all three keepers or at none.
+//! Committing what a run writes, at all its keepers or at none.
 //!
 //! Once every check has passed, each keeper *prepares* the change on its disk and tells the others its id. One that
-//! has seen all three *commits*. Only when all have does the run end well, so what was acknowledged is on three disks.
+//! has seen all *commits*. Only when all have does the run end well, so what was acknowledged is on all their disks.
 //! If the run fails in between, the keepers [settle](super::settle) it.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,7 +10,6 @@ use std::sync::Arc;
 use moose_core::dataset::{Dataset, Offering};
 use moose_core::plan::StoredSecret;
 use moose_core::{Graph, NodeId, lock};
-use moose_mpc::{Chunks, Piece};
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +22,7 @@ use crate::session::Links;
 use crate::shares::{self, Header};
 use crate::{Error, Failure};
 
-/// What the three servers of a data set have made durable.
+/// What the servers of a data set have made durable.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Receipt {
     /// The data set.
@@ -146,7 +145,7 @@ impl Writing {
     pub fn take(&mut self, links: &Links, receipt: &str, outputs: &mut Vec<(NodeId, Output)>) {
         self.0.values_mut().for_each(|it| it.1.receipt = receipt.into());
         outputs.retain(|(node, output)| {
-            let (Some(access), Output::Shares(secret, data)) = (links.graph.access(*node), output)
+            let (Some(access), Output::Shares(secret, share)) = (links.graph.access(*node), output)
             else {
                 return true;
             };
@@ -162,12 +161,12 @@ impl Writing {
                 Some(part) => {
                     proposal.rows = secret.ty.shape[0];
                     let stored = StoredSecret::of_part(part, secret.ty.scalar.dtype, proposal.rows);
-                    let share = Piece::reduced(Chunks(data.pieces()), secret.ring, stored.ring);
-                    (part.key(), shares::write(&header(stored), Chunks(&[share])))
+                    let share = share.reduced(stored.ring);
+                    (part.key(), shares::write(&header(stored), &share))
                 }
                 None => (
                     access.tensor.unwrap_or_default().into(),
-                    shares::write(&header(secret.clone()), Chunks(data.pieces())),
+                    shares::write(&header(secret.clone()), share),
                 ),
             });
             false

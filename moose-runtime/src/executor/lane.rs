@@ -133,7 +133,9 @@ impl Lane {
             {
                 let (task, step) = (own[index], stage.step(own[index].step));
                 let Some((mut inputs, round)) = values.inputs(waiter, task, step) else { continue };
-                if let Kernel::Verdict { earlier, .. } = &step.kernel {
+                if let Kernel::Verdict { earlier, .. } | Kernel::CheckedVerdict { earlier, .. } =
+                    &step.kernel
+                {
                     let untested = earlier.iter().filter_map(|check| self.untested.remove(check));
                     inputs.extend(untested.map(Data::Chunk));
                 }

@@ -7,12 +7,12 @@ use std::time::Instant;
 use futures_util::future::OptionFuture;
 use moose_core::layout::Layout;
 use moose_core::plan::{
-    Access, Kernel, Limit, Position, Ring, Stage, Step, StoredSecret, Task, Underflow,
+    Access, Kernel, Limit, Pass, Position, Ring, Stage, Step, StoredSecret, Task, Underflow,
 };
 use moose_core::shape::{Tuple, size};
-use moose_core::table::Frame;
+use moose_core::table::{Frame, Part};
 use moose_core::{DType, NodeId, Op, Scalar, Tensor, host, lock};
-use moose_mpc::{Chunks, Context, Fault, Keys, Path, Piece};
+use moose_mpc::{Chunks, Context, Fault, Keys, Path, Piece, Stored, Verifier};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
@@ -22,7 +22,7 @@ use super::{Blended, Resident, SPREAD_FROM, is_dealt};
 use crate::memory::RunMemory;
 use crate::report::Usage;
 use crate::session::{Links, Place, Route};
-use crate::{Error, Failure, serial, threads};
+use crate::{Error, Failure, serial, shares, threads};
 
 /// Host ops and sorts of more elements can take a millisecond, and run away from the threads that do I/O.
 const HEAVY_FROM: usize = 1 << 15;
@@ -34,7 +34,7 @@ const LONG_FROM: usize = 1 << 28;
 /// What a `save` was given.
 pub(crate) enum Output {
     Tensor(Tensor),
-    Shares(StoredSecret, Data),
+    Shares(StoredSecret, Stored),
     Table(Frame),
 }
 
@@ -73,6 +73,9 @@ pub(crate) struct Run {
     pub is_eager: bool,
     memory: Arc<RunMemory>,
     keys: Keys,
+    verifier: Verifier,
+    /// What the keys of tables are hashed with.
+    pub salt: [u8; Part::SALT_BYTES],
     loaded: Mutex<HashMap<NodeId, Data>>,
     /// Whether a later stage may ask for a part of a table again.
     pub has_stages: bool,
@@ -99,6 +102,8 @@ impl Run {
             is_eager,
             memory,
             keys,
+            verifier: Verifier::default(),
+            salt: Default::default(),
             loaded: Mutex::new(loaded),
             has_stages: false,
             outputs: Mutex::default(),
@@ -153,7 +158,11 @@ impl Run {
         match step.kernel {
             Kernel::Product { .. } => work > LONG_FROM * threads::count(),
             _ if step.access() != Access::Whole => false,
+            Kernel::Load | Kernel::LoadPart { .. } if step.is_checked() => {
+                step.len > HEAVY_TO_MOVE_FROM
+            }
             Kernel::Save | Kernel::SaveShares(_) | Kernel::LoadPart { .. } => false,
+            Kernel::MirroredInput { .. } => false,
             Kernel::SaveTable(_) => inputs.iter().any(is_large),
             Kernel::Evaluate { .. } => step.len > HEAVY_FROM || inputs.iter().any(is_large),
             Kernel::Load => step.len > HEAVY_TO_MOVE_FROM && self.bound_of(step).is_some(),
@@ -188,9 +197,10 @@ impl Run {
         round: u32,
     ) -> Result<(Timed, Usage), Error> {
         let start = Instant::now();
-        let role = step.role(self.links.host).unwrap_or_default();
+        let seat = step.role(self.links.host).unwrap_or_default();
         let route = Route { links: &self.links, lane };
-        let mut ctx = Context::new(&route, &self.keys, step, role, at.path(), round);
+        let mut ctx = Context::new(&route, &self.keys, step, seat, at.path(), round);
+        self.verifier.begin(&mut ctx, at.began);
         if matches!(step.kernel, Kernel::Product { .. }) && step.access() != Access::Chunks {
             let of_bands = |operand| self.bands.take(at.task.step, step, operand);
             let is_blended =
@@ -205,20 +215,25 @@ impl Run {
             serial::time_polls(part.as_deref(), kernel).await
         };
         let mut data = outcome.map_err(|error| {
-            // A stop tests many ops, and is the fault of none.
-            if error.kind == Failure::Range {
+            // A stop or a comparison tests many ops, and is the fault of none.
+            if matches!(error.kind, Failure::Range | Failure::Cheat) {
                 error
             } else {
                 error.at(&self.links.graph, step.node)
             }
         })?;
-        if let Some(witness) = self.links.faults.witness.get().filter(|_| step.is_secret_check()) {
-            witness.add(at.place(), step, Chunks(data.pieces()));
+        self.verifier.end(&mut ctx, at.began);
+        if let (Some(witness), Data::Chunk(accumulators)) = (self.links.faults.witness.get(), &data)
+            && step.is_secret_check()
+            && step.site.pass != Pass::Mirror
+            && seat < 3
+        {
+            witness.add(at.place(), step, accumulators);
         }
         if let (Data::Chunk(piece), Some(ring)) = (&mut data, step.ring)
             && self.blended.has(step)
         {
-            *piece = moose_mpc::blended(ring, role, piece);
+            *piece = moose_mpc::blended(ring, ctx.role, piece);
         }
         self.resident.remember(at.task, &data);
         Ok((
@@ -230,6 +245,7 @@ impl Run {
     fn explain(&self, fault: Fault) -> Error {
         match fault {
             Fault::Range => Error::range(),
+            Fault::Cheat => Error::cheat(),
             Fault::Malformed(host) => self
                 .links
                 .misbehaved(host, "it sent a malformed message, or shares that do not agree"),
@@ -273,15 +289,21 @@ impl Run {
                 {
                     self.check_bound(step, at, tensor, bound)?;
                 }
-                data
+                if let Data::Stored(share) = data { Data::Chunk(share.load(ctx)) } else { data }
+            }
+            (Kernel::LoadPart { part: Part::Salt, .. }, _) => {
+                Data::Tensor(host::shaped(&[self.salt.len()], self.salt.into()))
             }
             (Kernel::LoadPart { part, .. }, _) => {
                 let found = match lock(&self.loaded).get_mut(&step.node) {
                     Some(Data::Table(parts)) => self.take_part(parts, part).map(Data::Tensor),
-                    Some(Data::Kept(parts)) => self.take_part(parts, part).map(Data::Chunk),
+                    Some(Data::Kept(parts)) => self.take_part(parts, part).map(Data::Stored),
                     _ => None,
                 };
-                found.expect("every part that a plan names has been read")
+                match found.expect("every part that a plan names has been read") {
+                    Data::Stored(share) => Data::Chunk(share.load(ctx)),
+                    tensor => tensor,
+                }
             }
             (Kernel::SaveTable(op), _) => {
                 let tensors: Vec<Tensor> = inputs.iter().filter_map(Data::tensor).collect();
@@ -307,13 +329,13 @@ impl Run {
                         .map(|()| dummy(op, &tensors, *result, step.len))
                 })?)
             }
-            (Kernel::Transfer(_), Some(Data::Tensor(tensor))) if ctx.role == 0 => {
-                ctx.send_bytes(1, host::to_bytes(tensor).into());
+            (Kernel::Transfer(_), Some(Data::Tensor(tensor))) if ctx.seat < step.site.members => {
+                ctx.send_to(step.site.members, host::to_bytes(tensor).into());
                 Data::Tensor(tensor.clone())
             }
             (Kernel::Transfer(ty), _) => {
                 let bytes = ctx
-                    .receive_bytes(0, step.len * ty.scalar.dtype.size())
+                    .receive_from_all(step.site.members, step.len * ty.scalar.dtype.size())
                     .await
                     .map_err(|fault| self.explain(fault))?;
                 Data::Tensor(
@@ -323,6 +345,9 @@ impl Run {
             }
             (Kernel::Pick(picking), Some(x)) => {
                 let positions: Vec<Tensor> = inputs[1..].iter().filter_map(Data::tensor).collect();
+                if step.site.pass == Pass::Forward {
+                    ctx.agree_with_all(|| positions.iter().flat_map(host::to_bytes).collect());
+                }
                 let layout = picking.layout(&positions).or_else(|cause| {
                     let error = Error::new(Failure::Evaluate, "it cannot be computed on its data");
                     self.defer(step, at, error.privately(cause)).map(|()| Layout::fill(&picking.to))
@@ -336,23 +361,27 @@ impl Run {
                     }
                 }
             }
-            (Kernel::While, Some(Data::Tensor(condition))) if ctx.role < step.site.members => {
+            (Kernel::While, Some(Data::Tensor(condition))) if ctx.seat < step.site.members => {
                 let holds = host::to::<bool>(condition)[0];
-                let teller = ctx.role == 0;
-                for role in (step.site.members..step.site.hosts.len()).filter(|_| teller) {
-                    ctx.send_bytes(role, vec![u8::from(holds)].into());
+                let (tells, told) = (ctx.seat < step.tellers(), || vec![u8::from(holds)].into());
+                ctx.agree_with_all(told);
+                for seat in (step.site.members..step.site.hosts.len()).filter(|_| tells) {
+                    ctx.send_to(seat, told());
                 }
                 Data::Tensor(Tensor::scalar(holds))
             }
             (Kernel::While, _) => {
-                let told = ctx.receive_bytes(0, 1).await.map_err(|fault| self.explain(fault))?;
-                Data::Tensor(Tensor::scalar(told[0] != 0))
+                let told = ctx.receive_from_all(step.tellers(), 1).await;
+                Data::Tensor(Tensor::scalar(told.map_err(|fault| self.explain(fault))?[0] != 0))
             }
             (Kernel::Save, Some(Data::Tensor(tensor))) => {
                 self.keep(step, Output::Tensor(tensor.clone()))
             }
-            (Kernel::SaveShares(stored), Some(shares)) => {
-                self.keep(step, Output::Shares(stored.clone(), shares.clone()))
+            (Kernel::SaveShares(stored), _) => {
+                let passes: Vec<Chunks> = inputs.iter().map(Data::pieces).map(Chunks).collect();
+                let planes = shares::planes(&self.links.graph, step.site.placement);
+                let share = Stored::of(ring, &passes, ctx.role, planes);
+                self.keep(step, Output::Shares(stored.clone(), share))
             }
             (&Kernel::Encode { fraction, limit }, Some(Data::Tensor(tensor))) => {
                 if limit.is_some()
@@ -371,10 +400,12 @@ impl Run {
                 } else {
                     f64::INFINITY
                 };
-                Data::Chunk(encoded.or_else(|position| {
+                let encoded = encoded.or_else(|position| {
                     self.defer(step, at, out_of_range(tensor, position, limit))
                         .map(|()| Piece::zeros(ring, range.len()))
-                })?)
+                })?;
+                ctx.agree_with_all(|| encoded.bytes());
+                Data::Chunk(encoded)
             }
             (Kernel::Decode { fraction, width, ty }, Some(words)) => {
                 Data::Tensor(moose_mpc::decode(Chunks(words.pieces()), ring, *fraction, *width, ty))
@@ -386,8 +417,8 @@ impl Run {
                 Data::Chunks(lists.map_err(|fault| self.explain(fault))?.into())
             }
             _ => {
-                let objection =
-                    step.is_stop().then(|| self.links.faults.objection()).transpose()?;
+                let objects = step.is_stop() && !matches!(step.kernel, Kernel::Verify);
+                let objection = objects.then(|| self.links.faults.objection()).transpose()?;
                 let pieces = objection.iter().map(std::slice::from_ref);
                 let inputs: Vec<Chunks> =
                     pieces.chain(inputs.iter().map(Data::pieces)).map(Chunks).collect();

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use moose_core::plan::{Access, Block, Kernel, Step, StepId, Task, chunk_count};
 use moose_core::table::{Part, Parts};
 use moose_core::{Tensor, lock};
-use moose_mpc::Piece;
+use moose_mpc::{Piece, Stored};
 use std::collections::BTreeMap;
 
 /// A tensor in the clear, or some chunks of shares.
@@ -19,10 +19,12 @@ pub(crate) enum Data {
     Tensor(Tensor),
     Chunk(Piece),
     Chunks(Arc<[Piece]>),
+    /// What a `load` read on a secret placement.
+    Stored(Stored),
     /// What a `load_table` read. Each of its steps takes one part.
     Table(Parts),
     /// The same for a data set, as shares.
-    Kept(BTreeMap<Part, Piece>),
+    Kept(BTreeMap<Part, Stored>),
 }
 
 impl Data {
@@ -32,7 +34,7 @@ impl Data {
 
     pub fn pieces(&self) -> &[Piece] {
         match self {
-            Data::Tensor(_) | Data::Table(_) | Data::Kept(_) => &[],
+            Data::Tensor(_) | Data::Stored(_) | Data::Table(_) | Data::Kept(_) => &[],
             Data::Chunk(piece) => std::slice::from_ref(piece),
             Data::Chunks(pieces) => pieces,
         }

@@ -186,13 +186,15 @@ impl Sizer<'_> {
                 && !skipped.contains(&node)
             {
                 let len = moose_core::shape::size(loaded.shape()) as Total;
+                let planes = 2 + Total::from(graph.checked() == Some(graph.nodes()[node].on));
                 let bytes = match loaded {
                     Loaded::Tensor(ty) => tensor_bytes(ty).into(),
-                    Loaded::Shares(stored, _) => 2 * len * stored.ring.size() as Total,
+                    Loaded::Shares(stored, _) => planes * len * stored.ring.size() as Total,
                     // Later stages may read any part.
                     Loaded::Table { .. } if stage.announcement.is_some() => {
                         let parts = graph.access(node).map(|it| it.dataset.parts().len() + 1);
-                        let shared = parts.map(|parts| (2 * size_of::<u64>() * parts) as u64);
+                        let shared =
+                            parts.map(|parts| planes as u64 * (size_of::<u64>() * parts) as u64);
                         len * Total::from(
                             shared.unwrap_or(loaded.element_bytes(&graph.nodes()[node].op)),
                         )

@@ -24,7 +24,8 @@ fn word_bytes(step: &Step) -> u64 {
     step.ring.map_or(CARRIER, |ring| ring.size() as u64)
 }
 
-/// The most that a party holds of a step's value, which is two planes of words.
+/// The most that a party holds of a step's value, which is two planes of words. Each pass of a checked
+/// placement has steps of its own.
 pub(crate) fn share_bytes(step: &Step) -> u64 {
     2 * step.len as u64 * word_bytes(step)
 }
@@ -72,8 +73,8 @@ pub(super) fn scratch(step: &Step, host: HostId, operands: &[Type], result: Opti
     match &step.kernel {
         Kernel::Evaluate { op, .. } => result.map_or(0, |ty| host_scratch(op, operands, ty)),
         // The sender copies it into a message. The receiver's buffer doubles as frames arrive.
-        Kernel::Transfer(ty) if step.role(host) == Some(0) => tensor_bytes(ty),
-        Kernel::Transfer(ty) => 2 * tensor_bytes(ty),
+        Kernel::Transfer(ty) if step.role(host) < Some(step.site.members) => tensor_bytes(ty),
+        Kernel::Transfer(ty) => 2 * step.site.members as u64 * tensor_bytes(ty),
         Kernel::Product { map, .. } => match &**map {
             // The result in strips, a copy of the smaller operand, and where each matrix starts.
             Bilinear::Matmul(matmul) => {
@@ -94,17 +95,20 @@ pub(super) fn scratch(step: &Step, host: HostId, operands: &[Type], result: Opti
             (parts * lanes.inner) as u64 * word
         }
         // A summand before and after it is gathered, and as messages that wait to go out or to be read.
-        Kernel::Route(route) => 3 * route.longest() as u64 * word,
+        Kernel::Route(route) => {
+            (3 + 2 * u64::from(route.is_checked)) * route.longest() as u64 * word
+        }
         Kernel::Arrange(arrange) => match **arrange {
             // The keys: shuffled, masked, in messages both ways, and beside their positions. Then the
             // permutations, the unsorted runs, and the wires of a whole level of comparisons.
             Arrange::Sort(ref route, ref sort) => {
-                len.max(sort.few as u64) * (14 * u64::from(route.width.div_ceil(64)) * CARRIER + 80)
+                let each = 14 * u64::from(route.width.div_ceil(64)) * CARRIER + 80;
+                len.max(sort.few as u64) * each * (2 + u64::from(route.is_checked)) / 2
             }
             // Pseudonyms and pads, in order and dealt out, and for the right side the store's equations.
             Arrange::Seek(Matching { rows: [left, right], .. }) => (80 * left + 160 * right) as u64,
             // A route of words, or the factors of a permutation and the words that they were drawn from.
-            _ => 4 * len * CARRIER,
+            _ => (4 + 3 * u64::from(step.is_checked())) * len * CARRIER,
         },
         // The whole result, before it is cut into chunks.
         Kernel::Rearrange(_) => len * word,

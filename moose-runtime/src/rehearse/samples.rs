@@ -106,9 +106,9 @@ fn read_one(graph: &Graph, readers: &[Reader], node: NodeId) -> Result<Sample, E
         match readers[host].read(node).map_err(|error| error.by(graph.name(host)))? {
             (_, Data::Tensor(tensor)) => return Ok(Sample::Tensor(tensor)),
             (_, Data::Table(parts)) => return Ok(Sample::Table(parts)),
-            (loaded, shares) => {
+            (loaded, data) => {
                 found.push(loaded);
-                pieces.extend_from_slice(shares.pieces());
+                pieces.extend(if let Data::Stored(share) = data { Some(share) } else { None });
             }
         }
     }
@@ -117,5 +117,5 @@ fn read_one(graph: &Graph, readers: &[Reader], node: NodeId) -> Result<Sample, E
         let detail = "the parties' shares come from different saves";
         return Err(Error::new(Failure::Mismatch, detail).at(graph, node));
     };
-    Ok(Sample::Secret(stored.clone(), moose_mpc::reconstruct(stored.ring, &pieces)))
+    Ok(Sample::Secret(stored.clone(), moose_mpc::Stored::reconstruct(&pieces)))
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use moose_core::plan::{Inputs, Kernel, Loaded, ROUND_BYTES, Stage};
+use moose_core::plan::{Inputs, Kernel, Loaded, ROUND_BYTES, SEATS, Stage};
 use moose_core::{HostId, NodeId};
 use moose_mpc::{Key, Keys, Message, Path};
 use rand::rngs::SysRng;
@@ -59,7 +59,7 @@ pub(super) struct Agreement {
     /// Everything that the parties must agree on so far.
     transcript: blake3::Hasher,
     nonce: [u8; 32],
-    /// This party's part of each key, by placement.
+    /// This party's part of each key: by placement, and then by the seat of a checked placement that lacks it.
     seeds: Zeroizing<Vec<[u8; 32]>>,
 }
 
@@ -82,7 +82,7 @@ impl Agreement {
             hub: hosts.into_iter().find(|host| !dial_only.contains(host)).unwrap_or(0),
             nonce: random.random(),
             seeds: Zeroizing::new(
-                links.graph.placements().iter().map(|_| random.random()).collect(),
+                (0..links.graph.placements().len() + SEATS).map(|_| random.random()).collect(),
             ),
             transcript,
             links,
@@ -211,9 +211,10 @@ impl Agreement {
         {
             let talkers = match step.kernel {
                 // The planner picks judges that everyone can reach.
+                Kernel::CheckedVerdict { .. } => SEATS,
                 _ if step.is_stop() => 0,
                 Kernel::Loop { .. } | Kernel::EndLoop => 0,
-                Kernel::While => 1,
+                Kernel::While => step.tellers(),
                 _ => step.site.hosts.len(),
             };
             for &host in &step.site.hosts[..talkers] {
@@ -249,19 +250,27 @@ impl Agreement {
         Err(Error::new(Failure::Mismatch, detail))
     }
 
-    /// The secret placements that both this party and `host` are members of.
-    fn placements_with(&self, host: HostId) -> Vec<usize> {
-        let placements = self.links.graph.placements().iter().enumerate();
-        let shared = placements.filter(|(_, placement)| {
-            placement.is_secret()
-                && [host, self.links.host].iter().all(|host| placement.members().contains(host))
-        });
-        shared.map(|(id, _)| id).collect()
+    /// The keys of three or more that both this party and `host` have: those of secret placements, and those
+    /// that one member of a checked placement lacks.
+    fn group_keys_with(&self, host: HostId) -> Vec<usize> {
+        let graph = &self.links.graph;
+        let checked = graph.checked().map_or(vec![], |on| graph.members(on));
+        let holders = |id: usize| match graph.placements().get(id) {
+            Some(placement) if placement.is_secret() => placement.members(),
+            Some(_) => vec![],
+            None => {
+                let lacking = checked.get(id - graph.placements().len());
+                checked.iter().filter(|&it| Some(it) != lacking).copied().collect()
+            }
+        };
+        let is_shared =
+            |&id: &usize| [host, self.links.host].iter().all(|it| holders(id).contains(it));
+        (0..self.seeds.len()).filter(is_shared).collect()
     }
 
     /// The keys that this party shares with `host`. Its own placement stands for the pair of them.
     fn keys_with(&self, host: HostId) -> Vec<usize> {
-        [host].into_iter().chain(self.placements_with(host)).collect()
+        [host].into_iter().chain(self.group_keys_with(host)).collect()
     }
 
     /// Sends each peer this party's fresh seed for every key that the two share.
@@ -288,13 +297,14 @@ impl Agreement {
         let transcript = self.transcript.finalize();
         let seed = |id: usize| blake3::keyed_hash(&self.seeds[id], transcript.as_bytes());
         let key = |id: usize| Key::new(ChaCha20Rng::from_seed(seed(id).into()).random());
-        let own = self.placements_with(self.links.host);
+        let own = self.group_keys_with(self.links.host);
         let mut keys = Keys::default();
         keys.pairs = (0..self.unlinked.len())
             .map(|host| self.links.certificate(host).map(|_| key(host)))
             .collect();
         keys.placements =
             (0..self.seeds.len()).map(|id| own.contains(&id).then(|| key(id))).collect();
+        keys.without = keys.placements.split_off(self.links.graph.placements().len());
         Ok(keys)
     }
 

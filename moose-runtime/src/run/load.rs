@@ -148,14 +148,14 @@ impl<'a> Reader<'a> {
             return self.read_table(table);
         }
         if let Some((found, piece)) = self.state.load(self.graph, node) {
-            return Ok((found, Data::Chunk(piece)));
+            return Ok((found, Data::Stored(piece)));
         }
         let (key, options, float) = self.request(node)?;
         if self.is_shares(node) {
             let file = self.storage.load_bytes(key).map_err(|error| self.failure(node, error))?;
             let (header, piece) = shares::read(&file, &self.holder(node))
                 .map_err(|cause| self.failure_in(node, key, cause))?;
-            return Ok((Loaded::Shares(header.secret, header.save), Data::Chunk(piece)));
+            return Ok((Loaded::Shares(header.secret, header.save), Data::Stored(piece)));
         }
         let tensor = self.storage.load(key, &options).map_err(|error| self.failure(node, error))?;
         let tensor = match float.filter(|_| is_number(tensor.dtype())) {
@@ -340,14 +340,9 @@ impl Loads {
         self.late.clear();
     }
 
-    /// What each load read. Each table gets the run's `salt`.
-    pub fn into_values(mut self, salt: [u8; Part::SALT_BYTES]) -> HashMap<NodeId, Data> {
+    /// What each load read.
+    pub fn into_values(mut self) -> HashMap<NodeId, Data> {
         self.late.extend(self.early);
-        for data in self.late.values_mut() {
-            if let Data::Table(parts) = data {
-                parts.insert(Part::Salt, host::shaped(&[salt.len()], salt.into()));
-            }
-        }
         self.late
     }
 }

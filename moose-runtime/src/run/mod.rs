@@ -198,10 +198,11 @@ impl Party {
         let (keys, memory) = (agreement.keys().await?, context.memory.clone());
         let is_eager = !self.certificate.is_empty() && context.cache.is_none();
         let kept = reading.begin(links, |node, part| loads.wants(node, part)).await?;
-        let mut loaded = loads.into_values(agreement.salt());
+        let mut loaded = loads.into_values();
         loaded.extend(kept);
         let mut run = Run::new(links.clone(), keys, loaded, resident, memory, is_eager);
         (run.has_stages, run.blended) = (planning.is_some(), plan.resident.blended.clone());
+        run.salt = agreement.salt();
         let run = Arc::new(run);
         let mut executor = Executor::new(run.clone());
         let stages = (planning, plan.clone());

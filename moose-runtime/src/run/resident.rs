@@ -38,11 +38,24 @@ fn blended(graph: &Graph, stage: &Stage) -> Blended {
         for input in step.inputs.iter().map(|&input| stage.step(input)) {
             if matches!(input.kernel, Kernel::Share { .. }) && is_resident(graph, input.node) {
                 repeated.extend((repeats > 1).then_some(input.node));
-                others.extend((!is_doubled || input.site.members != 3).then_some(input.node));
+                others.extend((!is_doubled || input.is_checked()).then_some(input.node));
             }
         }
     }
     Blended(&repeated - &others)
+}
+
+/// Whether a step on shares gives the same value each time, as far as rounding allows, and opens nothing.
+fn only_computes(kernel: &Kernel) -> bool {
+    use Kernel::*;
+    match kernel {
+        Fill(_) | Linear { .. } | Resize { .. } | Shift { .. } | Field { .. } | Rearrange(_) => {
+            true
+        }
+        Exchange { .. } | Extend { .. } | Test { .. } | Product { .. } | Multiply { .. } => true,
+        Inject { .. } | Select { .. } | Guard { .. } | Require { .. } => true,
+        _ => false,
+    }
 }
 
 /// How a value follows from resident loads and constants alone.
@@ -83,7 +96,7 @@ impl ResidentSteps {
         }
         let (mut parts, mut recipes, mut digest) =
             (HashMap::new(), Vec::new(), blake3::Hasher::new());
-        let loops = stage.loops();
+        let (loops, mut passed) = (stage.loops(), HashSet::new());
         for (id, step) in stage.numbered() {
             // What could be moved out of a loop has been, and the rest may never run.
             let is_held = step.site.hosts.iter().all(|host| holders.contains(host))
@@ -94,15 +107,30 @@ impl ResidentSteps {
                 Constant(tensor) if tensor.dtype() != DType::String => recipe(),
                 Evaluate { op, .. } if matches!(**op, Op::NoisePart { .. }) => None,
                 Evaluate { .. } | Encode { .. } => recipe(),
-                Share { .. } | ShareFromClient | Scatter { .. } | Transfer(_) => {
-                    if let Some(recipe) = recipe().filter(|recipe| recipe.has_load) {
+                Share { .. }
+                | ShareFromClient
+                | Scatter { .. }
+                | Transfer(_)
+                | MirroredInput { .. } => {
+                    let recipe = recipe().filter(|recipe| recipe.has_load);
+                    if let Some(recipe) = recipe {
                         parts.insert(id, Part::Kept(parts.len()));
                         let planes = if blended.has(step) { 1 } else { 2 };
                         digest.update(recipe.hash.as_bytes()).update(&[planes]);
                         resident.digest = Some(digest.finalize().into());
                         resident.bytes += share_bytes(step) / 2 * u64::from(planes);
                     }
-                    None
+                    recipe.filter(|_| step.is_checked())
+                }
+                // A checked placement tests each input in secret, which need not be done again for the same shares.
+                _ if step.is_checked() && only_computes(&step.kernel) => {
+                    let recipe = recipe();
+                    if let Some(test) = recipe.filter(|it| it.has_load && step.is_secret_check()) {
+                        resident.digest =
+                            Some(digest.update(test.hash.as_bytes()).finalize().into());
+                        passed.insert(id);
+                    }
+                    recipe
                 }
                 _ => None,
             };
@@ -123,7 +151,12 @@ impl ResidentSteps {
         let announced = stage.announcement.map(|announcement| announcement.step);
         stage.keep.iter().chain(&announced).for_each(|&id| is_needed[id] = true);
         for (id, step) in stage.steps.iter().enumerate().rev() {
-            if recipes[id].is_some() && !is_needed[id] {
+            // A mirrored step runs just if its forward one does, which only later steps read.
+            let forward = step.noted_by().unwrap_or(id);
+            let is_test = step.is_secret_check();
+            let runs =
+                if is_test { !passed.contains(&id) } else { is_needed[id] || is_needed[forward] };
+            if recipes[id].is_some() && !runs && !parts.contains_key(&id) {
                 parts.insert(id, Part::Skipped);
                 resident.skipped_loads.extend(matches!(step.kernel, Load).then_some(step.node));
             } else if !parts.contains_key(&id) {

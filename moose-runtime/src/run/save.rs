@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use moose_core::table::Frame;
 use moose_core::{DType, Node, NodeId, Op, Tensor, Type};
-use moose_mpc::Chunks;
 use moose_storage::{Content, Save, Storage};
 
 use super::agree::Agreement;
@@ -112,10 +111,10 @@ fn to_save(
             let ty = Type { scalar: DType::Bool.into(), shape: vec![table.rows()] };
             (Content::Frame(table), ty, None)
         }
-        Output::Shares(secret, data) => {
+        Output::Shares(secret, share) => {
             let holder = Holder::new(&links.graph, *on, links.host);
             let header = Header { holder, save: agreement.save_id(node), secret };
-            (Content::Bytes(shares::write(&header, Chunks(data.pieces()))), header.secret.ty, None)
+            (Content::Bytes(shares::write(&header, &share)), header.secret.ty, None)
         }
     };
     let table = if let Content::Frame(table) = &content { Some(table.clone()) } else { None };

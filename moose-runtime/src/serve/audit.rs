@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::admission::Account;
 use super::metrics::{Metrics, label};
 use crate::ids::RunId;
-use crate::{Error, Outcome};
+use crate::{Error, Failure, Outcome};
 
 pub(super) struct Audit {
     pub id: RunId,
@@ -24,6 +24,10 @@ impl Audit {
         let (seconds, error) = (self.since.elapsed().as_secs_f64(), outcome.err());
         let report = outcome.ok().map(|outcome| &outcome.report);
         metrics.count(seconds, outcome);
+        if error.is_some_and(|error| error.shared_kind() == Failure::Cheat) {
+            let (starter, certificate) = (&self.starter, &self.account.name);
+            tracing::error!(run = %self.id, starter, certificate, "a cheat was detected");
+        }
         let read = report
             .into_iter()
             .flat_map(|report| &report.read)

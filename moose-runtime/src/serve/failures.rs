@@ -58,7 +58,7 @@ impl FailureCap {
             return Ok(());
         }
         let detail = format!(
-            "this certificate has reached its limit of {} failures that depend on data in an hour (--max-range-faults)",
+            "this certificate has reached its limit of {} failures that depend on data, or on a cheat, in an hour (--max-range-faults)",
             self.most
         );
         Err(Error::new(Failure::Limit, detail))

@@ -17,6 +17,7 @@ pub(super) struct Metrics {
     failures: Family<[(&'static str, String); 1], Counter>,
     seconds: Histogram,
     sent_bytes: Counter,
+    cheats: Counter,
     pub refused_callers: Counter,
     pub running_runs: Gauge,
     pub queued_runs: Gauge,
@@ -44,6 +45,7 @@ impl Metrics {
             failures: add(all, "failures", "Runs that failed, or were refused", Family::default()),
             seconds: add(all, "run_seconds", "Successful runs", Histogram::new(BUCKETS)),
             sent_bytes: add(all, "sent_bytes", "The payload sent in successful runs", counter()),
+            cheats: add(all, "cheats", "Runs that failed because a party cheated", counter()),
             refused_callers: add(all, "refused_callers", "Callers turned away", counter()),
             running_runs: add(all, "running_runs", "Runs that are under way", gauge()),
             queued_runs: add(all, "queued_runs", "Runs that wait for a slot or memory", gauge()),
@@ -62,6 +64,7 @@ impl Metrics {
             }
             // Anyone who can reach the port may read this.
             Err(error) => {
+                self.cheats.inc_by((error.shared_kind() == Failure::Cheat).into());
                 _ = self.failures.get_or_create(&[("kind", label(error.shared_kind()))]).inc()
             }
         }

@@ -163,6 +163,7 @@ impl Run {
         // counts. This server's own failed check does not count by itself: the starter has learnt
         // nothing of it, and would find whose it was from which server refuses it first.
         attempt.has_failed = links.failure.any_depends_on_data()
+            || outcome.as_ref().is_err_and(|error| error.shared_kind() == Failure::Cheat)
             || (outcome.is_err() && charges.releases_early.load(Ordering::Relaxed));
         if attempt.has_failed {
             ledger.count_failure(self.account.name.clone());
@@ -181,7 +182,8 @@ struct Charges {
     spent: Mutex<Option<Spent>>,
     /// The room that it has been promised under `runs/`.
     promised: AtomicU64,
-    /// Whether it has begun a stage that gives the starter something before a check.
+    /// Whether it has begun a stage that gives the starter something before a check, or in which a party
+    /// that may cheat learns a verdict.
     releases_early: AtomicBool,
 }
 
@@ -221,8 +223,8 @@ impl RunLimits for Charges {
     }
 
     fn begin_stage(&self, stage: &Stage) {
-        self.releases_early
-            .fetch_or(stage.releases_before_a_check(self.starter), Ordering::Relaxed);
+        let is_early = stage.releases_before_a_check(self.starter) || stage.has_checked_verdict();
+        self.releases_early.fetch_or(is_early, Ordering::Relaxed);
     }
 }
 

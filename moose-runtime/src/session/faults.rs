@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use moose_core::plan::{FAULT_WORDS, Limit, Position, Ring, Step, StepId};
+use moose_core::plan::{FAULT_WORDS, Limit, Position, Step, StepId};
 use moose_core::{Graph, NodeId, lock};
-use moose_mpc::{Chunks, Piece};
+use moose_mpc::Piece;
 use rand::TryRng;
 use rand::rngs::SysRng;
 
@@ -44,7 +44,7 @@ impl Faults {
         if lock(&self.own).is_some() {
             SysRng.try_fill_bytes(&mut word).map_err(Error::setup)?;
         }
-        Ok(Piece::read(Ring::Z128, 1, 1, &word).expect("a word has 16 bytes"))
+        Ok(Piece::word(u128::from_le_bytes(word)))
     }
 }
 
@@ -58,16 +58,16 @@ pub(crate) struct Witness {
 }
 
 impl Witness {
-    /// Takes one party's accumulators for a task of a secret check.
-    pub fn add(&self, place: Place, step: &Step, accumulators: Chunks) {
-        let mut bytes = Vec::new();
-        accumulators.write(&mut bytes);
+    /// Takes the accumulators of one of the three roles, for a task of a secret check.
+    pub fn add(&self, place: Place, step: &Step, accumulators: &Piece) {
+        let bytes = accumulators.bytes();
+        let bytes = &bytes[bytes.len() - FAULT_WORDS * size_of::<u128>()..];
         let mut partial = lock(&self.partial);
         let (heard, mut sums) = partial.remove(&place).unwrap_or((0, [0; FAULT_WORDS]));
         for (sum, word) in sums.iter_mut().zip(bytes.as_chunks().0) {
             *sum = sum.wrapping_add(u128::from_le_bytes(*word));
         }
-        if heard + 1 < step.site.members {
+        if heard + 1 < 3 {
             partial.insert(place, (heard + 1, sums));
         } else if sums != [0; FAULT_WORDS] {
             let mut earliest = lock(&self.earliest);

@@ -107,9 +107,9 @@ impl Links {
         }
     }
 
-    /// Tells the peers of a failure. One that names no role is this party's, unless a stop found it.
+    /// Tells the peers of a failure. One that names no role is this party's, unless a stop or a comparison found it.
     pub(super) fn abort(&self, mut error: Error) -> Error {
-        if error.kind != Failure::Range {
+        if !matches!(error.kind, Failure::Range | Failure::Cheat) {
             error.role.get_or_insert_with(|| self.role().into());
         }
         self.failure.set(error.clone());

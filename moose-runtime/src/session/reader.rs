@@ -74,13 +74,16 @@ pub(super) async fn read(
 }
 
 fn take_abort(links: &Links, from: HostId, abort: &Abort) {
-    // A client may lie, so it can neither lift the doubt nor pass the blame unnoticed.
-    let is_trusted = links.graph.computes(from) || !links.graph.computes(links.host);
+    // A client or a checked party may lie, so it can neither lift the doubt nor pass the blame unnoticed.
+    let is_trusted = links.graph.is_trusted(from)
+        || (!links.graph.computes(links.host) && links.graph.checked().is_none());
     if abort.unready && is_trusted {
         links.commit.take_back();
     }
     let (error, sender) = (Error::from_abort(abort, &links.graph), links.graph.name(from));
-    let is_first_hand = is_trusted || abort.role == sender;
+    let is_nobodys = matches!(error.kind, Failure::Range | Failure::Cheat);
+    let is_first_hand =
+        is_trusted || abort.role == sender || (is_nobodys && links.graph.computes(from));
     links.failure.set(if is_first_hand { error } else { error.according_to(sender) });
 }
 

@@ -210,6 +210,6 @@ fn simulated_programs_on_floats_keep_every_bound_and_are_right_or_refused() {
 }
 
 #[test]
-fn real_programs_on_floats_are_right_or_refused() {
+pub fn real_programs_on_floats_are_right_or_refused() {
     run_all(100, draw_program, real);
 }

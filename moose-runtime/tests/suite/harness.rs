@@ -1,5 +1,6 @@
 //! Builds small graphs, runs them, and holds every run to its predicted cost.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
@@ -18,6 +19,19 @@ pub const WIDE: Fixed = Fixed::DEFAULT;
 
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =
     LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+
+thread_local! {
+    /// `MOOSE_CHECKED` sets it for all tests, of which those that only compare results then still pass.
+    static IS_CHECKED: Cell<bool> = Cell::new(std::env::var_os("MOOSE_CHECKED").is_some());
+}
+
+/// Runs `test` with a checked placement as the `secret` of each trial.
+pub fn on_checked<T>(test: impl FnOnce() -> T) -> T {
+    let before = IS_CHECKED.replace(true);
+    let result = test();
+    IS_CHECKED.set(before);
+    result
+}
 
 pub fn rng(seed: u64) -> ChaCha8Rng {
     ChaCha8Rng::seed_from_u64(seed)
@@ -70,7 +84,10 @@ impl Trial {
     pub fn new(fixed: impl Into<Option<Fixed>>) -> Trial {
         let mut graph = GraphBuilder::new(fixed);
         let names = |names: &[&str]| names.iter().map(|name| name.to_string()).collect();
-        graph.replicated("secret", ["alice", "bob", "carol"]);
+        match IS_CHECKED.get() {
+            true => graph.checked("secret", ["alice", "bob", "carol", "zoe"]),
+            false => graph.replicated("secret", ["alice", "bob", "carol"]),
+        }
         graph.host("dave");
         graph.placement(
             "pair",
@@ -82,6 +99,11 @@ impl Trial {
         );
         graph.placement("everyone", Placement::Mirrored(names(&["alice", "bob", "carol"])));
         Trial { graph, data: Memory::default(), loads: Inputs::new(), outputs: 0 }
+    }
+
+    /// The same where `secret` is checked, with `zoe` as its fourth member.
+    pub fn checked(fixed: impl Into<Option<Fixed>>) -> Trial {
+        on_checked(|| Trial::new(fixed))
     }
 
     pub fn input(&mut self, owner: &str, value: &Tensor) -> NodeId {
@@ -149,9 +171,12 @@ impl Trial {
                 graph.to_json()
             );
         }
-        Ok((0..self.outputs)
-            .map(|index| self.data.get(&format!("output{index}")).unwrap())
-            .collect())
+        Ok(self.outputs())
+    }
+
+    /// Those of the last run that ended well.
+    pub fn outputs(&self) -> Vec<Tensor> {
+        (0..self.outputs).map(|index| self.data.get(&format!("output{index}")).unwrap()).collect()
     }
 }
 

@@ -24,7 +24,7 @@ fn halving(on: &'static str, start: f64, max_steps: i64) -> Program {
 }
 
 #[test]
-fn a_condition_ends_a_loop_or_the_run() {
+pub fn a_condition_ends_a_loop_or_the_run() {
     for on in ["secret", "pair", "everyone", "alice", "dave"] {
         for max_steps in [4, 1_000_000_000] {
             assert_near(&halving(on, 12.0, max_steps).values(), &[0.75, 4.0], on);
@@ -46,7 +46,7 @@ fn a_host_with_no_work_in_a_loop_is_sent_nothing_for_it() {
 }
 
 #[test]
-fn a_client_with_work_follows_a_condition_or_sets_it() {
+pub fn a_client_with_work_follows_a_condition_or_sets_it() {
     for decider in ["secret", "dave", "bob"] {
         let mut p = Program::new(NARROW, "secret");
         let x = p.trial.input("alice", &Tensor::scalar(1.0));
@@ -97,7 +97,7 @@ fn a_condition_that_only_counts_is_planned_as_a_number_of_steps() {
 }
 
 #[test]
-fn a_body_that_is_never_reached_opens_and_tests_nothing() {
+pub fn a_body_that_is_never_reached_opens_and_tests_nothing() {
     for has_condition in [false, true] {
         let mut p = Program::new(NARROW, "secret");
         let [x, zero] = [3.0, 0.0].map(|value| p.trial.input("alice", &Tensor::scalar(value)));

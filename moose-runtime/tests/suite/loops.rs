@@ -1,6 +1,6 @@
 //! Loops give what their unrolled graphs give, at a cost that is known and with masks of their own.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
@@ -178,14 +178,14 @@ fn train(p: &mut Program, steps: i64) -> NodeId {
 }
 
 #[test]
-fn a_training_loop_is_its_unrolled_graph() {
+pub fn a_training_loop_is_its_unrolled_graph() {
     for steps in [0, 1, 5] {
         agrees(&WITH_DEALER, |p| vec![train(p, steps)]);
     }
 }
 
 #[test]
-fn loops_nest_and_follow_each_other() {
+pub fn loops_nest_and_follow_each_other() {
     agrees(&WITH_DEALER, |p| {
         let table = p.trial.input("alice", &floats(&mut rng(2), &[3, 4, 2], 1.0));
         let start = p.trial.input("bob", &vector([0.5, -0.25]));
@@ -220,7 +220,7 @@ fn sums_and_swaps_run_on_every_placement() {
 }
 
 #[test]
-fn booleans_and_literals_are_carried() {
+pub fn booleans_and_literals_are_carried() {
     agrees(&WITH_DEALER, |p| {
         let x = p.trial.input("bob", &vector([1.5, -2.0, 4.25, 3.0]));
         let initial = [p.literal(false), p.literal(0), p.literal(0), p.literal(-100.0)];
@@ -235,7 +235,7 @@ fn booleans_and_literals_are_carried() {
 }
 
 #[test]
-fn a_tensor_of_several_chunks_is_carried_and_picked_from() {
+pub fn a_tensor_of_several_chunks_is_carried_and_picked_from() {
     let mut p = Program::new(NARROW, "secret");
     let table = floats(&mut rng(4), &[2, 20_000], 2.0);
     let x = p.trial.input("alice", &table);
@@ -251,7 +251,7 @@ fn a_tensor_of_several_chunks_is_carried_and_picked_from() {
 }
 
 #[test]
-fn values_leave_and_come_back_in_each_step() {
+pub fn values_leave_and_come_back_in_each_step() {
     agrees(&["secret", "pair"], |p| {
         let [x, gain] = [0.75, 1.5].map(|value| p.trial.input("dave", &vector([value, -value])));
         let results = p.repeat(0..3, [x], |p, _, [x]| {
@@ -314,7 +314,7 @@ fn outer_values_are_shared_once_and_picking_sends_nothing() {
 }
 
 #[test]
-fn no_mask_comes_twice() {
+pub fn no_mask_comes_twice() {
     // With all inputs zero, a repeated mask is a repeated word on the wire.
     let mut p = Program::new(NARROW, "secret");
     let zeros = p.trial.input("alice", &filled(&[128], || 0.0));
@@ -326,13 +326,19 @@ fn no_mask_comes_twice() {
     let (outcome, heard) = p.overhear();
     outcome.unwrap();
     // The two hashes of a verdict are equal when it passes.
-    let payloads = heard.iter().map(|it| &it.2.payload).filter(|payload| payload.len() != 32);
-    let blocks: Vec<&[u8]> = payloads.flat_map(|payload| payload.chunks_exact(16)).collect();
+    let heard = heard.iter().filter(|it| it.2.payload.len() != 32);
+    // On a checked placement, an owner sends the same to each holder of a summand.
+    let mut messages = BTreeMap::new();
+    for (from, to, data) in heard {
+        let receivers = messages.entry((from, data.step, data.iteration, &data.payload));
+        assert!(receivers.or_insert_with(BTreeSet::new).insert(to) || data.payload.len() < 16);
+    }
+    let blocks: Vec<&[u8]> = messages.keys().flat_map(|it| it.3.chunks_exact(16)).collect();
     assert!(blocks.len() > 5000 && BTreeSet::from_iter(&blocks).len() == blocks.len());
 }
 
 #[test]
-fn random_bodies_run_as_they_are_simulated_and_cost_what_was_predicted() {
+pub fn random_bodies_run_as_they_are_simulated_and_cost_what_was_predicted() {
     const OPS: [&str; 9] =
         ["add", "subtract", "multiply", "maximum", "abs", "sin", "sort", "flip", "relu"];
     fn body(

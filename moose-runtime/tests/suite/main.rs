@@ -2,6 +2,9 @@
 
 mod accuracy;
 mod analyses;
+mod cheat;
+mod cheats;
+mod checked;
 mod checks;
 mod clients;
 mod consent;

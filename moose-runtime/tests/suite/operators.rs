@@ -317,7 +317,7 @@ fn check(case: &Case, fixed: Fixed, on: &str, rng: &mut ChaCha8Rng) -> Result<()
 }
 
 #[test]
-fn every_op_agrees_with_a_host() {
+pub fn every_op_agrees_with_a_host() {
     let mut failures = Vec::new();
     for (seed, case) in cases().iter().enumerate() {
         let mut rng = rng(seed as u64);

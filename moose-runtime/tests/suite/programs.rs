@@ -301,6 +301,6 @@ fn simulated_programs_keep_every_bound_and_are_right_or_refused() {
 }
 
 #[test]
-fn real_programs_are_right_or_refused() {
+pub fn real_programs_are_right_or_refused() {
     run_all(600, draw_program, real);
 }

@@ -132,7 +132,7 @@ fn columns_follow_any_members_positions() {
 }
 
 #[test]
-fn columns_follow_secret_positions() {
+pub fn columns_follow_secret_positions() {
     let rng = &mut rng(2);
     for (on, len, keep) in [("secret", 40, None), ("pair", 40, Some(5)), ("secret", 0, None)] {
         let mut mirror = Mirror::new(on);
@@ -148,7 +148,7 @@ fn columns_follow_secret_positions() {
 }
 
 #[test]
-fn rows_sort_stably_by_keys_of_any_kind_and_width() {
+pub fn rows_sort_stably_by_keys_of_any_kind_and_width() {
     let rng = &mut rng(3);
     let floats = [f64::MIN, -1.0 - f64::EPSILON, -1.0, -0.0, 0.0, 1e-300, 1.0, f64::MAX];
     for (on, len) in [("secret", 1), ("pair", 2), ("secret", 300)] {

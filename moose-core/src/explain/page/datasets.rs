@@ -23,7 +23,7 @@ impl Page<'_> {
     fn dataset(&self, dataset: &Dataset) -> Vec<String> {
         let keepers = self.names(&self.graph.members(self.graph.keeper_of(dataset)));
         let mut lines = vec![format!(
-            "{} is kept as shares by {keepers}. Any two of them together could read it, and so can any graph that all three approve, now or later.",
+            "{} is kept as shares by {keepers}. Any two of them together could read it, and so can any graph that they all approve, now or later.",
             self.detail.quoted(&dataset.name)
         )];
         if let Some(columns) = &dataset.columns {

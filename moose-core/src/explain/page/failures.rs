@@ -23,6 +23,9 @@ impl Page<'_> {
             "Others are not told which op failed on its data, but the stop narrows it down.".into(),
             "Any op that runs on data can fail on a value past its range.".into(),
         ];
+        if self.graph.checked().is_some() {
+            entries.push("A party that cheats can fail a run, even after it has had its own results. That does not show who it was.".into());
+        }
         if may_round_inputs(self.graph) {
             entries.push(
                 "An owner refuses an input that fixed point would round to almost nothing.".into(),

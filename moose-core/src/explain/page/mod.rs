@@ -10,6 +10,7 @@ mod parties;
 mod privacy;
 mod releases;
 mod tables;
+mod trust;
 
 use std::collections::BTreeSet;
 
@@ -47,6 +48,7 @@ pub fn page(graph: &Graph, detail: Detail) -> String {
         page.inputs();
         page.constants();
         page.clients();
+        page.weaker_placements();
         page.releases(&releases);
         page.privacy();
         page.failures(&releases);

@@ -33,17 +33,21 @@ impl Page<'_> {
         let words = match &self.graph.placements()[id] {
             Placement::Host => return None,
             Placement::Replicated(parties) => format!(
-                "secret among {}. No one of them can read it; any two together could",
+                "secret among {}. No one of them can read it; any two together could. It needs all three to follow the protocol",
+                self.names(parties)
+            ),
+            Placement::Checked(parties) => format!(
+                "secret among {}. No one of them can read it; any two together could. It needs three of the four to follow the protocol: if one cheats, the run fails or is right",
                 self.names(parties)
             ),
             Placement::Additive { parties, dealer: Some(dealer) } => format!(
-                "secret between {}, with {} as dealer. No one of the three can read it; any two together could",
+                "secret between {}, with {} as dealer. No one of the three can read it; any two together could. It needs all three to follow the protocol",
                 self.names(parties),
                 self.party(*dealer)
             ),
             Placement::Additive { parties, .. } => {
                 format!(
-                    "secret among {}. Only all of them together could read it",
+                    "secret among {}. Only all of them together could read it. It needs all to follow the protocol",
                     self.names(parties)
                 )
             }
@@ -55,8 +59,17 @@ impl Page<'_> {
     }
 
     fn host(&self, host: HostId, releases: Vec<String>, saves: Vec<String>) -> String {
+        let is_believed = |on: PlacementId| {
+            self.graph.placements()[on].is_secret() && self.graph.believes(on, host)
+        };
         let role = match self.graph.computes(host) {
-            true => "computes, and is trusted to follow the protocol",
+            true if self.graph.is_trusted(host) => {
+                "computes, and is trusted to follow the protocol"
+            }
+            true if (0..self.graph.placements().len()).any(is_believed) => {
+                "computes, and is trusted to follow the protocol except on the checked placement"
+            }
+            true => "computes, and is checked by the other three",
             false => "is a client, and may send anything",
         };
         let gets = match releases.len() {
@@ -145,6 +158,7 @@ impl Page<'_> {
                 self.party(host)
             ));
         }
-        self.section("What clients can get past", self.detail.first(entries, MOST_ENTRIES));
+        let who = if self.graph.checked().is_some() { "owners" } else { "clients" };
+        self.section(&format!("What {who} can get past"), self.detail.first(entries, MOST_ENTRIES));
     }
 }

@@ -24,18 +24,14 @@ impl Page<'_> {
         let (graph, protected) = (self.graph, Protected::of(self.graph));
         let tables = protected.units.keys().flat_map(|&load| protected.tables_of(graph, load));
         let total = |load: NodeId| {
-            format!(
-                "{} reaches others only through noise. Its unit is {}.\n  A run spends an epsilon of {} on it in all.",
-                self.formulas.name(load),
-                self.unit(&protected.units[&load]),
-                protected.spent_on(graph, load) as f64 / EPSILON_PARTS
-            )
-        };
-        let total = |load: NodeId| {
             let budget = graph.access(load).and_then(|it| it.dataset.epsilon);
             let spent = protected.spent_on(graph, load) as f64 / EPSILON_PARTS;
-            total(load)
-                + &weak(budget.unwrap_or(spent)).map(|it| format!("\n  {it}")).unwrap_or_default()
+            format!(
+                "{} reaches others only through noise. Its unit is {}.\n  A run spends an epsilon of {spent} on it in all.{}",
+                self.formulas.name(load),
+                self.unit(&protected.units[&load]),
+                weak(budget.unwrap_or(spent)).map(|it| format!("\n  {it}")).unwrap_or_default()
+            )
         };
         let mut entries = self
             .detail
@@ -60,14 +56,21 @@ impl Page<'_> {
             graph.private_ops().filter_map(|(node, parts)| self.mechanism(&protected, node, parts));
         entries.extend(self.detail.first(ops.collect(), MOST_ENTRIES));
         if !entries.is_empty() {
-            entries.push(
+            let party = match graph.private_ops().any(|it| self.is_drawn_jointly(it.0)) {
+                true => "but for a chance of 2^-45 for each total, and even to a party that cheats",
+                false => "even to a computing party, which knows its own part of the noise",
+            };
+            entries.push(format!(
                 "Adding, removing or changing the rows of one unit makes nothing that a run shows more than exp(epsilon) times as likely,\n\
-                 even to a computing party, which knows its own part of the noise. Whatever this page says of failures, none depends on those rows,\n\
+                 {party}. Whatever this page says of failures, none depends on those rows,\n\
                  as long as they fit their declaration. Epsilons add up over runs. Who takes part is not hidden, and other tables are not protected."
-                    .into(),
-            );
+            ));
         }
         self.section("Differential privacy", entries);
+    }
+
+    fn is_drawn_jointly(&self, node: NodeId) -> bool {
+        self.graph.checked() == Some(self.graph.nodes()[node].on)
     }
 
     /// What one unit is, in words.
@@ -119,6 +122,8 @@ impl Page<'_> {
             ));
         }
         let name = |at: usize| self.detail.identifier(&aggregates.0[at].0);
+        // The variance in units of the scale squared. Three parts of which any two suffice have half as much again.
+        let variance: f64 = if self.is_drawn_jointly(node) { 2.0 } else { 3.0 };
         let noises = measures.iter().enumerate().map(|(position, measure)| {
             let serves = |(_, (_, estimate)): &(usize, &(String, Estimate))| match *estimate {
                 Estimate::Total(total) => total == position,
@@ -142,7 +147,7 @@ impl Page<'_> {
                 rounded(share[0] as f64 / share[1] as f64),
                 rounded(measure.sensitivity as f64 / steps),
                 rounded(measure.scale(*share) / steps),
-                rounded(format!("{:.1e}", 3f64.sqrt() * measure.scale(*share) / steps).parse().unwrap_or_default())
+                rounded(format!("{:.1e}", variance.sqrt() * measure.scale(*share) / steps).parse().unwrap_or_default())
             )
         });
         lines.extend(self.detail.first(noises.collect(), MOST_ENTRIES));

@@ -91,7 +91,7 @@ impl Page<'_> {
     pub(super) fn table_clients(&self) -> Vec<String> {
         let owners = self.table_loads().map(|(_, node)| node.on);
         let clients: BTreeSet<_> = owners
-            .filter(|&on| on < self.graph.hosts().len() && !self.graph.computes(on))
+            .filter(|&on| on < self.graph.hosts().len() && !self.graph.is_trusted(on))
             .collect();
         let line = |client| {
             format!(

@@ -124,9 +124,12 @@ fn parse_placement(json: Json) -> Result<Placement<String>> {
         "replicated" => Placement::Replicated(fields.take::<Vec<String>>("parties")?.try_into().map_err(|_| {
             error!("field `parties`: a replicated placement has exactly three; other hosts can still give inputs and get outputs")
         })?),
+        "checked" => Placement::Checked(fields.take::<Vec<String>>("parties")?.try_into().map_err(|_| {
+            error!("field `parties`: a checked placement has exactly four; other hosts can still give inputs and get outputs")
+        })?),
         "additive" => Placement::Additive { parties: fields.take("parties")?, dealer: fields.optional("dealer")? },
         "mirrored" => Placement::Mirrored(fields.take("parties")?),
-        _ => bail!("field `kind`: unknown kind {kind:?}; {}", closest(&kind, ["host", "replicated", "additive", "mirrored"])),
+        _ => bail!("field `kind`: unknown kind {kind:?}; {}", closest(&kind, ["host", "replicated", "checked", "additive", "mirrored"])),
     };
     match fields.0.keys().next() {
         Some(extra) => bail!("a {kind} placement has no field `{extra}`; remove it"),

@@ -72,8 +72,10 @@ impl Backend {
         let (to, site) = self.site_with(host);
         let held = match self.widest(x, width) {
             _ if self.lacks_dealer() => self.finished(x, bound.ring()),
-            // P0 lacks only the part that a judge has, so it need not deal its own.
-            Some(held) if to == 0 && matches!(held.form, Form::Split | Form::Sum) => {
+            // P0 lacks only the part that a judge has, so it need not deal its own. With twins, so does anyone.
+            held if self.is_checked()
+                || held.is_some_and(|it| to == 0 && matches!(it.form, Form::Split | Form::Sum)) =>
+            {
                 let split = self.split_up_to(x, width, width);
                 self.resize(x, split, bound.ring())
             }
@@ -99,19 +101,20 @@ impl Backend {
     /// Moves `x` here from another secret placement: each holder of a summand shares it.
     pub(super) fn reshare(&mut self, x: Secret) -> Held {
         let (to, bound, len) = (self.on, self[x].bound, self[x].len);
-        // Without a dealer nothing can be extended later.
-        let is_wide = self.lacks_dealer() && matches!(bound, Bound::Max(_));
+        // Without a dealer nothing can be extended later, and a checked placement needs room to test the bound.
+        let is_wide = (self.lacks_dealer() || self.is_checked()) && matches!(bound, Bound::Max(_));
         self.on = self[x].on;
         let held = self.finished(x, if is_wide { Ring::Z128 } else { self.storage_ring(bound) });
-        let (summands, first_holder) = match self.lacks_dealer() {
-            true => (held, 0),
-            false => (self.convert(x, held, Form::Pair), 1),
+        let hosts = self.placements[self.on].site.hosts.clone();
+        let (summands, holders) = match (self.lacks_dealer(), self.is_checked()) {
+            (true, _) => (held, &hosts[..]),
+            (_, true) => (self.convert(x, held, Form::Split), &hosts[..2]),
+            _ => (self.convert(x, held, Form::Pair), &hosts[1..]),
         };
-        let holders = self.placements[self.on].site.hosts[first_holder..].to_vec();
 
         self.on = to;
         let (mut inputs, mut form) = (Vec::new(), Form::Sum);
-        for holder in holders {
+        for &holder in holders {
             let dealt = self.deal(holder, summands.step, held.ring, len);
             inputs.push(dealt.step);
             form = dealt.form;

@@ -86,7 +86,10 @@ impl Backend {
     fn select_unflipping(&mut self, bit: Secret, x: Secret, least: u32) -> Option<Held> {
         let [held] = self[x].held[..] else { return None };
         let source = &self.steps[held.step.checked_sub(self.first)?];
-        if !matches!(source.kernel, Kernel::Unflip { .. }) || held.width < least {
+        if !matches!(source.kernel, Kernel::Unflip { .. })
+            || held.width < least
+            || self.is_checked()
+        {
             return None;
         }
         let (mut inputs, width) = (source.inputs.clone(), held.width.min(least + 1));
@@ -104,6 +107,18 @@ impl Backend {
             (index_bits > 0).then(|| self.emit(kernel, &[split.step], Ring::Z128, self[x].len));
         let value = &mut self.values[own.0];
         (value.held, value.step, value.skip) = (vec![split], step, skip);
+    }
+
+    /// Each pass of a checked placement has its own signs. So there a column is exchanged at once, and
+    /// from then on both have the value with the forward pass's. Bits have no signs.
+    pub(super) fn column(&mut self, index: Index, entries: &Arc<[i128]>, ring: Ring) -> Held {
+        let (index, len, width) = (self.step(index.0), self.values[index.0].len, ring.bits());
+        let step = self.emit(Kernel::Column(entries.clone()), &[index], ring, len);
+        if !self.is_checked() || ring == Ring::Bit {
+            return Held { step, form: Form::Pair, ring, width };
+        }
+        let step = self.emit(Kernel::Exchange { width, pair: false }, &[step, index], ring, len);
+        Held { step, form: Form::Split, ring, width }
     }
 
     /// The `Split` that a segment was cut from, in `ring`.

@@ -27,7 +27,9 @@ impl Backend {
 
     /// `knowers` have the condition in `copies`. The loop's other hosts are added once they are known.
     pub(super) fn test_condition(&mut self, knowers: &[HostId], copies: &[Clear]) {
-        let site = Site { placement: knowers[0], hosts: knowers.to_vec(), members: knowers.len() };
+        let site = Site::among(knowers.to_vec(), knowers.len());
+        let Site { placement, pass, .. } = *self.placements[self.on].site;
+        let site = Site { placement, pass, ..site };
         let inputs = copies.iter().map(|copy| self.step(copy.0)).collect();
         self.push(Arc::new(site), Kernel::While, inputs, None, 1);
     }

@@ -4,7 +4,8 @@
 //! The parties may hold one number in several ways (see [`Held`]). Conversions are made on demand and
 //! remembered, so a product is not reshared until something needs that, and a bias or a second
 //! product is added to it for free. Placements with a dealer use every primitive. Those without one
-//! use only [`local`] and [`boundary`], and hold each secret as a `Sum`.
+//! use only [`local`] and [`boundary`], and hold each secret as a `Sum`. For a checked placement this
+//! writes the forward pass, and leaves out the few shortcuts that a [mirror](super::checked) cannot check.
 
 mod boundary;
 mod forms;
@@ -16,8 +17,8 @@ mod rows;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::numeric::{Bound, Index, Instruction, Operation, Reuse, Secret};
-use super::{Form, Kernel, ROUND_BYTES, Ring, Site, Step, StepId};
+use super::numeric::{Bound, Clear, Index, Instruction, Operation, Reuse, Secret};
+use super::{Form, Kernel, Pass, ROUND_BYTES, Ring, Site, Step, StepId};
 use crate::shape::size;
 use crate::{Graph, HostId, NodeId, PlacementId};
 
@@ -78,8 +79,7 @@ pub(super) struct Backend {
 impl Backend {
     pub fn new(graph: &Graph) -> Backend {
         let placement = |(placement, kind): (PlacementId, &crate::Placement)| {
-            let hosts = graph.members(placement);
-            let site = Arc::new(Site { placement, members: hosts.len(), hosts });
+            let site = Arc::new(Site::of(graph, placement));
             Placement { site, lacks_dealer: kind.lacks_dealer() }
         };
         Backend {
@@ -153,9 +153,7 @@ impl Backend {
                 let inputs = inputs.iter().map(|x| self.step(x.0)).collect();
                 return self.clear(Kernel::Evaluate { op: op.clone(), result }, inputs, len);
             }
-            Transfer { x, from, ref ty, bound } => {
-                return self.transfer(self.step(x.0), from, ty, bound);
-            }
+            Transfer { ref copies, ref ty, bound } => return self.transfer(copies, ty, bound),
             CheckFinite(x) => {
                 return self.clear(Kernel::CheckBound(f64::MAX), vec![self.step(x.0)], 0);
             }
@@ -227,9 +225,7 @@ impl Backend {
             Lookup { index, ref entries, bits } => {
                 let ring =
                     if instruction.bound == Bound::Bit { Ring::Bit } else { Ring::of_width(bits) };
-                let step =
-                    self.emit(Kernel::Column(entries.clone()), &[self.step(index.0)], ring, len);
-                Held { step, form: Form::Pair, ring, width: ring.bits() }
+                self.column(index, entries, ring)
             }
             Flip { x, ref indices, bits } => self.flip(x, indices, bits),
 
@@ -263,6 +259,10 @@ impl Backend {
 
     fn lacks_dealer(&self) -> bool {
         self.placements[self.on].lacks_dealer
+    }
+
+    fn is_checked(&self) -> bool {
+        self.placements[self.on].site.pass != Pass::Only
     }
 
     /// The step of a tensor in the clear, or of an index.
@@ -302,10 +302,11 @@ impl Backend {
         self.made_by(step);
     }
 
-    fn transfer(&mut self, source: StepId, from: HostId, ty: &crate::Type, bound: Option<f64>) {
-        let site = Arc::new(Site { placement: from, hosts: vec![from, self.on], members: 1 });
-        let step =
-            self.push(site, Kernel::Transfer(ty.clone()), vec![source], None, size(&ty.shape));
+    fn transfer(&mut self, copies: &[(HostId, Clear)], ty: &crate::Type, bound: Option<f64>) {
+        let hosts = copies.iter().map(|copy| copy.0).chain([self.on]).collect();
+        let site = Arc::new(Site::among(hosts, copies.len()));
+        let sources = copies.iter().map(|copy| self.step(copy.1.0)).collect();
+        let step = self.push(site, Kernel::Transfer(ty.clone()), sources, None, size(&ty.shape));
         self.made_by(step);
         if let Some(bound) = bound {
             let receiver = self.placements[self.on].site.clone();

@@ -66,9 +66,13 @@ impl Backend {
 
     /// As `route`, for the holding of `x` that needs the fewest messages.
     fn route_of(&mut self, x: Secret, by: Knowledge, rows: usize, width: u32) -> (Route, StepId) {
+        let size = [rows, self[x].len / rows.max(1)];
+        if self.is_checked() {
+            let split = self.split_up_to(x, width, width);
+            return (Route::checked(split.ring, size, width), split.step);
+        }
         let widest = self.held_in(x, width);
         let usable = self[x].held.iter().copied().filter(|held| held.width >= width);
-        let size = [rows, self[x].len / rows.max(1)];
         let routes = usable.chain([widest]).map(|held| self.route(held, by.pair(), size, width));
         let cost = |(route, _): &(Route, StepId)| {
             (route.legs.len(), route.holders.iter().filter(|&&holds| holds).count())
@@ -175,7 +179,13 @@ impl Backend {
             }
             Arranging::Destinations(places) => {
                 let (route, source) = self.route_of(places, knowledge, len, position_bits(len));
-                (Arrange::Destinations(route.by_p0(0, len)), vec![source])
+                // On a checked placement all four see the places, so they are shuffled by both sides.
+                let route = if route.is_checked {
+                    route.hidden(0, len, 0..len)
+                } else {
+                    route.by_p0(0, len)
+                };
+                (Arrange::Destinations(route), vec![source])
             }
             Arranging::Match { sides, owners, rows } => {
                 let matching = Matching { owners: owners.map(|it| self.site_with(it).0), rows };

@@ -85,7 +85,7 @@ impl Composer {
             return self.share_float(vec![(owner, source)], false, input);
         }
         let x = self.encode(vec![source], Some(owner), &input, scalar);
-        if self.placements[self.on].1.members().contains(&owner) {
+        if self.placements[self.on].1.believes(&owner) {
             self[x].owner = Some((owner, source));
         } else if !self.is_linear_only() {
             return self.distrust(x, input.declared.is_some());
@@ -107,7 +107,7 @@ impl Composer {
 
     /// Checks in secret that `x` has the sign and the bound that somebody claims for it. A guard
     /// lets a little more through, so if `is_exact` it is compared with the bound as well.
-    fn distrust(&mut self, x: Secret, is_exact: bool) -> Secret {
+    pub(super) fn distrust(&mut self, x: Secret, is_exact: bool) -> Secret {
         self[x].origins.clear();
         let Bound::Max(max) = self[x].bound else { return x };
         if Self::checked_in_secret(max).max() > Ring::Z128.room() {
@@ -181,9 +181,10 @@ impl Composer {
             (self[x].promise, self[x].settled, self[x].noise);
         // Its check belongs to the op that made it, and so never to a loop that reads it.
         self[y].node = self[x].node;
-        // Without a dealer nobody could check what clients gave.
+        // Without a dealer nobody could check what clients gave, and a checked placement believes no holder.
         self[y].is_unsigned |= matches!(scalar.dtype, DType::Bool | DType::Uint64);
-        if is_unchecked && !self.is_linear_only() { self.distrust(y, true) } else { y }
+        let is_doubted = (is_unchecked && !self.is_linear_only()) || self.is_checked();
+        if is_doubted { self.distrust(y, true) } else { y }
     }
 
     pub fn save(&mut self, x: Secret, scalar: Scalar, part: Option<Part>) {

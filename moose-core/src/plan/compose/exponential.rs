@@ -74,15 +74,22 @@ impl Composer {
         // One bit is kept between the factors, where the ring has room for it.
         let kept = i32::from(bound(1).max() <= bound(0).ring().room());
         let [y, live] = self.broadcast_all([y, live]);
-        let operation = Operation::Power {
-            x: y,
-            bit: live,
-            skip: y_fraction as u32,
-            entries: (0..1 << index_bits).map(entry).collect(),
-            precision: precision as u32,
-            dropped: (precision - kept) as u32,
-        };
-        self.push_like(operation, y, fraction + 1 + kept + precision, bound(kept))
+        let (skip, entries) = (y_fraction as u32, (0..1 << index_bits).map(entry).collect());
+        if self.is_checked() {
+            // The same factors, multiplied in an order that can be checked. Their signs cancel. Rounding the
+            // mantissa moves it by under 2^-precision, which the bound has room for.
+            let segment = self.segment(y, skip, index_bits);
+            let whole = self.column(segment, entries, bound(kept).width(), fraction + 1);
+            let whole = self.mask_narrow(live, whole, 0);
+            let operation = Operation::Exp2 { segment, precision: precision as u32 };
+            let rest =
+                self.push_like(operation, y, 2 * precision, Bound::Max(4 << (2 * precision)));
+            let rest = self.truncate(rest, kept + precision);
+            return self.multiply_within(whole, rest, bound(kept));
+        }
+        let (precision, dropped) = (precision as u32, (precision - kept) as u32);
+        let operation = Operation::Power { x: y, bit: live, skip, entries, precision, dropped };
+        self.push_like(operation, y, fraction + 1 + kept + precision as i32, bound(kept))
     }
 
     /// `exp(x)`, which fails the run if it is much past 2^`result_bits`.

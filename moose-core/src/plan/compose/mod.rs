@@ -213,6 +213,11 @@ impl Composer {
         self.placements[self.on].1.lacks_dealer()
     }
 
+    /// Whether the placement checks its parties, and so has only the operations that can be checked.
+    fn is_checked(&self) -> bool {
+        matches!(self.placements[self.on].1, Placement::Checked(_))
+    }
+
     /// The fraction bits of the op's type.
     fn fraction(&self) -> i32 {
         self.fixed.fraction as i32

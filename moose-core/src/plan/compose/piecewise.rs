@@ -71,15 +71,51 @@ impl Composer {
         let x = self.with_fraction(x, 1 - table.step);
         let skip = (self[x].fraction + table.step) as u32;
         let index = self.segment(x, skip, INDEX_BITS);
-        let polynomial = Arc::new(Polynomial::new(table.columns.clone(), skip));
-        let bound = Bound::Max(scaled(table.max, polynomial.precision as i32));
-        let finest = table.fraction + polynomial.precision as i32;
-        let operation =
-            Operation::Polynomial { segment: index, table: polynomial, bits: bound.width() };
-        let value = self.push_like(operation, x, finest, bound);
+        let value = if self.is_checked() {
+            self.by_horner(x, index, skip, table)
+        } else {
+            let polynomial = Arc::new(Polynomial::new(table.columns.clone(), skip));
+            let bound = Bound::Max(scaled(table.max, polynomial.precision as i32));
+            let finest = table.fraction + polynomial.precision as i32;
+            let operation =
+                Operation::Polynomial { segment: index, table: polynomial, bits: bound.width() };
+            self.push_like(operation, x, finest, bound)
+        };
         let least = Bound::Max(scaled(table.max, fraction - table.fraction).max(room)).width();
         let value = self.truncate_for(value, fraction, Reuse::Narrow(least + 1));
         self.flip(value, [index].into_iter().chain(flip).collect(), [least, least + 1])
+    }
+
+    /// The polynomial of each segment, by Horner's rule. The one-round protocol rounds summands, which differ
+    /// between the passes of a checked placement, so there each power takes a product and a truncation.
+    ///
+    /// Sums keep enough extra bits that all their roundings come to under one unit of a coefficient. The
+    /// position t is rounded too, to where the slope makes that another. So [`Polynomial::error`] holds.
+    fn by_horner(&mut self, x: Secret, index: Index, skip: u32, table: &Table) -> Secret {
+        let largest = |column: &Arc<[i128]>| column.iter().map(|it| it.unsigned_abs()).max();
+        let largest = Vec::from_iter(table.columns.iter().map(|it| largest(it).unwrap_or(0)));
+        let slope: u128 = largest.iter().zip(0..).map(|(size, power)| size * power).sum();
+        let degree = largest.len() - 1;
+        let kept = table.fraction + bits(degree as u128 - 1) as i32;
+        let widest =
+            Bound::Max(scaled(table.max, kept - table.fraction + skip.min(bits(slope)) as i32));
+
+        let rest = self.rest(x, index, skip, widest.width().max(skip + 3));
+        let t = self.combine(&[(rest, 1)], -1 << skip, skip as i32, Bound::Max(1 << skip));
+        let t = self.truncate(t, bits(slope) as i32);
+        let mut sum = self.column(index, table.columns[degree].clone(), 0, table.fraction);
+        for power in (0..degree).rev() {
+            sum = self.truncate(sum, kept);
+            let bound = Bound::Max(self.max(sum).saturating_mul(self.max(t)));
+            let product = self.multiply_within(sum, t, bound);
+            let extra = self[product].fraction - table.fraction;
+            let room = Bound::Max(bound.max().saturating_add(scaled(largest[power], extra)));
+            let entries = table.columns[power].clone();
+            let coefficient = self.column(index, entries, room.width(), table.fraction);
+            let most = |max: u128| Bound::Max(max.min(scaled(table.max, extra)));
+            sum = self.weighted_within(&[(product, 1), (coefficient, 1)], most);
+        }
+        sum
     }
 
     /// A sine or cosine. The angle is turned into turns, whose whole part the table ignores.

@@ -99,8 +99,8 @@ pub enum Operation {
     Constant(Tensor),
     /// An op in the clear, at every member of the placement.
     Evaluate { op: Arc<Op>, result: Scalar, inputs: Vec<Clear> },
-    /// The tensor `x`, which host `from` has. The receiver checks `bound`, if there is one.
-    Transfer { x: Clear, from: HostId, ty: Type, bound: Option<f64> },
+    /// The tensor of which these hosts have `copies`. The receiver compares those, and checks `bound`.
+    Transfer { copies: Vec<(HostId, Clear)>, ty: Type, bound: Option<f64> },
     /// Fails the run if an element of a tensor is NaN or infinite.
     CheckFinite(Clear),
     /// Keeps a tensor for the op's `save`.
@@ -276,7 +276,8 @@ impl Operation {
             | SaveTable { inputs, .. }
             | While { copies: inputs, .. }
             | Input { sources: inputs, .. } => inputs.iter().map(|x| x.0).collect(),
-            Transfer { x, .. } | CheckFinite(x) | Save(x) | CarryTensor(x) => vec![x.0],
+            Transfer { copies, .. } => copies.iter().map(|copy| copy.1.0).collect(),
+            CheckFinite(x) | Save(x) | CarryTensor(x) => vec![x.0],
             Open { x, .. }
             | Move(x)
             | Carry(x)

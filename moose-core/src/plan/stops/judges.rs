@@ -3,13 +3,16 @@
 //! Every host that took part in a check gives its result, secret-shared, to the stop's *judges*. They
 //! learn one bit, and end the run if it is bad. Judges are P1 and P2 of a placement wherever that is
 //! possible: those two open its values, so an opening needs no further message, and a dealer is sent
-//! nothing. Any other host that has something to release waits for a `Proceed` from a judge.
+//! nothing. Any other host that has something to release waits for a `Proceed` from a judge. Where a graph
+//! has a checked placement, its four members are the judges, and two of them must say `Proceed`.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::order::Entry;
-use crate::plan::{FAULT_WORDS, Kernel, Ring, Site, Stage, Step, StepId};
+use crate::plan::{
+    Circuit, FAULT_WORDS, Kernel, Question, ROUND_BYTES, Ring, Site, Stage, Step, StepId,
+};
 use crate::{Graph, HostId, NodeId, PlacementId};
 
 /// A check that a stop tests.
@@ -74,17 +77,35 @@ impl<'a> Judges<'a> {
             (0..self.awaited.len()).filter(|&host| self.awaited[host] > level).collect();
         let involved = &(&holders | &checkers) | &senders;
 
-        let (judges, mut test) = match secret.first() {
-            Some(first) => {
+        let earlier = secret.iter().filter(|check| check.id.is_none());
+        let earlier: Vec<StepId> = earlier.map(|check| check.entry.0).collect();
+        let is_own_affair = secret.is_empty() && self.is_own_judge(&checkers, &involved);
+        let checked = self.graph.checked().filter(|_| !is_own_affair);
+
+        let (judges, mut test) = match (checked, secret.first()) {
+            (Some(on), _) => {
+                let elsewhere = secret.iter().copied().filter(|it| !it.entry.1.is_checked());
+                let (site, holders) =
+                    (Site::of(self.graph, on), hosts_of(&Vec::from_iter(elsewhere)));
+                let hosts = followed_by(&site.hosts, &(&holders | &checkers));
+                let words = |host| match holders.contains(host) {
+                    true => 1 + FAULT_WORDS,
+                    false => usize::from(checkers.contains(host)),
+                };
+                let circuit = Circuit::fastest(Question::AllOnes { width: 128 }, 2, ROUND_BYTES);
+                let words = hosts.iter().map(words).collect();
+                let kernel = Kernel::CheckedVerdict { words, earlier, circuit };
+                let test = step(node, Arc::new(Site { hosts, ..site }), kernel, ids_of(&secret), 1);
+                (site.hosts, test)
+            }
+            (None, Some(first)) => {
                 let members = self.seated(first.entry.1.site.placement, &involved);
                 let holders = followed_by(&members, &holders);
                 let site = site(followed_by(&holders, &checkers), members.len());
-                let earlier = secret.iter().filter(|check| check.id.is_none());
-                let earlier = earlier.map(|check| check.entry.0).collect();
                 let kernel = Kernel::Verdict { holders: holders.len(), earlier };
                 (members[1..].to_vec(), step(node, site, kernel, ids_of(&secret), 1 + FAULT_WORDS))
             }
-            None => {
+            (None, None) => {
                 let judges = self.judges_of_hosts(&checkers, &senders, &involved);
                 let site = site(followed_by(&judges, &checkers), judges.len());
                 (judges, step(node, site, Kernel::Veto, vec![], 1))
@@ -97,9 +118,11 @@ impl<'a> Judges<'a> {
         let listeners: Vec<HostId> =
             senders.into_iter().filter(|host| !judges.contains(host)).collect();
         if !listeners.is_empty() {
-            let hosts = [&judges[..1], &listeners].concat();
+            let tellers = 1 + usize::from(checked.is_some());
+            let hosts = [&judges[..tellers], &listeners].concat();
             let after = self.latest_stops(hosts.iter().copied());
-            let proceed = Step { after, ..step(node, site(hosts, 1), Kernel::Proceed, vec![], 0) };
+            let proceed = step(node, site(hosts, tellers), Kernel::Proceed, vec![], 0);
+            let proceed = Step { after, ..proceed };
             let told = stage.push(proceed);
             listeners.iter().for_each(|&host| self.latest[host] = Some(told));
         }
@@ -119,6 +142,12 @@ impl<'a> Judges<'a> {
         members
     }
 
+    /// Whether one host judges its own checks. There is then no secret in who failed, and it can hide only
+    /// its own failure.
+    fn is_own_judge(&self, checkers: &BTreeSet<HostId>, involved: &BTreeSet<HostId>) -> bool {
+        checkers.len() == 1 && checkers.iter().all(|&host| self.reaches(host, involved))
+    }
+
     /// The judges of a stop whose checks are all in the clear.
     fn judges_of_hosts(
         &self,
@@ -127,8 +156,7 @@ impl<'a> Judges<'a> {
         involved: &BTreeSet<HostId>,
     ) -> Vec<HostId> {
         let reaches_all = |host: &HostId| self.reaches(*host, involved);
-        // With one checker there is no secret in who failed, and it can hide only its own failure.
-        if checkers.len() == 1 && checkers.iter().all(reaches_all) {
+        if self.is_own_judge(checkers, involved) {
             return checkers.iter().copied().collect();
         }
         let mut judges = match self.placement {
@@ -160,7 +188,7 @@ fn followed_by(first: &[HostId], rest: &BTreeSet<HostId>) -> Vec<HostId> {
 
 /// A stop belongs to no placement, and uses only keys that pairs of hosts have.
 fn site(hosts: Vec<HostId>, members: usize) -> Arc<Site> {
-    Arc::new(Site { placement: hosts[0], hosts, members })
+    Arc::new(Site::among(hosts, members))
 }
 
 fn step(node: NodeId, site: Arc<Site>, kernel: Kernel, inputs: Vec<StepId>, len: usize) -> Step {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::judges::{Judges, Tested};
 use super::order::{Entry, Order, Unit};
 use super::{Release, Stop};
-use crate::plan::{Announcement, Kernel, Site, Stage, Step, StepId};
+use crate::plan::{Announcement, Kernel, Pass, Site, Stage, Step, StepId};
 use crate::{Graph, HostId, NodeId};
 
 pub(super) struct Placer<'a> {
@@ -30,7 +30,8 @@ impl Placer<'_> {
             units.iter().copied().flatten().for_each(|(_, step)| {
                 judges.expect(step, level);
                 if let Kernel::While = step.kernel {
-                    judges.expect_sender(step.site.hosts[0], level);
+                    let tellers = &step.site.hosts[..step.tellers()];
+                    tellers.iter().for_each(|&host| judges.expect_sender(host, level));
                 }
             });
         }
@@ -45,7 +46,9 @@ impl Placer<'_> {
         // A stop in a loop can name a check that comes after it, so these ids are known only now.
         let Stage { steps, stops, .. } = &mut self.stage;
         let earlier = steps.iter_mut().filter_map(|step| match &mut step.kernel {
-            Kernel::Verdict { earlier, .. } => Some(earlier),
+            Kernel::Verdict { earlier, .. } | Kernel::CheckedVerdict { earlier, .. } => {
+                Some(earlier)
+            }
             _ => None,
         });
         let named = earlier.chain(stops.iter_mut().map(|stop| &mut stop.checks));
@@ -139,16 +142,17 @@ pub(in crate::plan) fn include_all_hosts(steps: &mut [Step]) {
     let mut depth = 0;
     for step in steps {
         depth += usize::from(matches!(step.kernel, Kernel::Loop { .. }));
-        let Site { placement, hosts: present, members } = &*step.site;
+        let present = &step.site.hosts;
         match step.kernel {
             Kernel::Loop { .. } | Kernel::EndLoop if depth == 1 => {
-                let members = hosts.len();
-                step.site = Arc::new(Site { placement: *placement, hosts: hosts.clone(), members });
+                let (placement, members) = (step.site.placement, hosts.len());
+                let (hosts, pass) = (hosts.clone(), Pass::Only);
+                step.site = Arc::new(Site { placement, hosts, members, pass });
             }
             Kernel::While if depth == 1 => {
                 let others = hosts.iter().filter(|host| !present.contains(host));
                 let hosts = present.iter().chain(others).copied().collect();
-                step.site = Arc::new(Site { placement: *placement, hosts, members: *members });
+                step.site = Arc::new(Site { hosts, ..*step.site });
             }
             _ => {}
         }

@@ -40,7 +40,8 @@ impl Step {
 
     /// Whether it is part of a stop. Only a stop's judges need links to its other hosts.
     pub fn is_stop(&self) -> bool {
-        matches!(self.kernel, Kernel::Verdict { .. } | Kernel::Veto | Kernel::Proceed)
+        use Kernel::*;
+        matches!(self.kernel, Verdict { .. } | Veto | Proceed | CheckedVerdict { .. } | Verify)
     }
 
     /// The hosts that it releases a value to.
@@ -53,14 +54,19 @@ impl Step {
         }
     }
 
+    /// How many hosts of a `While` tell the others. On a checked placement no one member is believed.
+    pub fn tellers(&self) -> usize {
+        1 + usize::from(self.is_checked())
+    }
+
     /// If it is a release or a sort, the hosts that must hold it back until its stop has passed.
     pub(in crate::plan) fn senders(&self) -> Vec<HostId> {
+        let openers = if self.is_checked() { 0..self.site.members } else { 1..3 };
         let roles = match self.kernel {
-            Kernel::Transfer(_) => 0..1,
-            Kernel::While if !self.receivers().is_empty() => 0..1,
-            Kernel::Gather { .. } => 0..self.site.members,
-            Kernel::Reveal { .. } => 1..3,
-            _ if self.kernel.is_sort() => 1..3,
+            Kernel::Transfer(_) | Kernel::Gather { .. } => 0..self.site.members,
+            Kernel::While if !self.receivers().is_empty() => 0..self.tellers(),
+            Kernel::Reveal { .. } => openers,
+            _ if self.kernel.is_sort() => openers,
             _ => 0..0,
         };
         let is_sender = |host: &HostId| !self.receivers().contains(host);

@@ -108,7 +108,7 @@ impl Typing {
         self.typed.node = index;
         let first = node.inputs.first().map(|&input| graph.nodes()[input].on);
         let is_tally = matches!(node.op, Op::Tally { .. });
-        self.typed.owner = first.filter(|on| is_tally && graph.members(node.on).contains(on));
+        self.typed.owner = first.filter(|&on| is_tally && graph.believes(node.on, on));
         ensure!(
             !node.inputs.iter().any(|&input| self.is_leaving(input, node.on)),
             "inside a loop, a value whose shape depends on data cannot leave its host"

@@ -109,7 +109,9 @@ impl Vectors {
         match [keys, others].map(|it| self.landing(it)) {
             [Place::Host(host), _] => Some(host).filter(|&host| self.is_member(host)),
             [Place::Public, Place::Host(host)] if self.is_member(host) => Some(host),
-            [Place::Public, _] => self.graph.members(self.on.get()).first().copied(),
+            [Place::Public, _] => {
+                self.graph.members(self.on.get()).into_iter().find(|&host| self.is_member(host))
+            }
             [Place::Secret, _] => None,
         }
     }

@@ -129,8 +129,8 @@ impl Lowering<'_> {
     fn enter(&self, on: usize, node: NodeId) -> Result<()> {
         let placement = &self.vectors.graph.placements()[on];
         ensure!(
-            matches!(placement, Placement::Host | Placement::Replicated(_)),
-            "tables are computed on a host or a replicated placement, and {} is {}",
+            matches!(placement, Placement::Host | Placement::Replicated(_) | Placement::Checked(_)),
+            "tables are computed on a host or a replicated or checked placement, and {} is {}",
             self.vectors.graph.name(on),
             placement.kind()
         );

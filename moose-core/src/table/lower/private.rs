@@ -3,6 +3,7 @@
 //! Each of the three parties draws a part of the noise in the clear (`host/noise.rs`) and shares it, so noise costs one
 //! input of a word from each, for each total. A party that takes its own part off a result is left with the other two,
 //! which are discrete Laplace noise of scale sensitivity / epsilon (Ghosh, Roughgarden and Sundararajan, STOC 2009).
+//! A party that may cheat could give anything as its part, so a checked placement draws all of it in secret.
 //! Means and floats are worked out from the noisy whole numbers alone.
 
 use std::cell::RefCell;
@@ -147,6 +148,9 @@ impl Vectors {
     ) -> Vector {
         let (node, measure, len) = (self.node.get() as i64, position as i64, len as i64);
         let draw = Op::NoisePart { len, sensitivity, numerator, denominator, node, measure };
+        if self.graph.checked() == Some(self.on.get()) {
+            return self.apply(draw, &[]);
+        }
         let parties = self.graph.members(self.on.get()).into_iter();
         let parts = parties.map(|party| self.on_placement(party, || self.apply(draw.clone(), &[])));
         parts.fold(self.int(0), |sum, part| self.add(part, sum))

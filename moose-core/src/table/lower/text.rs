@@ -18,7 +18,8 @@ impl Vectors {
     /// The salt of the run, at the host that hashes `x`. A graph with no files has only public texts.
     pub fn salt(&self, x: Vector) -> Vector {
         let nodes = self.graph.nodes();
-        let host = match self.landing(&[x]) {
+        let landing = self.landing(&[x]);
+        let host = match landing {
             Place::Host(host) => host,
             _ => self.graph.members(self.on.get())[0],
         };
@@ -31,6 +32,9 @@ impl Vectors {
             return self.listed(vec![0u8; Part::SALT_BYTES]);
         };
         let salt = self.part(load, Part::Salt, DType::Uint8, Part::SALT_BYTES);
+        if landing == Place::Public && !self.is_member(host) {
+            return self.at_every_member(salt);
+        }
         if nodes[load].on == host { salt } else { self.on_placement(host, || self.open(salt)) }
     }
 

@@ -195,6 +195,12 @@ impl Vectors {
         })
     }
 
+    /// `x`, a part that the planner gives to every member.
+    pub fn at_every_member(&self, x: Vector) -> Vector {
+        let own = self.read(x, Entry::clone);
+        self.add_entry(format!("every {x:?}"), || Entry { place: Place::Public, ..own })
+    }
+
     /// The load and the part that `x` is.
     pub fn as_part(&self, x: Vector) -> Option<(NodeId, Part)> {
         match self.read(x, |it| (it.node, it.source.clone())) {
@@ -240,7 +246,7 @@ impl Vectors {
             return self.formed(x, Form::Plain);
         }
         // What a client sent may be anything.
-        let is_trusted = !matches!(own.place, Place::Host(from) if !self.graph.computes(from));
+        let is_trusted = !matches!(own.place, Place::Host(from) if !self.graph.is_trusted(from));
         let range = if is_trusted { own.range } else { ranges::of_dtype(own.dtype) };
         self.add_entry(format!("open {x:?} {place:?}"), || Entry {
             range,
@@ -282,8 +288,9 @@ impl Vectors {
         }
     }
 
+    /// Whether `host` is a member whose word is taken. On a checked placement every owner is a client.
     pub fn is_member(&self, host: HostId) -> bool {
-        self.graph.members(self.on.get()).contains(&host)
+        self.graph.believes(self.on.get(), host)
     }
 
     /// Whether an op on `inputs` runs in the clear.
@@ -301,6 +308,7 @@ impl Vectors {
         let is_public = inputs.iter().all(|&x| self.place(x) == Place::Public);
         let place = match op {
             Op::Shuffle { .. } => Place::Secret,
+            Op::NoisePart { .. } if self.is_in_secret() => Place::Secret,
             Op::Positions { .. } | Op::Repeat { .. } if is_public => Place::Public,
             _ if is_public && op.has_value() && size(&shape) <= MOST_FOLDED => {
                 let constants: Option<Vec<_>> =
@@ -397,7 +405,7 @@ impl Vectors {
                 if let Op::Shuffle { .. } = op {
                     ensure_one_shuffle(typed, op, value)?;
                 }
-                Ok(value)
+                ensure_one_draw(typed, value).map(|()| value)
             }
             Source::Op(ref op, ref inputs) => {
                 let is_here = |&x: &Vector| [Place::Public, entry.place].contains(&self.place(x));
@@ -413,9 +421,7 @@ impl Vectors {
     fn shared(&self, typed: &mut TypedGraph, x: Vector, at: Location) -> Result<ValueId> {
         let (value, [min, max]) = (self.written.borrow()[&x], self.range(x));
         let (at, is_claimed) = match self.place(x) {
-            Place::Host(host) if self.graph.members(at.on).contains(&host) => {
-                (self.location(host), false)
-            }
+            Place::Host(host) if self.graph.believes(at.on, host) => (self.location(host), false),
             place => (at, matches!(place, Place::Host(_))),
         };
         // Even a wide range is a claim, from which later ops work out narrow ones.

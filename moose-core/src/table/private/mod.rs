@@ -47,8 +47,8 @@ impl Mechanism {
             bail!("not a `private_group_by`")
         };
         ensure!(
-            matches!(graph.placements()[*on], Placement::Replicated(_)),
-            "field `on`: noise that no party knows is added on a replicated placement"
+            matches!(graph.placements()[*on], Placement::Replicated(_) | Placement::Checked(_)),
+            "field `on`: noise that no party knows is added on a replicated or a checked placement"
         );
         protected.check_inputs(graph, node)?;
         let input = Query::of(graph, inputs[0], *on, &mut HashMap::new())?;

@@ -57,7 +57,7 @@ impl Composer {
         let source = if is_public { Source::Public(copies) } else { Source::Owned(owner, tensor) };
         let plain =
             self.widened(Plain { source, shape: input.shape, node: input.node }, input.dtype);
-        let handle = match self.placements[self.on].1.members().contains(&owner) {
+        let handle = match is_public || self.placements[self.on].1.believes(&owner) {
             true => self.plain_handle(plain),
             false => {
                 let x = self.share_from_client(&plain, input.declared);
@@ -156,6 +156,7 @@ impl Composer {
         let (ordinals, accuracy) = self.ordinals(x, Reader::Secret);
         self.enter(to, DType::Float64.into());
         let moved = self.push_like(Operation::Move(ordinals), ordinals, FRACTION, ORDINAL);
+        let moved = if self.is_checked() { self.distrust(moved, true) } else { moved };
         let y = self.float_of_ordinals(moved, accuracy);
         self.handle(y)
     }

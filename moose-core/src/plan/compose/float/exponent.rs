@@ -276,7 +276,7 @@ impl Composer {
     }
 
     /// A constant of integers.
-    pub(super) fn whole_constant(&mut self, tensor: &crate::Tensor) -> Secret {
+    pub(in crate::plan::compose) fn whole_constant(&mut self, tensor: &crate::Tensor) -> Secret {
         self.constant(tensor, DType::Int64.into()).unwrap_or_else(|error| {
             self.fail(error);
             self.uniform(tensor.shape(), 0, 0)

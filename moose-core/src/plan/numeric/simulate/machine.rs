@@ -260,7 +260,7 @@ impl<'a> Machine<'a> {
                 let inputs: Vec<Tensor> = inputs.iter().map(|x| tensor(x.0)).collect();
                 return self.memory.evaluate(op, &inputs, result).map(Value::Tensor);
             }
-            Transfer { x, .. } => return Ok(Value::Tensor(tensor(x.0))),
+            Transfer { ref copies, .. } => return Ok(Value::Tensor(tensor(copies[0].1.0))),
             Save(x) => return Ok(self.save(instruction.node, tensor(x.0))),
             Input { ref sources, limit, .. } => {
                 encode((self.graph, instruction.node), &tensor(sources[0].0), fraction, limit)?

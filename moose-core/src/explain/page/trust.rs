@@ -1,0 +1,56 @@
+//! Where a graph with a checked placement still counts on somebody's honesty.
+
+use std::collections::BTreeSet;
+
+use super::{MOST_ENTRIES, Page};
+use crate::explain::flow::moved;
+use crate::{Graph, NodeId, Placement, PlacementId};
+
+/// Whether one party could change the value of `node` unnoticed, on its way to the placement `to`. Each host of
+/// a mirrored placement works out its values alone, and a checked placement compares the copies of its members.
+fn is_unchecked(graph: &Graph, node: NodeId, to: PlacementId) -> bool {
+    let on = graph.nodes()[node].on;
+    match &graph.placements()[on] {
+        Placement::Host | Placement::Checked(_) => false,
+        Placement::Mirrored(hosts) => {
+            let is_passed_on = graph.members(to).iter().any(|host| !hosts.contains(host));
+            !graph.is_worked_out_by_each(node)
+                || (is_passed_on && graph.placements()[to].is_secret())
+        }
+        _ => true,
+    }
+}
+
+impl Page<'_> {
+    pub(super) fn weaker_placements(&mut self) {
+        let graph = self.graph;
+        let Some(checked) = graph.checked() else { return };
+        let mut values = vec![BTreeSet::new(); graph.placements().len()];
+        for (index, node) in graph.nodes().iter().enumerate() {
+            // What is stored is used later, and what stays on its placement shows in what leaves it.
+            let stays = matches!(graph.placements()[node.on], Placement::Mirrored(_))
+                || node.op.key().is_some();
+            let read = node.inputs.iter().copied().filter(|_| stays).chain(moved(graph, index));
+            for input in read.filter(|&input| !self.flow.sources(input).is_empty()) {
+                if is_unchecked(graph, input, node.on) {
+                    values[graph.nodes()[input].on].insert(input);
+                }
+            }
+        }
+        let line = |(on, values): (PlacementId, &BTreeSet<NodeId>)| {
+            let harm = match graph.placements()[on].is_secret() {
+                true => "change or read",
+                false => "change",
+            };
+            format!(
+                "!! {} is not checked. One of {} that cheats could {harm} {} unnoticed, and so change all that follows, on {} too.",
+                self.party(on),
+                self.names(&graph.members(on)),
+                self.values(values),
+                self.party(checked)
+            )
+        };
+        let entries = values.iter().enumerate().filter(|it| !it.1.is_empty()).map(line).collect();
+        self.section("Where a cheat is not caught", self.detail.first(entries, MOST_ENTRIES));
+    }
+}
