@@ -98,6 +98,17 @@ def test_a_table_is_read_as_it_is(secret, file):
         assert_close(secret.result(name), expected)
 
 
+def test_a_missing_string_may_be_a_category(secret):
+    frame = customers()[0]
+    frame.loc[1::4, "city"] = np.nan
+    model, inputs = pipeline(preprocessing.OneHotEncoder(), LogisticRegression(), frame)
+    assert "write it out" in secret.load(model, "--table", "rows.csv").stdout
+    frame[ASKED].to_csv(secret.out / "alice/rows.csv", index=False, na_rep="nan")
+    secret.start({})
+    for name, expected in reference(model, inputs).items():
+        assert_close(secret.result(name), expected)
+
+
 def test_a_table_must_have_the_inputs_as_columns(secret):
     model, _ = pipeline(one_hot(), LogisticRegression())
     assert "name a CSV" in secret.refusal(model, "--table", "rows.npy")

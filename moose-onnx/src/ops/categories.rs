@@ -70,7 +70,13 @@ fn among(x: Value, keys: Tensor) -> Result<Value> {
     let fits = keys.dtype() == x.dtype() || (keys.dtype().is_float() && x.is_float());
     ensure!(fits, "its categories are {}, but its input is {}", keys.dtype(), x.dtype());
     let mut weights = x.program.stored(keys.clone(), Class::Weight);
-    if x.dtype() == DType::String {
+    if let Tensor::String(names) = &keys {
+        if names.iter().any(|name| name == "nan") {
+            x.program.note(
+                "A category is \"nan\", which a missing string is from Python. In a file, write it out: \
+                 an empty cell is the empty string.",
+            );
+        }
         return texts::hashes(x)?.unsqueeze(-1)?.with(Op::Equal, texts::hashes(weights)?);
     }
     // An owner's floats may be NaN or pass a scaler, and trees test those exactly.
