@@ -14,11 +14,8 @@ const ADVICE: &[(&str, &str)] = &[
         "a feature hasher has no weights, so have the data owner run it, and export the steps after it",
     ),
     ("DictVectorizer CastMap", FOR_MAPS),
-    (
-        "DFT STFT MelWeightMatrix HannWindow HammingWindow BlackmanWindow ImageDecoder",
-        "it has no weights, so have the data owner compute the spectrogram or the pixels, and export \
-         the layers after it",
-    ),
+    ("MelWeightMatrix", "store the matrix as a constant of the model"),
+    ("ImageDecoder", "have the data owner decode the picture, and export the layers after that"),
     ("Unique NonMaxSuppression", FOR_SECRET_SHAPES),
     (
         "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
@@ -28,7 +25,6 @@ const ADVICE: &[(&str, &str)] = &[
         "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss Adagrad Adam Momentum Gradient",
         "export the model without its labels, loss and optimiser",
     ),
-    ("MaxUnpool Col2Im", "export the layer as a ConvTranspose, a Resize or a DepthToSpace"),
     (
         "RoiAlign MaxRoiPool DeformConv",
         "sample with GridSample, as torch.nn.functional.grid_sample exports",

@@ -109,7 +109,10 @@ impl<'p> Value<'p> {
 
     /// Broadcasts both ways: a length of 1 in `shape` keeps this one's.
     pub fn expand(self, shape: Value<'p>) -> Result<Value<'p>> {
-        ensure!(shape.class() != Class::Secret, "the shape must be a constant");
+        ensure!(
+            shape.class() != Class::Secret,
+            "its shape depends on secret data; make it a constant of the model"
+        );
         let given = shape.length(0)?;
         let padded = |lengths: Value<'p>, count: usize| match self.rank().max(given) - count {
             0 => Ok(lengths),
@@ -225,10 +228,12 @@ impl<'p> Value<'p> {
 
     /// Its elements, which shape the computation. A run whose sizes make them others is refused.
     pub fn settled(self) -> Result<Tensor> {
-        let Some(tensor) = self.elements() else {
-            bail!("a size or position depends on secret data; make it a constant of the model")
+        let Some(tensor) = self.elements().filter(|all| all.dtype() != DType::String) else {
+            bail!("a size, axis or count depends on secret data; make it a constant of the model")
         };
         if self.class() == Class::Sized {
+            // The loop is then unrolled.
+            ensure!(!self.moves_with_a_loop(), "a size, axis or count changes with a loop");
             let example = self.program.constant(tensor.clone(), Class::Literal);
             self.with(Op::Equal, example)?.require(OTHER_SIZE)?;
         }
@@ -251,7 +256,7 @@ impl<'p> Value<'p> {
         // The shape of a shape would be folded, as if no rank could vary.
         let count = self.shape()?.against(Op::GreaterEqual, 0.0)?.sum(0, false)?;
         let is_same = count.against(Op::Equal, self.rank() as f64)?;
-        is_same.require("a squeeze leaves other axes than the model was imported for")
+        is_same.require("a squeeze leaves other axes than the model was imported for; give the Squeeze its axes")
     }
 
     /// Fails any run in which an element of this is false, with `message`.

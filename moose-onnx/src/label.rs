@@ -14,7 +14,11 @@ pub fn label<'p>(mut outputs: Vec<(Output, Value<'p>)>) -> Result<(Output, Value
     let &[(_, scores)] = &outputs[..] else {
         bail!("the model has several outputs and no label; choose the one with the scores")
     };
-    let one_score = || error!("the model gives one score, so it has no label");
+    let one_score = || {
+        error!(
+            "the model gives one score, so it has no label; leave out --label-only, or end the model with a comparison"
+        )
+    };
     let axis = match (class_axis(scores), scores.rank()) {
         (Some(axis), _) => axis,
         (None, 0 | 1) => return Err(one_score()),

@@ -30,14 +30,17 @@ pub fn allow_for(folding: &mut Folding, len: usize) {
 pub fn check_padding(op: &Op) -> Result<()> {
     let Op::Pad { pad_width: Padding(widths), .. } = op else { return Ok(()) };
     let widest = widths.iter().flatten().max().copied().unwrap_or(0);
-    ensure!(widest <= MOST_PADDING, "a padding of {widest} is past the limit of {MOST_PADDING}");
+    ensure!(
+        widest <= MOST_PADDING,
+        "a padding of {widest} is past the limit of {MOST_PADDING}; have the data owner pad the input"
+    );
     Ok(())
 }
 
 pub fn check_shape(shape: &[usize]) -> Result<()> {
     ensure!(
         shape::size(shape) <= MOST_ELEMENTS,
-        "a tensor of shape {} is past the limit of 2^31 elements",
+        "a tensor of shape {} is past the limit of 2^31 elements; give smaller inputs with --size, or export the model for them",
         Tuple(shape)
     );
     Ok(())

@@ -67,8 +67,11 @@ impl Model {
     /// Reads the file at `path`. External data is looked for in its folder.
     pub fn open(path: &Path) -> Result<Model> {
         let about = std::fs::metadata(path).map_err(|error| error!("{error}"))?;
-        ensure!(about.is_file(), "this is not a file");
-        ensure!(about.len() <= MOST_BYTES, "a model over 2 GB must be saved with external data");
+        ensure!(about.is_file(), "this is not a file; name the .onnx file itself");
+        ensure!(
+            about.len() <= MOST_BYTES,
+            "a model over 2 GB must be saved with external data; pass save_as_external_data=True to onnx.save"
+        );
         // The file, and the tensors that are read from it.
         host::ensure_room(2 * about.len())?;
         let bytes = std::fs::read(path).map_err(|error| error!("{error}"))?;
@@ -81,9 +84,14 @@ impl Model {
             !bytes.starts_with(b"version https://git-lfs"),
             "this is a Git LFS pointer; fetch the model with `git lfs pull`"
         );
-        let model = proto::Model::decode(Bytes::from(bytes))
-            .map_err(|error| error!("this is not an ONNX model, or it is damaged: {error}"))?;
-        let Some(graph) = model.graph else { bail!("this is not an ONNX model: it has no graph") };
+        let model = proto::Model::decode(Bytes::from(bytes)).map_err(|error| {
+            error!(
+                "this is not an ONNX model, or it is damaged: {error}; download or export it again"
+            )
+        })?;
+        let Some(graph) = model.graph else {
+            bail!("this is not an ONNX model: it has no graph; export it again")
+        };
         ensure!(graph.sparse_initializer.is_empty(), "{SPARSE}");
         let mut read = Model { graph, opsets: model.opset_import, features: None, path: None };
         inline(&mut read.graph, &model.functions, &mut read.opsets)?;
@@ -103,10 +111,14 @@ impl Model {
 
     fn check_columns(&self, names: &[String]) -> Result<()> {
         let [Port { shape, .. }] = &self.inputs()?[..] else {
-            bail!("the model has several inputs, which are matched by their own names")
+            bail!(
+                "the model has several inputs, which are matched by their own names; leave out --columns"
+            )
         };
         let [_, Dimension::Fixed(width)] = shape[..] else {
-            bail!("the model's input is not a matrix with a fixed number of columns")
+            bail!(
+                "the model's input is not a matrix with a fixed number of columns; leave out --columns"
+            )
         };
         ensure!(names.len() == width, "the model has {width} columns, not {}", names.len());
         let mut seen = HashSet::new();
@@ -147,7 +159,11 @@ fn port(input: &proto::ValueInfo) -> Result<Port> {
     let Some(tensor) = tensor else { bail!("only tensors are supported; {}", advice::FOR_MAPS) };
     let dtype = tensors::dtype(tensor.elem_type().into())?;
 
-    let Some(shape) = &tensor.shape else { bail!("the model does not say how many axes it has") };
+    let Some(shape) = &tensor.shape else {
+        bail!(
+            "the model does not say how many axes it has; give the input a shape, with a name for each length that varies"
+        )
+    };
     let dimension = |(axis, dim): (usize, &proto::Dimension)| match dim.dim_value {
         Some(len @ 0..) => Dimension::Fixed(len as usize),
         _ if !dim.dim_param().is_empty() => Dimension::Symbolic(dim.dim_param().into()),

@@ -59,10 +59,9 @@ impl<'p> Node<'_, 'p> {
         self.further.borrow_mut().push(output);
     }
 
-    /// An input that shapes the computation, and so cannot vary.
+    /// An input that shapes the computation. If it follows from sizes, a run with others is refused.
     pub fn constant(&self, index: usize) -> Result<Option<Tensor>> {
-        let varies = || error!("input {} must be a constant", index + 1);
-        self.optional(index).map(|input| input.tensor().ok_or_else(varies)).transpose()
+        self.optional(index).map(Value::settled).transpose()
     }
 
     /// Integers that early opsets give as the attribute `name`, and later ones as an input.

@@ -23,7 +23,10 @@ pub fn needed_for<'m>(
     let (mut tensors, mut nodes, mut pending) = (HashSet::new(), BTreeSet::new(), outputs.to_vec());
     while let Some(name) = pending.pop() {
         if tensors.insert(name) {
-            ensure!(makers_of(name).count() <= 1, "the tensor {name:?} is made twice");
+            ensure!(
+                makers_of(name).count() <= 1,
+                "the tensor {name:?} is made twice; give each output a name of its own"
+            );
             let found = makers_of(name).filter(|&at| nodes.insert(at));
             pending.extend(found.flat_map(|at| all[at].reads()));
         }
@@ -48,7 +51,10 @@ pub fn needed_for<'m>(
         }
     }
     if let Some(&stuck) = nodes.iter().find(|&&at| waits[at] > 0) {
-        bail!("the model's nodes form a cycle, on which {:?} waits", all[stuck].label());
+        bail!(
+            "the model's nodes form a cycle, on which {:?} waits; check it with onnx.checker, and export it again",
+            all[stuck].label()
+        );
     }
     Ok((ordered, tensors))
 }

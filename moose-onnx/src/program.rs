@@ -200,7 +200,7 @@ impl Program {
         if facts.class != Class::Secret {
             ensure!(
                 graph[facts.example.unwrap_or(id)].constant().is_some(),
-                "a constant of shape {} would grow past the limit of {} elements",
+                "a constant of shape {} would grow past the limit of {} elements; make it an input, or store it in the model",
                 shape::Tuple(shape),
                 graph.folding.largest.min(graph.folding.budget)
             );

@@ -35,7 +35,10 @@ impl Roles {
     pub(crate) fn builder(&self, fixed: Option<Fixed>) -> Result<GraphBuilder> {
         let Roles { data_owner, model_owner, receiver, parties, .. } = self;
         for role in parties.iter().chain([data_owner, model_owner, receiver]) {
-            ensure!(![SECRET, PUBLIC].contains(&role.as_str()), "a role cannot be called {role:?}");
+            ensure!(
+                ![SECRET, PUBLIC].contains(&role.as_str()),
+                "a role cannot be called {role:?}; choose another name"
+            );
         }
         let mut builder = GraphBuilder::new(fixed);
         builder.host(data_owner);

@@ -45,7 +45,9 @@ pub fn dtype(code: i64) -> Result<DType> {
 
 fn shape_of(stored: &proto::Tensor) -> Result<Vec<usize>> {
     let lengths = stored.dims.iter().map(|&len| usize::try_from(len).ok());
-    let Some(shape) = lengths.collect::<Option<Vec<_>>>() else { bail!("a length is negative") };
+    let Some(shape) = lengths.collect::<Option<Vec<_>>>() else {
+        bail!("a length is negative; export the model again")
+    };
     shape::check(&shape)?;
     Ok(shape)
 }
@@ -92,7 +94,9 @@ impl<'m> Reader<'m> {
                 host::from_bytes(dtype, &shape, &bytes)
             }
         };
-        tensor.ok_or_else(|| error!("its data does not match its type, {dtype} {shape:?}"))
+        tensor.ok_or_else(|| {
+            error!("its data does not match its type, {dtype} {shape:?}; export the model again")
+        })
     }
 
     /// An initializer, as a constant of `program`.
@@ -126,23 +130,36 @@ impl<'m> Reader<'m> {
         };
         let number = |key: &str, default: u64| {
             let parsed = field(key).map_or(Ok(default), str::parse);
-            parsed.map_err(|_| error!("the {key} of its external data is not a number"))
+            parsed.map_err(|_| {
+                error!("the {key} of its external data is not a number; export the model again")
+            })
         };
         let location = field("location").unwrap_or_default();
         let (offset, said) = (number("offset", 0)?, number("length", len)?);
-        ensure!(said == len, "its external data has {said} bytes, but its type needs {len}");
+        ensure!(
+            said == len,
+            "its external data has {said} bytes, but its type needs {len}; export the model again"
+        );
         let path = self.locate(location)?;
-        let failed = |error: std::io::Error| error!("external data {location:?}: {error}");
+        let failed = |error: std::io::Error| {
+            error!("external data {location:?}: {error}; put the whole file beside the model")
+        };
         let about = std::fs::metadata(&path).map_err(failed)?;
-        ensure!(about.is_file(), "external data {location:?} is not a file");
+        ensure!(
+            about.is_file(),
+            "external data {location:?} is not a file; put the whole file beside the model"
+        );
         ensure!(
             offset.saturating_add(len) <= about.len(),
-            "external data {location:?} is cut short"
+            "external data {location:?} is cut short; put the whole file beside the model"
         );
         let mut taken = self.taken.borrow_mut();
         let taken = taken.entry(path.clone()).or_default();
         *taken += len;
-        ensure!(*taken / MOST_REREADS <= about.len(), "too many tensors overlap in {location:?}");
+        ensure!(
+            *taken / MOST_REREADS <= about.len(),
+            "too many tensors overlap in {location:?}; load the model with onnx, and save it again"
+        );
         // The bytes, and the tensor that is made of them.
         host::ensure_room(2 * len)?;
         let mut file = File::open(&path).map_err(failed)?;
@@ -156,13 +173,19 @@ impl<'m> Reader<'m> {
         let Some(model) = self.model else {
             bail!("its data is in the file {location:?}; give the model as a path, not as bytes")
         };
-        let leaves = || error!("external data {location:?} leaves the model's folder");
+        let leaves = || {
+            error!(
+                "external data {location:?} leaves the model's folder; put the whole file beside the model"
+            )
+        };
         let is_plain = |part: Component| matches!(part, Component::Normal(_) | Component::CurDir);
         if !Path::new(location).components().all(is_plain) {
             return Err(leaves());
         }
         let real = |path: &Path| {
-            path.canonicalize().map_err(|error| error!("external data {location:?}: {error}"))
+            path.canonicalize().map_err(|error| {
+                error!("external data {location:?}: {error}; put the whole file beside the model")
+            })
         };
         let folder = model.with_file_name(".");
         let path = real(&folder.join(location))?;

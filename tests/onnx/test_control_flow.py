@@ -208,6 +208,51 @@ def test_a_loop_whose_shapes_grow_is_unrolled(secret):
     secret.agrees(model, {"x": normal(2, 12)})
 
 
+@pytest.mark.parametrize(
+    "part",
+    [
+        "part = SequenceAt(parts, i)",
+        "end = Add(i, one)  front = Slice(x, zero, end, one)  part = ReduceSum(front, one)",
+        "end = Add(i, one)  top, at = TopK(x, end)  part = ReduceMin(top, one)",
+    ],
+    ids=["sequence", "slice", "count"],
+)
+def test_a_long_loop_that_needs_its_index_as_a_constant_is_unrolled(secret, part):
+    model = parse(
+        f"""(float[N, 12] x) => (float[] y) {{
+            parts = SplitToSequence<axis = 1>(x)
+            y = Loop(count, "") <body = step (int64 i, bool go) => (bool more, float[] part) {{
+                more = Identity(go)
+                {part}
+            }}>
+        }}""",
+        count=np.int64(12),
+        zero=[0],
+        one=[1],
+    )
+    secret.agrees(model, {"x": normal(2, 12)})
+
+
+def test_a_while_loop_over_the_rows_takes_any_number(secret):
+    model = parse(
+        """(float[N, 2] x) => (float[] y) {
+            rows = Shape<end = 1>(x)
+            go = Less(zero, rows)
+            last, y = Loop("", go, zero) <body = step (int64 i, bool[1] on, int64[1] at)
+                    => (bool[1] more, int64[1] next, float[] row) {
+                next = Add(at, one)
+                more = Less(next, rows)
+                picked = Gather(x, at)
+                row = Mul(picked, picked)
+            }>
+        }""",
+        zero=[0],
+        one=[1],
+    )
+    secret.agrees(model, {"x": normal(5, 2)})
+    secret.check(model, {"x": normal(1, 2)})
+
+
 def test_a_loop_that_never_ends_is_refused(secret):
     model = parse("""(float[2] x) => (float[2] y) {
         y = Loop("", "", x) <body = step (int64 i, bool go, float[2] a) => (bool more, float[2] b) {

@@ -77,6 +77,18 @@ def test_convolutions_of_any_size(secret, op, shapes, attributes):
     secret.agrees(model, {"x": normal(2, 4, *(6, 5, 4)[:axes])}, *sizes, tolerance=1e-3)
 
 
+def test_the_positions_of_a_max_pool_and_unpooling(secret):
+    odd = {"kernel_shape": [3, 2], "pads": [2, 1, 1, 1], "dilations": [2, 1], "strides": [2, 3]}
+    even = {"kernel_shape": [2, 2], "strides": [2, 2]}
+    nodes = [
+        make_node("MaxPool", ["x"], ["a", "first"], **odd),
+        make_node("MaxPool", ["x"], ["b", "at"], **even),
+        make_node("MaxUnpool", ["b", "at"], ["y"], **even),
+    ]
+    model = make_model(nodes, PICTURES, ["first", "y"])
+    secret.agrees(model, {"x": normal(2, 3, 6, 8).round()}, "--fixed", "12,16")
+
+
 def test_einsum(secret):
     equations = {
         "bij,jk->bik": "xw",

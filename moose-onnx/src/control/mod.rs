@@ -13,7 +13,7 @@ use self::repeat::Loop;
 pub use self::repeat::{Step, repeat};
 use crate::node::Node;
 use crate::ops::{ANY, Entry};
-use crate::program::{Program, Value};
+use crate::program::{Class, Program, Value};
 use crate::proto::Graph;
 
 pub const OPS: &[Entry] = &[
@@ -47,6 +47,31 @@ impl<'a, 'p> Node<'a, 'p> {
         let output = |at| values.get(&at).copied().unwrap_or(self.program.scalar(false));
         (1..self.proto.output.len()).for_each(|at| self.also(output(at)));
         output(0)
+    }
+}
+
+impl<'p> Value<'p> {
+    /// The values that its op reads.
+    pub fn inputs(self) -> Vec<Value<'p>> {
+        self.exact_origin().map_or(Vec::new(), |origin| origin.1)
+    }
+
+    /// It and the public values that it follows from, as far back as shapes.
+    fn public_sources(self) -> Vec<Value<'p>> {
+        let (mut found, mut pending) = (BTreeSet::new(), vec![self]);
+        while let Some(value) = pending.pop() {
+            let is_shape = matches!(value.exact_origin(), Some((Op::Shape, _)));
+            if value.class() == Class::Sized && found.insert(value.id) && !is_shape {
+                pending.extend(value.inputs());
+            }
+        }
+        found.into_iter().map(|id| self.program.value(id)).collect()
+    }
+
+    /// Whether it is public, and may be another in each step of some loop.
+    pub fn moves_with_a_loop(self) -> bool {
+        let is_index = |source: &Value| matches!(source.exact_origin(), Some((Op::Loop { .. }, _)));
+        self.public_sources().iter().any(is_index)
     }
 }
 
@@ -142,11 +167,10 @@ fn replay<'p>(
     mut remake: impl FnMut(Value<'p>, Vec<Value<'p>>) -> Result<Value<'p>>,
 ) -> Result<Vec<Value<'p>>> {
     let Some(program) = ends.first().map(|end| end.program) else { return Ok(Vec::new()) };
-    let inputs = |value: Value<'p>| value.exact_origin().map_or(Vec::new(), |origin| origin.1);
     let (mut reached, mut pending) = (BTreeSet::new(), ends.to_vec());
     while let Some(value) = pending.pop() {
         if value.id >= first && reached.insert(value.id) {
-            pending.extend(inputs(value));
+            pending.extend(value.inputs());
         }
     }
     let mut new: HashMap<usize, Value> = HashMap::new();
@@ -154,7 +178,7 @@ fn replay<'p>(
         olds.iter().map(|old| new.get(&old.id).copied().unwrap_or(*old)).collect()
     };
     for old in reached.into_iter().map(|id| program.value(id)) {
-        let value = remake(old, renewed(&new, &inputs(old)))?;
+        let value = remake(old, renewed(&new, &old.inputs()))?;
         new.insert(old.id, value);
     }
     Ok(renewed(&new, ends))

@@ -11,11 +11,11 @@
 //! | `Result` | the end |
 
 use moose_core::graph::MOST_STEPS;
-use moose_core::{Op, Result};
+use moose_core::{DType, Op, Result};
 
 use super::branch::{either, only_if};
 use super::sequence::is_sequence;
-use super::{Checks, again, apart, batch, replay};
+use super::{Checks, again, apart, batch, lone, replay};
 use crate::compose::concat;
 use crate::program::{Class, Program, Value};
 
@@ -154,6 +154,7 @@ impl<'p> Loop<'_, 'p> {
     fn rolled(&self, trace: &Trace<'p>) -> Result<Step<'p>> {
         let (program, Trace { index, state, step, checks }) = (self.program(), trace);
         program.checks.borrow_mut().extend(checks);
+        self.check_shapes(trace)?;
         let (count, ends_by_condition) = self.steps(trace)?;
         let changing = (0..state.len()).filter(|&at| state[at] != self.initial[at]);
         let mut pairs: Vec<_> = changing.map(|at| [state[at], step.state[at]]).collect();
@@ -200,7 +201,12 @@ impl<'p> Loop<'_, 'p> {
             goes_on.require(crate::compose::OTHER_SIZE)?;
             let steps = self.count_steps(trace, most)?;
             if steps < most {
-                let steps = self.program().scalar(steps);
+                // As in `while i < n`, the condition may read the number of steps.
+                let sources = trace.step.state[0].public_sources().into_iter().rev();
+                let mut limits =
+                    sources.filter(|x| x.example() == Some(steps) && !x.moves_with_a_loop());
+                let steps =
+                    lone(limits.next().unwrap_or(self.program().scalar(steps)), DType::Int64)?;
                 if let Some(count) = count {
                     count.with(Op::GreaterEqual, steps)?.require(crate::compose::OTHER_SIZE)?;
                 }
@@ -210,24 +216,67 @@ impl<'p> Loop<'_, 'p> {
         count.filter(|_| most <= MOST_STEPS).zip(Some(false)).ok_or_else(|| error!("it never ends"))
     }
 
+    /// Fails if the second step has other shapes than the first. Only a slice may move with the loop.
+    fn check_shapes(&self, trace: &Trace<'p>) -> Result<()> {
+        let ends = [&trace.step.state[..], &trace.step.outputs].concat();
+        let second = self.public_step(trace, 0, &self.initial)?;
+        let same_shape = |old: Value<'p>, inputs: Vec<Value<'p>>| {
+            let Some((op, olds)) = old.exact_origin() else { return Ok(old) };
+            let first = op.operand_count(olds.len());
+            let moves = olds[first..] != inputs[first..];
+            let new = match self.in_step(trace, 1, &second, old) {
+                Some(new) => new,
+                None if op != Op::Shape && (moves || old.is_public()) => again(old, &inputs)?,
+                None => old,
+            };
+            let may_move = matches!(op, Op::Slice { .. }) && new.lengths() == old.lengths();
+            ensure!(!moves || may_move, "a shape changes with the loop");
+            Ok(if old.is_public() { new } else { old })
+        };
+        replay(trace.index.id, &ends, same_shape).map(drop)
+    }
+
+    /// What `value` is in the step `at`, which starts from `state`, if it is the index or a public carry.
+    fn in_step(
+        &self,
+        trace: &Trace<'p>,
+        at: i64,
+        state: &[Value<'p>],
+        value: Value<'p>,
+    ) -> Option<Value<'p>> {
+        let part = trace.state.iter().position(|&carry| carry == value && carry.is_public());
+        part.map(|part| state[part])
+            .or_else(|| (value == trace.index).then(|| self.program().scalar(at)))
+    }
+
+    /// `state` with its public parts as the step `at` leaves them.
+    fn public_step(
+        &self,
+        trace: &Trace<'p>,
+        at: i64,
+        state: &[Value<'p>],
+    ) -> Result<Vec<Value<'p>>> {
+        let pairs = trace.state.iter().zip(&trace.step.state);
+        let next = pairs
+            .zip(state)
+            .map(|((carry, &next), &now)| if carry.is_public() { next } else { now });
+        replay(trace.index.id, &next.collect::<Vec<_>>(), |old, inputs| {
+            match self.in_step(trace, at, state, old) {
+                Some(known) => Ok(known),
+                None if old.is_public() => again(old, &inputs),
+                None => Ok(old),
+            }
+        })
+    }
+
     /// Follows the public part of the state in the example, until the condition is false.
     fn count_steps(&self, trace: &Trace<'p>, most: i64) -> Result<i64> {
-        let public: Vec<_> =
-            (0..trace.state.len()).filter(|&at| trace.state[at].is_public()).collect();
-        let pick = |all: &[Value<'p>]| public.iter().map(|&at| all[at]).collect::<Vec<_>>();
-        let (carries, next, mut now) =
-            (pick(&trace.state), pick(&trace.step.state), pick(&self.initial));
+        let mut state = self.initial.clone();
         for steps in 0..most.min(MOST_TESTED) {
-            if now[0].example() == Some(0) {
+            if state[0].example() == Some(0) {
                 return Ok(steps);
             }
-            now = replay(trace.index.id, &next, |old, inputs| {
-                match carries.iter().position(|&carry| carry == old) {
-                    Some(at) => Ok(now[at]),
-                    None if old == trace.index => Ok(self.program().scalar(steps)),
-                    None => again(old, &inputs),
-                }
-            })?;
+            state = self.public_step(trace, steps, &state)?;
         }
         ensure!(most <= MOST_TESTED, "it never ends");
         Ok(most)

@@ -91,7 +91,7 @@ fn split<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
             let each = given.map_or(Ok(1), Value::settled_number)?;
             ensure!(
                 each > 0 && len / each <= MOST_PARTS,
-                "it would make over {MOST_PARTS} tensors"
+                "it would make over {MOST_PARTS} tensors; use a Scan"
             );
             (0..len).step_by(each as usize).map(|start| each.min(len - start)).collect()
         }

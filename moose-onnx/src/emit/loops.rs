@@ -21,10 +21,6 @@ pub struct Schedule {
 /// The values that are directly in each loop, by its index, and in none.
 type Members = HashMap<Option<usize>, Vec<usize>>;
 
-fn inputs(value: Value) -> Vec<Value> {
-    value.exact_origin().map_or(Vec::new(), |origin| origin.1)
-}
-
 fn op_of(value: Value) -> Option<Op> {
     value.exact_origin().map(|origin| origin.0)
 }
@@ -45,7 +41,7 @@ impl Schedule {
                 members.entry(loops[&id]).or_default().push(id);
             } else if seen.insert(id) {
                 let mut before: Vec<usize> =
-                    inputs(program.value(id)).iter().map(|x| x.id).collect();
+                    program.value(id).inputs().iter().map(|x| x.id).collect();
                 if op_of(program.value(id)) == Some(Op::EndLoop) {
                     before.extend(checks.get(&Some(before[0])).into_iter().flatten());
                 }
@@ -63,7 +59,7 @@ impl Schedule {
             match op_of(program.value(id)) {
                 Some(Op::Loop { .. } | Op::Carry) => continue,
                 Some(Op::EndLoop) => {
-                    let index = inputs(program.value(id))[0].id;
+                    let index = program.value(id).inputs()[0].id;
                     self.order.push(index);
                     let first = self.order.len();
                     self.add(program, members, Some(index));
@@ -80,7 +76,7 @@ impl Schedule {
 fn innermost_loops(program: &Program, live: &[usize]) -> HashMap<usize, Option<usize>> {
     let mut all: HashMap<usize, BTreeSet<usize>> = HashMap::new();
     for &id in live {
-        let inputs = inputs(program.value(id));
+        let inputs = program.value(id).inputs();
         let mut loops: BTreeSet<usize> = inputs.iter().flat_map(|x| &all[&x.id]).copied().collect();
         match op_of(program.value(id)) {
             Some(Op::Loop { .. }) => loops.insert(id),
@@ -109,7 +105,7 @@ impl Emitter<'_> {
                 let body: Vec<_> =
                     schedule.order[body].iter().map(|&id| value.program.value(id)).collect();
                 self.load_ahead(&body, value.program.value(end), calls)?;
-                self.open(&inputs(value.program.value(end)))
+                self.open(&value.program.value(end).inputs())
             }
         }
     }
@@ -122,7 +118,7 @@ impl Emitter<'_> {
         let (nodes, operands) = (self.nodes.clone(), self.operands.clone());
         let (loads, stored) = (self.loads.clone(), self.weights.len());
         let ends = body.iter().chain([&end]).filter(|&&x| op_of(x) == Some(Op::EndLoop));
-        let marked: Vec<Value> = ends.flat_map(|&end| inputs(end)).collect();
+        let marked: Vec<Value> = ends.flat_map(|&end| end.inputs()).collect();
         let made = body.iter().chain(&marked).filter(|x| x.exact_origin().is_some());
         self.nodes.extend(made.map(|x| (x.id, 0)));
         for &value in body {
@@ -136,7 +132,7 @@ impl Emitter<'_> {
         }
         for &value in &marked {
             let is_carry = op_of(value) == Some(Op::Carry);
-            self.operand(if is_carry { inputs(value)[1] } else { value }, 0)?;
+            self.operand(if is_carry { value.inputs()[1] } else { value }, 0)?;
         }
         *self.builder = builder;
         (self.nodes, self.operands) = (nodes, operands);
@@ -150,7 +146,7 @@ impl Emitter<'_> {
     /// Emits the head and the carries of the loop whose end has the inputs `parts`.
     fn open(&mut self, parts: &[Value]) -> Result<NodeId> {
         let (count, carries) = (parts[1], &parts[2..1 + parts.len() / 2]);
-        let initial = carries.iter().map(|&carry| self.operand(inputs(carry)[1], 0));
+        let initial = carries.iter().map(|&carry| self.operand(carry.inputs()[1], 0));
         let initial = initial.collect::<Result<Vec<_>>>()?;
         let steps = count.number().map_or(MOST_STEPS, |steps| steps as i64);
         let (on, public) = (&self.target.on, &self.target.public);

@@ -133,7 +133,9 @@ impl Translation {
 
 /// The elements of the constant `value`, times 2^`gain`.
 fn enlarged(value: Value, gain: i32) -> Result<Tensor> {
-    let Some(tensor) = value.tensor() else { bail!("strings are not supported") };
+    let Some(tensor) = value.tensor() else {
+        bail!("strings are not supported; turn them into numbers with a LabelEncoder")
+    };
     if gain == 0 {
         return Ok(tensor);
     }
@@ -234,7 +236,10 @@ impl Emitter<'_> {
             return Ok(self.builder.constant(public, tensor));
         };
         let largest = value.magnitudes().largest * 2f64.powi(gain);
-        ensure!(largest.is_finite(), "a weight is NaN or infinite, which no secret can be");
+        ensure!(
+            largest.is_finite(),
+            "a weight is NaN or infinite, which no secret can be; replace it, as numpy.nan_to_num does, and export again"
+        );
         // Floats need no bound, so their size stays secret.
         let (tensor, bound) = match (self.at_fixed, value.is_float()) {
             (None, true) => (tensor, None),

@@ -101,7 +101,7 @@ impl Transform {
     pub fn of(node: &Node) -> Result<Transform> {
         let name = node.text("post_transform", "NONE")?;
         let found = Transform::ALL.iter().find(|each| each.0 == name).map(|each| each.1);
-        found.ok_or_else(|| error!("post_transform {name:?} is not supported"))
+        found.ok_or_else(|| error!("post_transform {name:?} is not supported; set it to NONE, and follow the node with a Sigmoid or Softmax"))
     }
 
     pub fn apply(self, scores: Value) -> Result<Value> {
@@ -118,7 +118,10 @@ impl Transform {
     /// As `apply`, for scores that may be a single column.
     pub fn of_regression(self, scores: Value) -> Result<Value> {
         let is_softmax = matches!(self, Transform::Softmax | Transform::SoftmaxZero);
-        ensure!(!is_softmax || scores.length(1)? > 1, "a softmax of one score is not supported");
+        ensure!(
+            !is_softmax || scores.length(1)? > 1,
+            "a softmax of one score is not supported; set it to NONE, and follow the node with a Sigmoid or Softmax"
+        );
         self.apply(scores)
     }
 
@@ -127,7 +130,9 @@ impl Transform {
         match self {
             Transform::None => concat(&[margin.then(Op::Negative)?, margin], 1),
             Transform::Logistic => complemented(margin.then(Op::Sigmoid)?),
-            _ => bail!("this post_transform is not supported for one score and two classes"),
+            _ => bail!(
+                "this post_transform is not supported for one score and two classes; set it to NONE, and follow the node with a Sigmoid or Softmax"
+            ),
         }
     }
 }

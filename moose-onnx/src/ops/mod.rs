@@ -8,6 +8,7 @@ pub mod classical;
 mod coupling;
 mod einsum;
 mod elementwise;
+mod fourier;
 mod indexing;
 pub mod layout;
 mod network;
@@ -48,6 +49,7 @@ const STANDARD_OPS: &[&[Entry]] = &[
     resample::OPS,
     scatter::OPS,
     einsum::OPS,
+    fourier::OPS,
     trigonometry::OPS,
     bits::OPS,
     quantised::ops::OPS,

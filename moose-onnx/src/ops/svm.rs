@@ -40,7 +40,10 @@ fn support<'p>(node: &Node<'_, 'p>, count: usize) -> Result<Value<'p>> {
 
 /// The scores of each row. `coefficients` has a row for each support vector, and a column for each score.
 fn scores<'p>(node: &Node<'_, 'p>, coefficients: Value<'p>) -> Result<Value<'p>> {
-    ensure!(Transform::of(node)? == Transform::None, "a post_transform is not supported");
+    ensure!(
+        Transform::of(node)? == Transform::None,
+        "a post_transform is not supported; set it to NONE, and follow the node with a Sigmoid or Softmax"
+    );
     let [count, width] = [0, 1].map(|axis| coefficients.lengths()[axis]);
     let (x, vectors, rho) = (rows(node)?, support(node, count)?, node.floats("rho")?);
     let sums = match node.text("kernel_type", "LINEAR")?.as_str() {
@@ -99,7 +102,10 @@ fn regressor<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
         ensure!(count == coefficients.len() as i64, "`n_supports` does not match the coefficients");
         scores(node, node.program.weight(&[coefficients.len(), 1], coefficients)?)?
     } else {
-        ensure!(Transform::of(node)? == Transform::None, "a post_transform is not supported");
+        ensure!(
+            Transform::of(node)? == Transform::None,
+            "a post_transform is not supported; set it to NONE, and follow the node with a Sigmoid or Softmax"
+        );
         dense(rows(node)?, coefficients, 1, node.floats("rho")?)?
     };
     match node.flag("one_class", false)? {

@@ -5,10 +5,10 @@ use moose_core::{Op, Result, host};
 
 use super::Entry;
 use super::layout::cropped;
+use crate::compose::concat;
 use crate::node::Node;
 use crate::program::Value;
 
-// `storage_order` applies to an output that is refused.
 pub const OPS: &[Entry] = &[
     ("Conv", 3, "auto_pad dilations group kernel_shape pads strides", |n| {
         convolve(n, n.input(0)?, n.input(1)?, n.optional(2))
@@ -20,8 +20,14 @@ pub const OPS: &[Entry] = &[
         transposed,
     ),
     ("MaxPool", 1, "auto_pad ceil_mode dilations kernel_shape pads strides storage_order", |n| {
-        pool(n, n.input(0)?, None)
+        let largest = pool(n, n.input(0)?, None)?;
+        if n.is_needed(1) {
+            n.also(positions_of_largest(n, largest)?);
+        }
+        Ok(largest)
     }),
+    ("MaxUnpool", 3, "kernel_shape pads strides", unpool),
+    ("Col2Im", 3, "dilations pads strides", fold),
     (
         "AveragePool",
         1,
@@ -192,11 +198,9 @@ fn convolution<'p>(
     y.reshape_as(&[x.span(0..1)?, starts.shape()?, y.sizes(1..)?])?.move_axis(1, 2)
 }
 
-/// Each phase of the stride is an ordinary convolution with its own taps, so no zeros are multiplied
-/// between the inputs. One convolution gives all phases as channels, and those are interleaved.
 fn transposed<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
-    let (x, mut weights, groups) = (node.input(0)?, node.input(1)?, node.int("group", 1)?);
-    let (program, kernel) = (node.program, kernel_of(node, weights)?);
+    let (x, weights, groups) = (node.input(0)?, node.input(1)?, node.int("group", 1)?);
+    let kernel = kernel_of(node, weights)?;
     let (axes, extra) = (kernel.len(), list(node, "output_padding", kernel.len(), 0)?);
     let mut windows =
         windows(node, x, &kernel, |axis, it| Ok(it.span() + extra[axis] - it.stride))?;
@@ -211,10 +215,48 @@ fn transposed<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
             window.padding = halves(total, node.text("auto_pad", "")? == "SAME_UPPER");
         }
     }
+    windows.iter_mut().zip(extra).for_each(|(window, extra)| window.padding[1] -= extra);
+    let y = spread(x, weights, &windows, groups)?;
+    node.optional(2).map_or(Ok(y), |bias| y + bias.per_channel(y.rank())?)
+}
+
+/// Adds each block of a picture where it was cut from.
+fn fold<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
+    let (x, program) = (node.input(0)?, node.program);
+    let [picture, block] =
+        [node.listed("", 1)?, node.listed("", 2)?].map(Option::unwrap_or_default);
+    let is_valid =
+        picture.len() == block.len() && picture.iter().all(|len| (0..1 << 31).contains(len));
+    ensure!(is_valid && x.rank() == 3, "the picture and the block do not match the input");
+    let mut windows = windows(node, x.raised(block.len() + 2)?, &block, |_, _| Ok(0))?;
+    let mut counts = Vec::new();
+    for (window, len) in windows.iter_mut().zip(picture) {
+        let room = len + window.padding[0] + window.padding[1] - window.span();
+        counts.push(room / window.stride + 1);
+        window.padding[1] -= room % window.stride;
+    }
+    let taps = block.iter().try_fold(program.scalar(1i64), |all, &len| all * len as f64)?;
+    let tap = program.scalar(x.length(1)? as i64).arange()?.with(Op::Remainder, taps)?;
+    let weights = tap.unsqueeze(1)?.with(Op::Equal, taps.arange()?)?.cast(x.dtype())?;
+    let (weights, blocks) =
+        (weights.reshape(&[&[-1, 1], &block[..]].concat())?, program.ints(&counts));
+    let groups = x.length(1)? as i64 / taps.settled_number()?;
+    spread(x.reshape_as(&[x.sizes(..2)?, blocks])?, weights, &windows, groups)
+}
+
+/// A transposed convolution. Each phase of the stride is an ordinary convolution with its own taps, so no
+/// zeros are multiplied between the inputs. One convolution gives all phases as channels, to be interleaved.
+fn spread<'p>(
+    x: Value<'p>,
+    mut weights: Value<'p>,
+    windows: &[Window],
+    groups: i64,
+) -> Result<Value<'p>> {
+    let (program, axes) = (x.program, windows.len());
     let (inputs, outputs) = (weights.length(0)? as i64, weights.length(1)? as i64);
     ensure!(groups > 0 && inputs % groups == 0, "`group` must divide the number of channels");
     let (mut phased, mut crops) = (Vec::new(), Vec::new());
-    for (axis, window) in (2..).zip(&windows) {
+    for (axis, window) in (2..).zip(windows) {
         let taps = (window.span() + window.stride - 1) / window.stride;
         // The weight at each position of each phase, backwards, or else the zero after the last one.
         let at =
@@ -226,10 +268,10 @@ fn transposed<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
         let picks = is_tap.choose(tap.with(Op::Minimum, zero)?, zero)?;
         weights = cropped(weights, &[(axis, [0, 1])])?.take(axis, picks)?;
         phased.push(Window { taps, padding: [taps - 1; 2], ..Window::POINT });
-        let surplus = taps * window.stride - window.span() - extra[axis as usize - 2];
+        let surplus = taps * window.stride - window.span();
         crops.push((axis, [-window.padding[0], -window.padding[1] - surplus]));
     }
-    let (taps, strides) = (attributes(&phased).0, attributes(&windows).1);
+    let (taps, strides) = (attributes(&phased).0, attributes(windows).1);
     let pairs: Vec<i64> = strides.iter().zip(&taps).flat_map(|(&s, &t)| [s, t]).collect();
     let every_other = |first: i64| (0..axes as i64).map(move |axis| first + 2 * axis);
     let order: Vec<i64> =
@@ -238,8 +280,59 @@ fn transposed<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
     let weights =
         weights.permute(&order)?.reshape(&[&[-1, inputs / groups], &taps[..]].concat())?;
     let y = convolution(x, weights, None, &phased, groups)?;
-    let y = cropped(super::layout::interleaved(y, &strides)?, &crops)?;
-    node.optional(2).map_or(Ok(y), |bias| y + bias.per_channel(y.rank())?)
+    cropped(super::layout::interleaved(y, &strides)?, &crops)
+}
+
+/// Where each of a max-pool's results, `largest`, first is in the flattened input.
+fn positions_of_largest<'p>(node: &Node<'_, 'p>, largest: Value<'p>) -> Result<Value<'p>> {
+    let (x, program) = (node.input(0)?, node.program);
+    let windows = sliding(node, x, &node.ints("kernel_shape")?.unwrap_or_default())?;
+    let (axes, is_by_columns) = (windows.len(), node.flag("storage_order", false)?);
+    // The positions under all windows, by rows and as they are reported: an axis for each output, then each tap.
+    let [mut read, mut reported] = [program.scalar(0i64); 2];
+    for (axis, window) in (2..).zip(&windows) {
+        let starts = (largest.size(axis as i64)?.arange()? * window.stride as f64)?;
+        let starts = (starts - window.padding[0] as f64)?.per_channel(2 * axes + 3 - axis)?;
+        let taps = (program.scalar(window.taps).arange()? * window.dilation as f64)?;
+        let at = (starts + taps.per_channel(axes + 3 - axis)?)?;
+        // A tap in the padding repeats the first that is not.
+        let first =
+            starts.with(Op::Maximum, starts.against(Op::Remainder, window.dilation as f64)?)?;
+        let at =
+            at.with(Op::Less, x.size(axis as i64)?)?.choose(at.with(Op::Maximum, first)?, first)?;
+        let after = axis + 1..x.rank();
+        read = (read + (at * x.span(after.clone())?)?)?;
+        reported = (reported + (at * x.span(if is_by_columns { 2..axis } else { after })?)?)?;
+    }
+    let by_window = |all: Value<'p>| all.reshape_as(&[all.sizes(..axes)?, program.ints(&[-1])]);
+    let planes = x.reshape_as(&[x.sizes(..2)?, x.span(2..x.rank())?])?;
+    let tap =
+        planes.take(2, by_window(read)?)?.then(Op::Argmax { axis: Some(-1), keepdims: true })?;
+    let reported = by_window(reported)?;
+    let within = tap
+        .with(Op::Equal, reported.size(-1)?.arange()?)?
+        .choose(reported, program.scalar(0i64))?;
+    let firsts = (x.span(0..2)?.arange()? * x.span(2..x.rank())?)?;
+    within.sum(-1, false)? + firsts.reshape_as(&[x.sizes(..2)?, program.ints(&vec![1; axes])])?
+}
+
+fn unpool<'p>(node: &Node<'_, 'p>) -> Result<Value<'p>> {
+    let (x, program) = (node.input(0)?, node.program);
+    let mut lengths = vec![x.sizes(..2)?];
+    for (axis, window) in
+        (2..).zip(sliding(node, x, &node.ints("kernel_shape")?.unwrap_or_default())?)
+    {
+        let rest = window.taps - window.stride - window.padding[0] - window.padding[1];
+        lengths.push(((x.sizes(axis..=axis)? * window.stride as f64)? + rest as f64)?);
+    }
+    let shape = concat(&lengths, 0)?;
+    if let Some(given) = node.optional(2) {
+        given.with(Op::Equal, shape)?.require(
+            "runtimes differ on what the indices count if `output_shape` is another; pad the result instead",
+        )?;
+    }
+    let zeros = x.like(0.0)?.broadcast_to(shape)?.reshape(&[-1])?;
+    program.apply(Op::Put { axis: Some(0) }, &[zeros, node.input(1)?, x])?.reshape_to(shape)
 }
 
 /// A maximum or, given whether padding counts, an average.

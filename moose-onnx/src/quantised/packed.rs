@@ -47,7 +47,10 @@ impl Packed {
     /// The tensor of int8, uint8 or float32 that `bytes` hold.
     pub fn decode(self, shape: &[usize], bytes: &[u8]) -> Result<Tensor> {
         let len = shape::size(shape);
-        ensure!(bytes.len() == self.bytes(len), "its data does not match its shape, {shape:?}");
+        ensure!(
+            bytes.len() == self.bytes(len),
+            "its data does not match its shape, {shape:?}; export the model again"
+        );
         let codes = unpack(bytes, self.bits()).take(len);
         Ok(match self {
             Packed::Integer { is_signed: false, .. } => host::shaped(shape, codes.collect()),

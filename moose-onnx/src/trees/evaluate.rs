@@ -46,7 +46,10 @@ fn measure(forest: &Forest) -> Result<(usize, usize)> {
         while let Some((at, level)) = pending.pop() {
             visited += 1;
             ensure!(level < forest.vertices.len(), "a tree has a cycle");
-            ensure!(visited <= MOST_VERTICES, "the trees have more than {MOST_VERTICES} nodes");
+            ensure!(
+                visited <= MOST_VERTICES,
+                "the trees have more than {MOST_VERTICES} nodes; train fewer or shallower trees"
+            );
             match &forest.vertices[at] {
                 Vertex::Branch(branch) => pending.extend(branch.next.map(|next| (next, level + 1))),
                 Vertex::Leaf(_) => (leaves, depth) = (leaves + 1, depth.max(level)),
@@ -213,7 +216,7 @@ impl<'p> Scores<'p> {
                 || named.len() == targets && (0..targets).all(|t| named.iter().any(|v| v.0 == t));
             ensure!(
                 !is_extreme || names_each(),
-                "MIN and MAX need one value for every target in every leaf"
+                "MIN and MAX need one value for every target in every leaf; use SUM or AVERAGE"
             );
             for &(target, value) in named {
                 values[target * leaves.len() + position] += value * share;
@@ -221,7 +224,7 @@ impl<'p> Scores<'p> {
         }
         ensure!(
             values.iter().chain(base).all(|value| value.is_finite()),
-            "a leaf is NaN or infinite"
+            "a leaf is NaN or infinite; train on finite targets"
         );
         let largest =
             values.iter().chain(base).fold(0.0, |largest, value| value.abs().max(largest));
@@ -233,7 +236,7 @@ impl<'p> Scores<'p> {
         };
         ensure!(
             values.iter().all(survives),
-            "its leaves range too widely to be summed: the largest is {largest:e}"
+            "its leaves range too widely to be summed: the largest is {largest:e}; scale or transform the target, and train again"
         );
         let whole = |shape: &[usize], values: &[f64]| {
             x.program
