@@ -290,7 +290,7 @@ def main() -> None:
             inputs = make(folder / "model.onnx")
             session = onnxruntime.InferenceSession(folder / "model.onnx")
             np.savez(folder / "inputs.npz", **inputs)
-            # A dynamically quantised model's answer for one row depends on the others in its batch.
+            # One row at a time, since a batch of long attention takes gigabytes.
             rows = zip(*(value[:, None] for value in inputs.values()), strict=True)
             answers = [session.run(None, dict(zip(inputs, row, strict=True)))[0] for row in rows]
             np.save(folder / "expected.npy", np.concatenate(answers))

@@ -62,11 +62,33 @@ def cosines(x: Any, y: Any) -> Any:
     return (x * y).sum(-1) / np.linalg.norm(x, axis=-1) / np.linalg.norm(y, axis=-1)
 
 
+def accuracy_of_sentences(source: Path, folder: Path, result: str) -> str:
+    """Each sentence alone and unpadded, since dynamic quantisation follows from the whole batch."""
+    inputs, figures = dict(np.load(source / "inputs.npz")), []
+    session = onnxruntime.InferenceSession(source / "model.onnx")
+    for row, length in enumerate(inputs["attention_mask"].sum(1)):
+        sentence = {name: value[row : row + 1, :length] for name, value in inputs.items()}
+        give(folder, sentence)
+        parties.run(folder)
+        found, expected = np.load(result)[0], session.run(None, sentence)[0][0]
+        pooled, whole = (
+            cosines(found.mean(0), expected.mean(0)),
+            cosines(found.ravel(), expected.ravel()),
+        )
+        figures.append([pooled, whole, cosines(found, expected).min()])
+    kinds = ["an embedding", "all a sentence's states", "its worst token"]
+    columns = zip(kinds, np.transpose(figures), strict=True)
+    listed = (f"of {kind} {each.min():.4f} and {each.mean():.4f}" for kind, each in columns)
+    return f"{len(figures)} inputs, least and mean cosine {', '.join(listed)}"
+
+
 def accuracy(source: Path, folder: Path, printed: str) -> str:
     inputs, expected = dict(np.load(source / "inputs.npz")), np.load(source / "expected.npy")
     result = re.findall(r"result +(\S+)", printed)[-1]
     is_large = "pixel_values" in inputs or "input_features" in inputs
-    step, parts = 1 if is_large or source.name.endswith("int8") else len(expected), []
+    if source.name.endswith("int8"):
+        return accuracy_of_sentences(source, folder, result)
+    step, parts = 1 if is_large else len(expected), []
     for start in range(0, len(expected), step):
         give(folder, {name: value[start : start + step] for name, value in inputs.items()})
         parties.run(folder)
@@ -78,9 +100,7 @@ def accuracy(source: Path, folder: Path, printed: str) -> str:
     if found.ndim != 3:
         same = found.argmax(1) == expected.argmax(1)
         return f"{error}, same top class for {same.sum()} of {same.size}"
-    whole = cosines(*(states.reshape(len(states), -1) for states in (found, expected))).min()
-    tokens = cosines(found, expected).min()
-    return f"{error}, least cosine of an input {whole:.7f} and of a token {tokens:.7f}"
+    return f"{error}, least cosine of a token {cosines(found, expected).min():.7f}"
 
 
 def cost(source: Path, folder: Path, printed: str) -> str:

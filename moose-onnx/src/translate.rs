@@ -249,7 +249,8 @@ impl<'m, 'p> Walk<'m, 'p> {
             }
         }
         let count: usize = refused.values().map(Vec::len).sum();
-        let lacks_advice = refused.keys().any(|(_, why)| !why.contains(';'));
+        let lacks_advice =
+            refused.keys().any(|(_, why)| !why.contains("; ") && !why.contains("supported: "));
         let lines = refused
             .iter()
             .map(|((op, why), names)| format!("\n  {op} {}: {why}", names.join(", ")));
@@ -290,8 +291,7 @@ impl<'m, 'p> Walk<'m, 'p> {
             let Some(value) = results.next() else {
                 ensure!(
                     !self.needed.contains(name.as_str()),
-                    "output {} is not supported; export the model without it, as with return_indices=False \
-                     for a max-pool, and after model.eval()",
+                    "output {} is not supported; call model.eval() before the export",
                     position + 1
                 );
                 continue;

@@ -149,6 +149,20 @@ def test_every_unsupported_node_is_listed(secret):
     assert "fine" not in message and "\x1b" not in message
 
 
+@pytest.mark.parametrize(
+    ("op", "domain", "advice"),
+    [
+        ("NonMaxSuppression", "", "use --outputs to stop before it"),
+        ("SkipLayerNormalization", "com.microsoft", "before onnxruntime's optimiser"),
+        ("RandomNormalLike", "", "model.eval()"),
+        ("Unsqueeze", "", "check it with onnx.checker"),
+    ],
+)
+def test_a_refusal_says_what_to_do(secret, op, domain, advice):
+    model = make_model([node(op, [*X], ["y"], domain=domain)], X, ["y"])
+    assert advice in secret.refusal(model)
+
+
 def test_only_the_chosen_outputs_need_support(secret):
     model = make_model([node("Unique", [*X], ["a"]), node("Relu", [*X], ["b"])], X, ["a", "b"])
     assert "no output" in secret.refusal(model, "--outputs", "c")

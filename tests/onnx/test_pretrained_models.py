@@ -19,7 +19,7 @@ pytestmark = pytest.mark.download
 MINILM = "Xenova/all-MiniLM-L6-v2"
 
 
-def test_minilm_embeds_the_zen_of_python(secret):
+def zen_of_python():
     import this
 
     tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json"))
@@ -28,14 +28,28 @@ def test_minilm_embeds_the_zen_of_python(secret):
         [*filter(None, codecs.decode(this.s, "rot13").splitlines())]
     )
     fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
-    inputs = {name: np.int64([getattr(t, field) for t in texts]) for name, field in fields.items()}
-    model = hf_hub_download(MINILM, "onnx/model.onnx")
+    return {name: np.int64([getattr(t, field) for t in texts]) for name, field in fields.items()}
+
+
+def test_minilm_embeds_the_zen_of_python(secret):
+    inputs, model = zen_of_python(), hf_hub_download(MINILM, "onnx/model.onnx")
     assert "64-bit ring" in secret.load(model).stdout
     assert [secret.op_names().count(op) for op in ["gelu", "layer_norm", "erf"]] == [6, 13, 0]
     secret.start(inputs)
     both = [secret.result("last_hidden_state"), reference(model, inputs)["last_hidden_state"]]
     found, expected = (states / np.linalg.norm(states, axis=2, keepdims=True) for states in both)
     assert len(found) == 20 and (found * expected).sum(2).min() > 0.9999
+
+
+def test_minilm_in_int8_embeds_a_sentence(secret):
+    inputs = {name: value[:1, :10] for name, value in zen_of_python().items()}
+    model = hf_hub_download(MINILM, "onnx/model_quantized.onnx")
+    assert "fixed(32, 28)" in secret.load(model).stdout
+    secret.start(inputs)
+    both = [secret.result("last_hidden_state"), reference(model, inputs)["last_hidden_state"]]
+    found, expected = (states.mean(1)[0] for states in both)
+    # One activation that rounds the other way spreads until the two runs' noise is independent.
+    assert found @ expected / np.linalg.norm(found) / np.linalg.norm(expected) > 0.98
 
 
 def resnet18(inputs):

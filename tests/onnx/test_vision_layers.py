@@ -29,6 +29,19 @@ def test_a_unet_takes_pictures_of_any_size(secret):
     secret.check(model, {"x": normal(1, 3, 8, 20)}, 2e-3)
 
 
+def test_long_attention_gets_more_fraction_bits(secret):
+    nodes = chain(
+        "a = Conv x w; b = Gelu a; h = Transpose b; n = LayerNormalization h gain; k = Transpose n;"
+        "q = Slice n from to from; s = MatMul q k; p = Softmax s; y = MatMul p n",
+        a={"strides": [2], "pads": [1, 1]},
+        **dict.fromkeys(["h", "k"], {"perm": [0, 2, 1]}),
+    )
+    weights = {"w": normal(4, 2, 3), "gain": normal(4), "from": [1], "to": [9]}
+    inputs = {"x": normal(1, 2, 3000)}
+    model = make_model(nodes, inputs, ["y"], weights, opset=20)
+    assert "fixed(12, 22)" in secret.agrees(model, inputs)
+
+
 def test_resizing_follows_each_runs_sizes(secret):
     ways = {
         "nearest": {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"},
