@@ -24,6 +24,7 @@ pub fn work(step: &Step) -> usize {
         Kernel::Product { map, .. } if step.access() != Access::Chunks => {
             step.range(0).len().saturating_mul(map.terms())
         }
+        Kernel::Retrieve(retrieval) => step.len.saturating_mul(2 * retrieval.rows),
         Kernel::Sum { lanes, .. } => 8 * lanes.outer * lanes.len * lanes.inner,
         _ => 0,
     };
@@ -183,6 +184,15 @@ async fn typed<W: Multiply>(
         Kernel::Verdict { .. } => stop::verdict(ctx, x.first(), &inputs[1..]).await?,
         Kernel::Veto => stop::veto(ctx, x.first()).await?,
         Kernel::Proceed => stop::proceed(ctx, x.first()).await?,
+        Kernel::Retrieve(ref retrieval) => {
+            crate::protocol::retrieve::retrieve::<W>(
+                ctx,
+                retrieval,
+                inputs[0],
+                inputs.get(1).copied(),
+            )
+            .await?
+        }
         Kernel::Summand(index) => inputs[0].0[index].clone(),
         Kernel::Route(ref route) => {
             Piece::one(route::follow::<W>(ctx, route, inputs, inputs).await?)

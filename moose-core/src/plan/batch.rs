@@ -218,7 +218,7 @@ fn has_two_planes(step: &Step, reads_two: bool, reads_unknown: bool) -> Option<b
         | Scatter { .. }
         | Guard { .. }
         | Require { .. } => Some(false),
-        Product { .. } | Arrange(_) | Summand(_) | Route(_) => Some(false),
+        Product { .. } | Arrange(_) | Summand(_) | Route(_) | Retrieve(_) => Some(false),
         Load | LoadPart { .. } if step.ring.is_none() => Some(false),
         _ => is_elementwise(&step.kernel).then_some(false),
     }

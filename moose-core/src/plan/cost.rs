@@ -149,6 +149,7 @@ impl Step {
             }
             Arrange(ref arrange) => arrange.messages(len, round),
             Route(ref route) => route.messages(round),
+            Retrieve(retrieval) => round(&retrieval.messages(bits)),
             _ => {}
         }
     }

@@ -24,6 +24,7 @@ mod pick;
 mod planner;
 mod polynomial;
 mod refusal;
+mod retrieval;
 mod rounds;
 mod route;
 mod rows;
@@ -49,6 +50,7 @@ pub use pick::Picking;
 pub use planner::{Planner, ROUND_BYTES};
 pub use polynomial::{Polynomial, Scaling};
 pub use refusal::refusal;
+pub use retrieval::Retrieval;
 pub use route::{Holding, Leg, List, Route};
 pub use schedule::{
     Block, Group, ITERATION_WEIGHT, Position, Schedule, Task, Then, WINDOW, groups,

@@ -167,6 +167,7 @@ fn read(kernel: &Kernel, position: usize, bits: u32) -> u32 {
         Shift { bits: dropped } => bits + dropped,
         _ if passes_low_bits(kernel) => bits,
         Field { bits } => bits,
+        Retrieve(retrieval) => [bits, retrieval.bits()][position],
         Route(ref route) => route.width,
         Arrange(ref arrange) => arrange.route().map_or(ALL, |route| route.width),
         Exchange { width, .. } | Extend { width, .. } | Widen { width, .. } => width,

@@ -59,7 +59,10 @@ impl Planner {
         let is_cheaper =
             !Composer::prefers_one_hot(lanes.len, lanes.outer * lanes.inner, size(&indices), true)
                 && self.value(inputs[0]).constant().is_none();
-        let Some(owner) = self.member_with(&inputs[1..], on).filter(|_| is_cheaper) else {
+        let retrieves =
+            result.dtype != DType::Bool && self.composer.retrieves(on, lanes, size(&indices), true);
+        let Some(owner) = self.member_with(&inputs[1..], on).filter(|_| is_cheaper || retrieves)
+        else {
             return Ok(None);
         };
         // The owner takes from the positions themselves, which checks its indices and counts from the end.
@@ -71,8 +74,12 @@ impl Planner {
         let all = evaluate(Op::Positions { len: lanes.len as i64 }, vec![], &[lanes.len]);
         let positions = evaluate(Op::Take { axis: None }, vec![all, given], &indices);
         let x = self.in_secret(inputs[0], on, result)?;
-        let positions = self.composer.given_positions(owner, positions, size(&indices));
-        let secret = self.composer.fetch_lanes(x, lanes, positions, to);
+        let secret = if retrieves {
+            self.composer.retrieve_lanes(x, lanes, (owner, positions), to)
+        } else {
+            let positions = self.composer.given_positions(owner, positions, size(&indices));
+            self.composer.fetch_lanes(x, lanes, positions, to)
+        };
         Ok(Some(Place::Secret { placement: on, secret }))
     }
 

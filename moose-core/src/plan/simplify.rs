@@ -152,6 +152,7 @@ fn only_makes_a_value(kernel: &Kernel) -> bool {
                 | Power { .. }
                 | Share { .. }
                 | Route(_)
+                | Retrieve(_)
         )
 }
 

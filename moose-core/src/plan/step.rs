@@ -334,6 +334,8 @@ pub enum Kernel {
     Summand(usize),
     /// Moves the rows of its last input, by the lists of the others.
     Route(Arc<Route>),
+    /// Rows of a `Replicated` table as a `Sum`, at the positions in its second input.
+    Retrieve(super::Retrieval),
 
     /// Opens a loop, whose hosts are all that have a step in it. Its value is the index. If
     /// `is_conditional`, an iteration may not be reached or may end early.
@@ -442,6 +444,7 @@ impl Step {
             | EndLoop
             | Arrange(_)
             | Summand(_)
+            | Retrieve(_)
             | Route(_) => Access::Whole,
             _ => Access::Chunks,
         }

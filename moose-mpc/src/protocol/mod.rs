@@ -12,7 +12,7 @@
 //! A *mask* is a uniform word that two parties draw from the key that only they have, so it costs no
 //! message. Costs are the bits that all parties together send for each element, where k is the size of
 //! the ring and w, the *width*, is the number of low bits that matter. Between its inputs and its
-//! outputs P0 receives nothing, except where rows move. So it never waits, and what it sends adds no round.
+//! outputs P0 receives nothing, except where rows are read. So it never waits, and what it sends adds no round.
 //!
 //! Almost every message is a [`deal`] or a [`swap`]. A protocol made of those is private if it uses no
 //! mask twice, since each message is then uniform to its receiver. Four parties run the same protocols
@@ -34,6 +34,7 @@ pub mod polynomial;
 pub mod power;
 pub mod random;
 pub mod reshare;
+pub mod retrieve;
 pub mod route;
 mod scale;
 pub mod select;

@@ -49,7 +49,7 @@ pub(super) fn element_bytes(step: &Step, host: HostId) -> u64 {
                 _ => 8,
             };
         }
-        Kernel::Route(_) | Kernel::Summand(_) => 1,
+        Kernel::Route(_) | Kernel::Summand(_) | Kernel::Retrieve(_) => 1,
         Kernel::Save | Kernel::SaveShares(_) | Kernel::Require { .. } | Kernel::Guard { .. } => 0,
         Kernel::ShareFromClient if step.role(host) == Some(step.site.members) => 0,
         &Kernel::Reveal { to, .. } | &Kernel::Gather { to, .. } => {
@@ -93,6 +93,12 @@ pub(super) fn scratch(step: &Step, host: HostId, operands: &[Type], result: Opti
         Kernel::Sum { lanes, .. } => {
             let parts = lanes.outer.max(lanes.len / 16).clamp(1, crate::threads::count());
             (parts * lanes.inner) as u64 * word
+        }
+        // A band of one-hot rows and a copy, a whole key's vector, the sums twice, and six keys' messages.
+        Kernel::Retrieve(it) => {
+            ((2 * it.band() + 4) * it.rows) as u64 * word
+                + 2 * len * word
+                + 2 * step.bytes(step.len)
         }
         // A summand before and after it is gathered, and as messages that wait to go out or to be read.
         Kernel::Route(route) => {

@@ -12,6 +12,7 @@ mod forms;
 mod interactive;
 mod local;
 mod loops;
+mod retrieve;
 mod rows;
 
 use std::collections::HashMap;
@@ -232,6 +233,7 @@ impl Backend {
             Arrange(ref arranging) => return self.arrange(own, arranging),
             Permute { x, by } => self.permute(own, x, by, instruction.shape[0]),
             Fetch { x, by } => self.fetch(own, x, by, instruction.shape[0]),
+            Retrieve { x, asked } => self.retrieve(own, x, asked, instruction.shape[0]),
             Matched { x, by } => self.matched(own, x, by),
 
             Guard { x, limit, is_claimed } => return self.guard(x, limit, is_claimed),

@@ -1,16 +1,22 @@
 //! Lookups by secret indices.
 
 use super::lexsort::sorting_bits;
-use super::{Bound, Composer, Secret};
-use crate::Result;
+use super::{Bound, Clear, Composer, Operation, Secret};
 use crate::layout::{Layout, Outside, Pick};
-use crate::plan::{Bilinear, ROUND_BYTES, Ring, position_bits};
+use crate::plan::numeric::Asked;
+use crate::plan::{Bilinear, ROUND_BYTES, Retrieval, Ring, position_bits};
 use crate::shape::{Lanes, Matmul};
+use crate::{HostId, Placement, PlacementId, Result};
 
 /// Copying this many elements costs about as much as one secret comparison with a position.
 const COPY_PER_INDEX: usize = 4;
 /// What the rounds of a sort are worth in bits, were there only twenty.
 const SORT_BITS: f64 = (20 * 8 * ROUND_BYTES) as f64;
+
+/// A shorter table is read by comparisons, which then cost about as much as the keys of a retrieval.
+const FEWEST_RETRIEVED: usize = 128;
+/// A word of a retrieval's one-hot vector takes about as long to draw as this many products.
+const PRODUCTS_PER_DRAW: usize = 32;
 
 impl Composer {
     /// The integers from 0 up to `len`. They are running sums, so planning never lists them.
@@ -53,6 +59,11 @@ impl Composer {
         let positions = self.position(indices, len, true);
         let positions = self.reshape(positions, &[count]);
         let taken = match Self::prefers_one_hot(len, outer * inner, count, false) {
+            _ if self[x].bound != Bound::Bit
+                && self.retrieves(self.on, self.lanes(x), count, false) =>
+            {
+                self.retrieve(x, Asked::InSecret(positions), count)
+            }
             true => self.take_by_one_hot(x, positions),
             false => self.fetch_along(x, positions),
         };
@@ -67,9 +78,33 @@ impl Composer {
         positions: Secret,
         shape: &[usize],
     ) -> Secret {
+        self.read_lanes(x, lanes, shape, |this, part| this.fetch_along(part, positions))
+    }
+
+    /// The same by a retrieval, at positions that the member `owner` has.
+    pub fn retrieve_lanes(
+        &mut self,
+        x: Secret,
+        lanes: Lanes,
+        (owner, positions): (HostId, Clear),
+        shape: &[usize],
+    ) -> Secret {
+        let count = self.numbers[positions.0].shape.iter().product();
+        self.read_lanes(x, lanes, shape, |this, part| {
+            this.retrieve(part, Asked::By(owner, positions), count)
+        })
+    }
+
+    fn read_lanes(
+        &mut self,
+        x: Secret,
+        lanes: Lanes,
+        shape: &[usize],
+        read: impl Fn(&mut Self, Secret) -> Secret,
+    ) -> Secret {
         let each = |this: &mut Self, part: Secret| {
             let part = this.reshape(part, &lanes.shape());
-            let fetched = this.fetch_along(part, positions);
+            let fetched = read(this, part);
             this.reshape(fetched, shape)
         };
         let x = self.truncate_to_type(x);
@@ -78,8 +113,18 @@ impl Composer {
 
     /// As `take`, by a fetch of `positions`.
     fn fetch_along(&mut self, x: Secret, positions: Secret) -> Secret {
+        self.by_rows(x, |this, rows| this.fetch(rows, positions))
+    }
+
+    /// As `take`, by private information retrieval.
+    fn retrieve(&mut self, x: Secret, asked: Asked, count: usize) -> Secret {
+        self.by_rows(x, |this, rows| this.moved(rows, count, |x| Operation::Retrieve { x, asked }))
+    }
+
+    /// What `read` makes of `x`, with its middle axis first.
+    fn by_rows(&mut self, x: Secret, read: impl Fn(&mut Self, Secret) -> Secret) -> Secret {
         let rows = self.rearrange_as_is(x, Layout::permute(&self[x].shape, &[1, 0, 2]));
-        let fetched = self.fetch(rows, positions);
+        let fetched = read(self, rows);
         self.rearrange_as_is(fetched, Layout::permute(&self[fetched].shape, &[1, 0, 2]))
     }
 
@@ -87,6 +132,29 @@ impl Composer {
     /// a sort unless a member has them. Each is weighed in the bits that it sends, and a product of two words
     /// takes about as long as sending a bit.
     pub fn prefers_one_hot(len: usize, row: usize, count: usize, is_given: bool) -> bool {
+        let [one_hot, fetch] = Self::costs_of_reading(len, row, count, is_given);
+        one_hot <= fetch
+    }
+
+    /// Whether a retrieval is better than either. It sends almost nothing, so its products, of which it has
+    /// up to twice as many, are weighed as on a link of a gigabit.
+    pub fn retrieves(&self, on: PlacementId, lanes: Lanes, count: usize, is_given: bool) -> bool {
+        let (rows, row) = (lanes.len, lanes.outer * lanes.inner);
+        if !matches!(self.placements[on].1, Placement::Replicated(_))
+            || rows < FEWEST_RETRIEVED
+            || row == 0
+            || count == 0
+        {
+            return false;
+        }
+        let retrieval = Retrieval { rows, row, count, owner: is_given.then_some(0) };
+        let sent: usize = retrieval.messages(64).iter().map(|message| message.2).sum();
+        let products = [count, rows, row + PRODUCTS_PER_DRAW, retrieval.askers().len()];
+        let cost = 8.0 * sent as f64 + products.map(|it| it as f64).iter().product::<f64>() / 6.0;
+        Self::costs_of_reading(rows, row, count, is_given).iter().all(|&other| cost < other)
+    }
+
+    fn costs_of_reading(len: usize, row: usize, count: usize, is_given: bool) -> [f64; 2] {
         const WORD: f64 = 64.0;
         let [rows, row, count] = [len, row, count].map(|it| it as f64);
         let compared = rows.min(2.0 * (rows * (1.0 + row)).sqrt());
@@ -99,7 +167,7 @@ impl Composer {
                 all * (sorting + 5.0 * row * WORD) + SORT_BITS
             }
         };
-        one_hot <= fetch
+        [one_hot, fetch]
     }
 
     /// As `take`, for `positions` that are in range.

@@ -132,7 +132,12 @@ impl Composer {
     }
 
     /// Writes the operation that gives `rows` rows, each of which is one of `x` or zeros.
-    fn moved(&mut self, x: Secret, rows: usize, operation: impl Fn(Secret) -> Operation) -> Secret {
+    pub(super) fn moved(
+        &mut self,
+        x: Secret,
+        rows: usize,
+        operation: impl Fn(Secret) -> Operation,
+    ) -> Secret {
         let shape = [&[rows], &self[x].shape[1..]].concat();
         let is_zero = self.len(x) == 0 || size(&shape) == 0 || self[x].uniform == Some(0);
         let operation = if is_zero { Operation::Uniform(0) } else { operation(x) };

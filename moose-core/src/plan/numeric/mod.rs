@@ -70,6 +70,14 @@ impl Arranging {
     }
 }
 
+/// The positions of a [`Operation::Retrieve`], which are in range.
+#[derive(Clone, Copy, Debug)]
+pub enum Asked {
+    InSecret(Secret),
+    /// A member has them in the clear.
+    By(HostId, Clear),
+}
+
 /// How a number will be read.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reuse {
@@ -189,6 +197,8 @@ pub enum Operation {
     /// Rows of `x`, which may repeat, or zeros. The first permutation merges the rows of `x` with those of
     /// the result, so that each of those is just before the row that it gets. The second is its inverse.
     Fetch { x: Secret, by: [Arrangement; 2] },
+    /// Rows of `x`, which may repeat, on a replicated placement.
+    Retrieve { x: Secret, asked: Asked },
     /// For each left row of a match, its right row of `x`, or zeros.
     Matched { x: Secret, by: Arrangement },
 
@@ -306,6 +316,9 @@ impl Operation {
                 Arranging::Match { sides, .. } => sides.map(|side| side.0).into(),
             },
             Permute { x, by } | Matched { x, by } => vec![x.0, by.0],
+            Retrieve { x, asked: Asked::InSecret(Secret(at)) | Asked::By(_, Clear(at)) } => {
+                vec![x.0, *at]
+            }
             Fetch { x, by } => vec![x.0, by[0].0, by[1].0],
             Polynomial { segment: index, .. }
             | Rest { segment: index, .. }

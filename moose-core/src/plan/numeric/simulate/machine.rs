@@ -417,6 +417,9 @@ impl<'a> Machine<'a> {
             Permute { x, by } | Matched { x, by } => {
                 rows::gather(number(x), inner, &listed(by.0)[..instruction.shape[0]])
             }
+            Retrieve { x, asked } => {
+                rows::gather(number(x), inner, &rows::asked(asked, tensor, number))
+            }
             Fetch { x, by } => {
                 let positions = rows::unmerge(listed(by[0].0), number(x).len() / inner);
                 rows::gather(number(x), inner, &positions)

@@ -2,8 +2,20 @@
 
 use super::Halt;
 use crate::host::{self, rows};
-use crate::plan::numeric::{Arranging, Secret};
+use crate::plan::numeric::{Arranging, Asked, Secret};
 use crate::{Result, Tensor};
+
+pub(super) fn asked<'a>(
+    asked: Asked,
+    tensor: impl Fn(usize) -> Tensor,
+    number: impl Fn(Secret) -> &'a [i128],
+) -> Vec<usize> {
+    let listed = |positions: &[i128]| positions.iter().map(|&at| at as usize).collect();
+    match asked {
+        Asked::InSecret(positions) => listed(number(positions)),
+        Asked::By(_, positions) => listed(&host::to(&tensor(positions.0))),
+    }
+}
 
 /// The positions that an arrangement of `len` rows stands for. `earlier` gives those of another, and
 /// `shuffle` reorders at random.
