@@ -15,9 +15,9 @@ def test_a_unet_takes_pictures_of_any_size(secret):
         "least = MaxPool middle; up = ConvTranspose least w3 bias; both = Concat up middle;"
         "c = Conv both w4; d = Relu c; large = Resize d none twice; all = Concat large top;"
         "y = Conv all w5",
-        **dict.fromkeys(["a", "b", "c"], {"pads": [1] * 4}),
-        **dict.fromkeys(["small", "least"], {"kernel_shape": [2, 2], "strides": [2, 2]}),
-        **dict.fromkeys(["both", "all"], {"axis": 1}),
+        **{key: {"pads": [1] * 4} for key in ["a", "b", "c"]},
+        **{key: {"kernel_shape": [2, 2], "strides": [2, 2]} for key in ["small", "least"]},
+        **{key: {"axis": 1} for key in ["both", "all"]},
         up={"strides": [2, 2]},
         large={"mode": "linear"},
     )
@@ -34,7 +34,7 @@ def test_long_attention_gets_more_fraction_bits(secret):
         "a = Conv x w; b = Gelu a; h = Transpose b; n = LayerNormalization h gain; k = Transpose n;"
         "q = Slice n from to from; s = MatMul q k; p = Softmax s; y = MatMul p n",
         a={"strides": [2], "pads": [1, 1]},
-        **dict.fromkeys(["h", "k"], {"perm": [0, 2, 1]}),
+        **{key: {"perm": [0, 2, 1]} for key in ["h", "k"]},
     )
     weights = {"w": normal(4, 2, 3), "gain": normal(4), "from": [1], "to": [9]}
     inputs = {"x": normal(1, 2, 3000)}
