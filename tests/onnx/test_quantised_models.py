@@ -37,7 +37,7 @@ def described(model, path):
 
 
 def assert_near(secret, model, inputs, steps):
-    """A value that is nearly half a step from two levels may take either, so results differ by steps."""
+    """A value nearly halfway between two levels may take either, so results differ by steps."""
     secret.start(inputs)
     for name, expected in reference(model, inputs).items():
         errors = np.abs(secret.result(name) - expected) / np.ptp(expected) * 255
