@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-import scipy.signal
+import scipy.signal  # type: ignore[import-untyped]
 import skimage
 import timm
 import torch
