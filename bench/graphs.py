@@ -1,11 +1,12 @@
 """The workloads of peers/workloads.py as Moose graphs. alice owns x, and bob the rest."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from parties import ROLES
 
 Arrays = dict[str, NDArray[np.float64]]
 
@@ -153,13 +154,15 @@ NARROW, WIDE = {"integer": 12, "fraction": 16}, {"integer": 32, "fraction": 28}
 
 
 def graph(
-    build: Callable[[Builder], str], inputs: Arrays, fixed: dict[str, int] | None = NARROW
+    build: Callable[[Builder], str],
+    inputs: Arrays,
+    fixed: dict[str, int] | None = NARROW,
+    hosts: Sequence[str] = ROLES,
 ) -> dict[str, Any]:
     """The graph, which saves its result as alice's result.npy. With no `fixed` it has floats."""
     g = Builder(inputs)
     g("save", build(g), on="alice", key="result.npy")
-    hosts = ["alice", "bob", "carol"]
     placements: dict[str, Any] = {host: {"kind": "host"} for host in hosts}
-    placements["secret"] = {"kind": "replicated", "parties": hosts}
+    placements["secret"] = {"kind": "checked" if len(hosts) == 4 else "replicated", "parties": hosts}
     header = {"moose": 1, "fixed": fixed} if fixed else {"moose": 2}
     return {**header, "placements": placements, "ops": g.ops}

@@ -47,7 +47,8 @@ def prepare(model: Path, folder: Path, options: list[str]) -> tuple[str, float]:
     command = [str(parties.MOOSE), "import", str(model), "-o", str(folder), *options]
     printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     seconds = time.perf_counter() - begin
-    ports = zip(parties.ROLES, parties.free_ports(3), strict=True)
+    roles = parties.roles_in(folder)
+    ports = zip(roles, parties.free_ports(len(roles)), strict=True)
     addresses = [f"{role}=127.0.0.1:{port}" for role, port in ports]
     subprocess.run([parties.MOOSE, "init", *addresses], cwd=folder, check=True, capture_output=True)
     return printed, seconds
@@ -127,9 +128,11 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", default=NAMES)
     parser.add_argument("--fixed", help="the type to import at, as 12,16")
+    parser.add_argument("--checked", action="store_true", help="on a checked placement of four")
     arguments = parser.parse_args()
     measure = accuracy if arguments.measure == "accuracy" else cost
     options = ["--fixed", arguments.fixed] if arguments.fixed else []
+    options += ["--parties", ",".join(parties.CHECKED_ROLES)] if arguments.checked else []
     for name in arguments.names:
         source = arguments.folder / name
         if name == "forest":

@@ -1,4 +1,4 @@
-"""Runs a graph as three `moose run --role` processes with TLS. Linux only."""
+"""Runs a graph as a `moose run --role` process for each party, with TLS. Linux only."""
 
 import json
 import os
@@ -19,6 +19,7 @@ RELEASE = Path(
 )
 MOOSE = Path(os.environ.get("MOOSE", RELEASE / "moose")).resolve()
 ROLES = ("alice", "bob", "carol")
+CHECKED_ROLES = (*ROLES, "dave")
 THREADS = max(1, len(os.sched_getaffinity(0)) // len(ROLES))
 
 
@@ -44,6 +45,11 @@ class Phase:
     rounds: int
 
 
+def roles_in(folder: Path) -> tuple[str, ...]:
+    placements = json.loads((folder / "graph.json").read_text())["placements"]
+    return CHECKED_ROLES if CHECKED_ROLES[-1] in placements else ROLES
+
+
 def prepare(
     folder: Path, graph: dict[str, Any], inputs: Mapping[str, Any], routes: list[tuple[int, int]]
 ) -> None:
@@ -54,7 +60,8 @@ def prepare(
         np.save(owner / f"{name}.npy", np.ascontiguousarray(value))
     (folder / "graph.json").write_text(json.dumps(graph))
     addresses = [
-        f"{role}=127.0.0.1:{dialled}" for role, (dialled, _) in zip(ROLES, routes, strict=True)
+        f"{role}=127.0.0.1:{dialled}"
+        for role, (dialled, _) in zip(roles_in(folder), routes, strict=True)
     ]
     subprocess.run([MOOSE, "init", *addresses], cwd=folder, check=True, capture_output=True)
     text = (folder / "cluster.toml").read_text()
@@ -74,15 +81,16 @@ def run(folder: Path, *options: str, watch_memory: bool = False, moose: Path = M
         command = ["run", "graph.json", "--role", role, "--report", f"{role}.json", *options]
         return subprocess.Popen([moose, *command], cwd=folder, stdout=subprocess.DEVNULL)
 
+    roles = roles_in(folder)
     begin, peak = time.perf_counter(), 0.0
-    parties = [start(role) for role in reversed(ROLES)]
+    parties = [start(role) for role in reversed(roles)]
     while watch_memory and (live := [party for party in parties if party.poll() is None]):
         peak = max(peak, *(peak_mb(party.pid) for party in live))
         time.sleep(max(0.0005, (time.perf_counter() - begin) / 500))
     if any([party.wait() for party in parties]):
         raise ChildProcessError("a party failed")
     seconds = time.perf_counter() - begin
-    return Run([json.loads((folder / f"{role}.json").read_text()) for role in ROLES], seconds, peak)
+    return Run([json.loads((folder / f"{role}.json").read_text()) for role in roles], seconds, peak)
 
 
 def files_to_files(folder: Path, runs: int, *builds: Path) -> list[Phase]:
