@@ -8,9 +8,9 @@ from contextlib import ExitStack, closing
 import numpy as np
 import pandas as pd
 import pymoose as pm
-from servers import Server, free_ports, until
+from servers import FOURTH, Server, free_ports, until
 
-KEEPERS = ["p1", "p2", "p3"]
+KEEPERS = ["p1", "p2", "p3", *FOURTH]
 FIRMS = ["firm1", "firm2", "firm3", "firm4"]
 analyst = pm.host_placement("analyst")
 # Their order in the placement is not that of the alphabet, in which they take turns.
@@ -39,9 +39,9 @@ class Site:
     def __init__(self, moose, folder):
         self.moose, self.folder, self.stack = moose, folder, ExitStack()
         self.servers, self.files, self.logs = {}, [], []
-        ports = free_ports(6)
-        self.ports = dict(zip(KEEPERS, ports[:3], strict=True))
-        self.monitors = dict(zip(KEEPERS, ports[3:], strict=True))
+        ports = free_ports(2 * len(KEEPERS))
+        self.ports = dict(zip(KEEPERS, ports[::2], strict=True))
+        self.monitors = dict(zip(KEEPERS, ports[1::2], strict=True))
         roles = [f"{role}=127.0.0.1:{port}" for role, port in self.ports.items()]
         self.command("init", *roles, "analyst", *FIRMS)
 
@@ -120,7 +120,7 @@ class Site:
             {it["slot"]: it["receipt"] for it in self.listing(role, name)["changes"]}
             for role in KEEPERS
         )
-        assert others == [first, first]
+        assert all(each == first for each in others)
         return first
 
     def copy_disk(self, role, name):

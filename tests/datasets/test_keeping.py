@@ -162,7 +162,7 @@ def test_a_lost_disk_is_rebuilt_on_both_operators_commands_under_a_new_key(site,
     site.serve(pay, total_of(pay))
     site.submit(pay, **THREE, firm4=staff())
     site.total(pay)
-    receipts, (first, second) = site.receipts(), [it for it in KEEPERS if it != lost]
+    receipts, (first, *others, second) = site.receipts(), [it for it in KEEPERS if it != lost]
     site.servers[lost].kill()
     shutil.rmtree(site.folder / lost)
     site.start(lost)
@@ -171,7 +171,8 @@ def test_a_lost_disk_is_rebuilt_on_both_operators_commands_under_a_new_key(site,
     assert "must make a new key" in site.refusal("datasets", "rebuild", lost, "--role", first)
 
     site.replace(lost)
-    waiting = site.command("datasets", "rebuild", lost, "--role", first).stdout
+    for role in [*others, first]:
+        waiting = site.command("datasets", "rebuild", lost, "--role", role).stdout
     assert f"once the operator of {second}" in waiting
     assert site.listing(lost)["summary"]["latest"]["rows"] == 0
     site.command("datasets", "rebuild", lost, "--role", second)

@@ -16,3 +16,20 @@ if link.resolve() != LIBRARY:
 sys.path.insert(0, str(SOURCE))
 # Child processes find the same package.
 os.environ |= {"PYTHONPATH": str(SOURCE), "MOOSE_PYTHON": sys.executable}
+
+
+def check_every_placement():
+    """Makes each replicated placement a checked one, with zoe as its fourth host."""
+    import pymoose as pm
+
+    def placement(name, players):
+        return pm.checked_placement(name, [*players, "zoe"])
+
+    def start(self, identities, *others, start=pm.LocalMooseRuntime.__init__, **keywords):
+        start(self, [*identities, "zoe"], *others, **keywords)
+
+    pm.replicated_placement, pm.LocalMooseRuntime.__init__ = placement, start
+
+
+if "MOOSE_CHECKED" in os.environ:
+    check_every_placement()

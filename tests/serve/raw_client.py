@@ -16,6 +16,7 @@ from servers import FEATURES, SERVERS
 
 PROTOCOL = 5
 CONTROL = 2**32 - 1
+NONCE = bytes(32)
 GRPC = ("content-type", "application/grpc")
 
 
@@ -177,7 +178,7 @@ class RawClient:
         """The frames that an honest client begins with."""
         scalar = {"dtype": "float64", "fixed": None, "weak": False}
         description = {
-            "nonce": [0] * 32,
+            "commitment": list(blake3(NONCE).digest()),
             "certificate": list(blake3(self.certificate).digest()),
             "unlinked": [],
             "loads": [[0, {"Tensor": {"scalar": scalar, "shape": list(shape)}}]],
@@ -193,7 +194,7 @@ class RawClient:
             stream.send(*self.opening())
         for stream in streams.values():
             _opening, digest = stream.control(), stream.control()
-            stream.send(data(digest))
+            stream.send(data(digest[:33] + NONCE))
         return streams
 
 

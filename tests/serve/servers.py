@@ -1,6 +1,7 @@
 """Real servers on loopback, with a model to query."""
 
 import json
+import os
 import re
 import signal
 import socket
@@ -13,7 +14,9 @@ from contextlib import ExitStack, suppress
 import numpy as np
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
-SERVERS = ["bob", "carol", "dave"]
+#: The fourth member of each placement, when the tests run on checked ones.
+FOURTH = ["zoe"] if "MOOSE_CHECKED" in os.environ else []
+SERVERS = ["bob", "carol", "dave", *FOURTH]
 FEATURES = 100
 WEIGHT_BYTES = 8 * (FEATURES * 50 + 50)
 # Two planes of shares, and room for the matrix once it is packed.
@@ -26,7 +29,7 @@ def op(name, kind, on="secret", *inputs, **attributes):
 
 def graph(ops, parties=SERVERS):
     placements = {host: {"kind": "host"} for host in ["alice", *parties]}
-    placements["secret"] = {"kind": "replicated", "parties": parties}
+    placements["secret"] = {"kind": "checked" if len(parties) == 4 else "replicated", "parties": parties}
     fixed = {"integer": 12, "fraction": 16}
     return {"moose": 2, "fixed": fixed, "placements": placements, "ops": ops}
 

@@ -174,7 +174,7 @@ def test_a_cap_keeps_a_random_sample():
     assert abs(run(total, v=many) - 100) < 50
 
 
-def test_noise_is_three_parts_of_the_stated_scale_and_new_for_each_op():
+def test_noise_has_the_stated_scale_and_is_new_for_each_op():
     count = 1 << 14
 
     def query(p, _):
@@ -185,9 +185,9 @@ def test_noise_is_three_parts_of_the_stated_scale_and_new_for_each_op():
         return pm.concat([first.rename("a"), second.rename("b")], axis=1)
 
     got = run(study(query))
-    # A negative binomial number of shape 3/2, less another.
-    ratio, steps = np.exp(-0.5 / 2), np.arange(1, 300)
-    half = (1 - ratio) ** 1.5 * np.cumprod([1, *(ratio * (steps + 0.5) / steps)])
+    # A negative binomial number less another. Each of three parties adds 1/2 to their shape.
+    ratio, steps, shape = np.exp(-0.5 / 2), np.arange(1, 300), 1 if secret.kind == "checked" else 1.5
+    half = (1 - ratio) ** shape * np.cumprod([1, *(ratio * (steps + shape - 1) / steps)])
     up_to = np.cumsum(np.convolve(half, half[::-1]))
     for noise in (got.a, got.b):
         seen = np.searchsorted(np.sort(noise), np.arange(-299, 300), side="right") / count
@@ -264,7 +264,7 @@ REFUSALS = {
     "gives carol a table": lambda p, v: size(at(carol, lambda: p[p.age > 1])),
     "makes a tensor": lambda p, v: p.shape[0],
     "makes a tensor of it": lambda p, v: size(p[p.age > p.age.mean()]),
-    "on a replicated placement": lambda p, v: at(alice, lambda: size(p)),
+    "on a replicated or a checked placement": lambda p, v: at(alice, lambda: size(p)),
     "give `max_rows`": lambda p, v: size(v, max_rows=None),
     "`max_rows` must be from 1": lambda p, v: size(v, max_rows=0),
     "give `bounds`": lambda p, v: p.age.private(1).sum(),

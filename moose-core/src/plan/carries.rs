@@ -67,7 +67,10 @@ impl Planner {
         let nodes = self.graph.nodes()[region.head..region.end].iter();
         let placed = nodes.filter(|node| !matches!(node.op, Op::Loop { .. } | Op::EndLoop));
         let hosts: BTreeSet<HostId> = placed.flat_map(|node| self.graph.members(node.on)).collect();
-        hosts.into_iter().collect()
+        // Where a party may cheat, none tells the others of a condition or a carry alone.
+        let is_shared = region.test.is_some() && hosts.len() > 1;
+        let seats = self.graph.checked().filter(|_| is_shared).map(|on| self.graph.members(on));
+        (&hosts | &seats.into_iter().flatten().collect()).into_iter().collect()
     }
 
     fn keeper(&self, carry: ValueId, region: &Region) -> Keeper {
@@ -90,11 +93,11 @@ impl Planner {
     }
 
     /// The same tensor at each of `hosts`. Unless they all can work it out, it goes through one that is
-    /// trusted, since a client could give each another. A checked placement compares its copies instead.
+    /// trusted, since a client could give each another. With a checked placement none is, and that compares its copies.
     fn copies(&mut self, value: ValueId, hosts: &[HostId]) -> Result<Vec<Clear>> {
         let from = self.trusted(hosts);
         let has_copy = |host: &HostId| self.holders(value).is_none_or(|all| all.contains(host));
-        if hosts.iter().all(has_copy) || self.checked_among(hosts).is_some() {
+        if hosts.iter().all(has_copy) || self.graph.checked().is_some() {
             return hosts.iter().map(|&host| self.on_host(value, host)).collect();
         }
         let x = self.on_host(value, from)?;

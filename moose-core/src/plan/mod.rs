@@ -38,7 +38,7 @@ mod typing;
 mod underflow;
 
 pub use arrange::{Arrange, Matching, Quicksort, position_bits};
-pub use checked::{Pass, SEATS, is_side_a, partner, twin, witness};
+pub use checked::{Pass, SEATS, is_side_a, movers, partner, twin, witness};
 pub use circuit::{Circuit, Coefficient, Digit, Gate, Level, Question, WIDEST_DIGIT, WINDOW_STEP};
 pub use cost::{Cost, packed_len};
 pub use inputs::{Inputs, Loaded, StoredSecret, check_declared};

@@ -81,9 +81,11 @@ impl Planner {
 
     /// Those of `hosts` that pass on a value which all of them have. If one may cheat, it takes two.
     fn speakers(&self, hosts: &[HostId]) -> Vec<HostId> {
-        let first = self.trusted(hosts);
-        let others = hosts.iter().copied().filter(|&it| it != first && self.graph.computes(it));
-        [first].into_iter().chain(others.take(self.graph.checked().iter().len())).collect()
+        let Some(checked) = self.graph.checked() else { return vec![self.trusted(hosts)] };
+        let (seats, mut speakers) = (self.graph.members(checked), hosts.to_vec());
+        speakers.sort_by_key(|host| !seats.contains(host));
+        speakers.truncate(2);
+        speakers
     }
 
     /// Sends the value to `to`, from each host that has one of `copies`.
@@ -282,9 +284,22 @@ impl Planner {
                 secret
             }
             Place::Common(holders) => {
-                let owner = self.trusted(&holders.unwrap_or_default());
-                let tensor = self.on_host(id, owner)?;
-                self.composer.share(owner, tensor, input, scalar)
+                let mut copies = Vec::new();
+                for owner in self.speakers(&holders.unwrap_or_default()) {
+                    let tensor = self.on_host(id, owner)?;
+                    copies.push(self.composer.share(owner, tensor, input.clone(), scalar));
+                    // Without a dealer nothing can be compared.
+                    if self.graph.placements()[on].lacks_dealer() {
+                        break;
+                    }
+                }
+                if let [first, second] = copies[..] {
+                    // The test belongs with the value, so that no loop that may never run holds it.
+                    let reader = std::mem::replace(&mut self.composer.node, node);
+                    self.composer.require_same(first, second);
+                    self.composer.node = reader;
+                }
+                copies[0]
             }
         };
         self.moved.insert((id, destination), Place::Secret { placement: on, secret });

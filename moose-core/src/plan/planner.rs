@@ -291,8 +291,18 @@ impl Planner {
         let both = |some: Vec<HostId>, others: Vec<HostId>| {
             some.into_iter().filter(|host| others.contains(host)).collect()
         };
-        is_common
-            .then(|| Place::Common(inputs.iter().filter_map(|&x| self.holders(x)).reduce(both)))
+        let holders =
+            is_common.then(|| inputs.iter().filter_map(|&x| self.holders(x)).reduce(both))?;
+        // A host's own result must not pass into the hands of others who could outvote it.
+        let has_one_seat = |on: PlacementId| {
+            let seats = self.graph.members(on);
+            holders
+                .as_ref()
+                .is_some_and(|all| all.iter().filter(|it| seats.contains(it)).count() < 2)
+        };
+        let is_hosts_own =
+            *placement == Placement::Host && self.graph.checked().is_some_and(has_one_seat);
+        (!is_hosts_own).then_some(Place::Common(holders))
     }
 
     /// Has `host` apply an op in the clear.

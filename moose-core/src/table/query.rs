@@ -113,8 +113,51 @@ impl Query {
             && self.tables[1].trust != Trust::Full
     }
 
+    /// Whether it tests, in secret, the `unique` that an untrusted owner has declared for its file.
+    pub fn is_audit(&self) -> bool {
+        let is_its_file = |table: &Query| table.node == self.node && table.trust == Trust::None;
+        matches!(self.op, Op::Unique { .. })
+            && self.trust == Trust::Partial
+            && is_its_file(&self.tables[0])
+    }
+
+    /// The same table, where each file that reaches the placement `on` passes an [audit](Query::is_audit) there.
+    /// `known` keeps those made so far.
+    pub fn audited(
+        self: &Rc<Query>,
+        on: PlacementId,
+        known: &mut HashMap<*const Query, Rc<Query>>,
+    ) -> Result<Rc<Query>> {
+        if let Some(done) = known.get(&Rc::as_ptr(self)) {
+            return Ok(done.clone());
+        }
+        let query = match &self.op {
+            Op::LoadTable { unique, .. } if self.trust == Trust::None && !unique.is_empty() => {
+                let audit = Op::Unique { by: unique.clone() };
+                Query::made(audit, vec![self.clone()], vec![], (on, false), self.node)?
+            }
+            // A noisy table is made by itself.
+            Op::PrivateGroupBy { .. } => self.clone(),
+            _ if self.on == on => {
+                let tables = self.tables.iter().map(|table| table.audited(on, known));
+                self.with_tables(tables.collect::<Result<_>>()?)?
+            }
+            _ => self.clone(),
+        };
+        known.insert(Rc::as_ptr(self), query.clone());
+        Ok(query)
+    }
+
     /// Only presumes the keys to be unique that a client could repeat, so that no pass counts on them unchecked.
     fn doubted(mut self) -> Query {
+        if let (true, Op::Unique { by }) = (self.is_audit(), &self.op) {
+            let tested = self
+                .schema
+                .unique
+                .iter_mut()
+                .filter(|it| by.iter().all(|key| it.columns.contains(key)));
+            tested.for_each(|it| it.is_presumed = false);
+        }
         let (may_repeat, Schema { columns, unique, .. }) =
             (self.may_repeat_rows(), &mut self.schema);
         // The positions of a file's rows are public.

@@ -3,7 +3,7 @@
 //! Each check gives a `Sum` t that is zero if it passed. Random subsets of all t are added into
 //! *accumulators*, and at a [stop](super::stop) one test for zero says whether any failed, but not which.
 
-use moose_core::plan::FAULT_WORDS;
+use std::ops::Range;
 
 use super::{Outcome, checked, deal, dealt};
 use crate::simd::{update, vectorised, zip};
@@ -56,7 +56,7 @@ struct Subsets {
     key: Key,
     draws: usize,
     /// Where its accumulators go among those of a stop.
-    offset: usize,
+    place: Range<usize>,
 }
 
 impl Subsets {
@@ -66,7 +66,7 @@ impl Subsets {
             true => checked::coin::subsets(ctx).await?,
             false => Key::of(ctx.common(1)[0]),
         };
-        Ok(Subsets { key, draws: 0, offset: checked::verdict::offset(ctx.pass) })
+        Ok(Subsets { key, draws: 0, place: ctx.pass.accumulators() })
     }
 
     fn draw(&mut self, len: usize) -> Vec<W64> {
@@ -75,7 +75,7 @@ impl Subsets {
     }
 
     fn accumulate<W: Word>(&mut self, t: &[W], bits: u32) -> Piece {
-        Piece::one([vec![W128::ZERO; self.offset], accumulate(self, t, bits)].concat())
+        Piece::one([vec![W128::ZERO; self.place.start], accumulate(self, t, bits)].concat())
     }
 }
 
@@ -94,12 +94,12 @@ fn accumulate<W: Word>(choices: &mut Subsets, t: &[W], bits: u32) -> Vec<W128> {
         let mut subsets = choices.draw(t.len());
         update(&mut subsets, [t], |subsets, [t]| *subsets &= -t.bit(0).to::<W64>());
         let sums = subsets.iter().fold(W64::ZERO, |sums, &subsets| sums ^ subsets);
-        return (0..FAULT_WORDS).map(|bit| (sums >> bit).to::<W128>() << 127).collect();
+        return (0..choices.place.len()).map(|bit| (sums >> bit).to::<W128>() << 127).collect();
     }
     let buckets = (t.len() > 2 * ROUNDS * BUCKETS * LANES).then(|| into_buckets(choices, t));
     let t = buckets.as_deref().unwrap_or(t);
     let subsets = choices.draw(t.len());
-    let sums: [W; FAULT_WORDS] = std::array::from_fn(|bit| {
+    let sums = (0..choices.place.len()).map(|bit| {
         vectorised(
             #[inline(always)]
             || {
@@ -109,7 +109,7 @@ fn accumulate<W: Word>(choices: &mut Subsets, t: &[W], bits: u32) -> Vec<W128> {
             },
         )
     });
-    sums.iter().map(|sum| sum.to::<W128>() << (128 - bits) as usize).collect()
+    sums.map(|sum| sum.to::<W128>() << (128 - bits) as usize).collect()
 }
 
 const ROUNDS: usize = 11;

@@ -26,7 +26,8 @@ const SEEDS: Path = Path { chunk: 1, ..CONTROL };
 /// What each party tells all the others first.
 #[derive(Serialize, Deserialize)]
 struct Opening {
-    nonce: [u8; 32],
+    /// The hash of a nonce, which it shows only once it has every opening and seed. So none can try out keys or salts.
+    commitment: [u8; 32],
     /// The hash of the certificate that it presents.
     certificate: [u8; 32],
     /// The hosts that it has no link to.
@@ -59,7 +60,8 @@ pub(super) struct Agreement {
     /// Everything that the parties must agree on so far.
     transcript: blake3::Hasher,
     nonce: [u8; 32],
-    /// This party's part of each key: by placement, and then by the seat of a checked placement that lacks it.
+    commitments: Vec<[u8; 32]>,
+    /// This party's part of each key, and then all parts together: by placement, and then by the seat of a checked placement that lacks it.
     seeds: Zeroizing<Vec<[u8; 32]>>,
 }
 
@@ -81,6 +83,7 @@ impl Agreement {
             unlinked: hosts.clone().map(others).collect(),
             hub: hosts.into_iter().find(|host| !dial_only.contains(host)).unwrap_or(0),
             nonce: random.random(),
+            commitments: vec![],
             seeds: Zeroizing::new(
                 (0..links.graph.placements().len() + SEATS).map(|_| random.random()).collect(),
             ),
@@ -147,7 +150,7 @@ impl Agreement {
         let graph = &*links.graph;
         let unlinked = self.unlinked[links.host].clone();
         let own = Opening {
-            nonce: self.nonce,
+            commitment: blake3::hash(&self.nonce).into(),
             certificate: blake3::hash(&party.certificate).into(),
             unlinked,
             loads,
@@ -178,6 +181,7 @@ impl Agreement {
             if !opening.loads.iter().map(|load| load.0).eq(loads_of(graph, host)) {
                 return Err(links.misbehaved(host, "it described other inputs than its own"));
             }
+            self.commitments.push(opening.commitment);
             offers.push(opening.offer);
             round_bytes = round_bytes.max(opening.round_bytes.filter(|_| graph.computes(host)));
             for (node, loaded) in opening.loads {
@@ -200,6 +204,7 @@ impl Agreement {
                 }
             }
         }
+        self.receive_seeds().await?;
         Ok(Opened { inputs, versions, offers, round_bytes: round_bytes.unwrap_or(ROUND_BYTES) })
     }
 
@@ -237,11 +242,16 @@ impl Agreement {
     pub async fn confirm(&mut self, plan: &Plan, must_wait: bool) -> Result<Option<HostId>, Error> {
         self.check_links(&plan.stage)?;
         let digest = self.transcript.update(&plan.digest).finalize();
-        let [ready, waiting] = [0, 1].map(|flag| [&digest.as_bytes()[..], &[flag]].concat());
-        let all = self.gather(if must_wait { &waiting } else { &ready }.clone().into()).await;
-        let Some(host) = all.iter().position(|theirs| *theirs != ready && *theirs != waiting)
-        else {
-            return Ok(all.iter().position(|theirs| *theirs == waiting));
+        let own = [&digest.as_bytes()[..], &[must_wait.into()], &self.nonce].concat();
+        let all = self.gather(own.into()).await;
+        let differs = |(theirs, commitment): (&Bytes, &[u8; 32])| {
+            !matches!(theirs.strip_prefix(digest.as_bytes()),
+                Some([0 | 1, nonce @ ..]) if blake3::hash(nonce) == *commitment)
+        };
+        let Some(host) = all.iter().zip(&self.commitments).position(differs) else {
+            all.iter()
+                .for_each(|theirs| _ = self.transcript.update(&theirs[blake3::OUT_LEN + 1..]));
+            return Ok(all.iter().position(|theirs| theirs[blake3::OUT_LEN] == 1));
         };
         let (us, them) = (self.links.role(), self.links.graph.name(host));
         let detail = format!(
@@ -282,8 +292,7 @@ impl Agreement {
         }
     }
 
-    /// The keys of the run: each comes from the transcript and a seed of every party that has it.
-    pub async fn keys(&mut self) -> Result<Keys, Error> {
+    async fn receive_seeds(&mut self) -> Result<(), Error> {
         for host in self.links.linked() {
             let (ids, theirs) =
                 (self.keys_with(host), self.links.receive(host, SEEDS).await.payload);
@@ -294,8 +303,20 @@ impl Agreement {
                 self.seeds[id].iter_mut().zip(seed).for_each(|(ours, theirs)| *ours ^= theirs);
             }
         }
+        Ok(())
+    }
+
+    /// The keys of the run: each comes from the transcript and a seed of every party that has it.
+    pub fn keys(&self) -> Keys {
         let transcript = self.transcript.finalize();
-        let seed = |id: usize| blake3::keyed_hash(&self.seeds[id], transcript.as_bytes());
+        let seed = |id: usize| {
+            // The last to send its seeds could make two equal. The two ends of a pair have different ids for it.
+            let group = id.saturating_sub(self.unlinked.len() - 1) as u64;
+            blake3::keyed_hash(
+                &self.seeds[id],
+                &[&transcript.as_bytes()[..], &group.to_le_bytes()].concat(),
+            )
+        };
         let key = |id: usize| Key::new(ChaCha20Rng::from_seed(seed(id).into()).random());
         let own = self.group_keys_with(self.links.host);
         let mut keys = Keys::default();
@@ -305,7 +326,7 @@ impl Agreement {
         keys.placements =
             (0..self.seeds.len()).map(|id| own.contains(&id).then(|| key(id))).collect();
         keys.without = keys.placements.split_off(self.links.graph.placements().len());
-        Ok(keys)
+        keys
     }
 
     /// What every party derives alike from all their nonces, to hash the keys of tables with.

@@ -195,7 +195,7 @@ impl Party {
             .await?;
         links.commit.begin();
 
-        let (keys, memory) = (agreement.keys().await?, context.memory.clone());
+        let (keys, memory) = (agreement.keys(), context.memory.clone());
         let is_eager = !self.certificate.is_empty() && context.cache.is_none();
         let kept = reading.begin(links, |node, part| loads.wants(node, part)).await?;
         let mut loaded = loads.into_values();

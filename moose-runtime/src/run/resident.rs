@@ -45,14 +45,16 @@ fn blended(graph: &Graph, stage: &Stage) -> Blended {
     Blended(&repeated - &others)
 }
 
-/// Whether a step on shares gives the same value each time, as far as rounding allows, and opens nothing.
+/// Whether a step on shares gives the same value each time, and opens nothing. One that rounds does not.
 fn only_computes(kernel: &Kernel) -> bool {
     use Kernel::*;
     match kernel {
-        Fill(_) | Linear { .. } | Resize { .. } | Shift { .. } | Field { .. } | Rearrange(_) => {
-            true
-        }
-        Exchange { .. } | Extend { .. } | Test { .. } | Product { .. } | Multiply { .. } => true,
+        Fill(_) | Linear { .. } | Resize { .. } | Rearrange(_) => true,
+        Exchange { .. }
+        | Extend { .. }
+        | Test { skip: 0, .. }
+        | Product { .. }
+        | Multiply { .. } => true,
         Inject { .. } | Select { .. } | Guard { .. } | Require { .. } => true,
         _ => false,
     }

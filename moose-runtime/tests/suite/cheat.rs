@@ -18,6 +18,7 @@ use moose_runtime::proto::frame::Body;
 use moose_runtime::proto::{Data, Frame};
 use moose_runtime::{Channel, Failure, Options, run_local_through};
 use moose_storage::Memory;
+use rand::RngExt;
 
 use crate::harness::*;
 
@@ -54,6 +55,8 @@ pub enum Change {
     Add,
     /// Flips the top bit of the first 64-bit word.
     Huge,
+    /// Adds noise to all of it, which is the same for each copy.
+    Scramble(u64),
     /// Makes it the hash of that message with its first bit flipped, as only a second cheat would.
     Vouch(Id),
 }
@@ -92,6 +95,10 @@ fn changed(payload: &[u8], change: Change, sent: &BTreeMap<Id, Bytes>) -> Option
     match change {
         Change::Flip(at) => bytes[at] ^= 1,
         Change::Huge => bytes[7] ^= 0x80,
+        Change::Scramble(seed) => {
+            let mut noise = rng(seed);
+            bytes.iter_mut().for_each(|byte| *byte ^= noise.random::<u8>());
+        }
         Change::Add => {
             let ones = bytes.iter().take_while(|&&byte| byte == u8::MAX).count();
             bytes.iter_mut().take(ones + 1).for_each(|byte| *byte = byte.wrapping_add(1));

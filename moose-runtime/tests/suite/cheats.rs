@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use moose_core::plan::{Arrange, Kernel, Pass, Stage, Step};
-use moose_core::{HostId, NodeId, Tensor};
+use moose_core::{HostId, NodeId, Op, Tensor};
 use moose_mpc::Comparison;
 use moose_runtime::Failure;
 use moose_storage::{Content, Memory, Save, Storage};
@@ -37,7 +37,7 @@ const PROGRAMS: [fn(&mut Trial, [NodeId; 2]) -> Vec<NodeId>; 3] = [
     },
     |trial, [x, y]| {
         let is_less = trial.secret("less", &[x, y]);
-        let order = trial.secret("argsort", &[is_less]);
+        let order = trial.graph.op("secret", Op::Lexsort { keep: None }, &[is_less]);
         vec![trial.secret("sort", &[x]), order]
     },
 ];
@@ -351,4 +351,79 @@ fn without_any_one_check_some_lie_gets_through() {
     let changes = vec![(part, Change::Flip(0)), (hash, Change::Vouch(part))];
     let aftermath = subject.trials[0].under(&Attack { cheat: Some(0), changes, removed: None });
     assert!(aftermath.outputs.is_ok(), "two cheats can change what is opened");
+}
+
+/// If the passes differed on values out of range, a client's input would make the digests of swaps depend on secrets.
+#[test]
+fn both_passes_agree_on_any_ring_elements() {
+    for subject in [0, 1].map(|program| Subject::new(program, (0, "alice"))) {
+        for seed in 0..20 {
+            let changes = input_lie(&subject, DAVE, Change::Scramble(seed));
+            let attack = Attack { cheat: Some(DAVE), changes, removed: None };
+            assert_eq!(subject.trials[0].under(&attack).outputs, Err(Failure::Range));
+        }
+    }
+}
+
+#[test]
+fn no_share_moves_to_a_weaker_placement_after_a_lie() {
+    for weaker in ["pair", "group"] {
+        // Integers wrap, so there is no check and no stop.
+        let mut trial = Trial::checked(NARROW);
+        let [x, y, w] = [0, 2, 7].map(|value: i64| trial.input("bob", &vector([value])));
+        let xy = trial.secret("multiply", &[x, y]);
+        let xyw = trial.secret("multiply", &[xy, w]);
+        let moved = trial.apply(weaker, "negative", json!({}), &[xyw]);
+        trial.output("dave", moved);
+        let (stage, honest) = (trial.stage(), trial.under(&Attack::default()));
+        let step = |id: &Id| stage.steps.get(id.step as usize);
+        let has_left = |id: &Id| step(id).is_some_and(|step| !step.is_checked());
+        assert!(honest.sent.keys().any(has_left));
+
+        let is_swap =
+            |id: &&Id| (id.from, id.to) == (2, 1) && step(id).is_some_and(|it| name(it) != "Share");
+        let id = *honest.sent.keys().find(is_swap).unwrap();
+        let changes = vec![(id, Change::Add), (id.reply(), Change::Add)];
+        let aftermath = trial.under(&Attack { cheat: Some(2), changes, removed: None });
+        assert_eq!(aftermath.outputs, Err(Failure::Cheat));
+        assert!(!aftermath.sent.keys().any(|id| id.from != 2 && has_left(id)));
+    }
+}
+
+#[test]
+fn no_host_speaks_alone_for_a_mirrored_value_that_not_all_members_have() {
+    let mut trial = Trial::checked(NARROW);
+    let x = trial.input("dave", &vector(SECRETS[0][0]));
+    let public = trial.apply("everyone", "negative", json!({}), &[x]);
+    let bobs = trial.apply("bob", "negative", json!({}), &[public]);
+    let square = trial.secret("square", &[bobs]);
+    trial.output("zoe", square);
+    assert_eq!(values(&trial.run().unwrap()[0]), [2.25, 5.0625, 0.25]);
+
+    let stage = trial.stage();
+    let owners = stage.steps.iter().filter_map(|step| match step.kernel {
+        Kernel::Share { owner, .. } => Some(owner),
+        _ => None,
+    });
+    assert_eq!(Vec::from_iter(owners), [0, 1]);
+    let comparisons =
+        stage.steps.iter().filter(|step| matches!(step.kernel, Kernel::Require { .. }));
+    assert!(comparisons.count() > 0);
+}
+
+#[test]
+fn a_coin_is_drawn_after_each_condition_of_a_loop() {
+    let mut p = on_checked(|| crate::loops::Program::new(NARROW, "secret"));
+    let x = p.trial.input("alice", &vector([1.0]));
+    let go = p.trial.input("dave", &Tensor::scalar(true));
+    let [x] = p.repeat(0..3, [x], |p, index, [x]| {
+        p.go_on(index, go);
+        [p.op("square", &[x])]
+    });
+    p.trial.output("dave", x);
+    let stage = p.trial.stage();
+    let test = stage.steps.iter().position(|step| matches!(step.kernel, Kernel::While)).unwrap();
+    let is_its_coin =
+        |step: &Step| matches!(step.kernel, Kernel::Coin) && step.after.contains(&test);
+    assert!(stage.steps.iter().any(is_its_coin));
 }

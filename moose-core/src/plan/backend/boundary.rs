@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Backend, Held};
 use crate::plan::numeric::{Bound, Clear, Secret};
-use crate::plan::{Form, Kernel, Ring, Site, StepId, StoredSecret, Term};
+use crate::plan::{Form, Kernel, Ring, Site, StepId, StoredSecret, Term, movers};
 use crate::shape::size;
 use crate::table::Part;
 use crate::{HostId, Scalar, Type};
@@ -107,14 +107,17 @@ impl Backend {
         let held = self.finished(x, if is_wide { Ring::Z128 } else { self.storage_ring(bound) });
         let hosts = self.placements[self.on].site.hosts.clone();
         let (summands, holders) = match (self.lacks_dealer(), self.is_checked()) {
-            (true, _) => (held, &hosts[..]),
-            (_, true) => (self.convert(x, held, Form::Split), &hosts[..2]),
-            _ => (self.convert(x, held, Form::Pair), &hosts[1..]),
+            (true, _) => (held, hosts),
+            (_, true) => {
+                let movers = movers(&hosts, &self.placements[to].site.hosts);
+                (self.convert(x, held, Form::Split), movers.into())
+            }
+            _ => (self.convert(x, held, Form::Pair), hosts[1..].into()),
         };
 
         self.on = to;
         let (mut inputs, mut form) = (Vec::new(), Form::Sum);
-        for &holder in holders {
+        for holder in holders {
             let dealt = self.deal(holder, summands.step, held.ring, len);
             inputs.push(dealt.step);
             form = dealt.form;

@@ -1,6 +1,6 @@
 //! Where the parties of a checked placement wait for each other.
 //!
-//! A `Verify` compares the digests of all earlier steps. One comes before anything is opened, sorted or
+//! A `Verify` compares the digests of all earlier steps. One comes before anything is opened, sorted, moved or
 //! saved, and a stop's verdict includes one. A `Coin` gives the range guard its random subsets. It is drawn
 //! after the inputs that the guard depends on have arrived, so no owner can pick faults that cancel.
 
@@ -31,15 +31,23 @@ impl Step {
     fn is_input(&self) -> bool {
         use Kernel::*;
         let is_given = matches!(self.kernel, Share { .. } | ShareFromClient | Encode { .. });
-        self.is_checked() && (is_given || matches!(self.kernel, Pick(_)))
+        self.is_checked() && (is_given || matches!(self.kernel, Pick(_) | While))
     }
 
     fn needs_coin(&self) -> bool {
         self.site.pass == Pass::Forward && self.is_secret_check()
     }
 
-    fn opens(&self) -> bool {
-        self.is_checked() && (self.kernel.is_sort() || matches!(self.kernel, Kernel::Reveal { .. }))
+    /// Whether it opens something, or gives shares to a placement that may open them with no barrier. The stages
+    /// before `stage` have been verified.
+    fn opens(&self, stage: &Stage) -> bool {
+        use Kernel::*;
+        let is_checked = |&id: &StepId| id >= stage.first && stage.step(id).is_checked();
+        match self.kernel {
+            _ if self.is_checked() => self.kernel.is_sort() || matches!(self.kernel, Reveal { .. }),
+            Share { .. } | ShareFromClient | Scatter { .. } => self.inputs.iter().any(is_checked),
+            _ => false,
+        }
     }
 }
 
@@ -130,7 +138,7 @@ impl Barriers {
             self.draw_coin(stage);
             step.after.extend(self.coin);
         }
-        if step.opens() {
+        if step.opens(stage) {
             self.verify(stage);
             step.after.extend(self.verified);
         }

@@ -2,7 +2,7 @@
 
 use super::{Pass, SEATS, is_side_a, partner, twin, witness};
 use crate::plan::cost::{DEALT, Round, between_all, test_messages};
-use crate::plan::{Arrange, FAULT_WORDS, Kernel, Leg, Route, Step, packed_len};
+use crate::plan::{Arrange, Kernel, Leg, Route, Step, packed_len};
 
 /// The bytes of a digest, and of a seed.
 const DIGEST: usize = 32;
@@ -101,7 +101,7 @@ impl Step {
                 };
                 round(&Vec::from_iter((0..hosts).filter(|&it| words[it] > 0).flat_map(given)));
                 let is_zero = |round: Sink| {
-                    swap(packed_len(FAULT_WORDS, u128::BITS), round);
+                    swap(packed_len(Pass::Forward.accumulators().len(), u128::BITS), round);
                     test_messages(2, circuit, round);
                     swap(1, round);
                 };

@@ -8,14 +8,15 @@ mod barriers;
 mod messages;
 mod mirror;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use barriers::Barriers;
 use mirror::Mirrors;
 use serde::Serialize;
 
-use super::{Announcement, Kernel, Site, Stage, Step, StepId};
-use crate::{Graph, PlacementId};
+use super::{Announcement, FAULT_WORDS, Kernel, Site, Stage, Step, StepId};
+use crate::{Graph, HostId, PlacementId};
 
 /// The members of a checked placement. A host's position among them is its *seat*.
 pub const SEATS: usize = 4;
@@ -53,6 +54,17 @@ impl Pass {
         }
     }
 
+    /// Where the accumulators of its checks are, among those that a stop adds up. A cheat gets a new try at cancelling
+    /// a fault with each coin, so a checked placement has more: 2^22 tries still succeed with probability under 2^-40.
+    pub fn accumulators(self) -> Range<usize> {
+        const CHECKED: usize = 64;
+        match self {
+            Pass::Only => 0..FAULT_WORDS,
+            Pass::Forward => FAULT_WORDS..FAULT_WORDS + CHECKED,
+            Pass::Mirror => FAULT_WORDS + CHECKED..FAULT_WORDS + 2 * CHECKED,
+        }
+    }
+
     /// The pass in which the sides have changed places.
     pub fn other(self) -> Pass {
         if self == Pass::Forward { Pass::Mirror } else { Pass::Forward }
@@ -77,6 +89,15 @@ pub fn partner(seat: usize) -> usize {
 /// The partner's twin, which works out the same deals and vouches for them.
 pub fn witness(seat: usize) -> usize {
     seat ^ 2
+}
+
+/// The host of each side that gives its part of a value to another placement. Nobody vouches for that, so it is one
+/// of that placement's `members` if the side has any.
+pub fn movers(seats: &[HostId], members: &[HostId]) -> [HostId; 2] {
+    [0, 1].map(|seat| {
+        let twins = [seats[seat], seats[twin(seat)]];
+        twins.into_iter().find(|host| members.contains(host)).unwrap_or(twins[0])
+    })
 }
 
 impl Step {

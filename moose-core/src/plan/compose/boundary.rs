@@ -9,6 +9,7 @@ use crate::table::Part;
 use crate::{DType, HostId, NodeId, PlacementId, Result, Scalar, Type};
 
 /// A tensor in the clear that is about to be encoded.
+#[derive(Clone)]
 pub(in crate::plan) struct Input {
     /// The op that made it.
     pub node: NodeId,

@@ -193,7 +193,7 @@ impl Lowering<'_> {
                 })?;
                 Ok(Relation { columns, ..table })
             }
-            Op::Unique { by } => v.claim_unique(&table, by).map(|()| table),
+            Op::Unique { by } => v.claim_unique(&table, by, query.is_audit()).map(|()| table),
             Op::Join { .. } => v.join(query, [&table, &tables[1]]),
             Op::GroupBy { by, aggregates } => v.group_by((&table, &input.schema), by, aggregates),
             Op::Union => v.union(&tables, &query.schema.columns),

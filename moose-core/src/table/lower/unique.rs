@@ -13,13 +13,20 @@ pub(super) struct Claim {
     side: Side,
     on: PlacementId,
     node: NodeId,
+    is_audit: bool,
 }
 
 impl Vectors {
-    /// Has the next result fail if two rows of `table` agree in the columns `by`.
-    pub fn claim_unique(&self, table: &Relation, by: &[String]) -> Result<()> {
+    /// Has the next result fail if two rows of `table` agree in the columns `by`. An [audit](crate::table::Query::is_audit)
+    /// fails only where an honest owner would have, so it may read protected rows, and later joins count on it.
+    pub fn claim_unique(&self, table: &Relation, by: &[String], is_audit: bool) -> Result<()> {
         let side = self.side(self.used_columns(table, by)?, table);
-        self.claims.borrow_mut().push(Claim { side, on: self.on.get(), node: self.node.get() });
+        self.claims.borrow_mut().push(Claim {
+            side,
+            on: self.on.get(),
+            node: self.node.get(),
+            is_audit,
+        });
         Ok(())
     }
 
@@ -29,18 +36,21 @@ impl Vectors {
             let keys = side.keys.iter().map(|key| self.original(key.values));
             (Vec::from_iter(keys), self.conjuncts(side.usable))
         };
-        self.claims.borrow_mut().retain(|claim| facts(&claim.side) != facts(checked));
+        self.claims
+            .borrow_mut()
+            .retain(|claim| claim.is_audit || facts(&claim.side) != facts(checked));
     }
 
     /// Checks those that are left.
     pub fn check_claims(&self) -> Result<()> {
-        for Claim { side, on, node } in self.claims.take() {
+        for Claim { side, on, node, is_audit } in self.claims.take() {
             self.on.set(on);
             self.node.set(node);
             let keys = side.keys.into_iter().map(|key| self.whole(key.ty, key.values));
             let table = self.relation(side.rows, side.usable, Named(vec![]));
             let groups = Groups::ordered(self, &table, &Vec::from_iter(keys), &[])?;
-            self.forbid(self.all(&[groups.sort(side.usable), self.not(groups.starts)]), REPEATED);
+            let repeats = self.all(&[groups.sort(side.usable), self.not(groups.starts)]);
+            self.forbid(if is_audit { self.cleared(repeats) } else { repeats }, REPEATED);
         }
         Ok(())
     }

@@ -51,7 +51,11 @@ impl Mechanism {
             "field `on`: noise that no party knows is added on a replicated or a checked placement"
         );
         protected.check_inputs(graph, node)?;
-        let input = Query::of(graph, inputs[0], *on, &mut HashMap::new())?;
+        let mut input = Query::of(graph, inputs[0], *on, &mut HashMap::new())?;
+        // No owner's word is taken there, and the sensitivity may rest on it.
+        if graph.checked() == Some(*on) {
+            input = input.audited(*on, &mut HashMap::new())?;
+        }
         let units = units::follow(graph, protected, &input)?;
         let Some(max_rows) = [*max_rows, units.most_rows()].into_iter().flatten().min() else {
             bail!(

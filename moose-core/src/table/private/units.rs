@@ -177,6 +177,15 @@ impl Follower<'_> {
                 bail!("a limit or an offset lets one unit push out another's rows. Filter instead")
             }
             Op::Filter { .. } | Op::Identity => {}
+            Op::Unique { by } if query.is_audit() => {
+                let query = query.with_tables(vec![table.query.clone()])?;
+                let is_one = matches!(&by[..], [key] if table.is_id(key) && query.schema.is_surely_unique(&[key]));
+                let ids = table
+                    .ids
+                    .iter()
+                    .map(|(id, &most)| (id.clone(), if is_one { Some(1) } else { most }));
+                return Ok(Units { query, ids: ids.collect(), notes: table.notes.clone() });
+            }
             Op::Unique { .. } => {
                 bail!("`unique` fails or not by its rows. Group them by those keys instead")
             }

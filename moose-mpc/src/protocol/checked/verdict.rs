@@ -6,7 +6,7 @@
 //! a short `Split` that is tested for zero, in both passes. Only when all has been [verified](super::verify) is
 //! that bit opened.
 //!
-//! **Cost.** About 5,000 bytes in a dozen rounds.
+//! **Cost.** About 6,000 bytes in a dozen rounds.
 //!
 //! **Privacy.** A party gets one uniform part of what each host gives. Then come the messages of an exchange and a
 //! test, and the bit.
@@ -19,11 +19,6 @@ use crate::share::plane;
 use crate::simd::{update, zip};
 use crate::word::{Bit, W128, Word};
 use crate::{Chunks, Context, Fault, Piece, add_accumulators, wire};
-
-/// Where the accumulators of a check are, among those that a stop adds up. Other placements' come first.
-pub fn offset(pass: Pass) -> usize {
-    FAULT_WORDS * pass as usize
-}
 
 /// This member's part of the sum of what the hosts give, where each gives so many `counts` of its words.
 ///
@@ -73,7 +68,7 @@ async fn is_zero(
     accumulators: &[W128],
     circuit: &Circuit,
 ) -> Outcome {
-    let own = &accumulators[offset(ctx.pass)..][..FAULT_WORDS];
+    let own = &accumulators[ctx.pass.accumulators()];
     let own = reshare::exchange(ctx, own, u128::BITS, false).await?;
     let sign = if is_side_a(ctx.seat) { W128::ONE } else { -W128::ONE };
     let side = zip([&[given, own.first()].concat()], move |[word]| sign * word);
@@ -92,7 +87,7 @@ pub async fn verdict(
     circuit: &Circuit,
 ) -> Outcome {
     let mut sums = add_accumulators(checks.iter().flat_map(|it| it.0)).first::<W128>().to_vec();
-    sums.resize(offset(Pass::Mirror) + FAULT_WORDS, W128::ZERO);
+    sums.resize(Pass::Mirror.accumulators().end, W128::ZERO);
     let given = collect(ctx, &[objection, &sums[..FAULT_WORDS]].concat(), counts).await?;
     if ctx.seat >= SEATS {
         return Ok(Piece::default());

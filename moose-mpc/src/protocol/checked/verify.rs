@@ -2,7 +2,7 @@
 //!
 //! A digest is a hash under a key that its receiver has, so the receiver can test guesses at what went into it.
 //! It is safe to send only if its receiver, had it been honest, would have had the same one, or if the two differ
-//! only by what that receiver chose. So each comparison waits until the one before has ruled out all else:
+//! only by what that receiver chose. So a party sends none until its own earlier comparisons have passed:
 //!
 //! 1. **Inputs.** Each pair compares the keys, shares and public values that both should have. These come straight
 //!    from their givers. Twins who agree on them have the same state from then on, whatever errors were added.
@@ -13,7 +13,7 @@
 //!
 //! **Cost.** 640 bytes, in five rounds.
 //!
-//! **Source.** Brüggemann and Schneider (ePrint 2026/234) attack protocols that merge such comparisons.
+//! **Source.** Brüggemann and Schneider (ePrint 2026/234) attack a protocol that delays and merges such comparisons.
 
 use std::mem::take;
 
