@@ -163,6 +163,9 @@ def graph(
     g = Builder(inputs)
     g("save", build(g), on="alice", key="result.npy")
     placements: dict[str, Any] = {host: {"kind": "host"} for host in hosts}
-    placements["secret"] = {"kind": "checked" if len(hosts) == 4 else "replicated", "parties": hosts}
+    placements["secret"] = {
+        "kind": "checked" if len(hosts) == 4 else "replicated",
+        "parties": hosts,
+    }
     header = {"moose": 1, "fixed": fixed} if fixed else {"moose": 2}
     return {**header, "placements": placements, "ops": g.ops}

@@ -61,7 +61,7 @@ def prepare(
     (folder / "graph.json").write_text(json.dumps(graph))
     addresses = [
         f"{role}=127.0.0.1:{dialled}"
-        for role, (dialled, _) in zip(roles_in(folder), routes, strict=True)
+        for role, (dialled, _) in zip(CHECKED_ROLES, routes, strict=False)
     ]
     subprocess.run([MOOSE, "init", *addresses], cwd=folder, check=True, capture_output=True)
     text = (folder / "cluster.toml").read_text()

@@ -29,7 +29,10 @@ def op(name, kind, on="secret", *inputs, **attributes):
 
 def graph(ops, parties=SERVERS):
     placements = {host: {"kind": "host"} for host in ["alice", *parties]}
-    placements["secret"] = {"kind": "checked" if len(parties) == 4 else "replicated", "parties": parties}
+    placements["secret"] = {
+        "kind": "checked" if len(parties) == 4 else "replicated",
+        "parties": parties,
+    }
     fixed = {"integer": 12, "fraction": 16}
     return {"moose": 2, "fixed": fixed, "placements": placements, "ops": ops}
 

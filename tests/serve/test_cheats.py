@@ -47,7 +47,9 @@ def test_four_names_import_a_model_that_four_servers_keep(moose, tmp_path):
     from sklearn.neural_network import MLPRegressor
 
     x = np.random.default_rng(0).normal(size=(40, 6)).astype(np.float32)
-    model = MLPRegressor(hidden_layer_sizes=(8,), solver="lbfgs", tol=0.1, random_state=0).fit(x, x[:, 0] * x[:, 1])
+    model = MLPRegressor(hidden_layer_sizes=(8,), solver="lbfgs", tol=0.1, random_state=0).fit(
+        x, x[:, 0] * x[:, 1]
+    )
     (tmp_path / "model.onnx").write_bytes(to_onnx(model, x[:1]).SerializeToString())
     with Cluster(moose, tmp_path, FOUR) as cluster:
         moose("import", "model.onnx", "-o", ".", "--parties", ",".join(FOUR), cwd=tmp_path)

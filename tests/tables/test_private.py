@@ -186,7 +186,11 @@ def test_noise_has_the_stated_scale_and_is_new_for_each_op():
 
     got = run(study(query))
     # A negative binomial number less another. Each of three parties adds 1/2 to their shape.
-    ratio, steps, shape = np.exp(-0.5 / 2), np.arange(1, 300), 1 if secret.kind == "checked" else 1.5
+    ratio, steps, shape = (
+        np.exp(-0.5 / 2),
+        np.arange(1, 300),
+        1 if secret.kind == "checked" else 1.5,
+    )
     half = (1 - ratio) ** shape * np.cumprod([1, *(ratio * (steps + shape - 1) / steps)])
     up_to = np.cumsum(np.convolve(half, half[::-1]))
     for noise in (got.a, got.b):

@@ -37,7 +37,9 @@ const PROGRAMS: [fn(&mut Trial, [NodeId; 2]) -> Vec<NodeId>; 3] = [
     },
     |trial, [x, y]| {
         let is_less = trial.secret("less", &[x, y]);
-        let order = trial.graph.op("secret", Op::Lexsort { keep: None }, &[is_less]);
+        // So many rows are sorted by their bit, and not by comparisons.
+        let bits = trial.secret("concat", &[is_less; 30]);
+        let order = trial.graph.op("secret", Op::Lexsort { keep: None }, &[bits]);
         vec![trial.secret("sort", &[x]), order]
     },
 ];
