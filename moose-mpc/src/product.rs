@@ -16,8 +16,8 @@ use moose_core::plan::{Bilinear, ProductRule, Ring};
 use moose_core::shape::Matmul;
 
 use crate::gemm::{
-    BATCH, ByRow, Home, Keeping, Matrix, Multiply, Oriented, TINY, add_dense, multiply_batch,
-    parts_for,
+    BATCH, ByRow, Home, InPlace, Keeping, Matrix, Multiply, Oriented, TINY, add_dense,
+    multiply_batch, parts_for,
 };
 use crate::share::{Runs, words};
 use crate::simd::{Line, transpose, zip};
@@ -154,6 +154,13 @@ impl<W: Word> Matrix<W> for Blended<'_, W> {
     fn locate(&self, rows: Range<usize>, columns: Range<usize>, lines: &mut Vec<Line>) {
         self.planes.locate::<W>(self.runs(rows, columns), lines)
     }
+
+    /// Unless it leaves out a plane that would then be read for nothing.
+    fn in_place(&self) -> Option<InPlace<'_, W>> {
+        let &Blended { planes, blend: weights, start, width: stride } = self;
+        let reads_all = planes.has_one_plane() || !weights.contains(&W::ZERO);
+        reads_all.then_some(InPlace { planes, weights, start, stride })
+    }
 }
 
 fn home(packed: Option<&Packed>, is_transposed: bool) -> Option<Home<'_>> {
@@ -279,5 +286,39 @@ mod tests {
         assert_eq!(product(Bilinear::Elementwise, ProductRule::Exact), [21, -8, -30, 0]);
         assert_eq!(product(matmul(), ProductRule::Exact), [45, -30, 35, 10]);
         assert_eq!(product(matmul(), ProductRule::Doubled), [90, -60, 70, 20]);
+    }
+
+    /// The rows cross chunks, and the shapes are those that are read in place.
+    #[test]
+    fn few_rows_or_columns_multiply_alike_whichever_operand_is_blended() {
+        for [m, k, n] in [[1, 170, 211], [2, 170, 211], [211, 170, 1], [211, 170, 2], [9, 170, 211]]
+        {
+            let values = [m * k, k * n]
+                .map(|len| Vec::from_iter((0..len).map(|at| W64::of(at as i128 % 23))));
+            let shares = values.each_ref().map(|it| World::default().share(Form::Replicated, it));
+            let map = Bilinear::Matmul(Matmul::new(&[m, k], &[k, n]).unwrap());
+            let entry = |at: usize| {
+                (0..k).fold(W64::ZERO, |sum, it| {
+                    sum + values[0][at / n * k + it] * values[1][it * n + at % n]
+                })
+            };
+            for is_blended in [[false, false], [true, false], [false, true]] {
+                let mut sums = vec![W64::ZERO; m * n];
+                for role in 0..3 {
+                    let pieces = [0, 1].map(|side| match (is_blended[side], &shares[side][role]) {
+                        (true, share) => blended(Ring::Z64, role, share).into_chunks(Ring::Z64),
+                        (false, share) => share.clone().into_chunks(Ring::Z64),
+                    });
+                    let operands = pieces.each_ref().map(|it| (Chunks(it), None));
+                    let part =
+                        bilinear::<W64>(role, operands, &map, ProductRule::Doubled, 1, 0..m * n);
+                    sums.iter_mut().zip(part.first::<W64>()).for_each(|(sum, &it)| *sum += it);
+                }
+                assert!(
+                    sums.into_iter().eq((0..m * n).map(|at| entry(at) + entry(at))),
+                    "{m} x {n}"
+                );
+            }
+        }
     }
 }

@@ -191,9 +191,10 @@ class Reference:
         """The logits after each of `tokens`."""
         ids = np.asarray(tokens, np.int64)[None]
         given = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
-        given["position_ids"] = np.arange(ids.size)[None]
         for port in self.session.get_inputs():
-            if port.name.startswith("past"):
+            if port.name == "position_ids":
+                given[port.name] = np.arange(ids.size)[None]
+            elif port.name.startswith("past"):
                 given[port.name] = np.zeros((1, port.shape[1], 0, port.shape[3]), np.float32)
         return self.session.run(["logits"], given)[0][0]
 

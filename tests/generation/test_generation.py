@@ -48,8 +48,9 @@ def generator(moose, tmp_path):
         (llama(), ()),
         (llama(groups=4, layers=1), ("--public-weights",)),
         (llama(groups=1, layers=1), ("--wide", *CLIENT)),
+        (llama(layers=1), ("--parties", "bob,carol,dave,erin")),
     ],
-    ids=["gpt2", "llama", "public", "wide"],
+    ids=["gpt2", "llama", "public", "wide", "checked"],
 )
 def test_greedy_tokens_are_onnxruntimes(generator, model, options):
     generator.load(model, 35, *options)

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{BATCH, Home, blocks};
+use super::{BATCH, Home, InPlace, blocks};
 use crate::simd::{Line, transpose};
 use crate::word::Word;
 
@@ -21,6 +21,11 @@ pub trait Matrix<W>: Sync {
 
     /// Where its packed blocks are kept, if they are used again.
     fn home(&self) -> Option<Home<'_>> {
+        None
+    }
+
+    /// Where its rows lie, if they can be read with no copy.
+    fn in_place(&self) -> Option<InPlace<'_, W>> {
         None
     }
 }
@@ -76,6 +81,10 @@ impl<W: Word, M: Matrix<W>> Matrix<W> for Oriented<M> {
     fn rows_at_once(&self) -> usize {
         if self.flipped { FLIPPED_ROWS } else { self.stored.rows_at_once() }
     }
+
+    fn in_place(&self) -> Option<InPlace<'_, W>> {
+        self.stored.in_place().filter(|_| !self.flipped)
+    }
 }
 
 /// The part of a matrix from a row and a column on.
@@ -102,5 +111,10 @@ impl<W> Matrix<W> for Corner<'_, W> {
     fn home(&self) -> Option<Home<'_>> {
         let home = self.0.home()?;
         Some(Home { corner: [0, 1].map(|axis| home.corner[axis] + self.1[axis]), ..home })
+    }
+
+    fn in_place(&self) -> Option<InPlace<'_, W>> {
+        let whole = self.0.in_place()?;
+        Some(InPlace { start: whole.start + self.1[0] * whole.stride + self.1[1], ..whole })
     }
 }

@@ -13,6 +13,7 @@ mod matrix;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod packed;
+mod streamed;
 mod tile;
 #[cfg(target_arch = "x86_64")]
 mod x86;
@@ -25,6 +26,8 @@ use matrix::Corner;
 pub(crate) use matrix::{ByRow, Matrix, Oriented};
 pub use packed::Packed;
 pub(crate) use packed::{Home, Keeping};
+pub(crate) use streamed::InPlace;
+use streamed::SHORTEST_ROW;
 pub use tile::{Multiply, Part, Tile};
 
 use crate::simd::update;
@@ -95,6 +98,15 @@ fn multiply<W: Multiply>(
     out: &mut [W],
     space: &mut Workspace<W>,
 ) {
+    let [a, b] = operands;
+    // A vector is copied whole, which pays only if it is read many times.
+    let is_long = k.min(m.max(n)) >= SHORTEST_ROW / 2;
+    if let Some(a) = a.in_place().filter(|_| is_long && n <= 2 && k >= SHORTEST_ROW) {
+        return streamed::times_columns(shape, a, b, out);
+    }
+    if let Some(b) = b.in_place().filter(|_| is_long && m <= 2 && n >= SHORTEST_ROW) {
+        return streamed::rows_times(shape, a, b, out);
+    }
     match k {
         0 => {}
         16.. if n <= 2 => direct::multiply_vectors(shape, operands, out, space),

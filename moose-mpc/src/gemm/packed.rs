@@ -11,7 +11,7 @@ use bytes::Bytes;
 use moose_core::lock;
 
 use super::blocked::sized;
-use super::{Matrix, Shape};
+use super::{InPlace, Matrix, Shape};
 use crate::share::plane;
 use crate::simd::Line;
 use crate::word::Word;
@@ -108,6 +108,11 @@ impl<W, M: Matrix<W>> Matrix<W> for Keeping<'_, M> {
 
     fn home(&self) -> Option<Home<'_>> {
         self.1
+    }
+
+    /// A kept block has one plane to read, where the share has two.
+    fn in_place(&self) -> Option<InPlace<'_, W>> {
+        self.0.in_place().filter(|_| self.1.is_none())
     }
 }
 
