@@ -9,7 +9,7 @@ import onnx
 import pymoose as pm
 import pytest
 from decoders import POSITIONS, VOCABULARY, Reference, gpt2, llama, prompts
-from servers import SERVERS, Cluster, until
+from servers import FOURTH, SERVERS, Cluster, until
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 CHAT = Path(__file__).resolve().parents[2] / "examples/chat/chat.py"
@@ -18,6 +18,7 @@ CHAT = Path(__file__).resolve().parents[2] / "examples/chat/chat.py"
 class Site(Cluster):
     def start(self, model, *options, serving=(), parties="bob,carol,dave"):
         onnx.save(model, self.folder / "model.onnx")
+        parties = ",".join([parties, *FOURTH])
         arguments = "import", "model.onnx", "-o", ".", "--parties", parties, "--generate", *options
         self.moose(*arguments, cwd=self.folder)
         self.serve(*serving, roles=[role for role in SERVERS if role in parties])
