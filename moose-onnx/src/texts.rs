@@ -7,6 +7,8 @@
 //! In a [`Program`](crate::program::Program) such a tensor is a `label` op, with no labels if its
 //! integers are hashes. No such op reaches a graph.
 
+use std::collections::BTreeSet;
+
 use moose_core::{DType, Op, Result, Tensor, host};
 
 use crate::node::Node;
@@ -110,5 +112,18 @@ pub fn output(value: Value) -> Result<(Option<Vec<String>>, Value)> {
     let Some((labels, positions)) = positions(value)? else {
         bail!("an input's strings cannot come back; end the model with an encoder")
     };
-    Ok((Some(labels), positions))
+    // A receiver learns the position, which must say no more than its label does.
+    let (distinct, places) = sorted(&labels);
+    if distinct.len() == labels.len() {
+        return Ok((Some(labels), positions));
+    }
+    Ok((Some(distinct), value.program.weight(&[labels.len()], places)?.take(0, positions)?))
+}
+
+/// The distinct `labels` in order, and the place of each of `labels` among those.
+pub fn sorted(labels: &[String]) -> (Vec<String>, Vec<i64>) {
+    let distinct = Vec::from_iter(BTreeSet::from_iter(labels).into_iter().cloned());
+    let places =
+        labels.iter().map(|label| distinct.partition_point(|it| it < label) as i64).collect();
+    (distinct, places)
 }

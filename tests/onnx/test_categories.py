@@ -1,5 +1,6 @@
 """Strings and other categories: what is computed of them, and what the graph shows."""
 
+import json
 import re
 import sys
 from pathlib import Path
@@ -187,6 +188,24 @@ VALUES = {"strings": ["x", "yy", "x"], "int64s": [7, -(2**62), 2**62], "floats":
 def test_a_label_encoder_maps_any_type_to_any(secret, keys, values):
     listed = {f"keys_{keys}": KEYS[keys][0], f"values_{values}": VALUES[values]}
     secret.agrees(*ml("LabelEncoder", {"x": KEYS[keys][1]}, **listed))
+
+
+def test_a_string_that_comes_back_does_not_say_which_key_or_branch_gave_it(secret):
+    def labels():
+        ops = json.loads(next(secret.folder.rglob("graph.json")).read_text())["ops"]
+        return [op["labels"] for op in ops if op["op"] == "label"]
+
+    listed = {"keys_strings": ["a", "b", "c"], "values_strings": ["z", "y", "z"]}
+    x = np.array(["c", "b", "a", "d"], object)
+    secret.agrees(*ml("LabelEncoder", {"x": x}, **listed, default_string="y"))
+    assert labels() == [["y", "z"]]
+
+    inputs, names = {"i": np.int64([2, 0, 1])}, {"names": np.array(["z", "y", "z"], object)}
+    secret.agrees(
+        make_model([helper.make_node("Gather", ["names", "i"], ["y"])], inputs, ["y"], names),
+        inputs,
+    )
+    assert labels() == [["y", "z"]]
 
 
 @pytest.mark.parametrize("x", [np.array(["b", "c", "a"], object), np.int64([5, 9, 0])])

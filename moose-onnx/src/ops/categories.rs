@@ -77,7 +77,12 @@ fn among(x: Value, keys: Tensor) -> Result<Value> {
                  an empty cell is the empty string.",
             );
         }
-        return texts::hashes(x)?.unsqueeze(-1)?.with(Op::Equal, texts::hashes(weights)?);
+        let hashes = texts::hashes(weights)?;
+        ensure!(
+            !are_distinct(&keys) || hashes.elements().is_none_or(|all| are_distinct(&all)),
+            "two of its categories have the same hash; rename one"
+        );
+        return texts::hashes(x)?.unsqueeze(-1)?.with(Op::Equal, hashes);
     }
     // An owner's floats may be NaN or pass a scaler, and trees test those exactly.
     let was_float = matches!(x.origin(), Some((Op::Cast { .. }, inputs)) if inputs[0].is_float());
@@ -130,9 +135,10 @@ fn look_up<'p>(node: &Node<'_, 'p>, keys: Tensor, values: Tensor) -> Result<Valu
         hot = hot.with(Op::LogicalAnd, counts)?;
     }
     if let (Tensor::String(values), Tensor::String(default)) = (&values, &default) {
-        let positions = program.scalar(count as i64 + 1).arange()?;
-        let labels = values.iter().chain(default).cloned().collect();
-        return Texts::Labels(labels).of(entry(hot, positions)?);
+        // Only the set of labels is public, and not which key has which.
+        let (labels, places) =
+            texts::sorted(&Vec::from_iter(values.iter().chain(default).cloned()));
+        return Texts::Labels(labels).of(entry(hot, program.weight(&[count + 1], places)?)?);
     }
     let [values, default] = [values, default].map(|part| program.stored(part, Class::Weight));
     let table = concat(&[values, default.reshape(&[1])?.cast(values.dtype())?], 0)?;
