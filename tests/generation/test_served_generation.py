@@ -1,5 +1,6 @@
 """Generation against real servers: streams, batches and conversations."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -21,7 +22,7 @@ class Site(Cluster):
         parties = ",".join([parties, *FOURTH])
         arguments = "import", "model.onnx", "-o", ".", "--parties", parties, "--generate", *options
         self.moose(*arguments, cwd=self.folder)
-        self.serve(*serving, roles=[role for role in SERVERS if role in parties])
+        self.serve(*serving, roles=[role for role in SERVERS if role in parties or role == "bob"])
         self.graph, self.reference = self.folder / "graph.json", Reference(model)
         return self.stack.enter_context(pm.Client("alice", self.folder / "cluster.toml"))
 
@@ -153,3 +154,13 @@ def test_the_chat_example(moose, tmp_path):
         tokenizer.compile().encode("<|im_start|>user\nw1 w2<|im_end|>\n<|im_start|>assistant\n").ids
     )
     Reference(model).check([prompt], np.array([[words.index(word) for word in replies[0]]]))
+
+
+@pytest.mark.parametrize("parties", ["bob,carol,dave", "alice,carol,dave"])
+def test_a_conversation_is_sent_again_to_new_weights(site, parties):
+    chat = Checked(site, site.start(gpt2(), 4, "--conversation", parties=parties), pad_to=4)
+    chat.turn(prompts(1, 4))
+    weights = site.folder / "bob/model.safetensors"
+    shutil.copy(weights, weights.with_name("new")).rename(weights)
+    chat.turn(prompts(1, 3, seed=1))
+    assert [run["outcome"] for run in site.runs(3)] == ["ok", "forgotten", "ok"]

@@ -226,7 +226,7 @@ impl Walk {
         let len = last_length(x);
         let fits = |it: &Matrix| it.columns == len && it.height() == self.len;
         ensure!(
-            fits(&cosines) && fits(&sines) && len % 2 == 0,
+            fits(&cosines) && fits(&sines) && len.is_multiple_of(2),
             "its heads are rotated in another way"
         );
         for row in sines.values.chunks_mut(len) {

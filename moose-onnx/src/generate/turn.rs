@@ -14,6 +14,8 @@ use crate::standalone::{PUBLIC, SECRET};
 const MOST_LOOPS: usize = 8;
 const STEPS_OF_A_LOOP: usize = 32;
 
+type Weights = Vec<(String, Tensor)>;
+
 pub struct Turn<'a> {
     pub w: Writer<'a>,
     pub network: Network<'a>,
@@ -53,7 +55,7 @@ fn load(key: &str, dtype: Scalar, shape: Vec<i64>, resident: bool) -> Op {
 
 impl Turn<'_> {
     /// The graph, the `load` of its prompt, and its weights.
-    pub fn write(mut self) -> Result<(Graph, NodeId, Vec<(String, Tensor)>)> {
+    pub fn write(mut self) -> Result<(Graph, NodeId, Weights)> {
         let (roles, len) = (self.w.roles, self.generation.tokens);
         let prompt = load(PROMPT_FILE, DType::Int64.into(), vec![-1, -1], false);
         let prompt = self.w.builder.op(&roles.data_owner, prompt, &[]);
@@ -169,6 +171,9 @@ impl Turn<'_> {
 
         let counts = w.op(Op::CumulativeSum { axis: Some(1), include_initial: false }, &[is_token]);
         let total = w.sum(is_token, 1);
+        // A client may skip its own check, and a state of zeros would show it the head alone.
+        let has_token = w.op(Op::Greater, &[total, zero]);
+        require(w, SECRET, has_token, "every row of the prompt has a token".into());
         let is_complete = w.op(Op::Equal, &[counts, total]);
         let is_last = w.op(Op::LogicalAnd, &[is_token, is_complete]);
         let is_last = w.expand(is_last, &[1]);

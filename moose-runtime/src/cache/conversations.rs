@@ -1,11 +1,12 @@
 //! The state of conversations, between their turns.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use lru::LruCache;
 use moose_core::lock;
 
-use crate::run::State;
+use crate::run::{State, Versions};
 
 /// The most conversations of one connection.
 const MOST_OF_A_CLIENT: usize = 64;
@@ -23,6 +24,8 @@ pub(crate) struct ConversationId {
 struct Entry {
     /// The turns that it has had.
     turns: u64,
+    /// Those of this host's weights. What other weights made would silently give other tokens.
+    versions: Option<Versions>,
     state: Arc<State>,
     bytes: u64,
 }
@@ -41,12 +44,24 @@ fn total_bytes(entries: &LruCache<ConversationId, Entry>) -> u64 {
 
 impl Conversations {
     /// What a conversation had after `turns`. It stays, in case the next turn fails.
-    pub fn after(&self, id: &ConversationId, turns: u64) -> Option<Arc<State>> {
-        lock(&self.0).get(id).filter(|entry| entry.turns == turns).map(|entry| entry.state.clone())
+    pub fn after(
+        &self,
+        id: &ConversationId,
+        turns: u64,
+        versions: &Option<Versions>,
+    ) -> Option<Arc<State>> {
+        let is_current = |entry: &&Entry| entry.turns == turns && entry.versions == *versions;
+        lock(&self.0).get(id).filter(is_current).map(|entry| entry.state.clone())
     }
 
-    /// Replaces a conversation's state, if it fits `room`. The least recently used others make way.
-    pub fn keep(&self, id: ConversationId, turns: u64, state: State, room: u64) {
+    /// Replaces a conversation's state, if it fits `room`. Others make way.
+    pub fn keep(
+        &self,
+        id: ConversationId,
+        (turns, versions): (u64, Option<Versions>),
+        state: State,
+        room: u64,
+    ) {
         let (mut entries, bytes) = (lock(&self.0), state.bytes());
         entries.pop(&id);
         if bytes > room {
@@ -56,7 +71,7 @@ impl Conversations {
         for surplus in own.skip(MOST_OF_A_CLIENT - 1).collect::<Vec<_>>() {
             entries.pop(&surplus);
         }
-        entries.put(id, Entry { turns, state: Arc::new(state), bytes });
+        entries.put(id, Entry { turns, versions, state: Arc::new(state), bytes });
         drop(entries);
         self.shrink_to(room);
     }
@@ -73,7 +88,12 @@ impl Conversations {
         total_bytes(&lock(&self.0))
     }
 
+    /// Drops the least recently used of the connection that has the most, so that none can push out all others.
     pub fn evict_one(&self) -> bool {
-        lock(&self.0).pop_lru().is_some()
+        let (mut entries, mut held) = (lock(&self.0), HashMap::new());
+        entries.iter().for_each(|(id, entry)| *held.entry(id.lease).or_insert(0) += entry.bytes);
+        // The last of equals is the oldest.
+        let oldest = entries.iter().map(|(id, _)| *id).max_by_key(|id| held[&id.lease]);
+        oldest.and_then(|id| entries.pop(&id)).is_some()
     }
 }

@@ -72,7 +72,8 @@ impl RunCache {
             }
             group.finalize().into()
         });
-        let conversation = start.turn.filter(|_| graph.computes(host)).map(|turn| {
+        // An owner that does not compute has no state, but only it can tell that its weights have changed.
+        let conversation = start.turn.filter(|_| holders.contains(&host)).map(|turn| {
             let lease = lease.as_ref().map(|lease| lease.id);
             (
                 ConversationId { lease, graph: graph.digest(), number: turn.conversation },
@@ -163,7 +164,7 @@ impl Cache for RunCache {
         let mut state = lock(&self.state);
         if let Resident::Keeping(_, shares) = resident
             && let (Some(group), Some(versions), Some(steps)) =
-                (self.group, state.versions.take(), plan.resident.digest)
+                (self.group, state.versions.clone(), plan.resident.digest)
         {
             // Packed blocks only save time, so they take no room that other shares have.
             let (shared, packed) = (plan.resident.bytes, plan.resident.packed_bytes);
@@ -184,11 +185,11 @@ impl Cache for RunCache {
         }
     }
 
-    fn earlier_state(&self) -> Result<Arc<run::State>, Error> {
+    fn earlier_state(&self, versions: &Option<Versions>) -> Result<Arc<run::State>, Error> {
         let Some((id, turns @ 1..)) = &self.conversation else { return Ok(Arc::default()) };
-        self.caches.weights.conversations.after(id, *turns).ok_or_else(|| {
+        self.caches.weights.conversations.after(id, *turns, versions).ok_or_else(|| {
             let detail = "it no longer has the conversation's earlier turns, since it needed the room \
-                          (--max-resident) or lost the connection; start again, with them as the prompt";
+                          (--max-resident), has new weights or lost the connection; start again, with them as the prompt";
             Error::new(Failure::Forgotten, detail)
         })
     }
@@ -197,7 +198,8 @@ impl Cache for RunCache {
         let weights = &self.caches.weights;
         if let Some((id, turns)) = self.conversation {
             let room = weights.capacity.saturating_sub(weights.epoch_bytes());
-            weights.conversations.keep(id, turns.saturating_add(1), state, room);
+            let versions = lock(&self.state).versions.clone();
+            weights.conversations.keep(id, (turns.saturating_add(1), versions), state, room);
         }
     }
 }

@@ -71,8 +71,8 @@ pub(crate) trait RunLimits: Send + Sync {
 /// One run's view of the plans and the resident shares that its process keeps. A run calls these in
 /// order.
 pub(crate) trait Cache: Send + Sync {
-    /// What the last turn of the run's conversation left. Any other run starts with nothing.
-    fn earlier_state(&self) -> Result<Arc<State>, Error>;
+    /// What the last turn of the run's conversation left, if this host's weights still have these `versions`. Any other run starts with nothing.
+    fn earlier_state(&self, versions: &Option<Versions>) -> Result<Arc<State>, Error>;
     /// What this host's resident loads were, if it has shares made from these versions of their files.
     fn known_loads(&self, versions: Option<&Versions>) -> Option<Described>;
     /// Takes note of what this host's resident loads are.

@@ -254,9 +254,8 @@ impl Loads {
         storage: &Arc<dyn Storage>,
         context: &RunContext,
     ) -> Result<Loads, Error> {
-        let state = context.cache.as_ref().map(|cache| cache.earlier_state()).transpose()?;
         let mut loads = Loads {
-            state: state.unwrap_or_default(),
+            state: Arc::default(),
             links: links.clone(),
             storage: storage.clone(),
             memory: context.memory.clone(),
@@ -270,8 +269,11 @@ impl Loads {
         let describe = move || {
             let (graph, host) = (&*loads.links.graph, loads.links.host);
             let reader = Reader::new(graph, host, &*loads.storage);
-            let reader = Reader { state: loads.state.clone(), ..reader };
             let versions = reader.resident_versions();
+            if let Some(cache) = &cache {
+                loads.state = cache.earlier_state(&versions)?;
+            }
+            let reader = Reader { state: loads.state.clone(), ..reader };
             let known = cache.as_ref().and_then(|cache| cache.known_loads(versions.as_ref()));
             let mut described: Described = files_of(graph, host)
                 .filter(|&node| known.is_none() || !is_resident(graph, node))
