@@ -75,7 +75,11 @@ impl Doctor {
                 }
             }
         }
-        ensure!(broken.is_empty(), "{own} cannot reach {}", broken.join(" or "));
+        ensure!(
+            broken.is_empty(),
+            "{own} cannot reach {}. A party answers only while its `moose serve` or `moose run --role` is running",
+            broken.join(" or ")
+        );
         Ok(())
     }
 }

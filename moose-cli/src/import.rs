@@ -85,8 +85,19 @@ pub struct Import {
 
 fn parties(text: &str) -> Result<Box<[String]>> {
     let names: Box<[String]> = text.split(',').map(|name| name.trim().into()).collect();
+    let repeated = names.iter().enumerate().find(|(at, name)| names[..*at].contains(name));
+    if let Some((_, name)) = repeated {
+        return Err(anyhow!("{name:?} is named twice"));
+    }
     let advice = || anyhow!("name three parties, as bob,carol,dave, or four to catch a cheat");
     Placement::secret_among(&names).map(|_| names).ok_or_else(advice)
+}
+
+/// The parties, as those of whom one may be corrupt.
+fn any_of(parties: &[String]) -> String {
+    let is_checked = matches!(Placement::secret_among(parties), Some(Placement::Checked(_)));
+    let even = if is_checked { ", even if it cheats" } else { "" };
+    format!("{}{even}", in_words(parties.iter().map(String::as_str)))
 }
 
 fn fixed(text: &str) -> Result<Fixed> {
@@ -310,7 +321,7 @@ impl Import {
              \nPublic\n  the architecture, with its shapes, integer tables, class labels and lone constants\n  \
              of trees, their number and size; of encoders, the number of categories; of picks, the number of columns\n{columns}  \
              {shown}\n  the shapes of the inputs, and whether a run failed\n",
-            in_words(parties.iter().map(String::as_str))
+            any_of(parties)
         )
     }
 

@@ -304,7 +304,7 @@ mod tests {
             };
             for is_blended in [[false, false], [true, false], [false, true]] {
                 let mut sums = vec![W64::ZERO; m * n];
-                for role in 0..3 {
+                for role in [0, 1, 2] {
                     let pieces = [0, 1].map(|side| match (is_blended[side], &shares[side][role]) {
                         (true, share) => blended(Ring::Z64, role, share).into_chunks(Ring::Z64),
                         (false, share) => share.clone().into_chunks(Ring::Z64),

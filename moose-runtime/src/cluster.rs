@@ -78,7 +78,7 @@ impl Cluster {
     pub fn role(&self, name: &str) -> Result<&Role, Error> {
         self.roles.get(name).ok_or_else(|| {
             let advice = closest(name, self.roles.keys().map(String::as_str));
-            Error::setup(format_args!("the cluster file has no [roles.{name}]; {advice}"))
+            Error::setup(format_args!("the cluster file has no [roles.{name}]. Add that party's entry, or check the name; {advice}"))
         })
     }
 

@@ -87,6 +87,12 @@ pub(crate) fn open<'a>(
     let header: Header = serde_json::from_slice(header).map_err(|_| DAMAGED)?;
     if header.holder != *expected {
         let Holder { role, parties, .. } = &header.holder;
+        if parties.len() != expected.parties.len() {
+            return Err(format!(
+                "it was saved by a placement of {parties:?}, and this one has {:?}; load it on such a placement, and move the value from there",
+                expected.parties
+            ));
+        }
         return Err(format!(
             "it is the share of {role:?} among {parties:?}; the placement that loads it needs those parties in that order, with a dealer first, but has {:?}",
             expected.parties

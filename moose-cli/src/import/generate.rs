@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use moose_core::explain::{Forecast, in_words};
+use moose_core::explain::Forecast;
 use moose_core::plan::{Inputs, Loaded};
 use moose_core::{DType, Op, Type};
 use moose_onnx::{Generation, Generator, Model, PROMPT_FILE, Roles, TOKENS_FILE, WEIGHTS_FILE};
@@ -120,7 +120,7 @@ fn disclosure(generator: &Generator, roles: &Roles) -> String {
          the cache and the logits; the tokens and where a reply stops, which only {receiver} gets\n\
          \nPublic\n  the architecture, and how tokens are chosen\n  {shown}\n  \
          the shape of the prompts, and the step at which a run failed or a party hung up\n",
-        in_words(parties.iter().map(String::as_str))
+        super::any_of(parties)
     )
 }
 

@@ -49,12 +49,9 @@ fn blended(graph: &Graph, stage: &Stage) -> Blended {
 fn only_computes(kernel: &Kernel) -> bool {
     use Kernel::*;
     match kernel {
+        Test { skip, .. } => *skip == 0,
         Fill(_) | Linear { .. } | Resize { .. } | Rearrange(_) => true,
-        Exchange { .. }
-        | Extend { .. }
-        | Test { skip: 0, .. }
-        | Product { .. }
-        | Multiply { .. } => true,
+        Exchange { .. } | Extend { .. } | Product { .. } | Multiply { .. } => true,
         Inject { .. } | Select { .. } | Guard { .. } | Require { .. } => true,
         _ => false,
     }

@@ -20,8 +20,10 @@ type Secrets = [[f64; 3]; 2];
 const SECRETS: [Secrets; 2] =
     [[[1.5, -2.25, 0.5], [2.0, 0.75, 3.0]], [[0.0, 0.0, 0.0], [0.25, 0.25, 0.25]]];
 
+type Program = fn(&mut Trial, [NodeId; 2]) -> Vec<NodeId>;
+
 /// Between them these have every kernel. Each is built twice, so that each twin sends each deal.
-const PROGRAMS: [fn(&mut Trial, [NodeId; 2]) -> Vec<NodeId>; 3] = [
+const PROGRAMS: [Program; 3] = [
     |trial, [x, y]| {
         let product = trial.secret("multiply", &[x, y]);
         let positive = trial.secret("relu", &[product]);

@@ -91,8 +91,14 @@ fn values_move_to_and_from_weaker_placements_and_the_page_says_so() {
     let product = trial.secret("multiply", &[x, y]);
     trial.output("dave", product);
     let text = |trial: &Trial| page(&trial.build(), Detail::Full);
-    assert!(text(&trial).contains("It needs three of the four to follow the protocol"));
+    assert!(text(&trial).contains("Any one of the four may cheat"));
     assert!(!text(&trial).contains("Where a cheat is not caught"));
+
+    let mut saving = Trial::checked(NARROW);
+    let x = saving.input("dave", &vector([1.0]));
+    let square = saving.secret("square", &[x]);
+    saving.graph.save("pair", square, "square.share");
+    assert!(text(&saving).contains("!! pair is not checked"));
 
     let positive = trial.apply("pair", "relu", json!({}), &[product]);
     let sum = trial.secret("add", &[positive, y]);

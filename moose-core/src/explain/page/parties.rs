@@ -37,7 +37,7 @@ impl Page<'_> {
                 self.names(parties)
             ),
             Placement::Checked(parties) => format!(
-                "secret among {}. No one of them can read it; any two together could. It needs three of the four to follow the protocol: if one cheats, the run fails or is right",
+                "secret among {}. No one of them can read it; any two together could. Any one of the four may cheat: the run then fails or is right",
                 self.names(parties)
             ),
             Placement::Additive { parties, dealer: Some(dealer) } => format!(

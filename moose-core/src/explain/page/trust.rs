@@ -34,6 +34,10 @@ impl Page<'_> {
             let stays = matches!(graph.placements()[node.on], Placement::Mirrored(_))
                 || node.op.key().is_some();
             let read = node.inputs.iter().copied().filter(|_| stays).chain(moved(graph, index));
+            // A save or a check there has no value that could show later.
+            let is_last_use = graph.placements()[node.on].is_secret()
+                && node.on != checked
+                && !node.op.has_value();
             // Everyone can work out what follows from constants, unless its rounding depends on the CPU.
             let can_change = |&input: &NodeId| {
                 let op = &graph.nodes()[input].op;
@@ -42,6 +46,8 @@ impl Page<'_> {
             for input in read.filter(can_change) {
                 if is_unchecked(graph, input, node.on) {
                     values[graph.nodes()[input].on].insert(input);
+                } else if is_last_use {
+                    values[node.on].insert(input);
                 }
             }
         }

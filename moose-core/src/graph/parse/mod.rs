@@ -122,7 +122,7 @@ fn parse_placement(json: Json) -> Result<Placement<String>> {
     let placement = match kind.as_str() {
         "host" => Placement::Host,
         "replicated" => Placement::Replicated(fields.take::<Vec<String>>("parties")?.try_into().map_err(|_| {
-            error!("field `parties`: a replicated placement has exactly three; other hosts can still give inputs and get outputs")
+            error!("field `parties`: a replicated placement has exactly three, and a checked one four; other hosts can still give inputs and get outputs")
         })?),
         "checked" => Placement::Checked(fields.take::<Vec<String>>("parties")?.try_into().map_err(|_| {
             error!("field `parties`: a checked placement has exactly four; other hosts can still give inputs and get outputs")
