@@ -170,7 +170,10 @@ impl Import {
             translation.graph_reading(table.as_ref(), &roles, fixed).with_context(named)?;
         let costed = |shapes: Vec<_>| cost(&translation, &imported, &shapes).map(|c| (shapes, c));
         let [one_row, several] = translation.examples(&options.sizes);
-        let (shapes, cost) = costed(one_row).or_else(|_| costed(several)).with_context(named)?;
+        let has_cache = ports.iter().any(|port| port.name.starts_with("past_key_values"));
+        let hint = if has_cache { " has a cache, so to make text give --generate N" } else { "" };
+        let costed = costed(one_row).or_else(|_| costed(several));
+        let (shapes, cost) = costed.with_context(|| named() + hint)?;
         self.write(&imported)?;
 
         let mut out = std::io::stdout().lock();

@@ -141,10 +141,10 @@ def test_wrong_prompts_are_refused(generator):
     generator.load(gpt2(), 6, *CLIENT)
     for ids, message in [
         ([[1, VOCABULARY]], f"under {VOCABULARY}, the size of the vocabulary"),
-        ([[1, 2], [-1, -1]], "every row of the prompt has a token"),
+        ([[1, 2], [-1, -1]], "every row of the prompt must have a token"),
         (prompts(1, POSITIONS - 5), f"at most {POSITIONS - 6} slots"),
         ([1, 2], "the shape is (2,)"),
-        (np.zeros((1, 0), np.int64), "every row of the prompt has a token"),
+        (np.zeros((1, 0), np.int64), "every row of the prompt must have a token"),
     ]:
         done = generator.run(ids, check=False)
         assert done.returncode == 1 and message in done.stderr, done.stderr

@@ -122,7 +122,7 @@ def test_a_conversation_outlives_a_failed_turn_and_a_restart(site):
     chat.turn(prompts(1, 4))
     with pytest.raises(pm.MooseError, match="size of the vocabulary"):
         chat.turn([[VOCABULARY]])
-    with pytest.raises(pm.MooseError, match=f"conversation has at most {POSITIONS - 6} slots"):
+    with pytest.raises(pm.MooseError, match=f"conversation may have at most {POSITIONS - 6} slots"):
         chat.turn(prompts(1, POSITIONS - 14))
     chat.turn(prompts(1, 3, seed=1))
     site.servers["dave"].kill()

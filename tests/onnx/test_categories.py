@@ -108,6 +108,9 @@ def test_a_missing_string_may_be_a_category(secret):
     secret.start({})
     for name, expected in reference(model, inputs).items():
         assert_close(secret.result(name), expected)
+    for spelling in "NA", "#N/A", "NaN":
+        frame[ASKED].to_csv(secret.out / "alice/rows.csv", index=False, na_rep=spelling)
+        assert "write nan" in secret.moose("run", secret.out, check=False).stderr
 
 
 def test_a_table_must_have_the_inputs_as_columns(secret):

@@ -131,10 +131,10 @@ impl Turn<'_> {
         let (owner, w) = (self.w.roles.data_owner.as_str(), &mut self.w);
         let (context, tokens) = (self.context, self.generation.tokens);
         let (mut len, room) = (w.length(prompt, 1), w.integer(context - tokens));
-        let mut what = "the prompt has";
+        let mut what = "the prompt may have";
         if let Some(history) = history {
             let earlier = w.length(history.is_token, 1);
-            (len, what) = (w.public(Op::Add, &[len, earlier]), "the conversation has");
+            (len, what) = (w.public(Op::Add, &[len, earlier]), "the conversation may have");
         }
         let fits = w.public(Op::LessEqual, &[len, room]);
         let message = format!(
@@ -149,7 +149,7 @@ impl Turn<'_> {
             w,
             owner,
             is_known,
-            format!("every id is under {}, the size of the vocabulary", self.vocabulary),
+            format!("every id must be under {}, the size of the vocabulary", self.vocabulary),
         );
         let is_token = w.builder.op(owner, Op::GreaterEqual, &[prompt, zero]);
         let has_token =
@@ -158,7 +158,7 @@ impl Turn<'_> {
             w,
             owner,
             has_token,
-            "every row of the prompt has a token, and not only padding".into(),
+            "every row of the prompt must have a token, and not only padding".into(),
         );
     }
 
@@ -173,7 +173,7 @@ impl Turn<'_> {
         let total = w.sum(is_token, 1);
         // A client may skip its own check, and a state of zeros would show it the head alone.
         let has_token = w.op(Op::Greater, &[total, zero]);
-        require(w, SECRET, has_token, "every row of the prompt has a token".into());
+        require(w, SECRET, has_token, "every row of the prompt must have a token".into());
         let is_complete = w.op(Op::Equal, &[counts, total]);
         let is_last = w.op(Op::LogicalAnd, &[is_token, is_complete]);
         let is_last = w.expand(is_last, &[1]);

@@ -71,18 +71,23 @@ fn among(x: Value, keys: Tensor) -> Result<Value> {
     ensure!(fits, "its categories are {}, but its input is {}", keys.dtype(), x.dtype());
     let mut weights = x.program.stored(keys.clone(), Class::Weight);
     if let Tensor::String(names) = &keys {
+        let given = texts::hashes(x)?;
         if names.iter().any(|name| name == "nan") {
             x.program.note(
-                "A category is \"nan\", which a missing string is from Python. In a file, write it out: \
-                 an empty cell is the empty string.",
+                "A category is \"nan\", which a missing string is from Python. In a file, write it out.",
             );
+            let is_new = |spelling: &&str| !names.iter().any(|name| name == spelling);
+            refuse_as_missing(
+                given,
+                MISSING.into_iter().filter(is_new).map(String::from).collect(),
+            )?;
         }
         let hashes = texts::hashes(weights)?;
         ensure!(
             !are_distinct(&keys) || hashes.elements().is_none_or(|all| are_distinct(&all)),
             "two of its categories have the same hash; rename one"
         );
-        return texts::hashes(x)?.unsqueeze(-1)?.with(Op::Equal, hashes);
+        return given.unsqueeze(-1)?.with(Op::Equal, hashes);
     }
     // An owner's floats may be NaN or pass a scaler, and trees test those exactly.
     let was_float = matches!(x.origin(), Some((Op::Cast { .. }, inputs)) if inputs[0].is_float());
@@ -101,6 +106,22 @@ fn among(x: Value, keys: Tensor) -> Result<Value> {
     let is_nan = weights.with(Op::NotEqual, weights)?;
     weights = is_nan.choose(weights.like(0.0)?, weights)?;
     is_nan.choose(x.with(Op::NotEqual, x)?, x.with(Op::Equal, weights)?)
+}
+
+/// The usual other texts that pandas reads as missing.
+const MISSING: [&str; 9] = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "None"];
+
+/// Has the owner of the hashes `given` refuse these `spellings`, which would silently count as unknown categories.
+fn refuse_as_missing(given: Value, spellings: Vec<String>) -> Result<()> {
+    let program = given.program;
+    let hashes = texts::hashes(program.weight(&[spellings.len()], spellings)?)?.elements();
+    let Some(hashes) = hashes.filter(|_| given.owner().is_some()) else { return Ok(()) };
+    let mut differs = given.beside(Op::Equal, &[given])?;
+    for &hash in host::to::<i64>(&hashes).iter() {
+        differs = differs
+            .beside(Op::LogicalAnd, &[given.beside(Op::NotEqual, &[program.scalar(hash)])?])?;
+    }
+    differs.require("a text such as NA or NULL marks a missing value; for this model, write nan")
 }
 
 fn are_distinct(keys: &Tensor) -> bool {
