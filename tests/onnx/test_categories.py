@@ -102,7 +102,8 @@ def test_a_table_is_read_as_it_is(secret, file):
 def test_a_missing_string_may_be_a_category(secret):
     frame = customers()[0]
     frame.loc[1::4, "city"] = np.nan
-    model, inputs = pipeline(preprocessing.OneHotEncoder(), LogisticRegression(), frame)
+    encoder = preprocessing.OneHotEncoder(handle_unknown="ignore")
+    model, inputs = pipeline(encoder, LogisticRegression(), frame)
     assert "write it out" in secret.load(model, "--table", "rows.csv").stdout
     frame[ASKED].to_csv(secret.out / "alice/rows.csv", index=False, na_rep="nan")
     secret.start({})

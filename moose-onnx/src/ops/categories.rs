@@ -74,7 +74,7 @@ fn among(x: Value, keys: Tensor) -> Result<Value> {
         let given = texts::hashes(x)?;
         if names.iter().any(|name| name == "nan") {
             x.program.note(
-                "A category is \"nan\", which a missing string is from Python. In a file, write it out.",
+                "A category is \"nan\", which a missing string is from Python. In a file, write it out: NA and the like fail the run.",
             );
             let is_new = |spelling: &&str| !names.iter().any(|name| name == spelling);
             refuse_as_missing(
@@ -111,17 +111,18 @@ fn among(x: Value, keys: Tensor) -> Result<Value> {
 /// The usual other texts that pandas reads as missing.
 const MISSING: [&str; 9] = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "None"];
 
-/// Has the owner of the hashes `given` refuse these `spellings`, which would silently count as unknown categories.
-fn refuse_as_missing(given: Value, spellings: Vec<String>) -> Result<()> {
+/// Fails any run in which one of the hashes `given` is of these `spellings`, which would silently count as unknown.
+fn refuse_as_missing<'p>(given: Value<'p>, spellings: Vec<String>) -> Result<()> {
     let program = given.program;
     let hashes = texts::hashes(program.weight(&[spellings.len()], spellings)?)?.elements();
-    let Some(hashes) = hashes.filter(|_| given.owner().is_some()) else { return Ok(()) };
-    let mut differs = given.beside(Op::Equal, &[given])?;
-    for &hash in host::to::<i64>(&hashes).iter() {
-        differs = differs
-            .beside(Op::LogicalAnd, &[given.beside(Op::NotEqual, &[program.scalar(hash)])?])?;
-    }
-    differs.require("a text such as NA or NULL marks a missing value; for this model, write nan")
+    let hashes = hashes.map_or(vec![], |all| host::to::<i64>(&all).into_owned());
+    let is_none = |x: Value<'p>| {
+        hashes.iter().try_fold(x.beside(Op::Equal, &[x])?, |all, &hash| {
+            all.beside(Op::LogicalAnd, &[x.beside(Op::NotEqual, &[program.scalar(hash)])?])
+        })
+    };
+    let is_fine = given.before_picks(&is_none)?.map_or_else(|| is_none(given), Ok)?;
+    is_fine.require("a text such as NA or NULL marks a missing value; for this model, write nan")
 }
 
 fn are_distinct(keys: &Tensor) -> bool {
