@@ -23,7 +23,7 @@ const SECRETS: [Secrets; 2] =
 type Program = fn(&mut Trial, [NodeId; 2]) -> Vec<NodeId>;
 
 /// Between them these have every kernel. Each is built twice, so that each twin sends each deal.
-const PROGRAMS: [Program; 3] = [
+const PROGRAMS: [Program; 4] = [
     |trial, [x, y]| {
         let product = trial.secret("multiply", &[x, y]);
         let positive = trial.secret("relu", &[product]);
@@ -43,6 +43,16 @@ const PROGRAMS: [Program; 3] = [
         let bits = trial.secret("concat", &[is_less; 30]);
         let order = trial.graph.op("secret", Op::Lexsort { keep: None }, &[bits]);
         vec![trial.secret("sort", &[x]), order]
+    },
+    |trial, [x, y]| {
+        let both = trial.secret("concat", &[x, y]);
+        let sums = ["exp", "sigmoid", "floor"].map(|name| {
+            let terms = trial.secret(name, &[both]);
+            trial.secret("sum", &[terms])
+        });
+        let (is_less, first) = (trial.secret("less", &[x, y]), trial.secret("add", &sums[..2]));
+        let kept = trial.secret("where", &[is_less, x, first]);
+        vec![kept, sums[2]]
     },
 ];
 
@@ -88,8 +98,8 @@ impl Subject {
     }
 
     fn all() -> Vec<Subject> {
-        let variants =
-            [[(0, "alice"), (1, "bob")], [(0, "carol"), (1, "zoe")], [(0, "bob"), (1, "carol")]];
+        let owners = [["alice", "bob"], ["carol", "zoe"], ["bob", "carol"], ["bob", "bob"]];
+        let variants = owners.map(|[first, second]| [(0, first), (1, second)]);
         let each =
             |(program, variants): (usize, [_; 2])| variants.map(|it| Subject::new(program, it));
         variants.into_iter().enumerate().flat_map(each).collect()
@@ -164,10 +174,9 @@ fn every_lie_in_every_kernel_is_caught_whatever_the_secrets() {
         ("ShareFromClient", &[DAVE]),
     ];
     for (names, hosts) in expected {
-        for name in names.split(' ') {
-            let tried = senders.get(name).cloned().unwrap_or_default();
-            assert!(hosts.iter().all(|host| tried.contains(host)), "{name} only from {tried:?}");
-        }
+        let is_tried = |name: &str, host| senders.get(name).is_some_and(|all| all.contains(host));
+        let is_covered = names.split(' ').all(|name| hosts.iter().all(|host| is_tried(name, host)));
+        assert!(is_covered, "not all of {names} from {hosts:?}: {senders:?}");
     }
 }
 
