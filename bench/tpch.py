@@ -98,10 +98,13 @@ def named_in(query: str) -> list[str]:
     return [name for name in TABLES if re.search(rf"\b{name}\b", query)]
 
 
-def computation(query: str) -> Any:
+def computation(query: str, is_checked: bool) -> Any:
     """The query on the tables that it names."""
     names = named_in(query)
-    secret = pm.replicated_placement("secret", list(map(pm.host_placement, parties.ROLES)))
+    if is_checked:
+        secret = pm.checked_placement("secret", parties.CHECKED_ROLES)
+    else:
+        secret = pm.replicated_placement("secret", parties.ROLES)
 
     def body(*tables: Any) -> Any:
         with secret:
@@ -160,20 +163,22 @@ def prepare(folder: Path, scale: float, data: Path | None = None) -> None:
     for path in paths:
         (folder / path.parent).mkdir(exist_ok=True)
         shutil.copy(data / path, folder / path)
-    parties.prepare(folder, {}, {}, [(port, port) for port in parties.free_ports(3)])
+    parties.prepare(folder, {}, {}, [(port, port) for port in parties.free_ports(4)])
 
 
-def run(folder: Path, number: int, watch_memory: bool = False) -> tuple[parties.Run, int]:
+def run(
+    folder: Path, number: int, watch_memory: bool = False, is_checked: bool = False
+) -> tuple[parties.Run, int]:
     """Runs a query and checks its answer. Gives the run and the number of rows."""
     (folder / RECEIVER / "result.parquet").unlink(missing_ok=True)
-    computation(QUERIES[number]).save(folder / "graph.json")
+    computation(QUERIES[number], is_checked).save(folder / "graph.json")
     done = parties.run(folder, watch_memory=watch_memory, moose=parties.MOOSE)
     return done, check(folder, QUERIES[number])
 
 
-def predict(folder: Path, number: int, scale: float) -> int:
+def predict(folder: Path, number: int, scale: float, is_checked: bool) -> int:
     """The bytes that `moose inspect` says a query sends. It needs no data."""
-    computation(QUERIES[number]).save(folder / "graph.json")
+    computation(QUERIES[number], is_checked).save(folder / "graph.json")
     rows = {name: round(count * scale) for name, count in ROWS.items()} | FIXED_ROWS
     shapes = [f"--shape={name}={rows[name]}" for name in named_in(QUERIES[number])]
     command = [str(parties.MOOSE), "inspect", "graph.json", "--json", *shapes]
@@ -181,11 +186,11 @@ def predict(folder: Path, number: int, scale: float) -> int:
     return sum(int(role["bytes_sent"]) for role in json.loads(printed)["roles"].values())
 
 
-def _measure(folder: Path, numbers: Sequence[int]) -> None:
+def _measure(folder: Path, numbers: Sequence[int], is_checked: bool) -> None:
     print("| Query | Rows | Seconds | MB sent | Peak MB of a party |\n|---|---|---|---|---|")
     figures = []
     for number in numbers:
-        done, rows = run(folder, number, watch_memory=True)
+        done, rows = run(folder, number, watch_memory=True, is_checked=is_checked)
         sent = sum(report["bytes_sent"] for report in done.reports) / 1e6
         figures.append((done.seconds, sent, done.peak_mb))
         cells = f"{done.seconds:.1f} | {sent:,.0f} | {done.peak_mb:,.0f}"
@@ -203,16 +208,18 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="a folder that keeps the tables of this scale")
     parser.add_argument("--moose", type=Path, default=parties.MOOSE, help="the binary")
     parser.add_argument("--predict", action="store_true")
+    parser.add_argument("--checked", action="store_true", help="on a checked placement")
     options = parser.parse_args()
     parties.MOOSE = options.moose.resolve()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if options.predict:
             for number in options.queries:
-                print(f"{number}: {predict(folder, number, options.scale) / 1e6:,.0f} MB")
+                sent = predict(folder, number, options.scale, options.checked)
+                print(f"{number}: {sent / 1e6:,.0f} MB")
         else:
             prepare(folder, options.scale, options.data)
-            _measure(folder, options.queries)
+            _measure(folder, options.queries, options.checked)
 
 
 if __name__ == "__main__":

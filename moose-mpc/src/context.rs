@@ -267,6 +267,19 @@ impl<'a> Context<'a> {
         Ok(first)
     }
 
+    /// Fails unless each of the step's `hosts` has this `content`.
+    pub async fn compare_with_all(&mut self, hosts: usize, content: &[u8]) -> Result<(), Fault> {
+        let (own, hash) = (self.seat, Bytes::copy_from_slice(blake3::hash(content).as_bytes()));
+        let others = (0..hosts).filter(|&seat| seat != own);
+        others.clone().for_each(|seat| self.send_to(seat, hash.clone()));
+        for seat in others {
+            if self.receive_from(seat, hash.len()).await? != hash {
+                return Err(Fault::Cheat);
+            }
+        }
+        Ok(())
+    }
+
     /// Sends the low `width` bits of each word of a plane.
     pub(crate) fn send_plane<W: Word>(&mut self, role: usize, plane: &Bytes, width: u32) {
         self.send_bytes(role, wire::payload::<W>(plane, width));

@@ -202,6 +202,7 @@ async fn typed<W: Multiply>(
         | Kernel::Constant(_)
         | Kernel::Evaluate { .. }
         | Kernel::Transfer(_)
+        | Kernel::Compare
         | Kernel::CheckBound(_)
         | Kernel::Save
         | Kernel::LoadPart { .. }

@@ -13,9 +13,15 @@ use crate::{Error, Failure};
 
 /// "Moos", which tells the file from another program's.
 const APPLICATION: i32 = 0x4d6f_6f73;
-const FORMAT: i32 = 1;
+const FORMAT: i32 = FORMATS.len() as i32;
 /// How long notes wait for others to be written with.
 const NOTES_WAIT: Duration = Duration::from_millis(5);
+
+/// What takes a database from each format to the next. An empty one has format 0.
+const FORMATS: [&str; 2] = [
+    TABLES,
+    "ALTER TABLE changes ADD COLUMN lacking INTEGER; CREATE TABLE refused (id TEXT PRIMARY KEY) WITHOUT ROWID;",
+];
 
 const TABLES: &str = "
     CREATE TABLE disk (id TEXT NOT NULL);
@@ -47,7 +53,6 @@ const TABLES: &str = "
 const SETTINGS: &str = "
     PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA secure_delete = ON;
     PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY; PRAGMA synchronous = FULL;
-    CREATE TEMP TABLE refused (id TEXT PRIMARY KEY, time INTEGER NOT NULL);
 ";
 
 impl From<rusqlite::Error> for Error {
@@ -99,7 +104,7 @@ impl Database {
         match opened {
             Ok((connection, [APPLICATION, FORMAT])) => Database::over(connection),
             Ok((_, [APPLICATION, format])) => Err(fail(&format_args!(
-                "it has format {format}, and this release reads format {FORMAT}"
+                "it has format {format}, and this release reads formats up to {FORMAT}"
             ))),
             Ok(_) => Err(fail(&"it is another program's database")),
             Err(error) if error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy) => {
@@ -166,20 +171,22 @@ fn stopped() -> Error {
     Error::new(Failure::Unknown, "its database stopped unexpectedly")
 }
 
-/// Makes the tables of a new database, and gives the application and the format of any.
+/// Brings a new or an older database to today's format, and gives the application and the format of any.
 fn set_up(connection: &Connection) -> rusqlite::Result<[i32; 2]> {
     let read = |name| connection.pragma_query_value(None, name, |row| row.get(0));
     connection.busy_timeout(Duration::ZERO)?;
     connection.set_prepared_statement_cache_capacity(64);
     let (is_new, found) =
         (read("schema_version")? == 0, [read("application_id")?, read("user_version")?]);
-    if !is_new && found != [APPLICATION, FORMAT] {
-        return Ok(found);
-    }
+    let missing = match found {
+        _ if is_new => &FORMATS[..],
+        [APPLICATION, format @ 1..=FORMAT] => &FORMATS[format as usize..],
+        _ => return Ok(found),
+    };
     connection.execute_batch(SETTINGS)?;
     let marks = format!("PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT};");
-    let tables = if is_new { marks + TABLES } else { String::new() };
-    connection.execute_batch(&format!("BEGIN EXCLUSIVE; {tables} COMMIT;"))?;
+    let steps = if missing.is_empty() { String::new() } else { marks + &missing.concat() };
+    connection.execute_batch(&format!("BEGIN EXCLUSIVE; {steps} COMMIT;"))?;
     Ok([APPLICATION, FORMAT])
 }
 

@@ -6,7 +6,6 @@ under 0.01 is zero but with probability under 1e-40.
 
 import datetime
 import re
-from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -292,11 +291,7 @@ REFUSALS = {
     "in this join one unit": lambda p, v: size(p[p.age.isin(v.id)]),
     "rows that have no unit": lambda p, v: size(stacked([p[["id"]], pm.table({"id": [1]})])),
     "reads no table": lambda p, v: size(p.groupby("ward").private(1).size()),
-    "a number could overflow": lambda p, v: total(p.merge(v, on="id").eval("age * cost")),
-    "could overflow. Clip": lambda p, v: total(p.merge(v, on="id").eval("bmi * dose")),
     "Clip the values first": lambda p, v: total(v.groupby("id").cost.sum()),
-    "too small to divide by": lambda p, v: total(p.merge(v, on="id").eval("bmi / dose")),
-    "`exp` does not take": lambda p, v: total(np.exp(p.merge(v, on="id").eval("age > cost") * 1.0)),
     "both sides of a loop": around_a_loop,
 }
 
@@ -324,12 +319,41 @@ def test_terms_that_do_not_go_with_noise_are_refused(terms, why):
         run(study(lambda p, _: size(p), people(**terms)))
 
 
-def test_a_client_that_could_give_a_text_two_values_does_not_decide_the_unit():
-    named = pm.Table(alice, {"id": str}, unique="id", pad_to=4, unit="id")
-    for owner in (bob, dave):
-        tested = study(lambda p, v: size(v[v.id.isin(p.id)]), named, pm.Table(owner, {"id": str}))
-        with pytest.raises(pm.MooseError, match="a client's") if owner is dave else nullcontext():
-            tested.trace()
+@pytest.mark.parametrize("owners", [(alice, bob), (alice, dave), (dave, dave)])
+@pytest.mark.parametrize("join", JOINS)
+def test_the_unit_may_be_a_text_whoever_brings_it(join, owners):
+    def query(p, v):
+        groups = JOINS[join](p, v).groupby("ward")
+        return groups.private(EXACT, max_rows=3, bounds=(-2, 8)).cost.agg(["size", "sum"])
+
+    left = pm.Table(owners[0], PEOPLE | {"id": str}, unique="id", pad_to=16, unit="id")
+    right = pm.Table(owners[1], VISITS | {"id": str}, pad_to=40, unit="id")
+    named = [table.assign(id="é" * 99 + table.id.astype(str)) for table in (P, V)]
+    assert run(study(query, left, right), *named).equals(run(study(query)))
+
+
+def test_no_limit_on_a_units_rows_rests_on_what_a_client_says_that_it_has_grouped(moose, tmp_path):
+    def query(p, v):
+        return p.merge(at(dave, lambda: per_person(v)), on="id").private(EXACT).size()
+
+    computation = study(query, right=visits(dave))
+    assert run(computation) == P.id.isin(V.id).sum()
+    computation.save(tmp_path / "graph.json")
+    assert "No unit can have more than 1 row" in moose("inspect", "graph.json", cwd=tmp_path).stdout
+
+    def doubled(p, v):
+        twice = at(dave, lambda: stacked([per_person(v)] * 2))
+        return p.merge(twice, on="id").private(EXACT).size()
+
+    with pytest.raises(pm.MooseError, match="give `max_rows`"):
+        study(doubled, right=visits(dave)).trace()
+
+
+def test_an_owner_may_join_its_own_tables_first():
+    def query(p, v):
+        return at(dave, lambda: v.merge(p, on="id")).private(EXACT, max_rows=9).size()
+
+    assert run(study(query, people(dave), visits(dave))) == len(V.merge(P, on="id"))
 
 
 def test_a_protected_file_is_loaded_once(moose, tmp_path):

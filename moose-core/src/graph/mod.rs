@@ -225,6 +225,16 @@ impl Graph {
         self.checked.is_none() && self.computes(host)
     }
 
+    /// The members of its checked placement, if it has one.
+    pub fn seats(&self) -> Vec<HostId> {
+        self.checked.map_or(vec![], |on| self.members(on))
+    }
+
+    /// Whether it has a checked placement, of which under two members are among `hosts`. Then none need be honest.
+    pub fn may_all_cheat(&self, hosts: &[HostId]) -> bool {
+        self.checked.is_some() && self.seats().iter().filter(|it| hosts.contains(it)).count() < 2
+    }
+
     /// Whether the op `node` is on a mirrored placement whose hosts each work it out alone. They do if a party
     /// may cheat, unless its rounding depends on the CPU. Otherwise one does, and tells the others.
     pub fn is_worked_out_by_each(&self, node: NodeId) -> bool {

@@ -69,8 +69,8 @@ impl Planner {
         let hosts: BTreeSet<HostId> = placed.flat_map(|node| self.graph.members(node.on)).collect();
         // Where a party may cheat, none tells the others of a condition or a carry alone.
         let is_shared = region.test.is_some() && hosts.len() > 1;
-        let seats = self.graph.checked().filter(|_| is_shared).map(|on| self.graph.members(on));
-        (&hosts | &seats.into_iter().flatten().collect()).into_iter().collect()
+        let seats = self.graph.seats().into_iter().filter(|_| is_shared);
+        (&hosts | &seats.collect()).into_iter().collect()
     }
 
     fn keeper(&self, carry: ValueId, region: &Region) -> Keeper {
@@ -85,16 +85,10 @@ impl Planner {
         }
     }
 
-    /// The checked placement, if all its members are among `hosts`.
-    fn checked_among(&self, hosts: &[HostId]) -> Option<PlacementId> {
-        let is_among =
-            |&on: &PlacementId| self.graph.members(on).iter().all(|it| hosts.contains(it));
-        self.graph.checked().filter(is_among)
-    }
-
     /// The same tensor at each of `hosts`. Unless they all can work it out, it goes through one that is
-    /// trusted, since a client could give each another. With a checked placement none is, and that compares its copies.
+    /// trusted, since a client could give each another. With a checked placement none is, so they compare their copies.
     fn copies(&mut self, value: ValueId, hosts: &[HostId]) -> Result<Vec<Clear>> {
+        self.compare_copies(value, hosts)?;
         let from = self.trusted(hosts);
         let has_copy = |host: &HostId| self.holders(value).is_none_or(|all| all.contains(host));
         if hosts.iter().all(has_copy) || self.graph.checked().is_some() {
@@ -309,11 +303,11 @@ impl Planner {
                 workers.iter().copied().filter(has_copy).collect()
             }
         };
-        // All members of a checked placement get it, and compare their copies.
-        if let Some(on) = self.checked_among(&[&knowers[..], &workers].concat()) {
-            let members = self.graph.members(on);
-            knowers.retain(|host| !members.contains(host));
-            return self.give_condition(on, [members, knowers].concat(), condition);
+        // The members of a checked placement compare their copies, and two tell each other host, whatever it has.
+        let seats = self.graph.seats();
+        let has_seats = seats.iter().all(|it| knowers.contains(it) || workers.contains(it));
+        if let Some(on) = self.graph.checked().filter(|_| has_seats) {
+            return self.give_condition(on, seats, condition);
         }
         // A client could tell each host something else, so a computing party passes it on.
         let teller = match knowers.iter().any(|&host| self.graph.computes(host)) {

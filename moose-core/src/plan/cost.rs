@@ -78,6 +78,7 @@ impl Step {
         let (whole, members) = (packed_len(len, bits), self.site.members);
         match self.kernel {
             Transfer(ref ty) => round(&self.members_to_others(len * ty.scalar.dtype.size())),
+            Compare => round(&between_all(members, blake3::OUT_LEN)),
             Share { owner, width } => {
                 round(&[(owner, if owner == 2 { 1 } else { 2 }, packed_len(len, width))])
             }

@@ -11,6 +11,7 @@ mod batch;
 mod carries;
 mod checked;
 mod circuit;
+mod clear;
 mod compose;
 mod cost;
 mod exposure;

@@ -81,8 +81,10 @@ impl Planner {
 
     /// Those of `hosts` that pass on a value which all of them have. If one may cheat, it takes two.
     fn speakers(&self, hosts: &[HostId]) -> Vec<HostId> {
-        let Some(checked) = self.graph.checked() else { return vec![self.trusted(hosts)] };
-        let (seats, mut speakers) = (self.graph.members(checked), hosts.to_vec());
+        if self.graph.checked().is_none() {
+            return vec![self.trusted(hosts)];
+        }
+        let (seats, mut speakers) = (self.graph.seats(), hosts.to_vec());
         speakers.sort_by_key(|host| !seats.contains(host));
         speakers.truncate(2);
         speakers
@@ -102,6 +104,31 @@ impl Planner {
         // A client may have skipped its own check.
         let bound = self.declared[id].filter(|_| !self.graph.is_trusted(copies[0].0));
         Ok(self.composer.clear(to, Operation::Transfer { copies, ty, bound }, shape))
+    }
+
+    /// Where a party may cheat, has `hosts` compare what one host has sent them of a value. If it gave each another, what
+    /// they make of that and of their own values could differ, and the failure would tell it of theirs.
+    pub(super) fn compare_copies(&mut self, id: ValueId, hosts: &[HostId]) -> Result<()> {
+        let Place::Host { host: owner, .. } = self.places[id] else { return Ok(()) };
+        let receivers = Vec::from_iter(hosts.iter().copied().filter(|&host| host != owner));
+        if self.graph.checked().is_none() || receivers.len() < 2 {
+            return Ok(());
+        }
+        let copies = receivers.into_iter().map(|host| Ok((host, self.on_host(id, host)?)));
+        let copies = copies.collect::<Result<Vec<_>>>()?;
+        if self.compared.insert(copies.iter().map(|copy| copy.1.0).collect()) {
+            self.with_value(id, |it| it.composer.clear(owner, Operation::Compare { copies }, &[]));
+        }
+        Ok(())
+    }
+
+    /// Does `work` as part of the op that made the value `id`. Its checks then belong with that, so no loop that may
+    /// never run holds them.
+    fn with_value<T>(&mut self, id: ValueId, work: impl FnOnce(&mut Planner) -> T) -> T {
+        let reader = std::mem::replace(&mut self.composer.node, self.typing.typed[id].node);
+        let result = work(self);
+        self.composer.node = reader;
+        result
     }
 
     /// Has `host` work out a common value, after those that it is made from and that the host lacks.
@@ -248,17 +275,14 @@ impl Planner {
         let is_floats = self.composer.is_float_type(scalar, on);
         let secret = match self.moved.get(&(id, destination)).unwrap_or(&self.places[id]).clone() {
             Place::Secret { placement, secret } if placement == on => return Ok(secret),
-            Place::Secret { placement, mut secret } if self.composer.is_floating(secret) => {
-                // Its checks belong with the value, so that no loop that may never run holds them.
-                let reader = std::mem::replace(&mut self.composer.node, node);
-                if self.graph.placements()[on].lacks_dealer() {
-                    self.composer.enter(placement, scalar);
-                    secret = self.composer.as_fixed(secret, scalar);
-                }
-                let moved = self.composer.reshare(secret, placement, on, scalar);
-                self.composer.node = reader;
-                moved
-            }
+            Place::Secret { placement, mut secret } if self.composer.is_floating(secret) => self
+                .with_value(id, |Planner { graph, composer, .. }| {
+                    if graph.placements()[on].lacks_dealer() {
+                        composer.enter(placement, scalar);
+                        secret = composer.as_fixed(secret, scalar);
+                    }
+                    composer.reshare(secret, placement, on, scalar)
+                }),
             Place::Secret { placement, secret } => {
                 self.composer.reshare(secret, placement, on, scalar)
             }
@@ -294,10 +318,7 @@ impl Planner {
                     }
                 }
                 if let [first, second] = copies[..] {
-                    // The test belongs with the value, so that no loop that may never run holds it.
-                    let reader = std::mem::replace(&mut self.composer.node, node);
-                    self.composer.require_same(first, second);
-                    self.composer.node = reader;
+                    self.with_value(id, |it| it.composer.require_same(first, second));
                 }
                 copies[0]
             }
@@ -312,14 +333,13 @@ impl Planner {
         let first = *self.first_shared.entry(id).or_insert((on, scalar));
         let destination = Destination::Secret { placement: first.0, scalar: first.1 };
         if let Some(&Place::Secret { placement, mut secret }) = self.moved.get(&(id, destination)) {
-            // The test belongs with the value, so that no loop that may never run holds it.
-            let reader = std::mem::replace(&mut self.composer.node, self.typing.typed[id].node);
-            if placement != on {
-                secret = self.composer.reshare(secret, placement, on, first.1);
-                self.composer.enter(on, scalar);
-            }
-            self.composer.require_same(secret, copy);
-            self.composer.node = reader;
+            self.with_value(id, |Planner { composer, .. }| {
+                if placement != on {
+                    secret = composer.reshare(secret, placement, on, first.1);
+                    composer.enter(on, scalar);
+                }
+                composer.require_same(secret, copy)
+            });
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Drives the compiler's three levels, and decides for each op whether it runs in the clear or in secret.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::backend::Backend;
@@ -16,7 +16,6 @@ use super::stops::Stops;
 use super::typing::Typing;
 use super::{Announcement, Inputs, Picking, Stage};
 use crate::op::Running;
-use crate::shape::size;
 use crate::typed::{Signature, Source, Value, ValueId};
 use crate::{Graph, HostId, NodeId, Op, Placement, PlacementId, Result, Scalar, Tensor, Type};
 
@@ -39,6 +38,8 @@ pub struct Planner {
     /// Where and how each client's value was first shared.
     pub(super) first_shared: HashMap<ValueId, (PlacementId, Scalar)>,
     pub(super) moved: HashMap<(ValueId, Destination), Place>,
+    /// The instructions of each set of copies that their hosts have compared.
+    pub(super) compared: HashSet<Vec<usize>>,
     /// The loops around the op that is being planned, from the outermost in.
     pub(super) loops: Vec<OpenLoop>,
     /// The last loop that ended.
@@ -58,6 +59,7 @@ impl Planner {
             declared: vec![],
             first_shared: HashMap::new(),
             moved: HashMap::new(),
+            compared: HashSet::new(),
             loops: vec![],
             ended: OpenLoop::default(),
             graph,
@@ -238,117 +240,6 @@ impl Planner {
         Some(if (nearest as u64) < largest { nearest.next_up() } else { nearest })
     }
 
-    /// The host that computes an op in the clear, if one can, and the placement that its result is
-    /// then public on.
-    fn evaluator(
-        &self,
-        op: &Op,
-        on: PlacementId,
-        inputs: &[ValueId],
-        result: (Scalar, Option<&[usize]>),
-    ) -> Option<(HostId, Option<PlacementId>)> {
-        if let Some(owner) = self.sole_owner(op, inputs, on).or(self.mover(op, inputs, on, result))
-        {
-            return Some((owner, None));
-        }
-        // A host would widen an integer to its secret type without keeping only its low bits.
-        let may_narrow = matches!(op, Op::Cast { dtype } if dtype.dtype.is_integer());
-        let is_public = inputs.iter().all(|&x| self.is_public_on(x, on));
-        let is_checked = self.graph.checked() == Some(on);
-        if self.graph.placements()[on].is_secret() && (may_narrow || !is_public || is_checked) {
-            return None;
-        }
-        let members = self.graph.members(on);
-        Some((self.trusted(&members), (members != [on]).then_some(on)))
-    }
-
-    /// The place of an op that each host can work out from a loop's index or its public carries. That
-    /// costs no message, and so no stop.
-    fn common(
-        &self,
-        op: &Op,
-        on: PlacementId,
-        inputs: &[ValueId],
-        result: Scalar,
-    ) -> Option<Place> {
-        // These are constants that are too long to be folded.
-        let is_unfolded = matches!(op, Op::Positions { .. } | Op::Repeat { .. })
-            && inputs.iter().all(|&x| matches!(self.places[x], Place::Known(_)));
-        let placement = &self.graph.placements()[on];
-        if !op.gives_all_hosts_one_value(result, placement.is_secret()) {
-            return None;
-        }
-        let is_public = inputs.iter().all(|&x| self.is_public_on(x, on));
-        // Where a party may cheat, none works out a public value for the others.
-        let is_anyones = self.graph.checked().is_some() && !inputs.is_empty();
-        if is_anyones && !is_public && matches!(placement, Placement::Mirrored(_)) {
-            return Some(Place::Common(Some(placement.members())));
-        }
-        let is_common = is_public
-            && (is_unfolded
-                || (is_anyones && *placement != Placement::Host)
-                || inputs.iter().any(|&x| matches!(self.places[x], Place::Common(_))));
-        let both = |some: Vec<HostId>, others: Vec<HostId>| {
-            some.into_iter().filter(|host| others.contains(host)).collect()
-        };
-        let holders =
-            is_common.then(|| inputs.iter().filter_map(|&x| self.holders(x)).reduce(both))?;
-        // A host's own result must not pass into the hands of others who could outvote it.
-        let has_one_seat = |on: PlacementId| {
-            let seats = self.graph.members(on);
-            holders
-                .as_ref()
-                .is_some_and(|all| all.iter().filter(|it| seats.contains(it)).count() < 2)
-        };
-        let is_hosts_own =
-            *placement == Placement::Host && self.graph.checked().is_some_and(has_one_seat);
-        (!is_hosts_own).then_some(Place::Common(holders))
-    }
-
-    /// Has `host` apply an op in the clear.
-    pub(super) fn evaluate(
-        &mut self,
-        op: &Op,
-        host: HostId,
-        inputs: &[ValueId],
-        result: Scalar,
-        shape: Option<&[usize]>,
-    ) -> Result<Clear> {
-        let tensors = inputs.iter().map(|&x| self.on_host(x, host)).collect::<Result<Vec<_>>>()?;
-        let operation = match self.picking(op, inputs, shape) {
-            Some(picking) if matches!(op, Op::Slice { .. }) => {
-                Operation::PickTensor { picking, inputs: tensors }
-            }
-            _ => {
-                // Picked elements are rounded when they are shared, to as many bits as their reader wants.
-                let fixed =
-                    result.fixed.filter(|_| !matches!(op, Op::Slice { .. } | Op::Take { .. }));
-                Operation::Evaluate {
-                    op: Arc::new(op.clone()),
-                    result: Scalar { fixed, ..result },
-                    inputs: tensors,
-                }
-            }
-        };
-        Ok(self.composer.clear(host, operation, shape.unwrap_or(&[0])))
-    }
-
-    /// The op, if it is a `take` or a `slice` of a known shape at positions that are not constants.
-    fn picking(
-        &self,
-        op: &Op,
-        inputs: &[ValueId],
-        shape: Option<&[usize]>,
-    ) -> Option<Arc<Picking>> {
-        let (&x, positions) = inputs.split_first()?;
-        let (from, to) = (self.value(x).shape.clone()?, shape?.to_vec());
-        // A failed `take` goes on with the first element, so there must be one.
-        let is_such = (matches!(op, Op::Take { .. }) && !from.contains(&0)
-            || matches!(op, Op::Slice { .. }))
-            && positions.iter().any(|&at| self.value(at).constant().is_none());
-        is_such.then(|| Arc::new(Picking { op: op.clone(), positions: positions.len(), from, to }))
-    }
-
     /// Picks from a secret at positions that all members have, which needs no protocol.
     fn pick(
         &mut self,
@@ -396,6 +287,18 @@ impl Planner {
             let scale = sensitivity as f64 * denominator as f64 / numerator as f64;
             let secret = self.composer.discrete_laplace(on, len as usize, scale);
             return Ok(Place::Secret { placement: on, secret });
+        }
+        if let (Placement::Mirrored(_), Some(_)) =
+            (&self.graph.placements()[on], self.graph.checked())
+        {
+            let hosts = self.graph.members(on);
+            inputs.iter().try_for_each(|&x| self.compare_copies(x, &hosts))?;
+            // A host that cheats would not object.
+            if let Op::Check { .. } = op {
+                let mut each =
+                    hosts.iter().map(|&host| self.evaluate(op, host, inputs, result, shape));
+                return each.try_for_each(|it| it.map(drop)).map(|()| Place::nothing());
+            }
         }
         if let Some(place) = shape.and_then(|_| self.common(op, on, inputs, result)) {
             return Ok(place);
@@ -460,48 +363,6 @@ impl Planner {
             _ => {}
         }
         self.in_secret(input, call.on, wanted).map(Some)
-    }
-
-    /// The member that can take a secret slice of its own tensor before sharing it. Then only the
-    /// slice is sent, and its limit is checked in the clear.
-    fn sole_owner(&self, op: &Op, inputs: &[ValueId], on: PlacementId) -> Option<HostId> {
-        let (&x, others) = inputs.split_first()?;
-        let Place::Host { host, public: None, .. } = self.places[x] else { return None };
-        let picks = matches!(op, Op::Slice { .. } | Op::Take { .. })
-            && others.iter().all(|&x| self.value(x).constant().is_some());
-        let is_resident =
-            matches!(self.graph.nodes()[self.value(x).node].op, Op::Load { resident: true, .. });
-        let is_member = self.graph.placements()[on].is_secret() && self.graph.believes(on, host);
-        (picks && is_member && !is_resident).then_some(host)
-    }
-
-    /// The member that can move its own floats about before sharing them, into no more elements, or multiply
-    /// two of its own matrices. They then stay in the clear until a sum or a product reads them, for which
-    /// the member aligns them for free.
-    fn mover(
-        &self,
-        op: &Op,
-        inputs: &[ValueId],
-        on: PlacementId,
-        (result, shape): (Scalar, Option<&[usize]>),
-    ) -> Option<HostId> {
-        let mut private = inputs.iter().filter(|&&x| !self.is_public_on(x, on));
-        let owner = |&x: &ValueId| match self.places[x] {
-            Place::Host { host, public: None, .. } if self.graph.believes(on, host) => Some(host),
-            _ => None,
-        };
-        let host =
-            owner(private.next()?).filter(|&host| private.all(|x| owner(x) == Some(host)))?;
-        let len = |&x: &ValueId| self.value(x).shape.as_deref().map_or(0, size);
-        let is_move = match op {
-            Op::Matmul => {
-                inputs.iter().all(|x| owner(x).is_some() && self.value(*x).scalar.is_floating())
-            }
-            _ => op.only_moves() && !matches!(op, Op::Select { .. } | Op::Pad { .. }),
-        };
-        let is_float =
-            self.graph.placements()[on].is_secret() && self.composer.is_float_type(result, on);
-        (is_float && is_move && size(shape?) <= inputs.iter().map(len).sum()).then_some(host)
     }
 }
 

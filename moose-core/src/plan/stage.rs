@@ -68,6 +68,7 @@ impl Stage {
             | Constant(_)
             | Evaluate { .. }
             | Transfer(_)
+            | Compare
             | CheckBound(_)
             | Encode { .. }
             | Share { .. }

@@ -210,6 +210,8 @@ pub enum Kernel {
     },
     /// Sends a tensor to the last host. If there are two before it, both do, and it compares their copies.
     Transfer(Type),
+    /// Each host sends the others a hash of its tensor, and fails unless all are the same.
+    Compare,
     /// Fails if an element of a tensor is NaN, or past this magnitude.
     CheckBound(f64),
     /// Keeps a tensor for the step's `save`.
@@ -427,6 +429,7 @@ impl Step {
             | Constant(_)
             | Evaluate { .. }
             | Transfer(_)
+            | Compare
             | CheckBound(_)
             | Save
             | LoadPart { .. }

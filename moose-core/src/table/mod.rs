@@ -13,6 +13,7 @@ pub(crate) mod private;
 mod protect;
 mod query;
 mod schema;
+mod trust;
 mod types;
 mod typing;
 
@@ -23,8 +24,9 @@ pub(crate) use lower::{Tables, Typed};
 pub use private::PrivateAggregate;
 pub use protect::protect;
 pub(crate) use protect::{Policy, Protector, check_terms};
-pub use query::{Query, Trust};
+pub use query::Query;
 pub use schema::{Schema, Unique};
+pub use trust::{TextIdentity, Trust};
 pub use types::{Categories, ColumnType};
 
 use crate::{Graph, Result};
@@ -39,7 +41,8 @@ pub const MOST_ROWS: i64 = 1 << 31;
 /// Finds those mistakes in the queries of `graph` that depend on no table's length.
 pub(crate) fn check_queries(graph: &Graph) -> Result<()> {
     for (node, query) in protect(graph)? {
-        optimise::optimise(&query, &|_| 1).map_err(|error| error.at(node, graph.label(node)))?;
+        optimise::optimise(graph, &query, &|_| 1)
+            .map_err(|error| error.at(node, graph.label(node)))?;
     }
     Ok(())
 }

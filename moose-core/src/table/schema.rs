@@ -154,6 +154,13 @@ impl Schema {
         self.unique.iter().any(|it| it.is_within(names) && !it.is_presumed)
     }
 
+    /// Whether no two rows of one `side` of `tables` have `keys` that their join finds equal.
+    pub(crate) fn is_sure_side(tables: [&Schema; 2], keys: &[[String; 2]], side: usize) -> bool {
+        let [own, other] = [tables[side], tables[1 - side]];
+        let exact = keys.iter().filter(|pair| !own.is_rounded(&pair[side], other, &pair[1 - side]));
+        own.is_surely_unique(&Vec::from_iter(exact.map(|pair| pair[side].as_str())))
+    }
+
     /// Whether a join compares its column `own` with `other`'s column `theirs` as floats, which can make two of its
     /// values equal.
     pub(crate) fn is_rounded(&self, own: &str, other: &Schema, theirs: &str) -> bool {

@@ -283,7 +283,7 @@ pub(super) fn insert(
 ) -> Result<(), Error> {
     let Change { id, slot, serial, kind, rows, receipt, time, is_pending } = change;
     let values = params![id, name, slot, serial, kind, rows, receipt, time, is_pending, seed];
-    execute(db, "INSERT INTO changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)?;
+    execute(db, "INSERT INTO changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)", values)?;
     let number = db.last_insert_rowid();
     for (key, file) in parts {
         execute(db, "INSERT INTO parts VALUES (?, ?, ?)", params![number, key, file])?;
@@ -359,5 +359,11 @@ pub(super) fn commit(db: &Connection, dataset: &Dataset, change: &Change) -> Res
 
 /// Forgets a pending change that some server will never have.
 pub(super) fn discard(db: &Connection, id: &str) -> Result<(), Error> {
-    execute(db, "DELETE FROM changes WHERE id = ? AND is_pending", [id]).map(drop)
+    execute(db, "DELETE FROM changes WHERE id = ? AND is_pending", [id])?;
+    refuse(db, id)
+}
+
+/// Promises never to prepare the change `id`. A keeper that lies could propose a refresh again at any time.
+pub(super) fn refuse(db: &Connection, id: &str) -> Result<(), Error> {
+    execute(db, "INSERT OR IGNORE INTO refused VALUES (?)", [id]).map(drop)
 }

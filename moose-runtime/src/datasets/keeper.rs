@@ -14,7 +14,7 @@ use super::catalogue::{self, State, execute, select};
 use super::read::ResidentVersions;
 use super::turn::Lease;
 use super::{Reply, Request, refusal};
-use crate::database::{Database, now};
+use crate::database::Database;
 use crate::shares::Holder;
 use crate::{Error, Failure};
 
@@ -73,6 +73,11 @@ impl Kept {
 
     pub fn name(&self) -> &str {
         &self.dataset.name
+    }
+
+    /// How many of its keepers may lie: none of three, and one of four.
+    pub fn liars(&self) -> usize {
+        (self.parties.len() - 1) / 3
     }
 
     /// The other keepers, in the order of their roles.
@@ -249,8 +254,6 @@ impl Keeper {
 
     async fn tend_one(&self, kept: &Arc<Kept>) -> Result<(), Error> {
         let expire = |db: &Connection, kept: &Kept| {
-            // No run lasts a day between taking its turn and preparing.
-            execute(db, "DELETE FROM refused WHERE time < ?", [now() - 24 * 3600])?;
             let is_due = catalogue::standing(db, &kept.dataset)?.state == State::Expired
                 && !catalogue::changes(db, "dataset = ? LIMIT 1", [kept.name()])?.is_empty();
             if is_due {

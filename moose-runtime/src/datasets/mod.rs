@@ -6,6 +6,8 @@
 
 mod catalogue;
 mod keeper;
+#[cfg(test)]
+mod lies;
 mod listing;
 mod local;
 mod read;

@@ -179,22 +179,28 @@ impl Keeper {
         let facts = |it: &Change| {
             (it.id.clone(), it.slot.clone(), it.receipt.clone(), it.serial, it.rows, it.is_pending)
         };
-        let (first, states) = (all[0], || all.iter().map(|it| it.standing.state));
-        // What one of them has deleted stays so.
-        let is_gone = states().any(|state| state >= State::Expired);
+        let (first, standings) = (all[0], || all.iter().map(|it| it.standing));
+        let standing = Standing {
+            state: vouched(kept, standings().map(|it| it.state)),
+            version: vouched(kept, standings().map(|it| it.version)),
+            runs: vouched(kept, standings().map(|it| it.runs)),
+            spent: vouched(kept, standings().map(|it| it.spent)),
+        };
+        // What an honest one has deleted stays so.
+        let is_gone = standing.state >= State::Expired;
         let agree =
             all.iter().all(|it| it.changes.iter().map(facts).eq(first.changes.iter().map(facts)))
                 && !first.changes.iter().any(|it| it.is_pending);
-        let is_whole = states().all(|state| state != State::Rebuilding);
+        let is_whole = standings().all(|it| it.state != State::Rebuilding);
         if !(is_gone || agree && is_whole) {
             return Err(refusal(
                 kept.name(),
                 "differs between the other servers, so it cannot be rebuilt; their operators should compare `moose datasets list`",
             ));
         }
-        let merged = |(at, change): (usize, &Change)| {
-            let deleted = all.iter().map(|it| &it.changes[at]).find(|it| it.kind == Kind::Deleted);
-            deleted.unwrap_or(change).clone()
+        let merged = |(at, change): (usize, &Change)| Change {
+            kind: vouched(kept, all.iter().map(|it| it.changes[at].kind)),
+            ..change.clone()
         };
         let changes =
             Vec::from_iter(first.changes.iter().enumerate().filter(|_| !is_gone).map(merged));
@@ -205,12 +211,6 @@ impl Keeper {
                 execute(db, sql, params![state, version, runs, spent, kept.name()])
             }
         };
-        let standing = all.iter().map(|it| it.standing).fold(first.standing, |x, y| Standing {
-            state: x.state.max(y.state),
-            runs: x.runs.max(y.runs),
-            spent: x.spent.max(y.spent),
-            ..x
-        });
         let clear = move |db: &Connection, kept: &Kept| {
             recognise(db, &known)?;
             set(State::Rebuilding, standing)(db, kept)?;
@@ -267,6 +267,13 @@ impl Keeper {
         })
         .await
     }
+}
+
+/// The greatest of the survivors' `claims` that an honest one has reached.
+fn vouched<T: Ord>(kept: &Kept, claims: impl Iterator<Item = T>) -> T {
+    let mut claims = Vec::from_iter(claims);
+    claims.sort_unstable_by(|a, b| b.cmp(a));
+    claims.swap_remove(kept.liars())
 }
 
 /// The key and the file of one part, if what each other keeper has `sent` of it agrees.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::catalogue::{self, Kind, State, WRITTEN, execute};
 use super::keeper::{Keeper, Kept};
 use super::rebuild::{self, Inventory, Plane};
-use super::settle::{self, Holding};
+use super::settle::Holding;
 use super::{Listing, refusal};
 use crate::{Error, Failure};
 
@@ -43,7 +43,12 @@ pub enum Done {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
     Command(Command),
-    Holdings(String, Vec<String>),
+    Holdings {
+        name: String,
+        ids: Vec<String>,
+        /// Whether the answer must have the notes that a verdict needs.
+        is_noted: bool,
+    },
     Settle(String),
     Closed {
         name: String,
@@ -99,14 +104,18 @@ impl Keeper {
         let yes = Reply::Done(Done::Yes);
         match request {
             Request::Command(command) => self.obey(&asker, command).await.map(Reply::Done),
-            Request::Holdings(name, ids) => self
-                .on(&shared(&name)?, move |db, kept| settle::holdings(db, kept, &ids))
-                .await
-                .map(Reply::Holdings),
+            Request::Holdings { name, ids, is_noted: false } => {
+                self.holdings(&shared(&name)?, ids).await.map(Reply::Holdings)
+            }
+            Request::Holdings { name, ids, is_noted: true } => {
+                self.noted_holdings(&shared(&name)?, ids).await.map(Reply::Holdings)
+            }
             Request::Settle(name) => self.end_refresh(&shared(&name)?).await.map(|()| yes),
             Request::Closed { name, is_barred } => {
-                let state = if is_barred { State::Barred } else { State::Closed };
                 let close = move |db: &Connection, kept: &Kept| {
+                    // A liar must not end all runs for good. Once one has read it, each keeper bars it by itself.
+                    let is_barred = is_barred && kept.liars() == 0;
+                    let state = if is_barred { State::Barred } else { State::Closed };
                     catalogue::advance(db, &kept.dataset, state)
                 };
                 self.on(&shared(&name)?, close).await.map(|()| yes)

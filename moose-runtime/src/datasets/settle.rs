@@ -3,6 +3,11 @@
 //! A change is committed just if all its keepers prepared it. So there is no coordinator whose loss could hold the
 //! others up, and one in doubt only has to ask. A keeper that says that it lacks a change promises never to prepare it,
 //! which makes every answer final but "pending", and that one can only become what the other answers decide.
+//!
+//! One of four keepers may tell each of the others something else. So each first notes, for good, who told it that they
+//! lack the change, and all then decide by those notes: a keeper lacks it if two of the other three say so. The honest
+//! three alone settle that for the liar, and two of them for each other, so all three decide alike. That is agreement by
+//! oral messages for one fault (Lamport, Shostak and Pease, 1982). It costs one more round and one more write.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -11,37 +16,69 @@ use moose_core::lock;
 use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
 
-use super::catalogue::{self, Change, Kind, execute};
+use super::catalogue::{self, Change, Kind, execute, select};
 use super::keeper::{Keeper, Kept};
 use super::{Reply, Request, refresh};
-use crate::database::now;
 use crate::{Error, Failure};
 
+/// The keepers that lack a change, with a bit for each position.
+pub(super) type Lacking = u8;
+
 /// What a keeper has of a change.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Holding {
     Never,
-    Pending,
+    /// With its note, once it has made one.
+    Pending(Option<Lacking>),
     Committed,
 }
 
-/// Answers a keeper that is in doubt about the changes `ids`.
-pub(super) fn holdings(
-    db: &Connection,
-    kept: &Kept,
-    ids: &[String],
-) -> Result<Vec<Holding>, Error> {
-    let each =
-        |id: &String| match catalogue::changes(db, "id = ? AND dataset = ?", [id, kept.name()])?
-            .pop()
-        {
-            Some(change) => {
-                Ok(if change.is_pending { Holding::Pending } else { Holding::Committed })
-            }
-            None => execute(db, "REPLACE INTO refused VALUES (?, ?)", params![id, now()])
-                .map(|_| Holding::Never),
-        };
-    ids.iter().map(each).collect()
+impl Holding {
+    /// Its note. One that has decided stands by that, which keeps every majority that it was part of.
+    fn lacking(self) -> Option<Lacking> {
+        match self {
+            Holding::Never => Some(Lacking::MAX),
+            Holding::Pending(note) => note,
+            Holding::Committed => Some(0),
+        }
+    }
+}
+
+/// Whether a change counts, by what `all` its keepers have of it. `None` if a note is missing.
+fn verdict(kept: &Kept, all: &[Holding]) -> Option<bool> {
+    if kept.liars() == 0 {
+        // One that has lost its disk says "never" of what another has committed.
+        return Some(all.contains(&Holding::Committed) || !all.contains(&Holding::Never));
+    }
+    let notes: Vec<Lacking> = all.iter().map(|it| it.lacking()).collect::<Option<_>>()?;
+    let witnesses = |of: usize| {
+        notes.iter().enumerate().filter(|&(by, note)| by != of && note >> of & 1 == 1).count()
+    };
+    Some((0..all.len()).all(|of| witnesses(of) <= kept.liars()))
+}
+
+/// What this keeper has of the change `id`. If it is nothing, that is a promise.
+pub(super) fn holding(db: &Connection, kept: &Kept, id: &str) -> Result<Holding, Error> {
+    let sql = "SELECT is_pending, lacking FROM changes WHERE id = ? AND dataset = ?";
+    match select(db, sql, [id, kept.name()], |row| row.try_into())?.pop() {
+        Some((true, note)) => Ok(Holding::Pending(note)),
+        Some((false, _)) => Ok(Holding::Committed),
+        None => catalogue::refuse(db, id).map(|()| Holding::Never),
+    }
+}
+
+/// Notes who lacks the change `id`, unless it has a note already.
+pub(super) fn note(db: &Connection, id: &str, lacking: Lacking) -> Result<(), Error> {
+    let sql = "UPDATE changes SET lacking = ? WHERE id = ? AND lacking IS NULL";
+    execute(db, sql, params![lacking, id]).map(drop)
+}
+
+fn unanswered(kept: &Kept, cause: &str) -> Error {
+    let detail = format!(
+        "a change to the data set {:?} is in doubt until the other servers answer{cause}",
+        kept.name()
+    );
+    Error::new(Failure::Unavailable, detail)
 }
 
 impl Keeper {
@@ -62,27 +99,10 @@ impl Keeper {
             return Ok(());
         }
         let ids = Vec::from_iter(doubts.iter().map(|change| change.id.clone()));
-        let unanswered = |cause: String| {
-            let detail = format!(
-                "a change to the data set {:?} is in doubt until the other servers answer{cause}",
-                kept.name()
-            );
-            Error::new(Failure::Unavailable, detail)
-        };
-        let replies = self.ask_others(kept, || Request::Holdings(kept.name().into(), ids.clone()));
-        let replies = replies.await.map_err(|it| unanswered(format!(": {}", it.public())))?;
-        let answer = |reply| match reply {
-            Reply::Holdings(each) if each.len() == ids.len() => Ok(each),
-            _ => Err(unanswered(String::new())),
-        };
-        let answers = replies.into_iter().map(answer).collect::<Result<Vec<_>, _>>()?;
-        for (at, change) in doubts.into_iter().enumerate() {
-            let count = |holding| answers.iter().filter(|each| each[at] == holding).count();
-            // One that has lost its disk says "never" of what another has committed. Of four keepers one may
-            // lie, so there it takes the word of two that it was prepared.
-            let prepared = answers.len() - count(Holding::Never);
-            let is_committed = prepared == answers.len()
-                || (count(Holding::Committed) > 0 && prepared + 1 == answers.len());
+        let own = self.noted_holdings(kept, ids.clone()).await?;
+        let all = self.with_others(kept, &ids, own, true).await?;
+        for (change, all) in doubts.into_iter().zip(all) {
+            let is_committed = verdict(kept, &all).ok_or_else(|| unanswered(kept, ""))?;
             let receipt = change.receipt.clone();
             match is_committed {
                 true => self.commit(kept, change).await?,
@@ -91,6 +111,57 @@ impl Keeper {
             tracing::info!(dataset = kept.name(), receipt, is_committed, "settled");
         }
         Ok(())
+    }
+
+    /// What it has of the changes `ids`.
+    pub(super) async fn holdings(
+        &self,
+        kept: &Arc<Kept>,
+        ids: Vec<String>,
+    ) -> Result<Vec<Holding>, Error> {
+        self.on(kept, move |db, kept| ids.iter().map(|id| holding(db, kept, id)).collect()).await
+    }
+
+    /// The same, after it has asked the others for the notes that a verdict needs.
+    pub(super) async fn noted_holdings(
+        &self,
+        kept: &Arc<Kept>,
+        ids: Vec<String>,
+    ) -> Result<Vec<Holding>, Error> {
+        let own = self.holdings(kept, ids.clone()).await?;
+        if kept.liars() == 0 || !own.contains(&Holding::Pending(None)) {
+            return Ok(own);
+        }
+        let all = self.with_others(kept, &ids, own, false).await?;
+        let each = |db: &Connection, kept: &Kept, id: &str, all: &[Holding]| {
+            let lacking =
+                all.iter().rfold(0, |bits, &it| 2 * bits + u8::from(it == Holding::Never));
+            note(db, id, lacking).and_then(|()| holding(db, kept, id))
+        };
+        self.on(kept, move |db, kept| {
+            ids.iter().zip(all).map(|(id, all)| each(db, kept, id, &all)).collect()
+        })
+        .await
+    }
+
+    /// For each of the changes `ids`, what every keeper has of it, by position.
+    async fn with_others(
+        &self,
+        kept: &Kept,
+        ids: &[String],
+        own: Vec<Holding>,
+        is_noted: bool,
+    ) -> Result<Vec<Vec<Holding>>, Error> {
+        let request = || Request::Holdings { name: kept.name().into(), ids: ids.into(), is_noted };
+        let replies = self.ask_others(kept, request).await;
+        let replies = replies.map_err(|it| unanswered(kept, &format!(": {}", it.public())))?;
+        let answer = |reply| match reply {
+            Reply::Holdings(each) if each.len() == ids.len() => Ok(each),
+            _ => Err(unanswered(kept, "")),
+        };
+        let mut answers = replies.into_iter().map(answer).collect::<Result<Vec<_>, _>>()?;
+        answers.insert(kept.position, own);
+        Ok((0..ids.len()).map(|at| answers.iter().map(|each| each[at]).collect()).collect())
     }
 
     /// Puts in force a change that all have prepared.
@@ -112,7 +183,7 @@ impl Keeper {
         Ok(())
     }
 
-    pub(super) async fn discard(&self, id: String) -> Result<(), Error> {
+    async fn discard(&self, id: String) -> Result<(), Error> {
         self.database.call(move |db| catalogue::discard(db, &id)).await?;
         self.must_erase.store(true, Ordering::SeqCst);
         Ok(())

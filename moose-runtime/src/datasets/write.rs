@@ -1,8 +1,8 @@
 //! Committing what a run writes, at all its keepers or at none.
 //!
 //! Once every check has passed, each keeper *prepares* the change on its disk and tells the others its id. One that
-//! has seen all *commits*. Only when all have does the run end well, so what was acknowledged is on all their disks.
-//! If the run fails in between, the keepers [settle](super::settle) it.
+//! has seen all *commits*; of four, only when all have said that they have seen all. The run ends well once all have
+//! committed, so what was acknowledged is on all their disks. If it fails in between, the keepers [settle] the change.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::catalogue::{self, Change, Kind, Proposal, WRITTEN};
 use super::keeper::Kept;
+use super::settle::{self, Holding};
 use super::turn::{Circle, Keepers, recognise};
 use super::{Keeper, Visit, reach, refusal};
 use crate::executor::Output;
@@ -96,6 +97,21 @@ fn prepare_all(
         catalogue::prepare(db, &kept.dataset, proposal, &Vec::from_iter(together))
     };
     all.into_iter().map(prepare).collect()
+}
+
+/// Notes that no keeper lacks the change `id`, and fails unless all have noted that.
+async fn compare_notes(links: &Links, circle: &Circle, id: String) -> Result<(), Error> {
+    const ALL_HAVE_IT: &str = "noted";
+    let note = move |db: &Connection, kept: &Kept| {
+        settle::note(db, &id, 0).and_then(|()| settle::holding(db, kept, &id))
+    };
+    let is_clear = circle.visit.keeper.on(&circle.kept, note).await? == Holding::Pending(Some(0));
+    reach("noted");
+    circle.tell(links, if is_clear { ALL_HAVE_IT } else { "" });
+    match is_clear && circle.hear(links).await.iter().all(|it| it == ALL_HAVE_IT) {
+        true => Ok(()),
+        false => Err(Error::new(Failure::Cheat, "a server denied a change that it had stored")),
+    }
 }
 
 impl Writing {
@@ -196,13 +212,15 @@ impl Writing {
         circles.iter().zip(&changes).for_each(|(circle, change)| circle.tell(links, &change.id));
         for (circle, change) in circles.iter().zip(&changes) {
             if circle.hear(links).await.iter().any(|id| *id != change.id) {
-                keeper.discard(change.id.clone()).await?;
                 let detail = format!(
                     "the servers differ on the past of the data set {:?}, or on who submits; if no refresh was under way, their operators should compare `moose datasets`",
                     circle.kept.name()
                 );
                 return Err(Error::new(Failure::Mismatch, detail));
             }
+        }
+        for (circle, change) in circles.iter().zip(&changes).filter(|it| it.0.kept.liars() > 0) {
+            compare_notes(links, circle, change.id.clone()).await?;
         }
         reach("agreed");
         let mut receipts = Vec::new();

@@ -343,6 +343,12 @@ impl Run {
                         .expect("the length was checked"),
                 )
             }
+            (Kernel::Compare, Some(Data::Tensor(tensor))) => {
+                ctx.compare_with_all(step.site.members, &host::to_bytes(tensor))
+                    .await
+                    .map_err(|fault| self.explain(fault))?;
+                Data::Chunk(Piece::default())
+            }
             (Kernel::Pick(picking), Some(x)) => {
                 let positions: Vec<Tensor> = inputs[1..].iter().filter_map(Data::tensor).collect();
                 if step.site.pass == Pass::Forward {

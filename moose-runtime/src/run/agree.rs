@@ -264,7 +264,7 @@ impl Agreement {
     /// that one member of a checked placement lacks.
     fn group_keys_with(&self, host: HostId) -> Vec<usize> {
         let graph = &self.links.graph;
-        let checked = graph.checked().map_or(vec![], |on| graph.members(on));
+        let checked = graph.seats();
         let holders = |id: usize| match graph.placements().get(id) {
             Some(placement) if placement.is_secret() => placement.members(),
             Some(_) => vec![],

@@ -28,7 +28,7 @@ use crate::proto::frame::Body;
 use crate::{Error, Failure, threads};
 
 /// Changes whenever two releases could not run together.
-pub(crate) const PROTOCOL: u32 = 5;
+pub(crate) const PROTOCOL: u32 = 6;
 /// Longer messages are cut, so no transport has a limit on their size.
 pub(crate) const FRAME_BYTES: usize = 1 << 20;
 /// How long to wait for peers to acknowledge the end of a run.

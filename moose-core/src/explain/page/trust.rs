@@ -16,9 +16,7 @@ fn is_unchecked(graph: &Graph, node: NodeId, to: PlacementId) -> bool {
         Placement::Host | Placement::Checked(_) => false,
         Placement::Mirrored(hosts) => {
             let is_passed_on = graph.members(to).iter().any(|host| !hosts.contains(host));
-            let seats = graph.checked().map_or(vec![], |on| graph.members(on));
-            let has_two_seats = seats.iter().filter(|it| hosts.contains(it)).count() > 1;
-            !graph.is_worked_out_by_each(node) || (is_passed_on && !has_two_seats)
+            !graph.is_worked_out_by_each(node) || (is_passed_on && graph.may_all_cheat(hosts))
         }
         _ => true,
     }

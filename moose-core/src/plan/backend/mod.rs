@@ -155,6 +155,13 @@ impl Backend {
                 return self.clear(Kernel::Evaluate { op: op.clone(), result }, inputs, len);
             }
             Transfer { ref copies, ref ty, bound } => return self.transfer(copies, ty, bound),
+            Compare { ref copies } => {
+                let hosts = Vec::from_iter(copies.iter().map(|copy| copy.0));
+                let inputs = copies.iter().map(|copy| self.step(copy.1.0)).collect();
+                let site = Arc::new(Site::among(hosts, copies.len()));
+                self.push(site, Kernel::Compare, inputs, None, 0);
+                return;
+            }
             CheckFinite(x) => {
                 return self.clear(Kernel::CheckBound(f64::MAX), vec![self.step(x.0)], 0);
             }

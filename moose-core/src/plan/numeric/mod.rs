@@ -109,6 +109,8 @@ pub enum Operation {
     Evaluate { op: Arc<Op>, result: Scalar, inputs: Vec<Clear> },
     /// The tensor of which these hosts have `copies`. The receiver compares those, and checks `bound`.
     Transfer { copies: Vec<(HostId, Clear)>, ty: Type, bound: Option<f64> },
+    /// Ends the run unless these hosts have equal `copies`.
+    Compare { copies: Vec<(HostId, Clear)> },
     /// Fails the run if an element of a tensor is NaN or infinite.
     CheckFinite(Clear),
     /// Keeps a tensor for the op's `save`.
@@ -286,7 +288,9 @@ impl Operation {
             | SaveTable { inputs, .. }
             | While { copies: inputs, .. }
             | Input { sources: inputs, .. } => inputs.iter().map(|x| x.0).collect(),
-            Transfer { copies, .. } => copies.iter().map(|copy| copy.1.0).collect(),
+            Transfer { copies, .. } | Compare { copies } => {
+                copies.iter().map(|copy| copy.1.0).collect()
+            }
             CheckFinite(x) | Save(x) | CarryTensor(x) => vec![x.0],
             Open { x, .. }
             | Move(x)

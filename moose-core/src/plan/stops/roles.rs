@@ -20,7 +20,8 @@ impl Step {
                 self.len == 0
                     || can_refuse(op, *result, matches!(second, Some(Op::Constant { .. })))
             }
-            Kernel::CheckBound(_) | Kernel::Pick(_) | Kernel::While => true,
+            // No data fails a comparison, but no release may pass one.
+            Kernel::CheckBound(_) | Kernel::Pick(_) | Kernel::While | Kernel::Compare => true,
             _ => self.is_secret_check(),
         }
     }

@@ -117,10 +117,10 @@ impl Groups<'_> {
                 let ddof = i64::from(aggregate.ddof.unwrap_or(1));
                 let variance = v.averaged(self.squares(column, count), count, ddof);
                 let is_root = aggregate.function == Aggregation::Std;
-                let spread = if is_root {
-                    v.apply(Op::Sqrt, &[variance])
-                } else {
-                    v.shifted(variance, places)
+                let spread = match is_root {
+                    true if v.must_not_fail(&[variance], valid) => v.checked_root(variance).values,
+                    true => v.apply(Op::Sqrt, &[variance]),
+                    false => v.shifted(variance, places),
                 };
                 v.column(
                     ColumnType::Float,

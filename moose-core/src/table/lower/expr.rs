@@ -93,8 +93,13 @@ impl Vectors {
     }
 
     pub fn evaluate(&self, expr: &Expr, scope: Scope) -> Result<Column> {
+        let evaluate = || self.evaluate_top(expr, scope);
+        evaluate().or_else(|error| self.with_owners_arguments(evaluate).ok_or(error))
+    }
+
+    fn evaluate_top(&self, expr: &Expr, scope: Scope) -> Result<Column> {
         match expr {
-            Expr::Column(name) => scope.table.column(name),
+            Expr::Column(name) => self.as_argument(scope.table.column(name)?),
             Expr::Literal(literal) => Ok(self.literal(literal)),
             Expr::Input(input, ty) => self.converted((scope.tensors)(*input)?, ty, scope.needed),
             Expr::Cast(x, ty) => self.converted(self.evaluate(x, scope)?, ty, scope.needed),

@@ -110,10 +110,11 @@ impl<'a> Groups<'a> {
     }
 
     /// A key of each group, from its last row. If a client labelled the rows of a group differently, that would
-    /// show it one row that is there, so they must agree.
+    /// show it one row that is there, so they must agree. Of protected rows noise hides that, and nothing may fail.
     pub fn key(&self, key: &Column) -> Column {
         let v = self.vectors;
-        let agreeing = v.is_claimed_text(key.values).then(|| {
+        let must_agree = v.is_claimed_text(key.values) && !v.is_protected(&[self.starts]);
+        let agreeing = must_agree.then(|| {
             let counts = self.sort(v.all(&[self.known, key.valid]));
             Step::Agreeing(v.all(&[counts, v.not(self.starts)]))
         });

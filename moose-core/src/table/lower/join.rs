@@ -42,7 +42,10 @@ impl Vectors {
     /// The op of `query`, a `join`, on its two tables.
     pub fn join(&self, query: &Query, [left, right]: [&Relation; 2]) -> Result<Relation> {
         let Op::Join { how, keys, condition, max_rows } = &query.op else { bail!("not a `join`") };
-        let (mut sides, is_sure) = ([vec![], vec![]], query.is_sure_side(1));
+        // A client's join of protected rows has been taken only if it is sure where that client is honest.
+        let is_own =
+            query.trust == Trust::None && [left, right].iter().any(|it| self.has_protected(it));
+        let (mut sides, is_sure) = ([vec![], vec![]], is_own || query.is_sure_side(1));
         for [own, other] in keys {
             let pair = [left.column(own)?, right.column(other)?];
             let ty = pair[0].ty.unify(&pair[1].ty)?;
@@ -217,7 +220,8 @@ impl Vectors {
         let is_right = self.moved(self.repeated(self.scalar(true), right.rows), &sorted);
         self.forbid_repeats(self.all(&[is_right, self.not(starts)]), is_sure);
         self.settle_claims(right);
-        if left.is_said_unique {
+        // The sensitivity of protected rows counts on no presumed key.
+        if left.is_said_unique && !self.is_protected(&[starts]) {
             let follows_right = self.step(is_right, Step::Window(-1, rows));
             self.forbid(self.not(self.any(&[starts, follows_right])), REPEATED);
         }

@@ -6,6 +6,7 @@
 //! it for as long as its rows stay in place.
 
 mod aggregate;
+mod arguments;
 mod expr;
 mod groups;
 mod join;
@@ -13,6 +14,7 @@ mod logic;
 mod moves;
 mod numbers;
 mod order;
+mod overflow;
 mod private;
 mod quantile;
 mod ranges;
@@ -121,7 +123,8 @@ struct Lowering<'a> {
 impl Lowering<'_> {
     /// The table that the op `reader` gets. Leaves the vectors at that op.
     fn result(&self, query: &Rc<Query>, reader: NodeId) -> Result<Relation> {
-        let table = self.relation(&*optimise(query, &|node| self.length(node))?)?;
+        let plan = optimise(&self.vectors.graph, query, &|node| self.length(node))?;
+        let table = self.relation(&plan)?;
         self.vectors.check_claims()?;
         self.enter(self.vectors.graph.nodes()[reader].on, reader).map(|()| table)
     }
@@ -159,7 +162,8 @@ impl Lowering<'_> {
         }
         let inputs = query.tables.iter().filter(|_| !matches!(query.op, Op::PrivateGroupBy { .. }));
         let tables = inputs.map(|table| self.relation(table)).collect::<Result<Vec<_>>>()?;
-        let table = self.enter(query.on, query.node).and_then(|()| self.apply(query, tables));
+        let apply = || self.vectors.with_texts(query.texts, || self.apply(query, tables));
+        let table = self.enter(query.on, query.node).and_then(|()| apply());
         let table =
             table.map_err(|error| error.at(query.node, self.vectors.graph.label(query.node)))?;
         self.known.borrow_mut().insert(query, table.clone());
@@ -191,9 +195,10 @@ impl Lowering<'_> {
                 let columns = self.in_scope(&table, &query.tensors, true, |scope| {
                     columns.try_map(|expr| v.evaluate(expr, scope))
                 })?;
+                v.note_formulas(query, &table, &columns);
                 Ok(Relation { columns, ..table })
             }
-            Op::Unique { by } => v.claim_unique(&table, by, query.is_audit()).map(|()| table),
+            Op::Unique { by } => v.claim_unique(&table, by, query.is_audit).map(|()| table),
             Op::Join { .. } => v.join(query, [&table, &tables[1]]),
             Op::GroupBy { by, aggregates } => v.group_by((&table, &input.schema), by, aggregates),
             Op::Union => v.union(&tables, &query.schema.columns),

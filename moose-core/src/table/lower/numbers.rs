@@ -4,6 +4,7 @@ use super::expr::Outcome;
 use super::moves::Step;
 use super::ranges::{self, Range};
 use super::relation::Column;
+use super::total::LARGEST_CAST;
 use super::vectors::{Form, Vector, Vectors};
 use crate::op::Exactly;
 use crate::table::{Categories, ColumnType, Function};
@@ -27,17 +28,19 @@ fn power_of_ten(places: u32) -> i64 {
 }
 
 impl Vectors {
-    /// A sum, a difference or a product of integers. In secret it cannot be marked as faulty, and fails the run,
-    /// so only the rows that are `needed` take part.
+    /// A sum, a difference or a product of integers. In secret it is cheaper to fail the run than to mark a cell as
+    /// faulty, so only the rows that are `needed` take part.
     pub fn exactly(&self, kind: Exactly, both: [Vector; 2], needed: Vector) -> Outcome {
         let [x, y] = both.map(|it| self.range(it));
+        let op = match kind {
+            Exactly::Add => Op::Add,
+            Exactly::Subtract => Op::Subtract,
+            _ => Op::Multiply,
+        };
         if ranges::is_narrow(ranges::exact(kind, x, y)) {
-            let op = match kind {
-                Exactly::Add => Op::Add,
-                Exactly::Subtract => Op::Subtract,
-                _ => Op::Multiply,
-            };
             return self.sure(self.apply(op, &both));
+        } else if self.must_not_fail(&both, needed) {
+            return self.checked_integers(kind, op, both);
         }
         if self.is_clear(&both) {
             let faulty = self.apply(Op::Overflows { kind }, &both);
@@ -76,7 +79,7 @@ impl Vectors {
         Outcome { defined, faulty: self.any(&[first.faulty, next.faulty]), ..next }
     }
 
-    fn is_negative(&self, x: Vector) -> Vector {
+    pub fn is_negative(&self, x: Vector) -> Vector {
         let is_possible = self.dtype(x).is_float() || self.range(x)[0] < 0;
         if is_possible {
             self.apply(Op::Less, &[x, self.zero(self.dtype(x))])
@@ -218,9 +221,10 @@ impl Vectors {
             (_, Bool) => self.apply(Op::NotEqual, &[x, self.zero(from.dtype())]),
             (_, Float) => self.ratio(x, unit as f64),
             (Float, _) => {
-                let scaled = self.shifted(x, more);
+                let x = self.within_reach(x, LARGEST_CAST / (1.1 * unit as f64), needed);
+                let scaled = self.shifted(x.values, more);
                 let whole = if *to == Int { scaled } else { self.rounded_float(scaled, rounding) };
-                let fits = match self.is_clear(&[x]) {
+                let fits = match self.is_clear(&[x.values]) {
                     true => self.apply(
                         Op::Less,
                         &[self.apply(Op::Abs, &[whole]), self.scalar(INT64_LIMIT)],
@@ -228,7 +232,7 @@ impl Vectors {
                     false => self.scalar(true),
                 };
                 let values = self.cast(self.mask(self.all(&[fits, needed]), whole), DType::Int64);
-                return Outcome { faulty: self.not(fits), ..self.sure(values) };
+                return self.after(x, Outcome { faulty: self.not(fits), ..self.sure(values) });
             }
             _ if more > 0 => {
                 return self.exactly(
@@ -239,6 +243,11 @@ impl Vectors {
             }
             _ => self.rounded(self.cast(x, DType::Int64), unit, rounding),
         })
+    }
+
+    /// The floats `x`. If an op on them must not fail, they are faulty past `most`.
+    fn within_reach(&self, x: Vector, most: f64, needed: Vector) -> Outcome {
+        if self.must_not_fail(&[x], needed) { self.at_most(x, most) } else { self.sure(x) }
     }
 
     /// A function of numbers, whose result is a `ty`.
@@ -320,6 +329,27 @@ impl Vectors {
 
     fn quotient(&self, function: Function, [x, y]: [Vector; 2], needed: Vector) -> Outcome {
         let (dtype, zero) = (self.dtype(y), self.zero(self.dtype(y)));
+        let of = |apply: &dyn Fn(Op) -> Vector, [x, y]: [Vector; 2]| {
+            let [quotient, rest] = [Op::FloorDivide, Op::Remainder].map(apply);
+            let signs_differ =
+                self.apply(Op::LogicalXor, &[self.is_negative(x), self.is_negative(y)]);
+            let was_lowered = self.all(&[self.apply(Op::NotEqual, &[rest, zero]), signs_differ]);
+            match function {
+                Function::Divide => apply(Op::Divide),
+                Function::FloorDivide => quotient,
+                Function::Remainder => rest,
+                Function::TruncDivide => self.plus_bit(quotient, was_lowered),
+                _ => self.subtract(rest, self.mask(was_lowered, y)),
+            }
+        };
+        let is_plain =
+            function == Function::Divide && self.reach(x) / self.finest(y) < f64::MAX / 2.0;
+        if dtype.is_float() && self.must_not_fail(&[x, y], needed) && !is_plain {
+            // The remainder of a truncated quotient is a difference of two that are as large as the divisor.
+            let y = self.at_most(y, f64::MAX / 4.0);
+            return self
+                .after(y, self.checked_quotient(function != Function::Divide, [x, y.values], of));
+        }
         let defined = self.apply(Op::NotEqual, &[y, zero]);
         // A float that is only noise may not be divided by.
         let is_kept = if dtype.is_float() && !self.is_clear(&[y]) {
@@ -328,16 +358,7 @@ impl Vectors {
             defined
         };
         let y = self.choose(is_kept, y, self.cast(self.scalar(true), dtype));
-        let [quotient, rest] = [Op::FloorDivide, Op::Remainder].map(|op| self.apply(op, &[x, y]));
-        let signs_differ = self.apply(Op::LogicalXor, &[self.is_negative(x), self.is_negative(y)]);
-        let was_lowered = self.all(&[self.apply(Op::NotEqual, &[rest, zero]), signs_differ]);
-        let values = match function {
-            Function::Divide => self.apply(Op::Divide, &[x, y]),
-            Function::FloorDivide => quotient,
-            Function::Remainder => rest,
-            Function::TruncDivide => self.plus_bit(quotient, was_lowered),
-            _ => self.subtract(rest, self.mask(was_lowered, y)),
-        };
+        let values = of(&|op| self.apply(op, &[x, y]), [x, y]);
         // The least int64 over -1 is the one quotient that does not fit.
         let is_quotient = matches!(function, Function::FloorDivide | Function::TruncDivide);
         let is_at = |x: Vector, value: i64| match ranges::contains(self.range(x), [value.into(); 2])
@@ -361,12 +382,21 @@ impl Vectors {
             let safe = self.choose(self.all(&[defined, needed]), x, one);
             Outcome { defined, ..self.sure(self.apply(op, &[safe])) }
         };
+        let is_checked = self.must_not_fail(&[x, y], needed);
+        let arithmetic = |op: Op| match is_checked {
+            true => self.checked_floats(op, [x, y]),
+            false => self.sure(self.apply(op, &[x, y])),
+        };
         let rounding = match function {
-            Function::Add => return self.sure(self.apply(Op::Add, &[x, y])),
-            Function::Subtract => return self.sure(self.apply(Op::Subtract, &[x, y])),
-            Function::Multiply => return self.sure(self.apply(Op::Multiply, &[x, y])),
+            Function::Add => return arithmetic(Op::Add),
+            Function::Subtract => return arithmetic(Op::Subtract),
+            Function::Multiply => return arithmetic(Op::Multiply),
             Function::Negative => return self.sure(self.apply(Op::Negative, &[x])),
             Function::Abs => return self.sure(self.apply(Op::Abs, &[x])),
+            Function::Sqrt if is_checked => return self.checked_root(x),
+            Function::Log if is_checked => return self.checked_log(x),
+            Function::Exp if is_checked => return self.checked_exp(x),
+            Function::Pow if is_checked => return self.checked_power([x, y]),
             Function::Sqrt => return partial(Op::Sqrt, self.apply(Op::GreaterEqual, &[x, zero])),
             Function::Log => return partial(Op::Log, self.apply(Op::Greater, &[x, zero])),
             Function::Exp => return self.finite(partial(Op::Exp, self.scalar(true))),
@@ -376,16 +406,23 @@ impl Vectors {
             Function::Round => Rounding::HalfEven,
             _ => Rounding::HalfAway,
         };
-        self.sure(self.shifted(self.rounded_float(self.shifted(x, places), rounding), -places))
+        let room = 4.0 * power_of_ten(places.max(0) as u32) as f64;
+        let x = self.within_reach(x, f64::MAX / room, needed);
+        let rounded = self.rounded_float(self.shifted(x.values, places), rounding);
+        Outcome { values: self.shifted(rounded, -places), ..x }
+    }
+
+    /// Whether `x` to the power `y` is a real number.
+    pub fn has_power(&self, x: Vector, y: Vector) -> Vector {
+        let is_fractional = self.apply(Op::NotEqual, &[y, self.apply(Op::Floor, &[y])]);
+        let is_complex = self.all(&[self.is_negative(x), is_fractional]);
+        let is_zero = self.apply(Op::Equal, &[x, self.scalar(0.0)]);
+        self.not(self.any(&[is_complex, self.all(&[is_zero, self.is_negative(y)])]))
     }
 
     fn power(&self, x: Vector, y: Vector, needed: Vector) -> Outcome {
-        let [zero, one] = [0.0, 1.0].map(|it| self.scalar(it));
-        let is_fractional = self.apply(Op::NotEqual, &[y, self.apply(Op::Floor, &[y])]);
-        let is_complex = self.all(&[self.is_negative(x), is_fractional]);
-        let is_pole = self.all(&[self.apply(Op::Equal, &[x, zero]), self.is_negative(y)]);
-        let defined = self.not(self.any(&[is_complex, is_pole]));
-        let base = self.choose(self.all(&[defined, needed]), x, one);
+        let defined = self.has_power(x, y);
+        let base = self.choose(self.all(&[defined, needed]), x, self.scalar(1.0));
         Outcome { defined, ..self.sure(self.apply(Op::Pow, &[base, y])) }
     }
 
@@ -396,7 +433,7 @@ impl Vectors {
         }
         let size = self.apply(Op::Abs, &[outcome.values]);
         let fits = self.apply(Op::LessEqual, &[size, self.scalar(f64::MAX)]);
-        let values = self.known_finite(self.mask(fits, outcome.values));
+        let values = self.known_within(self.mask(fits, outcome.values), f64::MAX);
         Outcome { values, faulty: self.not(fits), ..outcome }
     }
 }

@@ -30,6 +30,10 @@ impl Vectors {
         let (x, sources) = (column.values, self.sources(column.values));
         let rank = |x: Vector, _| Ok(self.apply(Op::DenseRank, &[x]));
         if let ColumnType::Text(_) = column.ty {
+            if let Some(identity) = self.identity_of(&[x]).filter(|_| keeping == Keeping::Equality)
+            {
+                return self.identified(column, identity);
+            }
             let is_owned = matches!(self.place(x), Place::Host(_));
             return match (sources.len(), keeping) {
                 // A hash would be only its contributor's word for the text.

@@ -28,10 +28,11 @@ impl Lowering<'_> {
             return Ok(known.clone());
         }
         let mechanism = Mechanism::of(&v.graph, &Protected::of(&v.graph), query.node)?;
-        let rows = optimise(&mechanism.rows, &|node| self.length(node))?;
+        let rows = optimise(&v.graph, &mechanism.rows, &|node| self.length(node))?;
         let table = Lowering { known: RefCell::default(), ..*self }.relation(&rows)?;
         self.enter(query.on, query.node)?;
-        let result = v.noisy_groups(table, &mechanism, &query.schema.columns)?;
+        let noisy = || v.noisy_groups(table, &mechanism, &query.schema.columns);
+        let result = v.with_texts(mechanism.rows.texts, noisy)?;
         v.privacy.results.borrow_mut().insert(query.node, result.clone());
         Ok(result)
     }

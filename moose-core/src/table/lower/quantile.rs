@@ -59,7 +59,7 @@ impl Groups<'_> {
         let floats = [low, high, ahead].map(|it| v.cast(it, DType::Float64));
         let scaled = match b {
             1 => low,
-            2 if is_secret_int => {
+            2 if is_secret_int && !v.is_protected(&[low, high]) => {
                 v.exactly(Exactly::Add, [low, high], self.has(column.valid)).values
             }
             2 => v.add(floats[0], floats[1]),

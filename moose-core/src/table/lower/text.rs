@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::moves::Step;
 use super::relation::Column;
 use super::vectors::{Place, Vector, Vectors};
-use crate::table::{Categories, ColumnType, Function, MOST_ROWS, Part};
+use crate::table::{Categories, ColumnType, Function, MOST_ROWS, Part, TextIdentity};
 use crate::{DType, Op, Result, Tensor, host};
 
 /// Two different keys share a fingerprint with probability under 2 to minus this.
@@ -45,6 +45,30 @@ impl Vectors {
         self.dtype(x) == DType::String && self.sources(x).into_iter().any(is_claimed)
     }
 
+    /// Runs `work` for an op in which `texts` tells a client's texts apart.
+    pub fn with_texts<T>(&self, texts: Option<TextIdentity>, work: impl FnOnce() -> T) -> T {
+        let before = self.texts.replace(texts);
+        let result = work();
+        self.texts.set(before);
+        result
+    }
+
+    /// What must tell `texts` apart, if there is no choice.
+    pub fn identity_of(&self, texts: &[Vector]) -> Option<TextIdentity> {
+        let is_claimed = || texts.iter().any(|&x| self.is_claimed_text(x));
+        self.texts.get().filter(|_| self.is_in_secret() && is_claimed())
+    }
+
+    /// The words of `identity` for the texts of `column`. Each op gets them from the same vectors of their owner.
+    pub fn identified(&self, column: &Column, identity: TextIdentity) -> Result<Vec<Vector>> {
+        match identity {
+            TextIdentity::Hashed => self.hashed(column.values, MOST_ROWS as usize),
+            TextIdentity::Packed(bytes) => {
+                self.pack(&self.whole(ColumnType::Text(bytes), column.values), "compared", true)
+            }
+        }
+    }
+
     /// Integers that are equal just where the texts are, among `rows` of them.
     pub fn hashed(&self, texts: Vector, rows: usize) -> Result<Vec<Vector>> {
         // There are under rows^2 / 2 pairs.
@@ -67,6 +91,11 @@ impl Vectors {
 
     /// Words that are ordered as the texts of `column` are. A failure calls it `name`.
     pub fn packed(&self, column: &Column, name: &str) -> Result<Vec<Vector>> {
+        self.pack(column, name, false)
+    }
+
+    /// The same. If it `takes_all`, that is also of the rows that their owner has dropped, which differ between ops.
+    fn pack(&self, column: &Column, name: &str, takes_all: bool) -> Result<Vec<Vector>> {
         let ColumnType::Text(bytes) = column.ty else { bail!("{} is no text", column.ty) };
         let pack = Op::Pack { bytes: bytes as i64, column: name.into() };
         let (count, packs) = (bytes.div_ceil(size_of::<u64>()), RefCell::new(BTreeSet::new()));
@@ -76,6 +105,7 @@ impl Vectors {
                     ensure!(most <= bytes, "a text of a data set cannot be made shorter");
                     return Ok(words.get(index).copied().unwrap_or(self.zero(DType::Uint64)));
                 }
+                let kept = if takes_all { self.scalar(true) } else { kept };
                 let words = self.apply(pack.clone(), &[texts, kept]);
                 packs.borrow_mut().insert(words);
                 Ok(self.column_of(words, index))
@@ -166,9 +196,10 @@ impl Vectors {
                 let rows = (MOST_ROWS as usize).isqrt();
                 let is_stored =
                     self.has_stored_source(x.values) || self.has_stored_source(y.values);
-                let words = |it: &Column| match is_stored {
-                    true => self.packed(it, "compared"),
-                    false => self.hashed(it.values, rows),
+                let words = |it: &Column| match self.identity_of(&[x.values, y.values]) {
+                    Some(identity) => self.identified(it, identity),
+                    None if is_stored => self.packed(it, "compared"),
+                    None => self.hashed(it.values, rows),
                 };
                 let words = words(x)?.into_iter().zip(words(y)?);
                 let is_equal =

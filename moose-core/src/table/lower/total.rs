@@ -2,21 +2,22 @@
 //!
 //! A vector is *protected* if it follows from a protected table and no noise lies between. A cell of one that overflows
 //! is null. Each op on one is vetted as it is written, after all rewriting, and is refused unless it is known to take
-//! any values that it can meet. For integers that follows from their ranges, and for floats from their *reach*.
+//! any values that it can meet. For integers that follows from their ranges, for floats from their *reach*, and
+//! otherwise from the tests of [`overflow`](super::overflow).
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 
 use super::ranges;
 use super::relation::{Column, Relation};
-use super::vectors::{Place, Source, Vector, Vectors};
+use super::vectors::{Form, Place, Source, Vector, Vectors};
 use crate::op::Running;
 use crate::table::private::{Protected, refusal};
 use crate::table::{Function, Part};
 use crate::{DType, Graph, NodeId, Op, Result, host};
 
-/// A secret float is cast to an integer up to 2^55, less its slack.
-const LARGEST_CAST: f64 = (1u64 << 50) as f64;
+/// A secret float is cast to an integer under 2^55.
+pub(super) const LARGEST_CAST: f64 = (3u64 << 53) as f64;
 /// A factor that covers the rounding of any one op.
 const ROUNDING: f64 = 1.001;
 
@@ -45,6 +46,10 @@ struct Facts {
     reach: [f64; 2],
     /// No value but zero is nearer to zero than this.
     finest: f64,
+    /// Whether its op has been given only operands that it takes.
+    is_total: bool,
+    /// Whether a sum in secret may have left little but rounding noise of it.
+    may_be_noise: bool,
 }
 
 impl Facts {
@@ -95,9 +100,36 @@ impl Vectors {
         self.amend(x, |facts| facts.load = None)
     }
 
-    /// The floats `x`, which are known to be finite.
-    pub fn known_finite(&self, x: Vector) -> Vector {
-        self.amend(x, |facts| facts.reach = facts.reach.map(|it| it.min(f64::MAX)))
+    /// Whether any part of `table` is protected.
+    pub fn has_protected(&self, table: &Relation) -> bool {
+        let cells = table.columns.0.iter().flat_map(|(_, it)| [it.values, it.valid]);
+        self.is_protected(&Vec::from_iter(cells.chain([table.present])))
+    }
+
+    /// The floats `x`, which are known to have no magnitude past `most`.
+    pub fn known_within(&self, x: Vector, most: f64) -> Vector {
+        self.amend(x, |facts| facts.reach = facts.reach.map(|it| it.min(most).min(f64::MAX)))
+    }
+
+    /// The same, for the result of an op that is known not to fail. It may be a little past a float64 if all its
+    /// readers only test it, so those get an alias, and others that apply that op do not take it for finite.
+    pub fn known_total(&self, x: Vector, most: f64) -> Vector {
+        let x = self.amend(x, |facts| facts.is_total = true);
+        self.known_within(self.formed(x, Form::Plain), most)
+    }
+
+    /// The greatest magnitude that the floats `x` can have.
+    pub fn reach(&self, x: Vector) -> f64 {
+        self.facts(x).largest()
+    }
+
+    /// The least, other than zero.
+    pub fn finest(&self, x: Vector) -> f64 {
+        self.facts(x).finest
+    }
+
+    pub fn may_be_noise(&self, x: Vector) -> bool {
+        self.facts(x).may_be_noise
     }
 
     /// `x`, which is the `function`, `least` or `greatest`, of `own` and `limit`. If it is protected, a limit that is
@@ -176,7 +208,15 @@ impl Vectors {
             Source::Op(op, inputs) => self.reach_of(&op, &inputs),
             _ => ([f64::INFINITY; 2], 0.0),
         };
-        Facts { load, reach, finest }
+        let may_be_noise = match self.source(x) {
+            _ if self.place(x) != Place::Secret || !self.dtype(x).is_float() => false,
+            Source::Op(Op::Cast { .. } | Op::FromOrdinal, _) => false,
+            Source::Op(op, inputs) if only_picks(&op) || matches!(op, Op::Multiply | Op::Abs) => {
+                inputs.iter().any(|&input| self.may_be_noise(input))
+            }
+            _ => true,
+        };
+        Facts { load, reach, finest, is_total: false, may_be_noise }
     }
 
     /// The reach and the finest value of the floats that `op` gives.
@@ -200,7 +240,7 @@ impl Vectors {
             }
             Op::Negative | Op::Abs => return ([x.largest(); 2], x.finest),
             Op::Sign => 1.0,
-            Op::Floor | Op::Ceil | Op::Round => x.largest() + 1.0,
+            Op::Floor | Op::Ceil | Op::Round => return ([x.largest() + 1.0; 2], 0.0),
             Op::Add | Op::Subtract => x.largest() + y.largest(),
             Op::Multiply | Op::Square => x.largest() * y.largest(),
             // Whoever divides has put 1 in the place of each zero.
@@ -221,6 +261,7 @@ impl Vectors {
             Source::Op(Op::Check { message, .. }, _) => {
                 format!("its rows would decide whether a run fails because {message}")
             }
+            _ if self.facts(x).is_total => return Ok(()),
             Source::Op(op, inputs) => match self.risk(x, &op, &inputs) {
                 Some(risk) => format!("its rows could fail a run here: {risk}"),
                 None => return Ok(()),
@@ -254,10 +295,9 @@ impl Vectors {
             // A host's other ops take all that they are given.
             _ if !is_secret => return None,
             Exact { kind } if kind.is_elementwise() => return overflow(),
-            Divide if self.facts(inputs[1]).finest == 0.0 => {
-                return Some("a float could be too small to divide by. Divide by an int or a literal".into());
-            }
-            FloorDivide | Remainder if is_float || self.as_constant(inputs[1]).is_none() => return unknown(),
+            // Whoever divides has put 1 in the place of each zero.
+            Divide if self.finest(inputs[1]) == 0.0 => return unknown(),
+            FloorDivide | Remainder if is_float => return unknown(),
             Add | Subtract | Multiply | Square | Divide | FloorDivide | Remainder | Negative | Abs | Sign => {}
             Floor | Ceil | Round | Cast { .. } | FromOrdinal | Lexsort { .. } | Match => {}
             LogicalAnd | LogicalOr | LogicalXor | LogicalNot => {}

@@ -7,13 +7,14 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::arguments::Arguments;
 use super::moves::Move;
 use super::private::ensure_one_draw;
 use super::ranges::{self, Range};
 use super::total::Privacy;
 use super::unique::Claim;
 use crate::shape::size;
-use crate::table::Part;
+use crate::table::{Part, TextIdentity};
 use crate::typed::{Location, TypedGraph, ValueId};
 use crate::{DType, Element, Graph, HostId, NodeId, Op, PlacementId, Result, Scalar};
 use crate::{Tensor, Type, host};
@@ -80,6 +81,9 @@ pub(super) struct Vectors {
     /// The placement of the relational op that is being lowered, and that op.
     pub on: Cell<PlacementId>,
     pub node: Cell<NodeId>,
+    /// What tells a client's texts apart in that op, if it has no choice.
+    pub texts: Cell<Option<TextIdentity>>,
+    pub arguments: Arguments,
     entries: RefCell<Vec<Entry>>,
     known: RefCell<HashMap<String, Vector>>,
     written: RefCell<HashMap<Vector, ValueId>>,
@@ -92,9 +96,22 @@ pub(super) struct Vectors {
 
 impl Vectors {
     pub fn new(graph: Arc<Graph>) -> Vectors {
-        let (on, node, entries, known, written, checks, claims) = Default::default();
+        let (on, node, texts, arguments) = Default::default();
+        let (entries, known, written, checks, claims) = Default::default();
         let privacy = Privacy::new(&graph);
-        Vectors { graph, on, node, entries, known, written, checks, claims, privacy }
+        Vectors {
+            graph,
+            on,
+            node,
+            texts,
+            arguments,
+            entries,
+            known,
+            written,
+            checks,
+            claims,
+            privacy,
+        }
     }
 
     fn read<T>(&self, x: Vector, field: impl FnOnce(&Entry) -> T) -> T {
@@ -280,7 +297,8 @@ impl Vectors {
         }
         let places: BTreeSet<Place> = inputs.iter().map(|&x| self.place(x)).collect();
         let private = Vec::from_iter(places.into_iter().filter(|&it| it != Place::Public));
-        let has_text = inputs.iter().any(|&x| self.dtype(x) == DType::String);
+        let has_text =
+            self.arguments.are_wanted() || inputs.iter().any(|&x| self.dtype(x) == DType::String);
         match private[..] {
             [] => Place::Public,
             [Place::Host(owner)] if has_text || self.is_member(owner) => Place::Host(owner),

@@ -24,19 +24,23 @@ use facts::Survey;
 use reduce::Pairing;
 
 use super::{Expr, JoinKind, Named, Query};
-use crate::{NodeId, Op, Result};
+use crate::{Graph, NodeId, Op, Result};
 
 /// A query with the same rows and schema. `rows` gives the public length of a `load_table` or `make_table`.
 ///
 /// The plan of a table does not depend on the projections above it, so their rows line up.
-pub(crate) fn optimise(query: &Rc<Query>, rows: &dyn Fn(NodeId) -> usize) -> Result<Rc<Query>> {
-    let mut planner = Planner {
-        survey: Survey::new(rows),
-        roots: HashMap::new(),
-        shared: HashSet::new(),
-        plans: HashMap::new(),
+pub(crate) fn optimise(
+    graph: &Graph,
+    query: &Rc<Query>,
+    rows: &dyn Fn(NodeId) -> usize,
+) -> Result<Rc<Query>> {
+    let plan = |query: &Table| {
+        let (roots, shared, plans) = Default::default();
+        let mut planner = Planner { survey: Survey::new(rows), roots, shared, plans };
+        planner.plan_alone(&reduce::reduce(query, &mut HashMap::new())?)
     };
-    planner.plan_alone(&reduce::reduce(query, &mut HashMap::new())?)
+    // Testing that a client's keys are unique takes a sort, so it is done only where no plan does without.
+    plan(query).or_else(|_| plan(&query.audited(graph, query.on, query.texts)?))
 }
 
 /// The plans of one table under each list of conditions. Holding the table keeps its address its own.

@@ -9,14 +9,14 @@ mod measures;
 mod sources;
 mod units;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 pub use measures::PrivateAggregate;
 pub(crate) use measures::{Estimate, Grid, Measure, count_groups, result_columns};
 pub(crate) use sources::{Protected, Unit, refusal, title};
 
-use super::{Expr, Function, Named, Query};
+use super::{ColumnType, Expr, Function, Named, Query, TextIdentity};
 use crate::dataset::{Dataset, EPSILON_PARTS, epsilon_parts};
 use crate::{Graph, NodeId, Op, Placement, Result};
 
@@ -51,11 +51,9 @@ impl Mechanism {
             "field `on`: noise that no party knows is added on a replicated or a checked placement"
         );
         protected.check_inputs(graph, node)?;
-        let mut input = Query::of(graph, inputs[0], *on, &mut HashMap::new())?;
-        // No owner's word is taken there, and the sensitivity may rest on it.
-        if graph.checked() == Some(*on) {
-            input = input.audited(*on, &mut HashMap::new())?;
-        }
+        let input = Query::of(graph, inputs[0], *on, &mut HashMap::new())?;
+        // The sensitivity may rest on no client's word.
+        let input = input.audited(graph, *on, text_identity(graph, protected, &input))?;
         let units = units::follow(graph, protected, &input)?;
         let Some(max_rows) = [*max_rows, units.most_rows()].into_iter().flatten().min() else {
             bail!(
@@ -86,6 +84,31 @@ impl Mechanism {
             share,
             estimates,
         })
+    }
+}
+
+/// What tells the texts of `query` apart. Those of a data set have only their bytes, and those of a protected file must
+/// not fail a run by their length, so no one way serves both.
+fn text_identity(graph: &Graph, protected: &Protected, query: &Query) -> Option<TextIdentity> {
+    let (mut pending, mut seen) = (vec![query], HashSet::new());
+    let (mut most_bytes, mut is_stored, mut is_protected) = (0, false, false);
+    while let Some(table) = pending.pop() {
+        let bytes = |(_, ty): &(String, ColumnType)| match *ty {
+            ColumnType::Text(bytes) => Some(bytes),
+            _ => None,
+        };
+        if let Some(own) = table.schema.columns.0.iter().filter_map(bytes).max() {
+            let is_kept = graph.access(table.node).is_some();
+            most_bytes = most_bytes.max(own);
+            is_stored |= is_kept;
+            is_protected |= !is_kept && protected.units.contains_key(&table.node);
+        }
+        pending
+            .extend(table.tables.iter().filter(|it| seen.insert(Rc::as_ptr(it))).map(|it| &**it));
+    }
+    match is_stored {
+        true => (!is_protected).then_some(TextIdentity::Packed(most_bytes)),
+        false => Some(TextIdentity::Hashed),
     }
 }
 

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use super::is_known;
 use super::sources::{Protected, Unit, first_load, refusal};
 use crate::table::protect::copies;
-use crate::table::{ColumnType, Expr, Function, JoinKind, Literal, Named, Query, Trust};
+use crate::table::{ColumnType, Expr, Function, JoinKind, Literal, Named, Query, Schema, Trust};
 use crate::{Graph, NodeId, Op, Result};
 
 /// What is known of a column of the graph's own.
@@ -129,10 +129,14 @@ impl Follower<'_> {
         if !self.known.contains_key(&Rc::as_ptr(query)) {
             let inputs =
                 query.tables.iter().map(|table| self.units(table)).collect::<Result<Vec<_>>>()?;
-            let units = self.through(query, &inputs).map_err(|error| {
+            let mut units = self.through(query, &inputs).map_err(|error| {
                 refusal(self.graph, load, &error.message)
                     .at(query.node, self.graph.label(query.node))
             })?;
+            // A client could repeat an id that another owner protects, whatever its own ops should have made of it.
+            if let (Trust::None, Some(most)) = (query.trust, units.ids.get_mut(&self.prefix)) {
+                *most = None;
+            }
             self.known.insert(Rc::as_ptr(query), units);
         }
         Ok(Some(self.known[&Rc::as_ptr(query)].clone()))
@@ -145,7 +149,8 @@ impl Follower<'_> {
         );
         let table = match (&query.op, inputs) {
             (Op::Join { .. }, [left, right]) => {
-                return joined(query, [left, right].map(Option::as_ref));
+                let is_unique = [0, 1].map(|side| self.is_sure_side(query, side));
+                return joined(query, [left, right].map(Option::as_ref), is_unique);
             }
             (Op::Union, _) => return united(query, inputs),
             (_, [Some(table)]) => table,
@@ -177,7 +182,7 @@ impl Follower<'_> {
                 bail!("a limit or an offset lets one unit push out another's rows. Filter instead")
             }
             Op::Filter { .. } | Op::Identity => {}
-            Op::Unique { by } if query.is_audit() => {
+            Op::Unique { by } if query.is_audit => {
                 let query = query.with_tables(vec![table.query.clone()])?;
                 let is_one = matches!(&by[..], [key] if table.is_id(key) && query.schema.is_surely_unique(&[key]));
                 let ids = table
@@ -192,6 +197,17 @@ impl Follower<'_> {
             other => bail!("`{}` has no bounded sensitivity", other.name()),
         }
         Ok(Units { query: query.with_tables(vec![table.query.clone()])?, ..table.clone() })
+    }
+
+    /// A client's own join can fail only by rows that it knows, so it is enough that an honest one's cannot.
+    fn is_sure_side(&self, join: &Query, side: usize) -> bool {
+        let honest = [0, 1].map(|at| self.graph.schema(join.tables[at].node));
+        match (&join.op, honest) {
+            (Op::Join { keys, .. }, [Some(left), Some(right)]) if join.trust == Trust::None => {
+                Schema::is_sure_side([left, right], keys, side)
+            }
+            _ => join.is_sure_side(side),
+        }
     }
 
     fn loaded(&self, query: &Rc<Query>) -> Result<Units> {
@@ -302,14 +318,14 @@ fn united(query: &Query, inputs: &[Option<Units>]) -> Result<Units> {
     Ok(Units { query: rows, ids, notes })
 }
 
-fn joined(query: &Query, sides: [Option<&Units>; 2]) -> Result<Units> {
+/// A join, of which each side `is_unique` on the keys or not.
+fn joined(query: &Query, sides: [Option<&Units>; 2], is_unique: [bool; 2]) -> Result<Units> {
     let Op::Join { how, keys, condition, max_rows } = &query.op else { bail!("not a `join`") };
     ensure!(
         max_rows.is_none(),
         "a join with `max_rows` fails or not by its rows. Make one side unique on the keys"
     );
     let names = |side: usize| Vec::from_iter(keys.iter().map(|pair| pair[side].as_str()));
-    let is_unique = [0, 1].map(|side| query.is_sure_side(side));
     let only_tests = matches!(how, JoinKind::Semi | JoinKind::Anti);
     ensure!(
         only_tests || is_unique.contains(&true),
@@ -331,7 +347,9 @@ fn joined(query: &Query, sides: [Option<&Units>; 2]) -> Result<Units> {
         let [left, right] = [0, 1].map(|side| query.tables[side].schema.columns.get(&pair[side]));
         // A client could give a text one value where it is matched, and another where it is capped.
         let is_claimed = |side: usize, ty: &ColumnType| {
-            matches!(ty, ColumnType::Text(_)) && query.tables[side].trust != Trust::Full
+            matches!(ty, ColumnType::Text(_))
+                && query.trust != Trust::None
+                && query.tables[side].has_loose_texts()
         };
         left.zip(right)
             .is_some_and(|(a, b)| are_alike(a, b) && !is_claimed(0, a) && !is_claimed(1, b))
@@ -364,7 +382,7 @@ fn joined(query: &Query, sides: [Option<&Units>; 2]) -> Result<Units> {
     let kinds = BTreeSet::from_iter(sides.iter().flatten().flat_map(|it| it.ids.keys()));
     let (Some([left, right]), Some(name), 1) = (on_unit, kinds.first(), kinds.len()) else {
         bail!(
-            "in this join one unit could change any number of other rows. Make the unit's column one of its keys, and not a text of a client's"
+            "in this join one unit could change any number of other rows. Make the unit's column one of its keys"
         )
     };
     let bare = |side: usize| sides[side].map_or(Ok(query.tables[side].clone()), Units::bare);

@@ -21,7 +21,7 @@ fn part(Instruction { node, operation, .. }: &Instruction) -> Part {
         Carry(_) | CarryTensor(_) | While { .. } => Part::Marker,
         EndLoop { .. } => Part::End,
         Evaluate { .. } | Forbid { .. } | Pick { .. } | PickTensor { .. } => Part::Effect(*node),
-        CheckFinite(_) | Open { .. } | Transfer { .. } => Part::Effect(*node),
+        CheckFinite(_) | Open { .. } | Transfer { .. } | Compare { .. } => Part::Effect(*node),
         Random { .. } => Part::Draw,
         Arrange(ref arranging) if matches!(**arranging, Arranging::Shuffle) => Part::Draw,
         Arrange(ref arranging) if arranging.opens() => Part::Effect(*node),

@@ -193,7 +193,7 @@ impl<'a> Machine<'a> {
         use Operation::*;
         let result = ENCODING * size(&instruction.shape) as u64;
         match &instruction.operation {
-            Load | Constant(_) | Evaluate { .. } | Transfer { .. } | Save(_) => 0,
+            Load | Constant(_) | Evaluate { .. } | Transfer { .. } | Compare { .. } | Save(_) => 0,
             LoadPart { .. } | SaveTable { .. } => 0,
             Guard { .. } | Forbid { .. } | Expect { .. } | CheckFinite(_) | Unshared => 0,
             Segment { .. } | Magnitude { .. } | Arrange(_) => 4 * result,
@@ -260,7 +260,9 @@ impl<'a> Machine<'a> {
                 let inputs: Vec<Tensor> = inputs.iter().map(|x| tensor(x.0)).collect();
                 return self.memory.evaluate(op, &inputs, result).map(Value::Tensor);
             }
-            Transfer { ref copies, .. } => return Ok(Value::Tensor(tensor(copies[0].1.0))),
+            Transfer { ref copies, .. } | Compare { ref copies } => {
+                return Ok(Value::Tensor(tensor(copies[0].1.0)));
+            }
             Save(x) => return Ok(self.save(instruction.node, tensor(x.0))),
             Input { ref sources, limit, .. } => {
                 encode((self.graph, instruction.node), &tensor(sources[0].0), fraction, limit)?
