@@ -122,10 +122,10 @@ impl Vectors {
     ) -> Outcome {
         self.on_finite(both, |[x, y]| {
             let (y, most) = (self.as_float64(y), if is_whole { LARGEST_QUOTIENT } else { LARGEST });
-            let shrinking = if is_whole { 1.0 } else { libm::ldexp(1.0, -1000) };
-            let room = self.scaled(self.apply(Op::Abs, &[y]), most * shrinking);
+            // Nothing is scaled up, since an owner may do that in a float64. Nor is 1 / `most` a normal one.
+            let least = [most.sqrt().recip(); 2].into_iter().fold(x, |x, by| self.scaled(x, by));
             let is_large = self.not(self.is_at_most(y, self.scalar(SMALLEST)));
-            let fits = self.all(&[is_large, self.is_at_most(self.scaled(x, shrinking), room)]);
+            let fits = self.all(&[is_large, self.is_at_most(least, self.apply(Op::Abs, &[y]))]);
             let both = [self.mask(fits, x), self.choose(fits, y, self.scalar(1.0))];
             let apply = |op: Op| {
                 let reach = if op == Op::Remainder { self.reach(both[1]) } else { most + 1.0 };
