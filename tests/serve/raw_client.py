@@ -14,7 +14,7 @@ from h2.events import DataReceived, RequestReceived, StreamEnded, StreamReset
 from h2.exceptions import StreamClosedError
 from servers import FEATURES, SERVERS
 
-PROTOCOL = 5
+PROTOCOL = 6
 CONTROL = 2**32 - 1
 NONCE = bytes(32)
 GRPC = ("content-type", "application/grpc")
