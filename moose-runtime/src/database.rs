@@ -20,7 +20,8 @@ const NOTES_WAIT: Duration = Duration::from_millis(5);
 /// What takes a database from each format to the next. An empty one has format 0.
 const FORMATS: [&str; 2] = [
     TABLES,
-    "ALTER TABLE changes ADD COLUMN lacking INTEGER; CREATE TABLE refused (id TEXT PRIMARY KEY) WITHOUT ROWID;",
+    "ALTER TABLE changes ADD COLUMN lacking INTEGER;
+    CREATE TABLE refused (asker TEXT, number INTEGER, id TEXT, PRIMARY KEY (asker, number), UNIQUE (id, asker)) WITHOUT ROWID;",
 ];
 
 const TABLES: &str = "

@@ -14,10 +14,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pymoose as pm
 import pytest
-from servers import until
+from servers import FOURTH, until
 from survey_site import FIRMS, KEEPERS, staff, survey, total_of
 
 STEPS = ["ready", "checked", "turn", "prepared", "agreed", "committed", "told", "any time"]
+STEPS += ["noted"] * len(FOURTH)
 DEATHS = [*itertools.product(KEEPERS, STEPS), *itertools.product(["client"], ["ready", "told"])]
 DEATHS += [("client", "any time"), ("all", "prepared"), ("all", "agreed"), ("all", "any time")]
 KILLS = int(os.environ.get("MOOSE_KILLS", len(DEATHS)))

@@ -349,11 +349,25 @@ def test_no_limit_on_a_units_rows_rests_on_what_a_client_says_that_it_has_groupe
         study(doubled, right=visits(dave)).trace()
 
 
-def test_an_owner_may_join_its_own_tables_first():
+def test_a_client_may_join_its_own_tables_first_but_not_count_on_anothers_keys():
     def query(p, v):
         return at(dave, lambda: v.merge(p, on="id")).private(EXACT, max_rows=9).size()
 
     assert run(study(query, people(dave), visits(dave))) == len(V.merge(P, on="id"))
+    with pytest.raises(pm.MooseError, match="neither side"):
+        study(query, people(pm.host_placement("erin"), unit=None), visits(dave)).trace()
+
+
+def test_two_columns_of_a_clients_join_are_the_unit_only_if_they_can_be_one_claim():
+    def query(p, v):
+        pairs = at(dave, lambda: p.merge(v, left_on="a", right_on="b"))
+        return pairs.groupby("b", as_index=False).size().private(EXACT).size()
+
+    data = pd.DataFrame({"a": ["x", "y"]}), pd.DataFrame({"b": ["x", "x", "z"]})
+    left = pm.Table(dave, {"a": pm.text(8)}, unique="a", pad_to=4, unit="a")
+    assert run(study(query, left, pm.Table(dave, {"b": pm.text(8)})), *data) == 1
+    with pytest.raises(pm.MooseError, match="mixes the rows of several units"):
+        study(query, left, pm.Table(dave, {"b": pm.text(16)})).trace()
 
 
 def test_a_protected_file_is_loaded_once(moose, tmp_path):

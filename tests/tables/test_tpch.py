@@ -13,6 +13,9 @@ sys.path.append(str(ROOT / "bench"))
 import tpch  # noqa: E402
 
 
+IS_CHECKED = "MOOSE_CHECKED" in os.environ
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """Below this scale the generator repeats keys of partsupp."""
@@ -23,5 +26,5 @@ def folder(tmp_path_factory):
 
 @pytest.mark.parametrize("number", range(1, 23))
 def test_query(folder, number):
-    _, rows = tpch.run(folder, number)
+    _, rows = tpch.run(folder, number, is_checked=IS_CHECKED)
     assert rows > 0

@@ -106,18 +106,28 @@ impl Planner {
         Ok(self.composer.clear(to, Operation::Transfer { copies, ty, bound }, shape))
     }
 
-    /// Where a party may cheat, has `hosts` compare what one host has sent them of a value. If it gave each another, what
-    /// they make of that and of their own values could differ, and the failure would tell it of theirs.
+    /// Where a party may cheat, has `hosts` compare a value that no honest host need have sent them. If each had another,
+    /// what they make of that and of their own values could differ, and the failure would tell of theirs.
     pub(super) fn compare_copies(&mut self, id: ValueId, hosts: &[HostId]) -> Result<()> {
-        let Place::Host { host: owner, .. } = self.places[id] else { return Ok(()) };
-        let receivers = Vec::from_iter(hosts.iter().copied().filter(|&host| host != owner));
+        let receivers = match &self.places[id] {
+            Place::Host { host, .. } => hosts.iter().copied().filter(|it| it != host).collect(),
+            Place::Common(Some(holders))
+                if self.graph.may_all_cheat(holders)
+                    && hosts.iter().any(|it| !holders.contains(it)) =>
+            {
+                hosts.to_vec()
+            }
+            _ => vec![],
+        };
         if self.graph.checked().is_none() || receivers.len() < 2 {
             return Ok(());
         }
         let copies = receivers.into_iter().map(|host| Ok((host, self.on_host(id, host)?)));
         let copies = copies.collect::<Result<Vec<_>>>()?;
         if self.compared.insert(copies.iter().map(|copy| copy.1.0).collect()) {
-            self.with_value(id, |it| it.composer.clear(owner, Operation::Compare { copies }, &[]));
+            self.with_value(id, |it| {
+                it.composer.clear(hosts[0], Operation::Compare { copies }, &[])
+            });
         }
         Ok(())
     }

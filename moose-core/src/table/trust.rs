@@ -3,7 +3,7 @@
 //! Such an owner, a *client*, can send anything for each vector that it shares. So its keys need not be unique, and
 //! since texts never leave it, each function of one is a claim of its own.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use super::query::Site;
@@ -41,6 +41,19 @@ impl Query {
     /// a text one value where the right rows are grouped, and another where they are matched.
     pub fn may_repeat_rows(&self) -> bool {
         matches!(self.op, Op::Join { how: JoinKind::Semi, .. }) && self.tables[1].has_loose_texts()
+    }
+
+    /// Whether a client makes it, and no other has a say in it.
+    pub fn is_one_clients(&self) -> bool {
+        let (mut pending, mut seen) = (vec![self], HashSet::new());
+        while let Some(table) = pending.pop() {
+            if (table.on, table.trust) != (self.on, Trust::None) {
+                return false;
+            }
+            let inputs = table.tables.iter().filter(|it| it.trust != Trust::Full);
+            pending.extend(inputs.filter(|it| seen.insert(Rc::as_ptr(it))).map(|it| &**it));
+        }
+        true
     }
 
     /// The same table, as the placement `reader` gets it, where each key that would be unique at an honest client
@@ -111,7 +124,9 @@ impl Auditor<'_> {
         let tables = tables.collect::<Result<_>>()?;
         let site = Site { texts: texts.filter(|_| is_entering), ..query.site() };
         let mut table = query.remade(tables, site)?;
-        let honest = self.graph.schema(query.node).filter(|_| is_entering);
+        // If another's lie could fail the audit, that would be a question about this client's rows.
+        let honest =
+            self.graph.schema(query.node).filter(|_| is_entering && query.is_one_clients());
         for keys in honest.iter().flat_map(|it| &it.unique).filter(|it| !it.is_presumed) {
             let names = Vec::from_iter(keys.columns.iter().map(String::as_str));
             if table.schema.is_unique(&names) && !table.schema.is_surely_unique(&names) {

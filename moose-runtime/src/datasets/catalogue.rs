@@ -359,11 +359,15 @@ pub(super) fn commit(db: &Connection, dataset: &Dataset, change: &Change) -> Res
 
 /// Forgets a pending change that some server will never have.
 pub(super) fn discard(db: &Connection, id: &str) -> Result<(), Error> {
-    execute(db, "DELETE FROM changes WHERE id = ? AND is_pending", [id])?;
-    refuse(db, id)
+    execute(db, "DELETE FROM changes WHERE id = ? AND is_pending", [id]).map(drop)
 }
 
-/// Promises never to prepare the change `id`. A keeper that lies could propose a refresh again at any time.
-pub(super) fn refuse(db: &Connection, id: &str) -> Result<(), Error> {
-    execute(db, "INSERT OR IGNORE INTO refused VALUES (?)", [id]).map(drop)
+/// Promises the keeper `asker` never to prepare the change `id`. That outlasts a restart, since one that lies can
+/// propose a refresh again at any time. Only the latest promises to each are kept, so that it cannot fill the disk.
+pub(super) fn refuse(db: &Connection, asker: &str, id: &str) -> Result<(), Error> {
+    const MOST_PROMISES: i64 = 1 << 20;
+    let next = "INSERT OR IGNORE INTO refused SELECT ?1, ifnull(max(number), 0) + 1, substr(?2, 1, 64) FROM refused WHERE asker = ?1";
+    execute(db, next, [asker, id])?;
+    let old = "DELETE FROM refused WHERE asker = ?1 AND number <= (SELECT max(number) FROM refused WHERE asker = ?1) - ?2";
+    execute(db, old, params![asker, MOST_PROMISES]).map(drop)
 }

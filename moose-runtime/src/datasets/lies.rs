@@ -27,7 +27,7 @@ fn graph() -> Graph {
     let graph = json!({
         "moose": 2,
         "placements": {"a": host, "b": host, "c": host, "d": host, "analyst": host, "secret": {"kind": "checked", "parties": ROLES}},
-        "datasets": {"pay": {"on": "secret", "columns": {"pay": "int"}, "contributors": "firm", "min_contributors": 1, "max_runs": 99}},
+        "datasets": {"pay": {"on": "secret", "columns": {"pay": "int"}, "contributors": "firm", "min_contributors": 1, "max_runs": 99}, "other": {"on": "secret"}},
         "ops": [
             {"name": "rows", "op": "load_table", "on": "secret", "key": "pay", "columns": {"pay": "int"}},
             {"name": "out", "op": "save_table", "on": "analyst", "inputs": ["rows"], "key": "out"},
@@ -71,7 +71,7 @@ impl Site {
         site.own.get_or_init(|| Arc::downgrade(&site));
         *lock(&site.keepers) = (0..4).map(|at| site.empty_keeper(at)).collect();
         let (graph, data) = (graph(), Memory::default());
-        let dataset = &graph.datasets()[0];
+        let dataset = graph.datasets().iter().find(|it| it.is_contributed()).unwrap();
         let cells = Cells {
             values: host::shaped(&[1], vec![42i64]),
             valid: host::shaped(&[1], vec![true]),
@@ -185,6 +185,24 @@ async fn the_honest_keepers_all_make_a_refresh_or_none_does() {
         assert!(matches!(site.rebuild(liar).await, Ok(Done::Rebuilt(_))));
         assert_eq!(site.pay().await, [42]);
     }
+}
+
+#[tokio::test]
+async fn a_question_about_one_data_set_leaves_no_note_in_another() {
+    let site = Site::new().await;
+    for (name, at) in [("pay", 1), ("pay", 2), ("pay", 3), ("pay", 0), ("other", 1)] {
+        site.ask((at + 1) % 4, at, Request::PrepareRefresh(name.into(), [7; 32])).await.unwrap();
+    }
+    let pending = site
+        .keeper(1)
+        .database
+        .call(|db| catalogue::changes(db, "is_pending ORDER BY dataset", []));
+    let ids = Vec::from_iter(pending.await.unwrap().into_iter().map(|it| it.id));
+    let ask =
+        |name: &str| Request::Holdings { name: name.into(), ids: ids.clone(), is_noted: true };
+    site.ask(0, 1, ask("other")).await.unwrap();
+    let Ok(Reply::Holdings(own)) = site.ask(0, 1, ask("pay")).await else { panic!() };
+    assert_eq!(own, [Holding::Never, Holding::Pending(Some(0))]);
 }
 
 #[tokio::test]

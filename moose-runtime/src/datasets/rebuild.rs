@@ -192,14 +192,16 @@ impl Keeper {
             all.iter().all(|it| it.changes.iter().map(facts).eq(first.changes.iter().map(facts)))
                 && !first.changes.iter().any(|it| it.is_pending);
         let is_whole = standings().all(|it| it.state != State::Rebuilding);
-        if !(is_gone || agree && is_whole) {
+        let kinds = |at: usize| all.iter().map(move |it| it.changes[at].kind);
+        let is_vouched = |at: usize| Some(vouched(kept, kinds(at))) == kinds(at).max();
+        if !(is_gone || agree && is_whole && (0..first.changes.len()).all(is_vouched)) {
             return Err(refusal(
                 kept.name(),
                 "differs between the other servers, so it cannot be rebuilt; their operators should compare `moose datasets list`",
             ));
         }
         let merged = |(at, change): (usize, &Change)| Change {
-            kind: vouched(kept, all.iter().map(|it| it.changes[at].kind)),
+            kind: vouched(kept, kinds(at)),
             ..change.clone()
         };
         let changes =

@@ -104,12 +104,10 @@ impl Keeper {
         let yes = Reply::Done(Done::Yes);
         match request {
             Request::Command(command) => self.obey(&asker, command).await.map(Reply::Done),
-            Request::Holdings { name, ids, is_noted: false } => {
-                self.holdings(&shared(&name)?, ids).await.map(Reply::Holdings)
-            }
-            Request::Holdings { name, ids, is_noted: true } => {
-                self.noted_holdings(&shared(&name)?, ids).await.map(Reply::Holdings)
-            }
+            Request::Holdings { name, ids, is_noted } => self
+                .holdings(&shared(&name)?, (&asker.role, ids), is_noted)
+                .await
+                .map(Reply::Holdings),
             Request::Settle(name) => self.end_refresh(&shared(&name)?).await.map(|()| yes),
             Request::Closed { name, is_barred } => {
                 let close = move |db: &Connection, kept: &Kept| {

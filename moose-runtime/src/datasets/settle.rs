@@ -57,20 +57,25 @@ fn verdict(kept: &Kept, all: &[Holding]) -> Option<bool> {
     Some((0..all.len()).all(|of| witnesses(of) <= kept.liars()))
 }
 
-/// What this keeper has of the change `id`. If it is nothing, that is a promise.
-pub(super) fn holding(db: &Connection, kept: &Kept, id: &str) -> Result<Holding, Error> {
+fn holding(db: &Connection, kept: &Kept, id: &str) -> Result<Holding, Error> {
     let sql = "SELECT is_pending, lacking FROM changes WHERE id = ? AND dataset = ?";
-    match select(db, sql, [id, kept.name()], |row| row.try_into())?.pop() {
-        Some((true, note)) => Ok(Holding::Pending(note)),
-        Some((false, _)) => Ok(Holding::Committed),
-        None => catalogue::refuse(db, id).map(|()| Holding::Never),
-    }
+    Ok(match select(db, sql, [id, kept.name()], |row| row.try_into())?.pop() {
+        Some((true, note)) => Holding::Pending(note),
+        Some((false, _)) => Holding::Committed,
+        None => Holding::Never,
+    })
 }
 
-/// Notes who lacks the change `id`, unless it has a note already.
-pub(super) fn note(db: &Connection, id: &str, lacking: Lacking) -> Result<(), Error> {
-    let sql = "UPDATE changes SET lacking = ? WHERE id = ? AND lacking IS NULL";
-    execute(db, sql, params![lacking, id]).map(drop)
+/// Notes who lacks the change `id`, unless it has a note already, and gives what it then has.
+pub(super) fn note(
+    db: &Connection,
+    kept: &Kept,
+    id: &str,
+    lacking: Lacking,
+) -> Result<Holding, Error> {
+    let sql = "UPDATE changes SET lacking = ? WHERE id = ? AND dataset = ? AND lacking IS NULL";
+    execute(db, sql, params![lacking, id, kept.name()])?;
+    holding(db, kept, id)
 }
 
 fn unanswered(kept: &Kept, cause: &str) -> Error {
@@ -99,7 +104,7 @@ impl Keeper {
             return Ok(());
         }
         let ids = Vec::from_iter(doubts.iter().map(|change| change.id.clone()));
-        let own = self.noted_holdings(kept, ids.clone()).await?;
+        let own = self.holdings(kept, (&self.role, ids.clone()), true).await?;
         let all = self.with_others(kept, &ids, own, true).await?;
         for (change, all) in doubts.into_iter().zip(all) {
             let is_committed = verdict(kept, &all).ok_or_else(|| unanswered(kept, ""))?;
@@ -113,33 +118,37 @@ impl Keeper {
         Ok(())
     }
 
-    /// What it has of the changes `ids`.
+    /// What it has of the changes `ids`, for the keeper `asker`. It promises never to prepare those that it lacks.
+    /// If the answer `is_noted`, it first asks the others for the notes that a verdict needs.
     pub(super) async fn holdings(
         &self,
         kept: &Arc<Kept>,
-        ids: Vec<String>,
+        (asker, ids): (&str, Vec<String>),
+        is_noted: bool,
     ) -> Result<Vec<Holding>, Error> {
-        self.on(kept, move |db, kept| ids.iter().map(|id| holding(db, kept, id)).collect()).await
-    }
-
-    /// The same, after it has asked the others for the notes that a verdict needs.
-    pub(super) async fn noted_holdings(
-        &self,
-        kept: &Arc<Kept>,
-        ids: Vec<String>,
-    ) -> Result<Vec<Holding>, Error> {
-        let own = self.holdings(kept, ids.clone()).await?;
-        if kept.liars() == 0 || !own.contains(&Holding::Pending(None)) {
+        let (asker, wanted) = (asker.to_string(), ids.clone());
+        let each = move |db: &Connection, kept: &Kept, id: &String| match holding(db, kept, id)? {
+            Holding::Never => catalogue::refuse(db, &asker, id).map(|()| Holding::Never),
+            has => Ok(has),
+        };
+        let own: Vec<Holding> = self
+            .on(kept, move |db, kept| wanted.iter().map(|id| each(db, kept, id)).collect())
+            .await?;
+        if !is_noted || kept.liars() == 0 || !own.contains(&Holding::Pending(None)) {
             return Ok(own);
         }
-        let all = self.with_others(kept, &ids, own, false).await?;
-        let each = |db: &Connection, kept: &Kept, id: &str, all: &[Holding]| {
-            let lacking =
-                all.iter().rfold(0, |bits, &it| 2 * bits + u8::from(it == Holding::Never));
-            note(db, id, lacking).and_then(|()| holding(db, kept, id))
-        };
+        // The others are asked only about what is pending here, so a liar cannot have them promise more.
+        let is_open = |it: &(&String, &Holding)| *it.1 == Holding::Pending(None);
+        let (open, pending): (Vec<String>, _) =
+            ids.iter().zip(&own).filter(is_open).map(|(id, &has)| (id.clone(), has)).unzip();
+        let all = self.with_others(kept, &open, pending, false).await?;
         self.on(kept, move |db, kept| {
-            ids.iter().zip(all).map(|(id, all)| each(db, kept, id, &all)).collect()
+            for (id, all) in open.iter().zip(all) {
+                let lacking =
+                    all.iter().rfold(0, |bits, &it| 2 * bits + u8::from(it == Holding::Never));
+                note(db, kept, id, lacking)?;
+            }
+            ids.iter().map(|id| holding(db, kept, id)).collect()
         })
         .await
     }
@@ -184,7 +193,11 @@ impl Keeper {
     }
 
     async fn discard(&self, id: String) -> Result<(), Error> {
-        self.database.call(move |db| catalogue::discard(db, &id)).await?;
+        let role = self.role.clone();
+        let discard = move |db: &Connection| {
+            catalogue::discard(db, &id).and_then(|()| catalogue::refuse(db, &role, &id))
+        };
+        self.database.call(discard).await?;
         self.must_erase.store(true, Ordering::SeqCst);
         Ok(())
     }

@@ -81,7 +81,8 @@ impl Drop for UnderWay<'_> {
     }
 }
 
-/// Prepares the changes of one run. Those with the same keepers are in each other's ids, so all count or none.
+/// Prepares the changes of one run. Those with the same keepers are in each other's ids, so all count or none,
+/// unless one of four denies some of them.
 fn prepare_all(
     db: &Connection,
     all: Vec<(Arc<Kept>, Keepers, Proposal)>,
@@ -102,9 +103,7 @@ fn prepare_all(
 /// Notes that no keeper lacks the change `id`, and fails unless all have noted that.
 async fn compare_notes(links: &Links, circle: &Circle, id: String) -> Result<(), Error> {
     const ALL_HAVE_IT: &str = "noted";
-    let note = move |db: &Connection, kept: &Kept| {
-        settle::note(db, &id, 0).and_then(|()| settle::holding(db, kept, &id))
-    };
+    let note = move |db: &Connection, kept: &Kept| settle::note(db, kept, &id, 0);
     let is_clear = circle.visit.keeper.on(&circle.kept, note).await? == Holding::Pending(Some(0));
     reach("noted");
     circle.tell(links, if is_clear { ALL_HAVE_IT } else { "" });

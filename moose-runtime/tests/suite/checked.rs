@@ -150,6 +150,23 @@ fn an_owner_that_gives_mirrored_hosts_different_values_learns_nothing_of_theirs(
 }
 
 #[test]
+fn mirrored_hosts_compare_what_only_clients_vouch_for() {
+    for (speakers, comparisons) in [(["dave", "zoe"], 1), (["carol", "zoe"], 0)] {
+        let mut trial = Trial::checked(NARROW);
+        for (name, hosts) in [("speakers", speakers), ("both", ["alice", "bob"])] {
+            trial.graph.placement(name, Placement::Mirrored(hosts.map(String::from).into()));
+        }
+        let (x, y) = (trial.input("zoe", &vector([3i64])), trial.input("bob", &vector([-1i64])));
+        let x = trial.apply("speakers", "negative", json!({}), &[x]);
+        let is_less = trial.apply("both", "less", json!({}), &[x, y]);
+        trial.output("bob", is_less);
+        assert_eq!(values(&trial.run().unwrap()[0]), [1.0]);
+        let is_comparison = |it: &&Step| matches!(it.kernel, Kernel::Compare);
+        assert_eq!(trial.stage().steps.iter().filter(is_comparison).count(), comparisons);
+    }
+}
+
+#[test]
 fn each_mirrored_host_makes_a_check_itself() {
     let mut trial = Trial::checked(NARROW);
     let all = ["alice", "bob", "carol", "zoe"].map(String::from);

@@ -2,7 +2,7 @@
 //!
 //! A text function runs at the owner of its arguments, and its result is that owner's claim. Numbers are worked out in
 //! secret if their owner could cheat, which would leave it without them. So for such a function, and nothing else, it
-//! works them out again in the clear.
+//! repeats their ops in the clear. Those sort by the same words as in secret, so the rows line up.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -11,19 +11,24 @@ use std::sync::Arc;
 use super::expr::Scope;
 use super::relation::{Column, Relation};
 use super::vectors::{Form, Place, Vector, Vectors};
-use crate::table::{Expr, Named, Query, Trust};
-use crate::{Op, Result};
+use crate::table::{Query, Schema, TextIdentity, Trust};
+use crate::{Op, PlacementId, Result};
 
-/// How a projection made a column, and of which table.
-type Formula = Arc<(Expr, Arc<Relation>)>;
-type Field = fn(&Column) -> Vector;
+/// An op on one table, as it was lowered.
+struct Lowered {
+    op: Op,
+    on: PlacementId,
+    texts: Option<TextIdentity>,
+    input: (Relation, Schema),
+    /// The secret vectors that it made, each with its place in [`vectors_of`] its result.
+    made: Vec<(usize, Vector)>,
+}
 
 #[derive(Default)]
 pub(super) struct Arguments {
     are_wanted: Cell<bool>,
-    /// By the secret vectors that they gave.
-    formulas: RefCell<HashMap<Vector, (Formula, Field)>>,
-    /// What each such vector is in the clear, once that has been asked for.
+    makers: RefCell<HashMap<Vector, Arc<Lowered>>>,
+    /// What each vector is at its owner, once that has been asked for.
     known: RefCell<HashMap<Vector, Vector>>,
 }
 
@@ -34,31 +39,29 @@ impl Arguments {
     }
 }
 
+fn vectors_of(table: &Relation) -> Vec<Vector> {
+    let cells = table.columns.0.iter().flat_map(|(_, it)| [it.values, it.valid]);
+    cells.chain([table.present]).collect()
+}
+
 impl Vectors {
-    /// Notes that the projection `query` has made `columns` of `table`.
-    pub fn note_formulas(&self, query: &Query, table: &Relation, columns: &Named<Column>) {
-        let (Op::Project { columns: exprs }, Trust::Partial, []) =
-            (&query.op, query.trust, &query.tensors[..])
-        else {
+    /// Notes that the op of `query` has made `result` of `table`.
+    pub fn note_maker(&self, query: &Query, table: &Relation, result: &Relation) {
+        if query.trust != Trust::Partial || !query.tensors.is_empty() {
             return;
-        };
-        let table = Arc::new(table.clone());
-        let made = exprs.0.iter().zip(&columns.0).filter(|it| it.0.1.as_column().is_none());
-        for ((_, expr), (_, column)) in made {
-            let formula = Arc::new((expr.clone(), table.clone()));
-            for field in [|it| it.values, |it| it.valid] as [Field; 2] {
-                let (x, read) =
-                    (field(column), expr.columns().filter_map(|it| table.columns.get(it)));
-                // One that is only passed on would be its own formula.
-                let is_new = read.flat_map(|it| [it.values, it.valid]).all(|old| old < x);
-                if is_new && self.place(x) == Place::Secret {
-                    self.arguments
-                        .formulas
-                        .borrow_mut()
-                        .entry(x)
-                        .or_insert((formula.clone(), field));
-                }
-            }
+        }
+        // One that is older than an input could be what that is made of.
+        let last = vectors_of(table).into_iter().max();
+        let is_made = |&(_, x): &(usize, Vector)| Some(x) > last && self.place(x) == Place::Secret;
+        let lowered = Arc::new(Lowered {
+            op: query.op.clone(),
+            on: query.on,
+            texts: query.texts,
+            input: (table.clone(), query.tables[0].schema.clone()),
+            made: vectors_of(result).into_iter().enumerate().filter(is_made).collect(),
+        });
+        for &(_, x) in &lowered.made {
+            self.arguments.makers.borrow_mut().entry(x).or_insert(lowered.clone());
         }
     }
 
@@ -85,14 +88,13 @@ impl Vectors {
     }
 
     fn in_the_clear(&self, x: Vector) -> Result<Vector> {
-        if let Some(&known) = self.arguments.known.borrow().get(&x) {
-            return Ok(known);
+        let known = || self.arguments.known.borrow().get(&x).copied();
+        let maker = self.arguments.makers.borrow().get(&x).cloned();
+        if let (None, Some(maker)) = (known(), maker) {
+            self.on_placement(maker.on, || self.with_texts(maker.texts, || self.repeat(&maker)))?;
         }
-        let formula = self.arguments.formulas.borrow().get(&x).cloned();
-        let own = match (formula, self.form(x)) {
-            (Some((formula, field)), _) => {
-                field(&self.evaluate(&formula.0, Scope::of(&formula.1))?)
-            }
+        let own = match (known(), self.form(x)) {
+            (Some(own), _) => return Ok(own),
             (_, (Form::Moved(from, by), _)) => self.moved(self.in_the_clear(from)?, &[by]),
             (_, (Form::Stacked(parts), on)) => {
                 let parts = parts.into_iter().map(|(x, rows)| Ok((self.in_the_clear(x)?, rows)));
@@ -101,7 +103,24 @@ impl Vectors {
             }
             _ => x,
         };
-        self.arguments.known.borrow_mut().insert(x, own);
-        Ok(own)
+        Ok(self.remember(x, own))
+    }
+
+    /// Takes `own` for `x` if owners have all its sources. Otherwise `x` stays the secret that it is.
+    fn remember(&self, x: Vector, own: Vector) -> Vector {
+        let is_owned = self.sources(own).into_iter().all(|it| self.is_clear(&[it]));
+        *self.arguments.known.borrow_mut().entry(x).or_insert(if is_owned { own } else { x })
+    }
+
+    /// Has the owner repeat an op, if it has all that the op reads.
+    fn repeat(&self, Lowered { op, input: (table, schema), made, .. }: &Lowered) -> Result<()> {
+        let table = Relation {
+            present: self.in_the_clear(table.present)?,
+            columns: table.columns.try_map(|it| self.as_argument(it.clone()))?,
+            ..table.clone()
+        };
+        let again = vectors_of(&self.on_table(op, Scope::of(&table), schema)?);
+        made.iter().for_each(|&(at, x)| _ = self.remember(x, again[at]));
+        Ok(())
     }
 }

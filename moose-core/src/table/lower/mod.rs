@@ -34,11 +34,12 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use expr::Scope;
 use relation::{Column, Relation};
 use vectors::{Vector, Vectors};
 
 use super::optimise::optimise;
-use super::{ColumnType, Named, Part, Protector, Query};
+use super::{ColumnType, Named, Part, Protector, Query, Schema};
 use crate::dataset::Dataset;
 use crate::plan::Inputs;
 use crate::shape::size;
@@ -186,23 +187,9 @@ impl Lowering<'_> {
                 let id = !(query.node * v.graph.hosts().len() + query.on) as i64;
                 v.on_placement(input.on, || v.released(table, query.on, id))
             }
-            Op::Filter { condition } => {
-                let holds = self
-                    .in_scope(&table, &query.tensors, false, |scope| v.holds(condition, scope))?;
-                Ok(v.filtered(table, holds))
-            }
-            Op::Project { columns } => {
-                let columns = self.in_scope(&table, &query.tensors, true, |scope| {
-                    columns.try_map(|expr| v.evaluate(expr, scope))
-                })?;
-                v.note_formulas(query, &table, &columns);
-                Ok(Relation { columns, ..table })
-            }
             Op::Unique { by } => v.claim_unique(&table, by, query.is_audit).map(|()| table),
             Op::Join { .. } => v.join(query, [&table, &tables[1]]),
-            Op::GroupBy { by, aggregates } => v.group_by((&table, &input.schema), by, aggregates),
             Op::Union => v.union(&tables, &query.schema.columns),
-            Op::Over { by, order, columns } => v.windowed(table, by, order, columns),
             Op::OrderBy { by, limit, offset } => {
                 let mut table = table;
                 if !by.is_empty() {
@@ -216,7 +203,13 @@ impl Lowering<'_> {
                 }
                 v.limited(table, *offset as usize, limit.map_or(usize::MAX, |it| it as usize))
             }
-            other => bail!("`{}` should have been rewritten", other.name()),
+            op => {
+                let takes_vectors = matches!(op, Op::Project { .. });
+                let apply = |scope: Scope| v.on_table(op, scope, &input.schema);
+                let result = self.in_scope(&table, &query.tensors, takes_vectors, apply)?;
+                v.note_maker(query, &table, &result);
+                Ok(result)
+            }
         }
     }
 
@@ -247,5 +240,22 @@ impl Lowering<'_> {
         let present =
             if pad_to.is_some() { part(Part::Present, DType::Bool) } else { v.scalar(true) };
         Ok(v.relation(rows, present, Named(columns.collect())))
+    }
+}
+
+impl Vectors {
+    /// An op on the table of `scope`, which has `schema`, that an owner can do just as the parties do.
+    fn on_table(&self, op: &Op, scope: Scope, schema: &Schema) -> Result<Relation> {
+        let table = scope.table.clone();
+        match op {
+            Op::Filter { condition } => Ok(self.filtered(table, self.holds(condition, scope)?)),
+            Op::Project { columns } => Ok(Relation {
+                columns: columns.try_map(|expr| self.evaluate(expr, scope))?,
+                ..table
+            }),
+            Op::GroupBy { by, aggregates } => self.group_by((&table, schema), by, aggregates),
+            Op::Over { by, order, columns } => self.windowed(table, by, order, columns),
+            other => bail!("`{}` should have been rewritten", other.name()),
+        }
     }
 }

@@ -149,18 +149,25 @@ impl Vectors {
 
     /// The vectors that `x` was moved, chosen and stacked from.
     pub fn sources(&self, x: Vector) -> Vec<Vector> {
-        let (mut pending, mut seen, mut sources) = (vec![x], vec![], vec![]);
+        let is_source =
+            |&x: &Vector| matches!(self.form(x).0, Form::Plain | Form::All(_) | Form::Ratio(..));
+        self.lineage(x).into_iter().filter(is_source).collect()
+    }
+
+    /// Those, with `x` and all that lie between.
+    pub fn lineage(&self, x: Vector) -> Vec<Vector> {
+        let (mut pending, mut seen) = (vec![x], vec![]);
         while let Some(x) = pending.pop() {
             match self.form(x).0 {
-                _ if seen.contains(&x) => {}
+                _ if seen.contains(&x) => continue,
                 Form::Moved(from, _) | Form::Kept(from, _) => pending.push(from),
                 Form::Choice([_, yes, no]) => pending.extend([yes, no]),
                 Form::Stacked(parts) => pending.extend(parts.iter().map(|part| part.0)),
-                Form::Plain | Form::All(_) | Form::Ratio(..) => sources.push(x),
+                Form::Plain | Form::All(_) | Form::Ratio(..) => {}
             }
             seen.push(x);
         }
-        sources
+        seen
     }
 
     /// The rows that are moved in secret on the way from the one source of `x`.

@@ -38,11 +38,11 @@ impl Vectors {
         if nodes[load].on == host { salt } else { self.on_placement(host, || self.open(salt)) }
     }
 
-    /// Whether a client has any of the texts `x`, and so can give what it likes for each function of them.
+    /// Whether a client has or has picked any of the texts `x`, and so can give what it likes for each function of them.
     pub fn is_claimed_text(&self, x: Vector) -> bool {
         let is_claimed =
             |x: Vector| matches!(self.place(x), Place::Host(host) if !self.is_member(host));
-        self.dtype(x) == DType::String && self.sources(x).into_iter().any(is_claimed)
+        self.dtype(x) == DType::String && self.lineage(x).into_iter().any(is_claimed)
     }
 
     /// Runs `work` for an op in which `texts` tells a client's texts apart.

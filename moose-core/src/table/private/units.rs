@@ -97,6 +97,19 @@ impl Units {
         })
     }
 
+    /// What still holds if a client makes it. That could repeat an id that another owner protects, which the further
+    /// column `shared` has, and give a row two ids in columns that should be equal. So those become copies of one.
+    fn doubted(mut self, shared: &str) -> Result<Units> {
+        self.ids.entry(shared.into()).and_modify(|most| *most = None);
+        let columns = &self.query.schema.columns;
+        let ids = Vec::from_iter(columns.0.iter().filter(|it| self.is_id(&it.0)));
+        let [(first, ty), _, ..] = ids[..] else { return Ok(self) };
+        self.notes.retain(|name, note| *note != Note::Id || columns.get(name) == Some(ty));
+        let source = |name: &str| Expr::column(if self.is_id(name) { first } else { name });
+        let columns = Named(columns.names().map(|name| (name.into(), source(name))).collect());
+        Ok(Units { query: self.query.derive(Op::Project { columns }, &[&self.query])?, ..self })
+    }
+
     /// The table without the further columns.
     fn bare(&self) -> Result<Rc<Query>> {
         let columns =
@@ -129,14 +142,14 @@ impl Follower<'_> {
         if !self.known.contains_key(&Rc::as_ptr(query)) {
             let inputs =
                 query.tables.iter().map(|table| self.units(table)).collect::<Result<Vec<_>>>()?;
-            let mut units = self.through(query, &inputs).map_err(|error| {
+            let units = self.through(query, &inputs).and_then(|units| match query.trust {
+                Trust::None => units.doubted(&self.prefix),
+                _ => Ok(units),
+            });
+            let units = units.map_err(|error| {
                 refusal(self.graph, load, &error.message)
                     .at(query.node, self.graph.label(query.node))
             })?;
-            // A client could repeat an id that another owner protects, whatever its own ops should have made of it.
-            if let (Trust::None, Some(most)) = (query.trust, units.ids.get_mut(&self.prefix)) {
-                *most = None;
-            }
             self.known.insert(Rc::as_ptr(query), units);
         }
         Ok(Some(self.known[&Rc::as_ptr(query)].clone()))
@@ -199,11 +212,11 @@ impl Follower<'_> {
         Ok(Units { query: query.with_tables(vec![table.query.clone()])?, ..table.clone() })
     }
 
-    /// A client's own join can fail only by rows that it knows, so it is enough that an honest one's cannot.
+    /// A client's join of its own tables can fail only by rows that it knows, so it is enough that an honest one's cannot.
     fn is_sure_side(&self, join: &Query, side: usize) -> bool {
         let honest = [0, 1].map(|at| self.graph.schema(join.tables[at].node));
         match (&join.op, honest) {
-            (Op::Join { keys, .. }, [Some(left), Some(right)]) if join.trust == Trust::None => {
+            (Op::Join { keys, .. }, [Some(left), Some(right)]) if join.is_one_clients() => {
                 Schema::is_sure_side([left, right], keys, side)
             }
             _ => join.is_sure_side(side),
