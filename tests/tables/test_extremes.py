@@ -233,3 +233,8 @@ def test_a_table_cannot_depend_on_what_a_loop_carries():
 
     with pytest.raises(pm.MooseError, match="a loop cannot hold tables"):
         study(body).trace()
+
+
+@pytest.mark.parametrize("source", ["ffill() + p.x) // 2", "transform('min') + p.x) % 2"])
+def test_what_lies_under_a_null_fails_no_quotient(source):
+    assert_as_pandas(f"(p.groupby('id').n.{source}", "clients")

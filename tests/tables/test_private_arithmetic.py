@@ -57,7 +57,9 @@ def assert_close(found, expected, may_be_null):
     # That is 100 times the scale of the noise.
     is_right = np.isclose(found, expected, rtol=0, atol=0.4, equal_nan=True)
     wrong = np.flatnonzero(~(is_right | may_be_null & np.isnan(found)))
-    assert not len(wrong), [(X[at], Y[at], I[at], J[at], found[at], expected[at]) for at in wrong[:5]]
+    assert not len(wrong), [
+        (X[at], Y[at], I[at], J[at], found[at], expected[at]) for at in wrong[:5]
+    ]
 
 
 def is_extreme(*values):

@@ -42,9 +42,11 @@ def test_the_owners_rows_line_up_with_the_secret_ones(seed):
     texts = [f"t['s{it}'] = (t.{it}.fillna(0) * 8).astype(int).astype(str)" for it in chain.numbers]
     source = "; ".join([*lines, *texts, "t"])
     print(source.replace("; ", "\n"))
-    try:
-        assert_as_pandas(source, "members", samples(seed))
-    except pm.MooseError as error:
-        assert "in the clear at one owner" in str(error)
-    else:
-        assert_as_pandas(source, "clients", samples(seed))
+    for setting in "members", "clients":
+        try:
+            assert_as_pandas(source, setting, samples(seed))
+        except pm.MooseError as error:
+            # Which of some tied rows a limit keeps is secret, so no owner can go on from there.
+            has_limit = "head(6)" in source or "tail(8)" in source
+            assert "in the clear at one owner" in str(error) and (setting == "members" or has_limit)
+            break

@@ -12,7 +12,6 @@ sys.path.append(str(ROOT / "bench"))
 
 import tpch  # noqa: E402
 
-
 IS_CHECKED = "MOOSE_CHECKED" in os.environ
 
 

@@ -1,22 +1,22 @@
 //! Who gives what and who learns what. It follows from the graph alone.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::{Graph, HostId, NodeId, Op, Placement, PlacementId};
 
 /// A set of placements. Most values have the same one as an input, so they share it.
-pub(super) type Parties = Rc<BTreeSet<PlacementId>>;
+pub(super) type Parties = Arc<BTreeSet<PlacementId>>;
 
 /// Adds `more` to `parties`, and copies a set only if the result is a new one.
-pub(crate) fn unite(parties: &mut Rc<BTreeSet<usize>>, more: &Rc<BTreeSet<usize>>) {
-    if Rc::ptr_eq(parties, more) || more.is_subset(parties) {
+pub(crate) fn unite(parties: &mut Arc<BTreeSet<usize>>, more: &Arc<BTreeSet<usize>>) {
+    if Arc::ptr_eq(parties, more) || more.is_subset(parties) {
         return;
     }
     if parties.is_subset(more) {
         *parties = more.clone();
     } else {
-        Rc::make_mut(parties).extend(more.iter());
+        Arc::make_mut(parties).extend(more.iter());
     }
 }
 
@@ -105,7 +105,7 @@ impl Flow {
 
     /// Those whose inputs decide whether an op fails: its own sources, and those of the conditions
     /// that decide how often it runs.
-    pub fn tested(&self, graph: &Graph, node: NodeId) -> Rc<BTreeSet<PlacementId>> {
+    pub fn tested(&self, graph: &Graph, node: NodeId) -> Arc<BTreeSet<PlacementId>> {
         with_conditions(graph, &self.sources, node)
     }
 }
@@ -139,7 +139,7 @@ fn follow(graph: &Graph) -> (Vec<Parties>, Vec<bool>) {
         let (node, reads) = (&graph.nodes()[index], graph.reads(index));
         // A draw can mask data, so whoever is shown it is told something, as they are by a load.
         let is_source = is_load(&node.op) || node.op.is_random();
-        let mut own = Rc::new(BTreeSet::from_iter(is_source.then_some(node.on)));
+        let mut own = Arc::new(BTreeSet::from_iter(is_source.then_some(node.on)));
         let mut is_hidden = matches!(node.op, Op::Select { .. });
         for (position, &input) in reads.iter().enumerate() {
             let stays_hidden = has_hidden_shape[input] && graph.nodes()[input].on == node.on;

@@ -3,7 +3,7 @@
 //! Each op is written once, however many formulas use it, so the text is linear in the graph.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use serde_json::Value as Json;
 
@@ -66,7 +66,7 @@ pub(super) struct Formulas<'a> {
     expressions: Vec<Expression>,
     is_given: Vec<bool>,
     /// The table of each op that reads one, whose SQL follows its line.
-    sinks: BTreeMap<NodeId, Rc<Query>>,
+    sinks: BTreeMap<NodeId, Arc<Query>>,
 }
 
 impl<'a> Formulas<'a> {

@@ -2,7 +2,7 @@
 //! to others' inputs by making a run fail.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::Flow;
 use super::flow::{Parties, is_load, moved, unite, with_conditions};
@@ -127,7 +127,7 @@ fn choosers(graph: &Graph, flow: &Flow, clients: &[Option<HostId>]) -> Vec<Parti
             Op::Constant { .. } | Op::Loop { .. } | Op::While | Op::EndLoop => None,
             _ => clients[node.on].filter(|_| !graph.is_worked_out_by_each(index)),
         };
-        let mut own = Rc::new(BTreeSet::from_iter(chooser));
+        let mut own = Arc::new(BTreeSet::from_iter(chooser));
         graph.reads(index).iter().for_each(|&input| unite(&mut own, &choosers[input]));
         own.len() != std::mem::replace(&mut choosers[index], own.clone()).len()
     });

@@ -5,7 +5,7 @@
 //! survive. This finds what a reader might overlook; it does not prove that a summary hides its rows.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::axes::{self, Fate, Rank};
 use super::{Flow, table_rows};
@@ -62,7 +62,7 @@ impl Mark {
 struct Rows {
     rank: Rank,
     /// With the first load that each mark came from. Owners bound their number, where loads would not.
-    marks: Rc<BTreeMap<Mark, NodeId>>,
+    marks: Arc<BTreeMap<Mark, NodeId>>,
 }
 
 /// For each op in `wanted`, the most that it shows of each owner's rows, with a load that has them.
@@ -99,7 +99,7 @@ pub(super) fn exposures(
         // An op in a loop is followed again, and still needs its inputs.
         if graph.region(index).is_none() {
             for &input in reads.iter().filter(|&&input| last_reader[input] == index) {
-                values[input].marks = Rc::default();
+                values[input].marks = Arc::default();
             }
         }
         has_grown
@@ -116,7 +116,7 @@ fn merge(reads: &[NodeId], values: &[Rows]) -> Rows {
         let is_alike = rank.axes == other.rank.axes && (rank.is_assumed || !other.rank.is_assumed);
         for (&mark, &load) in other.marks.iter() {
             let axis = mark.axis.filter(|_| is_alike || mark.is_first);
-            Rc::make_mut(&mut marks).entry(Mark { axis, ..mark }).or_insert(load);
+            Arc::make_mut(&mut marks).entry(Mark { axis, ..mark }).or_insert(load);
         }
     }
     Rows { rank, marks }
@@ -138,7 +138,7 @@ fn follow_table(graph: &Graph, index: NodeId, values: &[Rows]) -> Rows {
             }
         }
     }
-    Rows { rank, marks: Rc::new(marks) }
+    Rows { rank, marks: Arc::new(marks) }
 }
 
 fn follow(graph: &Graph, index: NodeId, values: &[Rows], flow: &Flow) -> Rows {
@@ -150,7 +150,7 @@ fn follow(graph: &Graph, index: NodeId, values: &[Rows], flow: &Flow) -> Rows {
         marks.insert(Mark::loaded(graph, index), index);
     }
     if flow.sources(index).is_empty() {
-        return Rows { rank: result, marks: Rc::default() };
+        return Rows { rank: result, marks: Arc::default() };
     }
     // A public tensor can weight all rows but one by zero. This is how many last axes one spans.
     let is_weighting = matches!(
@@ -214,5 +214,5 @@ fn follow(graph: &Graph, index: NodeId, values: &[Rows], flow: &Flow) -> Rows {
             }
         }
     }
-    Rows { rank: result, marks: Rc::new(marks) }
+    Rows { rank: result, marks: Arc::new(marks) }
 }

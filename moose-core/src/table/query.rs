@@ -1,12 +1,12 @@
 //! Relational ops as a tree, which is what passes rewrite.
 
 use std::collections::HashMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::{Schema, TextIdentity, Trust};
 use crate::{Graph, NodeId, Op, PlacementId, Result};
 
-/// A table, as the op that makes it. A table that several ops read is one `Rc`.
+/// A table, as the op that makes it. A table that several ops read is one `Arc`.
 ///
 /// A table reaches a host that did not make it only through an `identity` there, which is a release. So a
 /// pass rewrites only among ops on one placement, and never looks through an `identity`.
@@ -15,7 +15,7 @@ pub struct Query {
     /// A relational op that gives a table, or `identity`.
     pub op: Op,
     /// The tables that it reads.
-    pub tables: Vec<Rc<Query>>,
+    pub tables: Vec<Arc<Query>>,
     /// The ops of the graph whose tensors it reads. In an expression, their positions follow the tables'.
     pub tensors: Vec<NodeId>,
     /// Where it runs.
@@ -53,8 +53,8 @@ impl Query {
         graph: &Graph,
         node: NodeId,
         to: PlacementId,
-        known: &mut HashMap<NodeId, Rc<Query>>,
-    ) -> Result<Rc<Query>> {
+        known: &mut HashMap<NodeId, Arc<Query>>,
+    ) -> Result<Arc<Query>> {
         let crate::Node { op, on, inputs, .. } = &graph.nodes()[node];
         let site =
             |on: PlacementId| Site::on(on, on < graph.hosts().len() && !graph.is_trusted(on));
@@ -75,11 +75,11 @@ impl Query {
     /// Checks an op that reads tables of its own placement, or shares them, and finds its schema.
     pub fn new(
         op: Op,
-        tables: Vec<Rc<Query>>,
+        tables: Vec<Arc<Query>>,
         tensors: Vec<NodeId>,
         on: PlacementId,
         node: NodeId,
-    ) -> Result<Rc<Query>> {
+    ) -> Result<Arc<Query>> {
         let is_client = tables.iter().any(|table| (table.on, table.trust) == (on, Trust::None));
         Query::made(op, tables, tensors, Site::on(on, is_client), node)
     }
@@ -91,11 +91,11 @@ impl Query {
 
     pub(super) fn made(
         op: Op,
-        tables: Vec<Rc<Query>>,
+        tables: Vec<Arc<Query>>,
         tensors: Vec<NodeId>,
         Site { on, is_client, texts, is_audit }: Site,
         node: NodeId,
-    ) -> Result<Rc<Query>> {
+    ) -> Result<Arc<Query>> {
         let schemas = tables.iter().map(|table| Some(&table.schema));
         let schemas: Vec<_> = schemas.chain(tensors.iter().map(|_| None)).collect();
         let schema = Schema::of(&op, &schemas)?.ok_or_else(|| error!("it gives no table"))?;
@@ -106,7 +106,7 @@ impl Query {
         };
         let texts = texts.or(tables.iter().find_map(|table| table.texts));
         let query = Query { op, tables, tensors, on, node, schema, trust, texts, is_audit };
-        Ok(Rc::new(query.doubted()))
+        Ok(Arc::new(query.doubted()))
     }
 
     /// Whether it is a join in which no two rows of one `side` have keys that it finds equal.
@@ -116,16 +116,16 @@ impl Query {
     }
 
     /// Another op that reads no tensors, on this one's placement and in its name.
-    pub fn derive(&self, op: Op, tables: &[&Rc<Query>]) -> Result<Rc<Query>> {
+    pub fn derive(&self, op: Op, tables: &[&Arc<Query>]) -> Result<Arc<Query>> {
         Query::made(op, tables.iter().copied().cloned().collect(), vec![], self.site(), self.node)
     }
 
     /// The same op on other tables.
-    pub fn with_tables(&self, tables: Vec<Rc<Query>>) -> Result<Rc<Query>> {
+    pub fn with_tables(&self, tables: Vec<Arc<Query>>) -> Result<Arc<Query>> {
         self.remade(tables, self.site())
     }
 
-    pub(super) fn remade(&self, tables: Vec<Rc<Query>>, site: Site) -> Result<Rc<Query>> {
+    pub(super) fn remade(&self, tables: Vec<Arc<Query>>, site: Site) -> Result<Arc<Query>> {
         let site = Site { is_audit: self.is_audit, ..site };
         Query::made(self.op.clone(), tables, self.tensors.clone(), site, self.node)
     }

@@ -4,7 +4,7 @@
 //! since texts never leave it, each function of one is a claim of its own.
 
 use std::collections::{HashMap, HashSet};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::query::Site;
 use super::{ColumnType, Expr, JoinKind, Query, Schema};
@@ -51,7 +51,7 @@ impl Query {
                 return false;
             }
             let inputs = table.tables.iter().filter(|it| it.trust != Trust::Full);
-            pending.extend(inputs.filter(|it| seen.insert(Rc::as_ptr(it))).map(|it| &**it));
+            pending.extend(inputs.filter(|it| seen.insert(Arc::as_ptr(it))).map(|it| &**it));
         }
         true
     }
@@ -59,11 +59,11 @@ impl Query {
     /// The same table, as the placement `reader` gets it, where each key that would be unique at an honest client
     /// is tested as it enters a secret placement. Such an *audit* takes a sort, and fails only for a client that lies.
     pub fn audited(
-        self: &Rc<Query>,
+        self: &Arc<Query>,
         graph: &Graph,
         reader: PlacementId,
         texts: Option<TextIdentity>,
-    ) -> Result<Rc<Query>> {
+    ) -> Result<Arc<Query>> {
         Auditor { graph, known: HashMap::new() }.audited(self, reader, texts)
     }
 
@@ -98,21 +98,21 @@ impl Query {
 
 struct Auditor<'a> {
     graph: &'a Graph,
-    known: HashMap<(*const Query, PlacementId, bool), Rc<Query>>,
+    known: HashMap<(*const Query, PlacementId, bool), Arc<Query>>,
 }
 
 impl Auditor<'_> {
     fn audited(
         &mut self,
-        query: &Rc<Query>,
+        query: &Arc<Query>,
         reader: PlacementId,
         texts: Option<TextIdentity>,
-    ) -> Result<Rc<Query>> {
+    ) -> Result<Arc<Query>> {
         // A noisy table is made by itself.
         if query.trust == Trust::Full || matches!(query.op, Op::PrivateGroupBy { .. }) {
             return Ok(query.clone());
         }
-        let key = (Rc::as_ptr(query), reader, texts.is_some());
+        let key = (Arc::as_ptr(query), reader, texts.is_some());
         if let Some(done) = self.known.get(&key) {
             return Ok(done.clone());
         }

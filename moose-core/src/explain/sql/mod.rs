@@ -8,7 +8,7 @@ mod select;
 mod words;
 
 use std::collections::{BTreeSet, HashMap};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use select::{Key, Select, conditions, keys};
 use words::{Binding, Sql, Writer};
@@ -23,7 +23,7 @@ const LONGEST_REPEATED: usize = 100;
 const LONGEST_LINE: usize = 600;
 
 /// The query that gives the rows of `query`, in the order that it asks for.
-pub(super) fn sql(graph: &Graph, query: &Rc<Query>, detail: Detail) -> String {
+pub(super) fn sql(graph: &Graph, query: &Arc<Query>, detail: Detail) -> String {
     let (uses, steps, shared) = (uses(query), Vec::new(), HashMap::new());
     let mut statement = Statement { graph, detail, uses, steps, shared, last_name: 0 };
     let (mut lines, select) = (Vec::new(), statement.select(query));
@@ -79,7 +79,7 @@ fn reads<'a>(query: &'a Query, wanted: &'a BTreeSet<String>) -> Vec<&'a str> {
     }
 }
 
-fn uses(root: &Rc<Query>) -> HashMap<*const Query, Use> {
+fn uses(root: &Arc<Query>) -> HashMap<*const Query, Use> {
     fn visit<'a>(
         query: &'a Query,
         uses: &mut HashMap<*const Query, Use>,
@@ -94,13 +94,16 @@ fn uses(root: &Rc<Query>) -> HashMap<*const Query, Use> {
     }
     let (mut uses, mut all) = (HashMap::new(), Vec::new());
     visit(root, &mut uses, &mut all);
-    uses.entry(Rc::as_ptr(root)).or_default().columns.extend(root.schema.names().map(String::from));
+    uses.entry(Arc::as_ptr(root))
+        .or_default()
+        .columns
+        .extend(root.schema.names().map(String::from));
     for query in all.into_iter().rev() {
         let wanted = uses[&std::ptr::from_ref(query)].columns.clone();
         let read: BTreeSet<&str> = reads(query, &wanted).into_iter().collect();
         for table in &query.tables {
             let own = table.schema.names().filter(|name| read.contains(name));
-            uses.entry(Rc::as_ptr(table)).or_default().columns.extend(own.map(String::from));
+            uses.entry(Arc::as_ptr(table)).or_default().columns.extend(own.map(String::from));
         }
     }
     uses
@@ -175,7 +178,7 @@ impl Statement<'_> {
     /// The input of `query` at `position`, with no long expression that `query` would repeat.
     fn input(&mut self, query: &Query, position: usize) -> Select {
         let table = &query.tables[position];
-        let (key, mut select) = (Rc::as_ptr(table), self.select(table));
+        let (key, mut select) = (Arc::as_ptr(table), self.select(table));
         let is_read = |select: &Select| {
             select.has_plain_rows()
                 && select.filters.is_empty()
@@ -206,11 +209,11 @@ impl Statement<'_> {
         Writer { detail: self.detail, schema, columns: &select.columns, inputs }
     }
 
-    fn select(&mut self, query: &Rc<Query>) -> Select {
-        if let Some(select) = self.shared.get(&Rc::as_ptr(query)) {
+    fn select(&mut self, query: &Arc<Query>) -> Select {
+        if let Some(select) = self.shared.get(&Arc::as_ptr(query)) {
             return select.clone();
         }
-        let wanted = self.uses[&Rc::as_ptr(query)].columns.clone();
+        let wanted = self.uses[&Arc::as_ptr(query)].columns.clone();
         let mut select = match &query.op {
             Op::LoadTable { .. } | Op::MakeTable { .. } => self.origin(query),
             Op::Join { .. } => self.join(query),

@@ -5,21 +5,19 @@
 //! repeats their ops in the clear. Those sort by the same words as in secret, so the rows line up.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::expr::Scope;
-use super::relation::{Column, Relation};
+use super::relation::{Column, Key, Relation};
 use super::vectors::{Form, Place, Vector, Vectors};
-use crate::table::{Query, Schema, TextIdentity, Trust};
-use crate::{Op, PlacementId, Result};
+use crate::table::{Query, Trust};
+use crate::{Op, Result};
 
-/// An op on one table, as it was lowered.
+/// An op, as it was lowered.
 struct Lowered {
-    op: Op,
-    on: PlacementId,
-    texts: Option<TextIdentity>,
-    input: (Relation, Schema),
+    query: Arc<Query>,
+    tables: Vec<Relation>,
     /// The secret vectors that it made, each with its place in [`vectors_of`] its result.
     made: Vec<(usize, Vector)>,
 }
@@ -45,21 +43,16 @@ fn vectors_of(table: &Relation) -> Vec<Vector> {
 }
 
 impl Vectors {
-    /// Notes that the op of `query` has made `result` of `table`.
-    pub fn note_maker(&self, query: &Query, table: &Relation, result: &Relation) {
+    /// Notes that the op of `query` has made `result` of `tables`.
+    pub fn note_maker(&self, query: &Arc<Query>, tables: Vec<Relation>, result: &Relation) {
         if query.trust != Trust::Partial || !query.tensors.is_empty() {
             return;
         }
-        // One that is older than an input could be what that is made of.
-        let last = vectors_of(table).into_iter().max();
-        let is_made = |&(_, x): &(usize, Vector)| Some(x) > last && self.place(x) == Place::Secret;
-        let lowered = Arc::new(Lowered {
-            op: query.op.clone(),
-            on: query.on,
-            texts: query.texts,
-            input: (table.clone(), query.tables[0].schema.clone()),
-            made: vectors_of(result).into_iter().enumerate().filter(is_made).collect(),
-        });
+        let given = HashSet::<Vector>::from_iter(tables.iter().flat_map(vectors_of));
+        let is_made =
+            |(_, x): &(usize, Vector)| !given.contains(x) && self.place(*x) == Place::Secret;
+        let made = vectors_of(result).into_iter().enumerate().filter(is_made).collect();
+        let lowered = Arc::new(Lowered { query: query.clone(), tables, made });
         for &(_, x) in &lowered.made {
             self.arguments.makers.borrow_mut().entry(x).or_insert(lowered.clone());
         }
@@ -88,39 +81,49 @@ impl Vectors {
     }
 
     fn in_the_clear(&self, x: Vector) -> Result<Vector> {
-        let known = || self.arguments.known.borrow().get(&x).copied();
         let maker = self.arguments.makers.borrow().get(&x).cloned();
-        if let (None, Some(maker)) = (known(), maker) {
-            self.on_placement(maker.on, || self.with_texts(maker.texts, || self.repeat(&maker)))?;
+        if let Some(maker) = maker {
+            self.arguments.makers.borrow_mut().retain(|_, it| !Arc::ptr_eq(it, &maker));
+            let repeat = || self.with_texts(maker.query.texts, || self.repeat(&maker));
+            self.on_placement(maker.query.on, repeat)?;
         }
-        let own = match (known(), self.form(x)) {
-            (Some(own), _) => return Ok(own),
+        let known = self.arguments.known.borrow().get(&x).copied();
+        let own = match (known, self.form(x)) {
+            (Some(own), _) => own,
             (_, (Form::Moved(from, by), _)) => self.moved(self.in_the_clear(from)?, &[by]),
-            (_, (Form::Stacked(parts), on)) => {
-                let parts = parts.into_iter().map(|(x, rows)| Ok((self.in_the_clear(x)?, rows)));
-                let parts = parts.collect::<Result<Vec<_>>>()?;
-                self.on_placement(on, || self.stack(&parts))
-            }
             _ => x,
         };
-        Ok(self.remember(x, own))
+        let own = if self.is_owned(own) { own } else { x };
+        self.arguments.known.borrow_mut().insert(x, own);
+        Ok(own)
     }
 
-    /// Takes `own` for `x` if owners have all its sources. Otherwise `x` stays the secret that it is.
-    fn remember(&self, x: Vector, own: Vector) -> Vector {
-        let is_owned = self.sources(own).into_iter().all(|it| self.is_clear(&[it]));
-        *self.arguments.known.borrow_mut().entry(x).or_insert(if is_owned { own } else { x })
+    /// Whether owners have all that `x` was moved, chosen and stacked from.
+    fn is_owned(&self, x: Vector) -> bool {
+        self.sources(x).into_iter().all(|source| self.is_clear(&[source]))
     }
 
-    /// Has the owner repeat an op, if it has all that the op reads.
-    fn repeat(&self, Lowered { op, input: (table, schema), made, .. }: &Lowered) -> Result<()> {
-        let table = Relation {
-            present: self.in_the_clear(table.present)?,
-            columns: table.columns.try_map(|it| self.as_argument(it.clone()))?,
-            ..table.clone()
+    /// Has owners repeat what they can of an op.
+    fn repeat(&self, Lowered { query, tables, made }: &Lowered) -> Result<()> {
+        let own = |table: &Relation| {
+            let key = |it: &Key| Ok(Key { column: self.as_argument(it.column.clone())?, ..*it });
+            Ok(Relation {
+                present: self.in_the_clear(table.present)?,
+                columns: table.columns.try_map(|it| self.as_argument(it.clone()))?,
+                order: table.order.iter().map(key).collect::<Result<_>>()?,
+                ..*table
+            })
         };
-        let again = vectors_of(&self.on_table(op, Scope::of(&table), schema)?);
-        made.iter().for_each(|&(at, x)| _ = self.remember(x, again[at]));
+        let tables = tables.iter().map(own).collect::<Result<Vec<_>>>()?;
+        // The op in secret has made its checks.
+        let again = self.unchecked(|| self.on_tables(query, &tables, Scope::of(&tables[0])))?;
+        let again = vectors_of(&again);
+        // No rows are sorted again in secret.
+        let sorts = !matches!(query.op, Op::Project { .. } | Op::Filter { .. } | Op::Union);
+        let is_taken = |x: Vector| if sorts { self.is_clear(&[x]) } else { self.is_owned(x) };
+        for &(at, x) in made.iter().filter(|it| is_taken(again[it.0])) {
+            self.arguments.known.borrow_mut().insert(x, again[at]);
+        }
         Ok(())
     }
 }

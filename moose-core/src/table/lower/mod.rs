@@ -31,7 +31,6 @@ mod window;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use expr::Scope;
@@ -39,7 +38,7 @@ use relation::{Column, Relation};
 use vectors::{Vector, Vectors};
 
 use super::optimise::optimise;
-use super::{ColumnType, Named, Part, Protector, Query, Schema};
+use super::{ColumnType, Named, Part, Protector, Query};
 use crate::dataset::Dataset;
 use crate::plan::Inputs;
 use crate::shape::size;
@@ -123,7 +122,7 @@ struct Lowering<'a> {
 
 impl Lowering<'_> {
     /// The table that the op `reader` gets. Leaves the vectors at that op.
-    fn result(&self, query: &Rc<Query>, reader: NodeId) -> Result<Relation> {
+    fn result(&self, query: &Arc<Query>, reader: NodeId) -> Result<Relation> {
         let plan = optimise(&self.vectors.graph, query, &|node| self.length(node))?;
         let table = self.relation(&plan)?;
         self.vectors.check_claims()?;
@@ -157,8 +156,8 @@ impl Lowering<'_> {
             .unwrap_or(1)
     }
 
-    fn relation(&self, query: &Query) -> Result<Relation> {
-        if let Some(known) = self.known.borrow().get(&std::ptr::from_ref(query)) {
+    fn relation(&self, query: &Arc<Query>) -> Result<Relation> {
+        if let Some(known) = self.known.borrow().get(&Arc::as_ptr(query)) {
             return Ok(known.clone());
         }
         let inputs = query.tables.iter().filter(|_| !matches!(query.op, Op::PrivateGroupBy { .. }));
@@ -167,11 +166,11 @@ impl Lowering<'_> {
         let table = self.enter(query.on, query.node).and_then(|()| apply());
         let table =
             table.map_err(|error| error.at(query.node, self.vectors.graph.label(query.node)))?;
-        self.known.borrow_mut().insert(query, table.clone());
+        self.known.borrow_mut().insert(Arc::as_ptr(query), table.clone());
         Ok(table)
     }
 
-    fn apply(&self, query: &Query, tables: Vec<Relation>) -> Result<Relation> {
+    fn apply(&self, query: &Arc<Query>, tables: Vec<Relation>) -> Result<Relation> {
         let v = self.vectors;
         let Some(table) = tables.first().cloned() else {
             return match query.op {
@@ -188,26 +187,11 @@ impl Lowering<'_> {
                 v.on_placement(input.on, || v.released(table, query.on, id))
             }
             Op::Unique { by } => v.claim_unique(&table, by, query.is_audit).map(|()| table),
-            Op::Join { .. } => v.join(query, [&table, &tables[1]]),
-            Op::Union => v.union(&tables, &query.schema.columns),
-            Op::OrderBy { by, limit, offset } => {
-                let mut table = table;
-                if !by.is_empty() {
-                    table.order = v.keys(&table, by)?;
-                    // Rows with a null in a unique key can tie.
-                    let whole = by.iter().zip(&table.order).filter(|(_, key)| {
-                        v.all(&[key.column.valid, table.present]) == v.all(&[table.present])
-                    });
-                    let names = Vec::from_iter(whole.map(|it| it.0.column.as_str()));
-                    table.is_total = input.schema.is_surely_unique(&names);
-                }
-                v.limited(table, *offset as usize, limit.map_or(usize::MAX, |it| it as usize))
-            }
             op => {
                 let takes_vectors = matches!(op, Op::Project { .. });
-                let apply = |scope: Scope| v.on_table(op, scope, &input.schema);
+                let apply = |scope: Scope| v.on_tables(query, &tables, scope);
                 let result = self.in_scope(&table, &query.tensors, takes_vectors, apply)?;
-                v.note_maker(query, &table, &result);
+                v.note_maker(query, tables, &result);
                 Ok(result)
             }
         }
@@ -244,17 +228,31 @@ impl Lowering<'_> {
 }
 
 impl Vectors {
-    /// An op on the table of `scope`, which has `schema`, that an owner can do just as the parties do.
-    fn on_table(&self, op: &Op, scope: Scope, schema: &Schema) -> Result<Relation> {
-        let table = scope.table.clone();
-        match op {
+    /// The op of `query`, which an owner can do just as the parties do. `scope` has the first of its `tables`.
+    fn on_tables(&self, query: &Query, tables: &[Relation], scope: Scope) -> Result<Relation> {
+        let (mut table, schema) = (tables[0].clone(), &query.tables[0].schema);
+        match &query.op {
             Op::Filter { condition } => Ok(self.filtered(table, self.holds(condition, scope)?)),
             Op::Project { columns } => Ok(Relation {
                 columns: columns.try_map(|expr| self.evaluate(expr, scope))?,
                 ..table
             }),
+            Op::Join { .. } => self.join(query, [&table, &tables[1]]),
             Op::GroupBy { by, aggregates } => self.group_by((&table, schema), by, aggregates),
+            Op::Union => self.union(tables, &query.schema.columns),
             Op::Over { by, order, columns } => self.windowed(table, by, order, columns),
+            Op::OrderBy { by, limit, offset } => {
+                if !by.is_empty() {
+                    table.order = self.keys(&table, by)?;
+                    // Rows with a null in a unique key can tie.
+                    let whole = by.iter().zip(&table.order).filter(|(_, key)| {
+                        self.all(&[key.column.valid, table.present]) == self.all(&[table.present])
+                    });
+                    let names = Vec::from_iter(whole.map(|it| it.0.column.as_str()));
+                    table.is_total = schema.is_surely_unique(&names);
+                }
+                self.limited(table, *offset as usize, limit.map_or(usize::MAX, |it| it as usize))
+            }
             other => bail!("`{}` should have been rewritten", other.name()),
         }
     }

@@ -358,6 +358,10 @@ impl Vectors {
             defined
         };
         let y = self.choose(is_kept, y, self.cast(self.scalar(true), dtype));
+        // What lies under a null may be too large for a whole quotient.
+        let is_limited =
+            dtype.is_float() && function != Function::Divide && !self.is_clear(&[x, y]);
+        let x = if is_limited { self.mask(needed, x) } else { x };
         let values = of(&|op| self.apply(op, &[x, y]), [x, y]);
         // The least int64 over -1 is the one quotient that does not fit.
         let is_quotient = matches!(function, Function::FloorDivide | Function::TruncDivide);

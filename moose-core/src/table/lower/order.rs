@@ -158,7 +158,8 @@ impl Vectors {
         }
         let mut words = self.table_words(&table)?;
         // Which of some equal rows are kept would show how they lie: as in a file, or by their keys' hashes.
-        if !table.is_total && self.is_in_secret() && !self.is_clear(&words) {
+        let is_secret = self.arguments.are_wanted() || !self.is_clear(&words);
+        if !table.is_total && self.is_in_secret() && is_secret {
             let id = self.node.get() as i64;
             words.push(self.apply(Op::Shuffle { len: table.rows as i64, id }, &[]));
         }

@@ -360,6 +360,15 @@ impl Vectors {
         }
     }
 
+    /// Runs `work`, which then neither adds nor settles any check.
+    pub fn unchecked<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (checks, claims) = (self.checks.take(), self.claims.take());
+        let result = work();
+        self.checks.replace(checks);
+        self.claims.replace(claims);
+        result
+    }
+
     pub fn inputs(&self, x: Vector) -> Vec<Vector> {
         self.read(x, |it| match it.source {
             Source::Op(_, ref inputs) => inputs.clone(),

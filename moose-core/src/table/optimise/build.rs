@@ -1,13 +1,13 @@
 //! Makes relational ops. Each runs on the placement, and in the name, of the op `at` that is rewritten.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::conditions::all;
 use crate::table::{Aggregate, Aggregation, ColumnType, Expr, Function, Named, Query, Schema};
 use crate::{NodeId, Op, Result};
 
-pub(super) type Table = Rc<Query>;
+pub(super) type Table = Arc<Query>;
 
 /// The column names that are taken.
 #[derive(Default)]
@@ -139,9 +139,9 @@ pub(super) fn finish(
     project(at, table, columns.collect::<Result<_>>()?)
 }
 
-/// `query` on other tables. It stays the same `Rc` if they do.
+/// `query` on other tables. It stays the same `Arc` if they do.
 pub(super) fn with_tables(query: &Table, tables: Vec<Table>) -> Result<Table> {
-    match query.tables.iter().zip(&tables).all(|(old, new)| Rc::ptr_eq(old, new)) {
+    match query.tables.iter().zip(&tables).all(|(old, new)| Arc::ptr_eq(old, new)) {
         true => Ok(query.clone()),
         false => query.with_tables(tables),
     }
@@ -159,5 +159,5 @@ pub(super) fn keep_unique(table: Table, original: &Query) -> Table {
         return table;
     }
     let (op, tables, tensors) = (table.op.clone(), table.tables.clone(), table.tensors.clone());
-    Rc::new(Query { op, tables, tensors, schema, ..*table })
+    Arc::new(Query { op, tables, tensors, schema, ..*table })
 }

@@ -1,7 +1,7 @@
 //! What decides the cost of a plan: how long each table is, and which owner knows each of its columns.
 
 use std::collections::{BTreeMap, HashMap};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::build::Table;
 use crate::table::private::count_groups;
@@ -45,7 +45,7 @@ pub(super) fn choices(ty: &ColumnType) -> Option<usize> {
 /// The facts of the plans that have been asked about.
 pub(super) struct Survey<'a> {
     rows: &'a dyn Fn(NodeId) -> usize,
-    known: HashMap<*const Query, (Table, Rc<Facts>)>,
+    known: HashMap<*const Query, (Table, Arc<Facts>)>,
 }
 
 impl<'a> Survey<'a> {
@@ -53,23 +53,23 @@ impl<'a> Survey<'a> {
         Survey { rows, known: HashMap::new() }
     }
 
-    pub fn facts(&mut self, plan: &Table) -> Rc<Facts> {
-        if let Some((_, facts)) = self.known.get(&Rc::as_ptr(plan)) {
+    pub fn facts(&mut self, plan: &Table) -> Arc<Facts> {
+        if let Some((_, facts)) = self.known.get(&Arc::as_ptr(plan)) {
             return facts.clone();
         }
-        let inputs: Vec<Rc<Facts>> = plan.tables.iter().map(|table| self.facts(table)).collect();
+        let inputs: Vec<Arc<Facts>> = plan.tables.iter().map(|table| self.facts(table)).collect();
         let facts = self.of(plan, &inputs);
         let most = match plan.op {
             Op::LoadTable { pad_to: None, .. } => usize::MAX,
             Op::LoadTable { .. } | Op::MakeTable { .. } => facts.rows,
             _ => bound(plan, inputs.iter().map(|it| it.most)),
         };
-        let facts = Rc::new(Facts { most, ..facts });
-        self.known.insert(Rc::as_ptr(plan), (plan.clone(), facts.clone()));
+        let facts = Arc::new(Facts { most, ..facts });
+        self.known.insert(Arc::as_ptr(plan), (plan.clone(), facts.clone()));
         facts
     }
 
-    fn of(&self, plan: &Query, inputs: &[Rc<Facts>]) -> Facts {
+    fn of(&self, plan: &Query, inputs: &[Arc<Facts>]) -> Facts {
         let owned = |owner: &dyn Fn(&str) -> Owner| -> BTreeMap<String, PlacementId> {
             plan.schema.names().filter_map(|name| Some((name.into(), owner(name)?))).collect()
         };

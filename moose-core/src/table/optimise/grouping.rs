@@ -1,6 +1,6 @@
 //! Plans a `group_by`, together with the joins under it.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::Planner;
 use super::build::{Names, Table, filter, finish, group_by, groups, is_positive, project, strs};
@@ -101,7 +101,7 @@ impl Planner<'_> {
                 table.tables.iter().map(unified).collect()
             }
             Op::Join { how: JoinKind::Left, .. } => {
-                self.shared.extend(table.tables.iter().map(Rc::as_ptr));
+                self.shared.extend(table.tables.iter().map(Arc::as_ptr));
                 let pairing = Pairing::of(table, &table.tables);
                 (!pairing.is_lookup().ok()?).then(|| pairing.left_parts())?
             }

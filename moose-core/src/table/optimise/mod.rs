@@ -16,7 +16,7 @@ mod split;
 mod summary;
 
 use std::collections::{HashMap, HashSet};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use build::{Table, cast, filter, finish, inputs_as_nodes, keep_unique, with_tables};
 use conditions::{conjuncts, reads_tensor, substitute};
@@ -31,9 +31,9 @@ use crate::{Graph, NodeId, Op, Result};
 /// The plan of a table does not depend on the projections above it, so their rows line up.
 pub(crate) fn optimise(
     graph: &Graph,
-    query: &Rc<Query>,
+    query: &Arc<Query>,
     rows: &dyn Fn(NodeId) -> usize,
-) -> Result<Rc<Query>> {
+) -> Result<Arc<Query>> {
     let plan = |query: &Table| {
         let (roots, shared, plans) = Default::default();
         let mut planner = Planner { survey: Survey::new(rows), roots, shared, plans };
@@ -58,14 +58,14 @@ struct Planner<'a> {
 impl Planner<'_> {
     /// The plan that `query` has when nothing else is asked for.
     fn plan_alone(&mut self, query: &Table) -> Result<Table> {
-        if let Some((_, plan)) = self.roots.get(&Rc::as_ptr(query)) {
+        if let Some((_, plan)) = self.roots.get(&Arc::as_ptr(query)) {
             return Ok(plan.clone());
         }
         let shared = std::mem::replace(&mut self.shared, shared_in(query));
         let plans = std::mem::take(&mut self.plans);
         let plan = self.plan(query, vec![], query);
         (self.shared, self.plans) = (shared, plans);
-        self.roots.insert(Rc::as_ptr(query), (query.clone(), plan.clone()?));
+        self.roots.insert(Arc::as_ptr(query), (query.clone(), plan.clone()?));
         plan
     }
 
@@ -74,7 +74,7 @@ impl Planner<'_> {
         if !conditions.is_empty() && !self.may_open(query, at) {
             return filter(at, &self.plan(query, vec![], query)?, conditions);
         }
-        let mut known = self.plans.get(&Rc::as_ptr(query)).into_iter().flat_map(|it| &it.1);
+        let mut known = self.plans.get(&Arc::as_ptr(query)).into_iter().flat_map(|it| &it.1);
         if let Some((_, plan)) = known.find(|it| it.0 == conditions) {
             return plan.clone();
         }
@@ -84,24 +84,24 @@ impl Planner<'_> {
     }
 
     fn remember(&mut self, query: &Table, conditions: Vec<Expr>, plan: Result<Table>) {
-        let entry = self.plans.entry(Rc::as_ptr(query)).or_insert_with(|| (query.clone(), vec![]));
+        let entry = self.plans.entry(Arc::as_ptr(query)).or_insert_with(|| (query.clone(), vec![]));
         entry.1.push((conditions, plan));
     }
 
     /// Makes `plan` its own plan, so that a query can be built on it.
     fn settle(&mut self, plan: &Table) {
-        self.shared.insert(Rc::as_ptr(plan));
+        self.shared.insert(Arc::as_ptr(plan));
         self.remember(plan, vec![], Ok(plan.clone()));
     }
 
     /// Whether `query` may be rewritten for its reader `at`. A shared table is computed once, unless it
     /// is a join that only its readers' filters or aggregates make possible.
     fn may_open(&mut self, query: &Table, at: &Query) -> bool {
-        if query.on != at.on || !self.shared.contains(&Rc::as_ptr(query)) {
+        if query.on != at.on || !self.shared.contains(&Arc::as_ptr(query)) {
             return query.on == at.on;
         }
         let must = region::has_join(query) && self.plan(query, vec![], query).is_err();
-        self.shared.extend(query.tables.iter().filter(|_| must).map(Rc::as_ptr));
+        self.shared.extend(query.tables.iter().filter(|_| must).map(Arc::as_ptr));
         must
     }
 
@@ -183,9 +183,9 @@ impl Planner<'_> {
 fn shared_in(query: &Table) -> HashSet<*const Query> {
     let (mut seen, mut shared, mut pending) = (HashSet::new(), HashSet::new(), vec![query]);
     while let Some(table) = pending.pop() {
-        match seen.insert(Rc::as_ptr(table)) {
+        match seen.insert(Arc::as_ptr(table)) {
             true => pending.extend(&table.tables),
-            false => drop(shared.insert(Rc::as_ptr(table))),
+            false => drop(shared.insert(Arc::as_ptr(table))),
         }
     }
     shared

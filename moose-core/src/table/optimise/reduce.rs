@@ -1,7 +1,7 @@
 //! Writes `distinct` as `group_by`, and every join in inner ones and left ones that have no bound.
 
 use std::collections::HashMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::build::*;
 use super::conditions::{TRUE, all, comparison, conjuncts, has, is_within, reads, take_keys};
@@ -12,7 +12,7 @@ use crate::{Op, Result};
 
 /// `query` in those ops. `done` keeps the tables that have been rewritten.
 pub(super) fn reduce(query: &Table, done: &mut HashMap<*const Query, Table>) -> Result<Table> {
-    if let Some(reduced) = done.get(&Rc::as_ptr(query)) {
+    if let Some(reduced) = done.get(&Arc::as_ptr(query)) {
         return Ok(reduced.clone());
     }
     if let Op::PrivateGroupBy { .. } = query.op {
@@ -42,7 +42,7 @@ pub(super) fn reduce(query: &Table, done: &mut HashMap<*const Query, Table>) -> 
         _ => with_tables(query, tables)?,
     };
     let reduced = keep_unique(reduced, query);
-    done.insert(Rc::as_ptr(query), reduced.clone());
+    done.insert(Arc::as_ptr(query), reduced.clone());
     Ok(reduced)
 }
 

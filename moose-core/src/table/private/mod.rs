@@ -10,7 +10,7 @@ mod sources;
 mod units;
 
 use std::collections::{HashMap, HashSet};
-use std::rc::Rc;
+use std::sync::Arc;
 
 pub use measures::PrivateAggregate;
 pub(crate) use measures::{Estimate, Grid, Measure, count_groups, result_columns};
@@ -23,7 +23,7 @@ use crate::{Graph, NodeId, Op, Placement, Result};
 /// What a `private_group_by` does, with all that it leaves to its tables filled in.
 pub(crate) struct Mechanism {
     /// The rows that are in a group, with further columns that tell their unit.
-    pub rows: Rc<Query>,
+    pub rows: Arc<Query>,
     /// Those columns, unless no unit can have more than `max_rows` anyway.
     pub capped_by: Option<Vec<String>>,
     /// The most rows of one unit that count.
@@ -104,7 +104,7 @@ fn text_identity(graph: &Graph, protected: &Protected, query: &Query) -> Option<
             is_protected |= !is_kept && protected.units.contains_key(&table.node);
         }
         pending
-            .extend(table.tables.iter().filter(|it| seen.insert(Rc::as_ptr(it))).map(|it| &**it));
+            .extend(table.tables.iter().filter(|it| seen.insert(Arc::as_ptr(it))).map(|it| &**it));
     }
     match is_stored {
         true => (!is_protected).then_some(TextIdentity::Packed(most_bytes)),

@@ -1,7 +1,7 @@
 //! Which tables are protected, and where their rows may go.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::dataset::EPSILON_PARTS;
 use crate::explain::unite;
@@ -95,7 +95,7 @@ pub(crate) struct Protected {
     /// The unit of each of their loads.
     pub units: BTreeMap<NodeId, Unit>,
     /// For each op, the loads whose rows reach it with no noise on the way.
-    origins: Vec<Rc<BTreeSet<NodeId>>>,
+    origins: Vec<Arc<BTreeSet<NodeId>>>,
 }
 
 /// The first load of the same table as `load`. Only a data set can have several.
@@ -110,9 +110,10 @@ impl Protected {
         let terms = BTreeMap::from_iter(
             (0..nodes.len()).filter_map(|at| Some((at, Terms::of(graph, at)?))),
         );
-        let mut origins: Vec<Rc<BTreeSet<NodeId>>> = Vec::new();
+        let mut origins: Vec<Arc<BTreeSet<NodeId>>> = Vec::new();
         for (index, node) in nodes.iter().enumerate() {
-            let mut own = Rc::new(BTreeSet::from_iter(terms.contains_key(&index).then_some(index)));
+            let mut own =
+                Arc::new(BTreeSet::from_iter(terms.contains_key(&index).then_some(index)));
             for input in node.inputs.iter().filter(|&&input| passes_rows(graph, input)) {
                 unite(&mut own, &origins[*input]);
             }

@@ -6,7 +6,7 @@
 //! another's rows is refused.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::is_known;
 use super::sources::{Protected, Unit, first_load, refusal};
@@ -31,14 +31,14 @@ enum Note {
 #[derive(Clone)]
 pub(super) struct Units {
     /// It, with the further columns after its own.
-    pub query: Rc<Query>,
+    pub query: Arc<Query>,
     /// Each further column, with the most rows that one value has in it, if that is known. A row has a value in one.
     ids: BTreeMap<String, Option<i64>>,
     notes: BTreeMap<String, Note>,
 }
 
 /// `query`, which has protected rows, with its units.
-pub(super) fn follow(graph: &Graph, protected: &Protected, query: &Rc<Query>) -> Result<Units> {
+pub(super) fn follow(graph: &Graph, protected: &Protected, query: &Arc<Query>) -> Result<Units> {
     let names =
         || (0..graph.nodes().len()).filter_map(|node| graph.schema(node)).flat_map(|it| it.names());
     let mut prefix = "_unit".to_string();
@@ -111,14 +111,14 @@ impl Units {
     }
 
     /// The table without the further columns.
-    fn bare(&self) -> Result<Rc<Query>> {
+    fn bare(&self) -> Result<Arc<Query>> {
         let columns =
             copies(self.query.schema.names().filter(|&name| !self.ids.contains_key(name)));
         self.query.derive(Op::Project { columns: Named(columns) }, &[&self.query])
     }
 
     /// `query` with `id` as the further column `name`, of which each value has at most `most` rows.
-    fn marked(query: &Rc<Query>, name: &str, id: Expr, most: Option<i64>) -> Result<Units> {
+    fn marked(query: &Arc<Query>, name: &str, id: Expr, most: Option<i64>) -> Result<Units> {
         let mut columns = copies(query.schema.names().filter(|&own| own != name));
         columns.push((name.into(), id));
         let query = query.derive(Op::Project { columns: Named(columns) }, &[query])?;
@@ -137,9 +137,9 @@ struct Follower<'a> {
 
 impl Follower<'_> {
     /// The units of `query`, unless it has no protected rows.
-    fn units(&mut self, query: &Rc<Query>) -> Result<Option<Units>> {
+    fn units(&mut self, query: &Arc<Query>) -> Result<Option<Units>> {
         let Some(load) = self.protected.behind(self.graph, query.node) else { return Ok(None) };
-        if !self.known.contains_key(&Rc::as_ptr(query)) {
+        if !self.known.contains_key(&Arc::as_ptr(query)) {
             let inputs =
                 query.tables.iter().map(|table| self.units(table)).collect::<Result<Vec<_>>>()?;
             let units = self.through(query, &inputs).and_then(|units| match query.trust {
@@ -150,12 +150,12 @@ impl Follower<'_> {
                 refusal(self.graph, load, &error.message)
                     .at(query.node, self.graph.label(query.node))
             })?;
-            self.known.insert(Rc::as_ptr(query), units);
+            self.known.insert(Arc::as_ptr(query), units);
         }
-        Ok(Some(self.known[&Rc::as_ptr(query)].clone()))
+        Ok(Some(self.known[&Arc::as_ptr(query)].clone()))
     }
 
-    fn through(&self, query: &Rc<Query>, inputs: &[Option<Units>]) -> Result<Units> {
+    fn through(&self, query: &Arc<Query>, inputs: &[Option<Units>]) -> Result<Units> {
         ensure!(
             query.tensors.iter().all(|&tensor| self.is_scalar[tensor]),
             "this lines its rows up with a tensor, so one unit can shift all others. Read a scalar, or join a table"
@@ -223,7 +223,7 @@ impl Follower<'_> {
         }
     }
 
-    fn loaded(&self, query: &Rc<Query>) -> Result<Units> {
+    fn loaded(&self, query: &Arc<Query>) -> Result<Units> {
         let (load, mut op): (NodeId, _) = (query.node, query.op.clone());
         let (Op::LoadTable { contributor, position, .. }, Some(unit)) =
             (&mut op, self.protected.units.get(&load))

@@ -1,6 +1,6 @@
 //! Counts the protected rows behind each group and aggregate, and suppresses those with too few.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::policy::Allowance;
 use super::trace::{Source, Traced, all_of, copies};
@@ -209,7 +209,7 @@ impl Protector<'_> {
     }
 
     /// `query`, which groups `table`, with nothing left of groups and aggregates of too few rows.
-    pub(super) fn suppress(&mut self, query: &Rc<Query>, mut table: Traced) -> Result<Rc<Query>> {
+    pub(super) fn suppress(&mut self, query: &Arc<Query>, mut table: Traced) -> Result<Arc<Query>> {
         let (by, aggregates) = grouping(query);
         let summaries = self.summaries(query, &mut table, &by, &aggregates)?;
         if by.iter().any(|key| table.values[key].needs.contains(&Allowance::Window)) {
@@ -267,7 +267,7 @@ impl Protector<'_> {
     /// only drops copies, those no longer count, unless it `is_for_test` of a semi join.
     pub(super) fn roll_up(
         &mut self,
-        query: &Rc<Query>,
+        query: &Arc<Query>,
         mut table: Traced,
         is_for_test: bool,
     ) -> Result<Traced> {

@@ -13,7 +13,7 @@ mod uses;
 mod value;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use policy::Allowance;
 pub(crate) use policy::Policy;
@@ -33,7 +33,7 @@ type Exempt = Option<HostId>;
 
 /// For each `save_table` and `to_tensor`, the table that it reads, with small groups suppressed.
 /// It fails if the graph could show protected rows in any other way.
-pub fn protect(graph: &Graph) -> Result<BTreeMap<NodeId, Rc<Query>>> {
+pub fn protect(graph: &Graph) -> Result<BTreeMap<NodeId, Arc<Query>>> {
     Protector::new(graph)?.sinks()
 }
 
@@ -65,22 +65,22 @@ impl Names {
     }
 }
 
-/// Rewrites the tables of one graph. A table that several results read stays one `Rc`.
+/// Rewrites the tables of one graph. A table that several results read stays one `Arc`.
 pub(crate) struct Protector<'a> {
     graph: &'a Graph,
-    policies: BTreeMap<NodeId, Rc<Policy>>,
+    policies: BTreeMap<NodeId, Arc<Policy>>,
     /// For each op that gives a table, the ops that its rows come from.
-    origins: Vec<Rc<BTreeSet<NodeId>>>,
+    origins: Vec<Arc<BTreeSet<NodeId>>>,
     is_scalar: Vec<bool>,
     /// The tables that are read as vectors, and who can learn something of those.
     vectors: BTreeMap<NodeId, Option<BTreeSet<HostId>>>,
     audiences: Vec<Option<BTreeSet<HostId>>>,
     names: Names,
     steps: usize,
-    queries: HashMap<NodeId, Rc<Query>>,
+    queries: HashMap<NodeId, Arc<Query>>,
     /// Keeps alive the queries whose addresses are keys below.
-    roots: Vec<Rc<Query>>,
-    sealed: HashMap<(*const Query, Exempt), Result<Rc<Query>>>,
+    roots: Vec<Arc<Query>>,
+    sealed: HashMap<(*const Query, Exempt), Result<Arc<Query>>>,
     traced: HashMap<(*const Query, Exempt, usize), Result<Traced>>,
     /// What `suppress` gave.
     suppressed: HashSet<*const Query>,
@@ -89,16 +89,16 @@ pub(crate) struct Protector<'a> {
 impl<'a> Protector<'a> {
     pub fn new(graph: &'a Graph) -> Result<Protector<'a>> {
         let (mut policies, mut taken) = (BTreeMap::new(), HashSet::new());
-        let (mut origins, mut vectors) = (Vec::<Rc<BTreeSet<NodeId>>>::new(), BTreeMap::new());
+        let (mut origins, mut vectors) = (Vec::<Arc<BTreeSet<NodeId>>>::new(), BTreeMap::new());
         let audiences = uses::audiences(graph);
         for (index, node) in graph.nodes().iter().enumerate() {
             let policy = Policy::of(graph, index).map_err(|it| it.at(index, graph.label(index)))?;
-            policies.extend(policy.map(|policy| (index, Rc::new(policy))));
+            policies.extend(policy.map(|policy| (index, Arc::new(policy))));
             taken.extend(
                 graph.schema(index).into_iter().flat_map(|it| it.names()).map(String::from),
             );
             let is_origin = matches!(node.op, Op::LoadTable { .. } | Op::MakeTable { .. });
-            let mut own = Rc::new(BTreeSet::from_iter(is_origin.then_some(index)));
+            let mut own = Arc::new(BTreeSet::from_iter(is_origin.then_some(index)));
             for &input in node.inputs.iter().filter(|&&input| graph.schema(input).is_some()) {
                 crate::explain::unite(&mut own, &origins[input]);
             }
@@ -129,14 +129,14 @@ impl<'a> Protector<'a> {
     }
 
     /// The table that `node` gives, as `receiver` may have it, on its way to the placement `to`.
-    pub fn table(&mut self, node: NodeId, to: PlacementId, receiver: Exempt) -> Result<Rc<Query>> {
+    pub fn table(&mut self, node: NodeId, to: PlacementId, receiver: Exempt) -> Result<Arc<Query>> {
         let query = Query::of(self.graph, node, to, &mut self.queries)?;
         self.roots.push(query.clone());
         self.seal(&query, receiver)
     }
 
     /// The table that the `to_tensor` at `node` reads.
-    pub fn tensor(&mut self, node: NodeId) -> Result<Rc<Query>> {
+    pub fn tensor(&mut self, node: NodeId) -> Result<Arc<Query>> {
         let crate::Node { op, on, inputs, .. } = &self.graph.nodes()[node];
         let audience = match op {
             Op::ToTensor { scalar: false, .. } => &self.vectors[&base(self.graph, inputs[0])],
@@ -153,12 +153,12 @@ impl<'a> Protector<'a> {
     }
 
     /// The table that the `save_table` at `node` writes to a data set.
-    pub fn stored(&mut self, node: NodeId) -> Result<Rc<Query>> {
+    pub fn stored(&mut self, node: NodeId) -> Result<Arc<Query>> {
         let crate::Node { on, inputs, .. } = &self.graph.nodes()[node];
         self.table(inputs[0], *on, None).or_else(|refusal| self.allowed_rows(node, None, refusal))
     }
 
-    fn sinks(&mut self) -> Result<BTreeMap<NodeId, Rc<Query>>> {
+    fn sinks(&mut self) -> Result<BTreeMap<NodeId, Arc<Query>>> {
         let mut sinks = BTreeMap::new();
         for index in 0..self.graph.nodes().len() {
             let sink = self.check_op(index).map_err(|it| it.at(index, self.graph.label(index)))?;
@@ -168,7 +168,7 @@ impl<'a> Protector<'a> {
     }
 
     /// Checks an op, and gives the table that it reads if it is a sink.
-    fn check_op(&mut self, index: NodeId) -> Result<Option<Rc<Query>>> {
+    fn check_op(&mut self, index: NodeId) -> Result<Option<Arc<Query>>> {
         let graph = self.graph;
         let crate::Node { op, on, inputs, .. } = &graph.nodes()[index];
         match op {
@@ -194,17 +194,17 @@ impl<'a> Protector<'a> {
         Ok(None)
     }
 
-    fn policies_of(&self, node: NodeId) -> Vec<Rc<Policy>> {
+    fn policies_of(&self, node: NodeId) -> Vec<Arc<Policy>> {
         self.origins[node].iter().filter_map(|load| self.policies.get(load).cloned()).collect()
     }
 
     /// The terms of the tables that `query`, as the graph has it, comes from.
-    fn policies(&self, query: &Query) -> Vec<Rc<Policy>> {
+    fn policies(&self, query: &Query) -> Vec<Arc<Policy>> {
         self.policies_of(query.node)
     }
 
     /// The terms of `query` itself, if it is a load whose rows must be kept from the receiver.
-    fn guarded(&self, query: &Query, exempt: Exempt) -> Option<Rc<Policy>> {
+    fn guarded(&self, query: &Query, exempt: Exempt) -> Option<Arc<Policy>> {
         let policy = self.policies.get(&query.node).filter(|_| query.tables.is_empty());
         policy.filter(|policy| Some(policy.owner) != exempt).cloned()
     }
@@ -231,19 +231,19 @@ impl<'a> Protector<'a> {
     }
 
     /// The op of `query` on `tables`, which is `query` itself if those are its own.
-    fn rebuilt(&self, query: &Rc<Query>, tables: Vec<Rc<Query>>) -> Result<Rc<Query>> {
-        match tables.iter().zip(&query.tables).all(|(a, b)| Rc::ptr_eq(a, b)) {
+    fn rebuilt(&self, query: &Arc<Query>, tables: Vec<Arc<Query>>) -> Result<Arc<Query>> {
+        match tables.iter().zip(&query.tables).all(|(a, b)| Arc::ptr_eq(a, b)) {
             true => Ok(query.clone()),
             false => query.with_tables(tables),
         }
     }
 
     /// `query`, showing only large enough aggregates of every protected table but those of `exempt`.
-    fn seal(&mut self, query: &Rc<Query>, exempt: Exempt) -> Result<Rc<Query>> {
+    fn seal(&mut self, query: &Arc<Query>, exempt: Exempt) -> Result<Arc<Query>> {
         if self.policies(query).is_empty() {
             return Ok(query.clone());
         }
-        let key = (Rc::as_ptr(query), self.exempt_in(query, exempt));
+        let key = (Arc::as_ptr(query), self.exempt_in(query, exempt));
         if let Some(known) = self.sealed.get(&key) {
             return known.clone();
         }
@@ -252,7 +252,7 @@ impl<'a> Protector<'a> {
         sealed
     }
 
-    fn seal_op(&mut self, query: &Rc<Query>, exempt: Exempt) -> Result<Rc<Query>> {
+    fn seal_op(&mut self, query: &Arc<Query>, exempt: Exempt) -> Result<Arc<Query>> {
         if let Some(policy) = self.guarded(query, exempt) {
             return Err(policy.refusal(
                 "so only its aggregates may reach others or enter a computation on tensors, and \
@@ -267,7 +267,7 @@ impl<'a> Protector<'a> {
                     true => self.seal_inputs(query, exempt),
                     false => {
                         let sealed = self.suppress(query, table)?;
-                        self.suppressed.insert(Rc::as_ptr(&sealed));
+                        self.suppressed.insert(Arc::as_ptr(&sealed));
                         Ok(sealed)
                     }
                 });
@@ -297,8 +297,8 @@ impl<'a> Protector<'a> {
     }
 
     /// Whether rows of `sealed` may have been suppressed since it was last sent to a host.
-    fn may_lack_groups(&self, mut sealed: &Rc<Query>) -> bool {
-        while !self.suppressed.contains(&Rc::as_ptr(sealed)) {
+    fn may_lack_groups(&self, mut sealed: &Arc<Query>) -> bool {
+        while !self.suppressed.contains(&Arc::as_ptr(sealed)) {
             match sealed.tables.first().filter(|_| sealed.op != Op::Identity) {
                 Some(input) => sealed = input,
                 None => return false,
@@ -307,13 +307,13 @@ impl<'a> Protector<'a> {
         true
     }
 
-    fn seal_inputs(&mut self, query: &Rc<Query>, exempt: Exempt) -> Result<Rc<Query>> {
+    fn seal_inputs(&mut self, query: &Arc<Query>, exempt: Exempt) -> Result<Arc<Query>> {
         let tables = query.tables.iter().map(|table| self.seal(table, exempt));
         let tables: Vec<_> = tables.collect::<Result<_>>()?;
         let (Op::Project { columns }, [groups]) = (&query.op, &tables[..]) else {
             return self.rebuilt(query, tables);
         };
-        if !self.suppressed.contains(&Rc::as_ptr(groups)) {
+        if !self.suppressed.contains(&Arc::as_ptr(groups)) {
             return self.rebuilt(query, tables);
         }
         // The sum of no values is zero in pandas, but a suppressed one must not pass for that.

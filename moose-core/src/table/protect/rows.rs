@@ -3,7 +3,7 @@
 //! Tensors keep no count of the rows behind them. All that is left of `min_group` is that they have no row
 //! at all unless they have enough.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::policy::Allowance;
 use super::value::is_known;
@@ -27,7 +27,7 @@ impl Protector<'_> {
         node: NodeId,
         exempt: Exempt,
         refusal: Error,
-    ) -> Result<Rc<Query>> {
+    ) -> Result<Arc<Query>> {
         let crate::Node { on, inputs, .. } = &self.graph.nodes()[node];
         if !self.policies_of(inputs[0]).iter().any(|it| it.allowed.contains(&Allowance::Rows)) {
             return Err(refusal);
@@ -48,7 +48,7 @@ impl Protector<'_> {
 }
 
 /// All of `rows` if `gate` has a row, and otherwise none. A join loses an order, so it goes before that.
-fn gated(rows: &Rc<Query>, gate: &Rc<Query>) -> Result<Rc<Query>> {
+fn gated(rows: &Arc<Query>, gate: &Arc<Query>) -> Result<Arc<Query>> {
     if keeps_order(rows) && rows.on == gate.on {
         return rows.with_tables(vec![gated(&rows.tables[0], gate)?]);
     }

@@ -4,7 +4,7 @@
 //! optimiser drops those that no count comes to read.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::policy::{Allowance, Policy, owner_of};
 use super::value::{Branch, Cap, Form, Scope, Value, Values, include};
@@ -21,7 +21,7 @@ const MOST_SOURCES: usize = 256;
 #[derive(Clone)]
 pub struct Source {
     /// The table's terms.
-    pub policy: Rc<Policy>,
+    pub policy: Arc<Policy>,
     /// A column that differs only between different rows of the table, and is null where there is none.
     pub id: String,
     /// Whether a row of the table can stand behind several.
@@ -36,7 +36,7 @@ pub struct Source {
 
 impl Source {
     /// One whose rows each stand behind one row.
-    fn new(policy: Rc<Policy>, id: String) -> Source {
+    fn new(policy: Arc<Policy>, id: String) -> Source {
         Source { policy, id, repeats: false, is_pooled: false, has_gaps: false, branches: vec![] }
     }
 
@@ -50,7 +50,7 @@ impl Source {
 #[derive(Clone)]
 pub struct Traced {
     /// The table, with the further columns.
-    pub query: Rc<Query>,
+    pub query: Arc<Query>,
     /// The uses of protected tables in it.
     pub sources: Vec<Source>,
     /// The columns that the graph gives it.
@@ -74,7 +74,7 @@ pub fn all_of(conditions: &[Expr]) -> Option<Expr> {
 
 impl Traced {
     /// A table that shows nothing of protected rows, with the same value for each column.
-    pub fn plain(query: Rc<Query>, value: &Value) -> Traced {
+    pub fn plain(query: Arc<Query>, value: &Value) -> Traced {
         let values = query.schema.names().map(|name| (name.into(), value.clone())).collect();
         Traced { query, sources: vec![], values, caps: vec![] }
     }
@@ -110,11 +110,11 @@ impl Protector<'_> {
     /// `query` with its rows traced. Calls with the same `copy` share their ops, and their names.
     pub(super) fn trace(
         &mut self,
-        query: &Rc<Query>,
+        query: &Arc<Query>,
         exempt: Exempt,
         copy: usize,
     ) -> Result<Traced> {
-        let key = (Rc::as_ptr(query), self.exempt_in(query, exempt), copy);
+        let key = (Arc::as_ptr(query), self.exempt_in(query, exempt), copy);
         if let Some(known) = self.traced.get(&key) {
             return known.clone();
         }
@@ -135,7 +135,7 @@ impl Protector<'_> {
         Scope { schema: &table.query.schema, values: &table.values, is_scalar }
     }
 
-    fn trace_op(&mut self, query: &Rc<Query>, exempt: Exempt, copy: usize) -> Result<Traced> {
+    fn trace_op(&mut self, query: &Arc<Query>, exempt: Exempt, copy: usize) -> Result<Traced> {
         let Some(first) = query.tables.first() else { return self.trace_input(query, exempt) };
         let is_sent = query.on != first.on && !self.graph.placements()[query.on].is_secret();
         match &query.op {
@@ -203,7 +203,7 @@ impl Protector<'_> {
         Ok(Traced { query: self.rebuilt(query, vec![table.query])?, ..table })
     }
 
-    fn trace_input(&mut self, query: &Rc<Query>, exempt: Exempt) -> Result<Traced> {
+    fn trace_input(&mut self, query: &Arc<Query>, exempt: Exempt) -> Result<Traced> {
         let mut op = query.op.clone();
         let Op::LoadTable { contributor, position, .. } = &mut op else {
             return Ok(Traced::plain(query.clone(), &Value::opaque(Allowance::Weights)));
@@ -236,7 +236,7 @@ impl Protector<'_> {
     }
 
     /// A host is sent only the columns that the graph gives it, so nothing is counted across that.
-    fn trace_sent(&mut self, query: &Rc<Query>, exempt: Exempt, copy: usize) -> Result<Traced> {
+    fn trace_sent(&mut self, query: &Arc<Query>, exempt: Exempt, copy: usize) -> Result<Traced> {
         let mut table =
             Traced::plain(self.seal(query, exempt)?, &Value::opaque(Allowance::Weights));
         if self.policies(query).is_empty() {
@@ -246,7 +246,7 @@ impl Protector<'_> {
         Ok(table)
     }
 
-    fn trace_project(&mut self, query: &Rc<Query>, table: Traced) -> Result<Traced> {
+    fn trace_project(&mut self, query: &Arc<Query>, table: Traced) -> Result<Traced> {
         let Op::Project { columns } = &query.op else { bail!("not a `project`") };
         let scope = self.scope(query, &table);
         let mut values = columns.try_map(|expr| scope.value(expr))?.0;
@@ -282,7 +282,7 @@ impl Protector<'_> {
 
     fn trace_join(
         &mut self,
-        query: &Rc<Query>,
+        query: &Arc<Query>,
         mut left: Traced,
         mut right: Traced,
     ) -> Result<Traced> {
@@ -358,7 +358,7 @@ impl Protector<'_> {
         Ok(table)
     }
 
-    fn trace_union(&mut self, query: &Rc<Query>, mut tables: Vec<Traced>) -> Result<Traced> {
+    fn trace_union(&mut self, query: &Arc<Query>, mut tables: Vec<Traced>) -> Result<Traced> {
         let union = self.names.number();
         let mut all = Traced::plain(query.clone(), &Value::default());
         let markers: Vec<String> = tables.iter().map(|_| self.names.fresh("part")).collect();
