@@ -101,10 +101,8 @@ def named_in(query: str) -> list[str]:
 def computation(query: str, is_checked: bool) -> Any:
     """The query on the tables that it names."""
     names = named_in(query)
-    if is_checked:
-        secret = pm.checked_placement("secret", parties.CHECKED_ROLES)
-    else:
-        secret = pm.replicated_placement("secret", parties.ROLES)
+    roles = parties.CHECKED_ROLES if is_checked else parties.ROLES
+    secret = (pm.checked_placement if is_checked else pm.replicated_placement)("secret", roles)
 
     def body(*tables: Any) -> Any:
         with secret:

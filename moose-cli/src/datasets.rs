@@ -95,9 +95,9 @@ enum Action {
     Close,
     /// Delete this server's shares of a data set for good, or of NAME@VERSION
     Delete,
-    /// Have all three servers replace their shares, so that an old copy is useless
+    /// Have all its servers replace their shares, so that an old copy is useless
     Refresh,
-    /// Let the role NAME, which has lost its disk, fetch its shares. The other operator must too
+    /// Let the role NAME, which has lost its disk, fetch its shares. Each other operator must too
     Rebuild,
 }
 
@@ -154,8 +154,13 @@ impl Datasets {
             Done::Listed(all) if self.json => format!("{:#}\n", json!(all)),
             Done::Listed(all) if all.is_empty() => format!("{role} keeps no data set\n"),
             Done::Listed(all) => all.iter().map(describe).collect(),
-            Done::WaitingFor(other) => {
-                format!("{name} is rebuilt once the operator of {other} gives this command too\n")
+            Done::WaitingFor(others) => {
+                let (whose, verb) =
+                    if others.len() > 1 { ("operators", "give") } else { ("operator", "gives") };
+                format!(
+                    "{name} is rebuilt once the {whose} of {} {verb} this command too\n",
+                    in_words(others)
+                )
             }
             Done::Rebuilt(names) if names.is_empty() => {
                 format!("{name} is back, and had no shares\n")

@@ -332,6 +332,44 @@ def test_the_unit_may_be_a_text_whoever_brings_it(join, owners):
     assert run(study(query, left, right), *named).equals(run(study(query)))
 
 
+def cleaned(table):
+    return table.assign(id=table.id.str.strip().str.upper())
+
+
+@pytest.mark.parametrize("owner", [bob, dave])
+def test_the_unit_is_its_column_as_the_graph_cleans_it(owner):
+    left = pm.Table(alice, {"id": str}, unique="id", pad_to=4, unit="id")
+    right = pm.Table(owner, {"id": str}, pad_to=8, unit="id")
+    p, v = (
+        pd.DataFrame({"id": ["p1", "p2"]}),
+        pd.DataFrame({"id": ["P1", "p1", " P1", "p1 ", "P3"]}),
+    )
+
+    def count(rows):
+        return run(
+            study(lambda p, v: rows(p, v).private(EXACT, max_rows=2).size(), left, right), p, v
+        )
+
+    def in_two_steps(v):
+        v["id"] = v.id.str.strip()
+        return v.assign(id=v.id.str.upper())
+
+    assert count(lambda _, v: v) == 5
+    assert count(lambda _, v: cleaned(v)) == count(lambda _, v: at(owner, lambda: cleaned(v))) == 3
+    assert count(lambda p, v: stacked([cleaned(p), cleaned(v)])) == 4
+    assert count(lambda p, v: cleaned(stacked([p, v]))) == 4
+    assert count(lambda p, v: cleaned(p).drop_duplicates("id").merge(in_two_steps(v), on="id")) == 2
+    assert count(lambda p, v: cleaned(v)[lambda v: v.id.isin(cleaned(p).id)]) == 2
+    for rows, why in [
+        (lambda p, v: p.merge(cleaned(v), on="id"), "Apply the same functions to it in each"),
+        (lambda p, v: stacked([p, cleaned(v)]), "Apply the same functions to it in each"),
+        (lambda p, v: v.assign(id=v.id.shift()), "can only be set to a function of itself"),
+        (lambda p, v: cleaned(p.merge(v, on="id")), "is cleaned in one of these tables"),
+    ]:
+        with pytest.raises(pm.MooseError, match=why):
+            count(rows)
+
+
 def test_no_limit_on_a_units_rows_rests_on_what_a_client_says_that_it_has_grouped(moose, tmp_path):
     def query(p, v):
         return p.merge(at(dave, lambda: per_person(v)), on="id").private(EXACT).size()

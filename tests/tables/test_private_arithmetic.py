@@ -1,4 +1,4 @@
-"""No protected value fails a run in secret: a cell has what NumPy gives, or is null if that overflows.
+"""No protected value fails a run in secret: a cell is NumPy's, or null if that overflows.
 
 Each row is a group of its own, so at a large epsilon the result shows each cell.
 """

@@ -4,6 +4,8 @@ import datetime
 import os
 from pathlib import Path
 
+import duckdb
+import numpy as np
 import pandas as pd
 import pymoose as pm
 import pytest
@@ -88,6 +90,29 @@ def test_repeats_on_both_sides_need_max_rows_and_keep_to_it(text):
     assert_as_duckdb(text, tables, max_rows=pairs)
     with pytest.raises(pm.MooseError, match="max_rows"):
         run(query(text, max_rows=pairs - 1), tables)
+
+
+def rounded(x, setting, places):
+    owners, on = SETTINGS[setting]
+    text = f"select i, round(x, {places}) r, round_even(x, {places}) e from t order by i"
+    table = pm.Table(owners[0], {"i": int, "x": float})
+    t = pd.DataFrame({"i": range(len(x)), "x": x})
+    found = run(computation(lambda t: pm.sql(text, t=t), on, t=table), {"t": t})["y"]
+    return found[["r", "e"]].to_numpy(float), duckdb.sql(text).df()[["r", "e"]].to_numpy()
+
+
+@pytest.mark.parametrize("places", [1, 2, 3])
+def test_an_owner_rounds_the_exact_value_of_a_float(places):
+    rng = np.random.default_rng(places)
+    x = rng.integers(-300_000, 300_000, 3000) / 100 / rng.integers(1, 9, 3000)
+    found, expected = rounded([*x, 0.125, -2.5, 0.0, 1e15 + 0.25], "host", places)
+    assert found.tolist() == expected.tolist()
+
+
+def test_in_secret_a_half_within_rounding_goes_away_from_zero():
+    cents = np.arange(-1001, 1001, 2) * 357
+    found, _ = rounded(cents / 100 / 2, "clients", 2)
+    assert np.allclose(found[:, 0], (cents + np.sign(cents)) / 200, rtol=0, atol=1e-9)
 
 
 def test_a_subquery_with_several_rows_is_no_value():

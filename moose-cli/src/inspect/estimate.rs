@@ -92,7 +92,10 @@ fn tightest(graph: &Graph, checks: &[Check]) -> String {
     let (mut by_owner, mut in_secret, mut finite, mut conditions) = (vec![], vec![], 0, 0);
     for check in checks {
         match check.limit {
-            // That of a table's constant column says nothing of what its data may be.
+            // A table's are those of its ranks and codes, and say nothing of what its data may be.
+            Limit::Owner(_) | Limit::Guard(_) if graph.nodes()[check.node].op.is_relational() => {
+                conditions += 1
+            }
             Limit::Owner(0.0) | Limit::Guard(0.0) => conditions += 1,
             Limit::Owner(limit) => by_owner.push((limit, check.node)),
             Limit::Guard(limit) => in_secret.push((limit, check.node)),

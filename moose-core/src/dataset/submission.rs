@@ -77,6 +77,7 @@ impl Graph {
                 min_group: None,
                 allow: vec![],
                 unit: None,
+                cleaning: None,
                 contributor: None,
                 position: None,
             };

@@ -646,6 +646,8 @@ operators! {
             /// Lets its rows be released only through a `private_group_by`, which then hides each `row`, or all
             /// the rows with one value in the column of this name. It needs `pad_to`.
             unit: Option<String> = None,
+            /// An expression of the unit's column, if that is to be the unit: all the rows with one value of it.
+            cleaning: Option<Expr> = None,
             /// Of a data set, a name for one more column, which has the same number in each contributor's rows.
             contributor: Option<String> = None,
             /// A name for one more column, which has each row's position in the file, from 0.

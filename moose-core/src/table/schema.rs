@@ -79,7 +79,9 @@ impl Op {
         match self {
             Op::Filter { condition } => vec![condition],
             Op::Project { columns } => columns.0.iter().map(|it| &it.1).collect(),
-            Op::Join { condition, .. } => condition.iter().collect(),
+            Op::Join { condition: expr, .. } | Op::LoadTable { cleaning: expr, .. } => {
+                expr.iter().collect()
+            }
             Op::GroupBy { aggregates, .. } => aggregates.0.iter().flat_map(|it| &it.1.of).collect(),
             Op::PrivateGroupBy { aggregates, .. } => {
                 aggregates.0.iter().flat_map(|it| &it.1.of).collect()
@@ -243,6 +245,7 @@ impl Schema {
                 pad_to,
                 min_group,
                 unit,
+                cleaning,
                 contributor,
                 position,
                 ..
@@ -259,6 +262,11 @@ impl Schema {
                         "field `unit` needs `pad_to`, or the number of rows would be public"
                     );
                     ensure!(min_group.is_none(), "field `unit` does not go with `min_group`");
+                }
+                if let Some(cleaning) = cleaning {
+                    let ty =
+                        cleaning.ty(&schema).map_err(|error| error.within("field `cleaning`"))?;
+                    ensure!(ty != ColumnType::Float, "field `cleaning`: a float is no id");
                 }
                 let keys = (!unique.is_empty()).then(|| unique.iter().map(String::as_str));
                 schema.unique.extend(keys.map(Unique::of));

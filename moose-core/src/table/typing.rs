@@ -50,7 +50,11 @@ fn check_cast(from: &ColumnType, to: &ColumnType) -> Result<()> {
     let is_possible = (from.number().is_some() && to.number().is_some())
         || (from.is_time() && to.is_time())
         || (to.is_text() && (from.is_text() || from.plain() == ColumnType::Int));
-    ensure!(is_possible, "{from} cannot be cast to {to}; declare the column as that");
+    let advice = match from.number().is_some() && to.is_text() {
+        true => "cast it to an int first",
+        false => "declare the column as that",
+    };
+    ensure!(is_possible, "{from} cannot be cast to {to}; {advice}");
     Ok(())
 }
 

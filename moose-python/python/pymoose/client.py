@@ -149,7 +149,7 @@ class Client(Runtime):
     def submit(self, dataset: Declared, table: object) -> Receipt:
         """Puts a table, or the file at a path, in place of this contributor's last.
 
-        Once it returns, all three servers have the rows on their disks. If it raises with the kind
+        Once it returns, all its servers have the rows on their disks. If it raises with the kind
         "InDoubt", they will all have them or none will, and it can safely be called again.
         """
         return receipt(self._open().submit, *contribution(dataset, table))

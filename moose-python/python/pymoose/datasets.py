@@ -155,7 +155,7 @@ class Dataset:
             "contributor": contributor,
         }
         names = [*(self.columns or ()), *([contributor] if contributor else [])]
-        node, frame = loaded(self.placement, attributes, names)
+        node, frame = loaded(self.placement, attributes, names, self._terms["unit"])
         node.min_group = self._terms["min_group"] or 0
         taken = (other.name for other in current_trace().datasets if other is not node)
         node.name = None if self.name in taken else self.name

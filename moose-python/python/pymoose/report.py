@@ -45,7 +45,7 @@ class Version:
 
 @dataclass(frozen=True)
 class Receipt:
-    """What all three servers of a data set have made durable."""
+    """What all servers of a data set have made durable."""
 
     dataset: str
     #: The name by which `moose datasets` lists it.

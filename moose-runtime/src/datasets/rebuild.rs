@@ -117,12 +117,11 @@ impl Keeper {
     /// Fetches the data sets that this keeper has together with `first`, if their other keepers agree too.
     pub(super) async fn restore(&self, first: &str) -> Result<Done, Error> {
         let fetch = async |role: &str| match self.ask(role, Request::Inventories).await? {
-            Reply::Inventories(all) => Ok::<_, Error>(Ok(all)),
-            _ => Ok(Err(Done::WaitingFor(role.into()))),
+            Reply::Inventories(all) => Ok::<_, Error>(Some(all)),
+            _ => Ok(None),
         };
-        let mut offered = match fetch(first).await? {
-            Ok(all) => all,
-            Err(waiting) => return Ok(waiting),
+        let Some(mut offered) = fetch(first).await? else {
+            return Ok(Done::WaitingFor(vec![first.into()]));
         };
         offered.retain(|it| !it.changes.is_empty() || self.named(&it.name).is_ok());
         // Its own operator must have approved each, so that it keeps nothing on another's word.
@@ -130,15 +129,18 @@ impl Keeper {
         let mut survivors = Vec::from_iter(all.iter().flat_map(|kept| kept.others()));
         survivors.sort_unstable();
         survivors.dedup();
-        let (mut gates, mut inventories) = (Vec::new(), Vec::new());
+        let (mut gates, mut inventories, mut awaited) = (Vec::new(), Vec::new(), Vec::new());
         for kept in &all {
             gates.push(kept.gate.write().await);
         }
         for &role in &survivors {
             match fetch(role).await? {
-                Ok(own) => inventories.extend(own.into_iter().map(|it| (role, it))),
-                Err(waiting) => return Ok(waiting),
+                Some(own) => inventories.extend(own.into_iter().map(|it| (role, it))),
+                None => awaited.push(role.into()),
             }
+        }
+        if !awaited.is_empty() {
+            return Ok(Done::WaitingFor(awaited));
         }
         let mut rebuilt = Vec::new();
         for kept in &all {

@@ -33,8 +33,8 @@ pub enum Done {
     Yes,
     /// The data sets that were listed.
     Listed(Vec<Listing>),
-    /// A rebuilding needs the same command from the operator of this role.
-    WaitingFor(String),
+    /// A rebuilding needs the same command from the operators of these roles.
+    WaitingFor(Vec<String>),
     /// These data sets were rebuilt and refreshed.
     Rebuilt(Vec<String>),
 }

@@ -1,10 +1,12 @@
 //! Agreeing on a run before anything is shared, and deriving its keys.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use moose_core::explain::in_words;
 use moose_core::plan::{Inputs, Kernel, Loaded, ROUND_BYTES, SEATS, Stage};
-use moose_core::{HostId, NodeId};
+use moose_core::{Graph, HostId, NodeId};
 use moose_mpc::{Key, Keys, Message, Path};
 use rand::rngs::SysRng;
 use rand::{RngExt, SeedableRng};
@@ -48,6 +50,31 @@ pub(super) struct Opened {
     pub offers: Vec<Offer>,
     /// The most that a computing party's cluster file says a round is worth.
     pub round_bytes: u64,
+}
+
+/// Fails unless the holders of each stored value describe it alike. It names the one that fewest agree with.
+fn require_one_save(graph: &Graph, openings: &[Opening]) -> Result<(), Error> {
+    let mut holders = BTreeMap::<NodeId, Vec<(HostId, &Loaded)>>::new();
+    for (host, opening) in openings.iter().enumerate() {
+        let is_own = |node: NodeId| {
+            graph.nodes().get(node).is_some_and(|it| graph.members(it.on).contains(&host))
+        };
+        for (node, loaded) in opening.loads.iter().filter(|it| is_own(it.0)) {
+            holders.entry(*node).or_default().push((host, loaded));
+        }
+    }
+    for (node, all) in holders {
+        let unlike = |own: &Loaded| {
+            Vec::from_iter(all.iter().filter(|it| it.1 != own).map(|it| graph.name(it.0)))
+        };
+        let odd = all.iter().map(|it| (it.0, unlike(it.1))).max_by_key(|it| it.1.len());
+        if let Some((host, others)) = odd.filter(|it| !it.1.is_empty()) {
+            let detail =
+                format!("its shares and those of {} come from different saves", in_words(others));
+            return Err(Error::new(Failure::Mismatch, detail).by(graph.name(host)).at(graph, node));
+        }
+    }
+    Ok(())
 }
 
 /// The messages that are about a run, rather than part of its plan.
@@ -162,6 +189,7 @@ impl Agreement {
         let (mut inputs, mut offers, mut round_bytes) = (Inputs::new(), Vec::new(), None);
         let openings = self.record(&own).await?;
         let versions = agreed_versions(graph, |host| &openings[host].versions)?;
+        require_one_save(graph, &openings)?;
         for (host, opening) in openings.into_iter().enumerate() {
             if links.certificate(host).is_some_and(|seen| blake3::hash(seen) != opening.certificate)
             {
@@ -191,17 +219,7 @@ impl Agreement {
                 loaded
                     .check(&graph.nodes()[node].op)
                     .map_err(|error| fail(Failure::Load, &error.message))?;
-                if *inputs.entry(node).or_insert_with(|| loaded.clone()) != loaded {
-                    let first =
-                        graph.members(graph.nodes()[node].on).into_iter().min().unwrap_or(host);
-                    return Err(fail(
-                        Failure::Mismatch,
-                        &format!(
-                            "its shares and {}'s come from different saves",
-                            graph.name(first)
-                        ),
-                    ));
-                }
+                inputs.insert(node, loaded);
             }
         }
         self.receive_seeds().await?;

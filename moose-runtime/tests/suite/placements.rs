@@ -231,7 +231,7 @@ fn wrong_shares_are_refused() {
         (std::fs::read(file("bob")).unwrap(), std::fs::read(file("carol")).unwrap());
     let changed = |at: usize| [&current[..at], &[current[at] ^ 2], &current[at + 1..]].concat();
     let cases = [
-        (earlier, "different saves"),
+        (earlier, "those of alice and carol come from different saves"),
         (carols, "share of \"carol\""),
         (changed(current.len() - 40), "damaged"),
         (changed(8), "format 3"),

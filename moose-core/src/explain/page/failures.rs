@@ -105,7 +105,12 @@ impl Page<'_> {
                 groups.entry(circle).or_default().push(host);
             }
         }
-        let how = "by picking values and seeing whether the run fails";
+        let how = match self.graph.private_ops().next() {
+            Some(_) => {
+                "by picking values and seeing whether the run fails, but no rows that noise protects"
+            }
+            None => "by picking values and seeing whether the run fails",
+        };
         let mut lines = Vec::new();
         for (circle, hosts) in groups {
             if circle.iter().eq(&hosts) {

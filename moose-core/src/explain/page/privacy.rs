@@ -25,9 +25,15 @@ impl Page<'_> {
         let tables = protected.units.keys().flat_map(|&load| protected.tables_of(graph, load));
         let total = |load: NodeId| {
             let budget = graph.access(load).and_then(|it| it.dataset.epsilon);
+            let cleaned = match graph.nodes()[load].op {
+                Op::LoadTable { cleaning: Some(_), .. } => {
+                    " Values that the graph's `cleaning` makes equal are one unit."
+                }
+                _ => "",
+            };
             let spent = protected.spent_on(graph, load) as f64 / EPSILON_PARTS;
             format!(
-                "{} reaches others only through noise. Its unit is {}.\n  A run spends an epsilon of {spent} on it in all.{}",
+                "{} reaches others only through noise. Its unit is {}.{cleaned}\n  A run spends an epsilon of {spent} on it in all.{}",
                 self.formulas.name(load),
                 self.unit(&protected.units[&load]),
                 weak(budget.unwrap_or(spent)).map(|it| format!("\n  {it}")).unwrap_or_default()

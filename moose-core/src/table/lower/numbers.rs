@@ -120,6 +120,12 @@ impl Vectors {
             Rounding::Up => ceil,
             Rounding::TowardsZero => self.choose(self.is_negative(x), ceil, floor),
             Rounding::HalfEven => self.apply(Op::Round, &[x]),
+            // There a computed value ties within its own rounding, which its small rest would not show.
+            Rounding::HalfAway if !self.is_clear(&[x]) => {
+                let raised = self.add(self.apply(Op::Abs, &[x]), self.scalar(0.5));
+                let size = self.apply(Op::Floor, &[raised]);
+                self.choose(self.is_negative(x), self.apply(Op::Negative, &[size]), size)
+            }
             Rounding::HalfAway => {
                 let (rest, half) = (self.subtract(x, floor), self.scalar(0.5));
                 let [above, reaches] =
@@ -412,8 +418,34 @@ impl Vectors {
         };
         let room = 4.0 * power_of_ten(places.max(0) as u32) as f64;
         let x = self.within_reach(x, f64::MAX / room, needed);
-        let rounded = self.rounded_float(self.shifted(x.values, places), rounding);
+        let mut rounded = self.rounded_float(self.shifted(x.values, places), rounding);
+        if rounding == Rounding::HalfAway && places > 0 && self.is_clear(&[x.values]) {
+            let is_raised = self.is_raised_to_a_tie(x.values, power_of_ten(places as u32) as f64);
+            rounded =
+                self.subtract(rounded, self.mask(is_raised, self.apply(Op::Sign, &[x.values])));
+        }
         Outcome { values: self.shifted(rounded, -places), ..x }
+    }
+
+    /// In the clear, whether |`x`| `factor` is half way between two whole numbers only because it was rounded up. Halves
+    /// of 26 bits multiply exactly, which gives the error of the product (Dekker, 1971).
+    fn is_raised_to_a_tie(&self, x: Vector, factor: f64) -> Vector {
+        let times = |x, y| self.apply(Op::Multiply, &[x, y]);
+        let halves = |x: Vector| {
+            let spread = times(x, self.scalar(f64::from((1 << 27) + 1)));
+            let high = self.subtract(spread, self.subtract(spread, x));
+            [high, self.subtract(x, high)]
+        };
+        let (x, factor) = (self.apply(Op::Abs, &[x]), self.scalar(factor));
+        let (product, [a, b], [c, d]) = (times(x, factor), halves(x), halves(factor));
+        let parts = [(a, c), (a, d), (b, c), (b, d)];
+        let excess =
+            parts.into_iter().fold(product, |rest, (x, y)| self.subtract(rest, times(x, y)));
+        let rest = self.subtract(product, self.apply(Op::Floor, &[product]));
+        self.all(&[
+            self.apply(Op::Equal, &[rest, self.scalar(0.5)]),
+            self.apply(Op::Greater, &[excess, self.scalar(0.0)]),
+        ])
     }
 
     /// Whether `x` to the power `y` is a real number.

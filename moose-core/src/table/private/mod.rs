@@ -16,6 +16,7 @@ pub use measures::PrivateAggregate;
 pub(crate) use measures::{Estimate, Grid, Measure, count_groups, result_columns};
 pub(crate) use sources::{Protected, Unit, refusal, title};
 
+use super::protect::is_known;
 use super::{ColumnType, Expr, Function, Named, Query, TextIdentity};
 use crate::dataset::{Dataset, EPSILON_PARTS, epsilon_parts};
 use crate::{Graph, NodeId, Op, Placement, Result};
@@ -69,7 +70,7 @@ impl Mechanism {
         // A row that is in no group must not take the place of one that is.
         let mut rows = units.query.clone();
         if !by.is_empty() {
-            let condition = Function::And.of(by.iter().map(|key| is_known(key)));
+            let condition = Function::And.of(by.iter().map(|key| is_known(&Expr::column(key))));
             rows = Query::new(Op::Filter { condition }, vec![rows], vec![], *on, node)?;
         }
         let capped_by =
@@ -110,10 +111,6 @@ fn text_identity(graph: &Graph, protected: &Protected, query: &Query) -> Option<
         true => (!is_protected).then_some(TextIdentity::Packed(most_bytes)),
         false => Some(TextIdentity::Hashed),
     }
-}
-
-fn is_known(column: &str) -> Expr {
-    super::protect::is_known(&Expr::column(column))
 }
 
 impl Graph {

@@ -8,9 +8,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::is_known;
 use super::sources::{Protected, Unit, first_load, refusal};
-use crate::table::protect::copies;
+use crate::table::protect::{copies, is_known};
 use crate::table::{ColumnType, Expr, Function, JoinKind, Literal, Named, Query, Schema, Trust};
 use crate::{Graph, NodeId, Op, Result};
 
@@ -19,6 +18,8 @@ use crate::{Graph, NodeId, Op, Result};
 enum Note {
     /// It equals the one further column.
     Id,
+    /// Its `cleaning` does.
+    Uncleaned,
     /// Positions in a file. A row more or less shifts the others', so only their order may matter.
     Position,
     /// Those of several files, of which even the order shifts.
@@ -35,6 +36,8 @@ pub(super) struct Units {
     /// Each further column, with the most rows that one value has in it, if that is known. A row has a value in one.
     ids: BTreeMap<String, Option<i64>>,
     notes: BTreeMap<String, Note>,
+    /// The `cleaning` of the ids that tables share, in which their column has no name.
+    cleaning: Option<Expr>,
 }
 
 /// `query`, which has protected rows, with its units.
@@ -48,6 +51,11 @@ pub(super) fn follow(graph: &Graph, protected: &Protected, query: &Arc<Query>) -
     let is_scalar = crate::explain::scalars(graph);
     let mut follower = Follower { graph, protected, prefix, is_scalar, known: HashMap::new() };
     follower.units(query)?.ok_or_else(|| error!("it has no protected rows"))
+}
+
+/// A function of one column, whatever that is called.
+fn nameless(expr: &Expr) -> Expr {
+    expr.replace(&|it| it.as_column().map(|_| Expr::column("")))
 }
 
 /// Whether equal values of these types are one value in both.
@@ -85,6 +93,11 @@ impl Units {
         self.notes.get(column) == Some(&Note::Id)
     }
 
+    fn is_cleaned_id(&self, expr: &Expr) -> bool {
+        expr.columns().all(|name| self.notes.get(name) == Some(&Note::Uncleaned))
+            && self.cleaning == Some(nameless(expr))
+    }
+
     /// The one of the keys `by` that is the unit.
     fn id_among<'a>(
         &self,
@@ -93,7 +106,7 @@ impl Units {
     ) -> Result<&'a str> {
         self.check_reads(by.clone())?;
         by.into_iter().find(|key| self.is_id(key)).ok_or_else(|| {
-            error!("this {what} mixes the rows of several units, so one of them could change any result. Make the unit's column one of its keys")
+            error!("this {what} mixes the rows of several units, so one of them could change any result. Make the unit's column one of its keys, and assign to that column itself to clean it")
         })
     }
 
@@ -103,6 +116,7 @@ impl Units {
         self.ids.entry(shared.into()).and_modify(|most| *most = None);
         let columns = &self.query.schema.columns;
         let ids = Vec::from_iter(columns.0.iter().filter(|it| self.is_id(&it.0)));
+        self.notes.retain(|_, note| *note != Note::Uncleaned || ids.is_empty());
         let [(first, ty), _, ..] = ids[..] else { return Ok(self) };
         self.notes.retain(|name, note| *note != Note::Id || columns.get(name) == Some(ty));
         let source = |name: &str| Expr::column(if self.is_id(name) { first } else { name });
@@ -122,7 +136,8 @@ impl Units {
         let mut columns = copies(query.schema.names().filter(|&own| own != name));
         columns.push((name.into(), id));
         let query = query.derive(Op::Project { columns: Named(columns) }, &[query])?;
-        Ok(Units { query, ids: [(name.into(), most)].into(), notes: BTreeMap::new() })
+        let (ids, (notes, cleaning)) = ([(name.into(), most)].into(), Default::default());
+        Ok(Units { query, ids, notes, cleaning })
     }
 }
 
@@ -142,9 +157,10 @@ impl Follower<'_> {
         if !self.known.contains_key(&Arc::as_ptr(query)) {
             let inputs =
                 query.tables.iter().map(|table| self.units(table)).collect::<Result<Vec<_>>>()?;
-            let units = self.through(query, &inputs).and_then(|units| match query.trust {
-                Trust::None => units.doubted(&self.prefix),
-                _ => Ok(units),
+            let units = self.common_cleaning(&inputs).and_then(|common| {
+                let mut units = self.through(query, &inputs)?;
+                units.cleaning = units.cleaning.or(common);
+                if query.trust == Trust::None { units.doubted(&self.prefix) } else { Ok(units) }
             });
             let units = units.map_err(|error| {
                 refusal(self.graph, load, &error.message)
@@ -153,6 +169,18 @@ impl Follower<'_> {
             self.known.insert(Arc::as_ptr(query), units);
         }
         Ok(Some(self.known[&Arc::as_ptr(query)].clone()))
+    }
+
+    /// If an id were cleaned in one of `inputs` and not in another, its rows would be two units.
+    fn common_cleaning(&self, inputs: &[Option<Units>]) -> Result<Option<Expr>> {
+        let shared = inputs.iter().flatten().filter(|it| it.ids.contains_key(&self.prefix));
+        let mut all = Vec::from_iter(shared.map(|it| it.cleaning.clone()));
+        all.dedup();
+        ensure!(
+            all.len() < 2,
+            "the unit's column is cleaned in one of these tables, and not so in another. Apply the same functions to it in each, in the same order"
+        );
+        Ok(all.pop().flatten())
     }
 
     fn through(&self, query: &Arc<Query>, inputs: &[Option<Units>]) -> Result<Units> {
@@ -202,7 +230,7 @@ impl Follower<'_> {
                     .ids
                     .iter()
                     .map(|(id, &most)| (id.clone(), if is_one { Some(1) } else { most }));
-                return Ok(Units { query, ids: ids.collect(), notes: table.notes.clone() });
+                return Ok(Units { query, ids: ids.collect(), ..table.clone() });
             }
             Op::Unique { .. } => {
                 bail!("`unique` fails or not by its rows. Group them by those keys instead")
@@ -225,7 +253,7 @@ impl Follower<'_> {
 
     fn loaded(&self, query: &Arc<Query>) -> Result<Units> {
         let (load, mut op): (NodeId, _) = (query.node, query.op.clone());
-        let (Op::LoadTable { contributor, position, .. }, Some(unit)) =
+        let (Op::LoadTable { contributor, position, cleaning, .. }, Some(unit)) =
             (&mut op, self.protected.units.get(&load))
         else {
             bail!("`{}` has no bounded sensitivity", query.op.name())
@@ -238,6 +266,7 @@ impl Follower<'_> {
         }
         // Equal ids in two tables are one unit. Rows and contributors are each table's own.
         let own = format!("{}{}", self.prefix, first_load(self.graph, load));
+        let cleaning = cleaning.clone();
         let (name, id, most) = match unit {
             Unit::Row => (&own, position.get_or_insert(own.clone()).clone(), Some(1)),
             Unit::Contributor => {
@@ -249,19 +278,22 @@ impl Follower<'_> {
                 )
             }
             Unit::Column(column) => {
-                notes.insert(column.clone(), Note::Id);
-                (
-                    &self.prefix,
-                    column.clone(),
-                    query.schema.is_surely_unique(&[column]).then_some(1),
-                )
+                let is_raw = cleaning.is_none();
+                notes.insert(column.clone(), if is_raw { Note::Id } else { Note::Uncleaned });
+                let is_one = is_raw && query.schema.is_surely_unique(&[column]);
+                (&self.prefix, column.clone(), is_one.then_some(1))
             }
         };
         let mut rows = query.derive(op, &[])?;
-        if let Unit::Column(column) = unit {
-            rows = query.derive(Op::Filter { condition: is_known(column) }, &[&rows])?;
+        let is_of_id =
+            |it: &Expr| matches!(unit, Unit::Column(_)) && it.columns().all(|name| name == id);
+        ensure!(cleaning.iter().all(is_of_id), "field `cleaning` may read only the unit's column");
+        let id = cleaning.clone().unwrap_or(Expr::Column(id));
+        if let Unit::Column(_) = unit {
+            rows = query.derive(Op::Filter { condition: is_known(&id) }, &[&rows])?;
         }
-        Ok(Units { notes, ..Units::marked(&rows, name, Expr::Column(id), most)? })
+        let cleaning = cleaning.as_ref().map(nameless);
+        Ok(Units { notes, cleaning, ..Units::marked(&rows, name, id, most)? })
     }
 }
 
@@ -270,13 +302,14 @@ fn projected(query: &Query, columns: &Named<Expr>, table: &Units) -> Result<Unit
     for (name, expr) in &columns.0 {
         match expr.as_column() {
             Some(old) => notes.extend(table.notes.get(old).map(|&note| (name.clone(), note))),
+            None if table.is_cleaned_id(expr) => _ = notes.insert(name.clone(), Note::Id),
             None => table.check_reads(expr.columns())?,
         }
     }
     let columns = Named([columns.0.clone(), copies(table.ids.keys().map(String::as_str))].concat());
     let (tables, tensors) = (vec![table.query.clone()], query.tensors.clone());
     let query = Query::new(Op::Project { columns }, tables, tensors, query.on, query.node)?;
-    Ok(Units { query, ids: table.ids.clone(), notes })
+    Ok(Units { query, notes, ..table.clone() })
 }
 
 /// A `group_by` or a `distinct` on the keys `by`.
@@ -318,7 +351,7 @@ fn united(query: &Query, inputs: &[Option<Units>]) -> Result<Units> {
     let both = |a: Option<Note>, b: Option<Note>| match [a, b] {
         [Some(Note::Position | Note::MixedPositions), _]
         | [_, Some(Note::Position | Note::MixedPositions)] => Some(Note::MixedPositions),
-        [Some(Note::Id), Some(Note::Id)] if ids.len() == 1 => a,
+        [Some(Note::Id | Note::Uncleaned), _] if a == b && ids.len() == 1 => a,
         [Some(Note::Bounds(a)), Some(Note::Bounds(b))] => {
             Some(Note::Bounds([a[0].min(b[0]), a[1].max(b[1])]))
         }
@@ -328,7 +361,7 @@ fn united(query: &Query, inputs: &[Option<Units>]) -> Result<Units> {
         Some((name.into(), parts.iter().map(|it| it.notes.get(name).copied()).reduce(both)??))
     };
     let notes = query.schema.names().filter_map(note).collect();
-    Ok(Units { query: rows, ids, notes })
+    Ok(Units { query: rows, ids, notes, cleaning: None })
 }
 
 /// A join, of which each side `is_unique` on the keys or not.
@@ -351,7 +384,8 @@ fn joined(query: &Query, sides: [Option<&Units>; 2], is_unique: [bool; 2]) -> Re
             .check_reads(names(side).into_iter().chain(condition.iter().flat_map(Expr::columns)))?;
         // A row with no match has a null in place of that side's id.
         let is_whole = *how == JoinKind::Inner || (side == 0 && *how != JoinKind::Full);
-        let kept = units.notes.iter().filter(|it| is_whole || *it.1 != Note::Id);
+        let kept =
+            units.notes.iter().filter(|it| is_whole || !matches!(it.1, Note::Id | Note::Uncleaned));
         notes.extend(
             kept.filter(|_| side == 0 || !only_tests).map(|(name, &note)| (name.clone(), note)),
         );
@@ -388,7 +422,12 @@ fn joined(query: &Query, sides: [Option<&Units>; 2], is_unique: [bool; 2]) -> Re
         tables[side] = units.query.clone();
         let ids =
             units.ids.iter().map(|(name, most)| (name.clone(), most.filter(|_| stays_one(side))));
-        return Ok(Units { query: query.with_tables(tables)?, ids: ids.collect(), notes });
+        return Ok(Units {
+            query: query.with_tables(tables)?,
+            ids: ids.collect(),
+            notes,
+            ..units.clone()
+        });
     }
 
     // Otherwise a unit bears on rows of the other side, which must be just those with its id.

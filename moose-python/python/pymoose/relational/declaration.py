@@ -31,13 +31,14 @@ def column_types(columns: Mapping[str, Any]) -> dict[str, Type]:
 
 
 def loaded(
-    placement: Placement, attributes: Mapping[str, Any], names: Sequence[str]
+    placement: Placement, attributes: Mapping[str, Any], names: Sequence[str], unit: str | None
 ) -> tuple[TableOp, Frame]:
     """A `load_table`, and the table of its columns `names`."""
     position = fresh("_position", names)
     relation = relate("load_table", [], placement, **attributes, position=position)
     relation.node.position = position
     source = Traced(relation)
+    relation.node.unit = unit if unit in names else None
     rows = rows_of(source, [Key(source.column(position), is_position=True)])
     return relation.node, Frame(rows, {name: source.column(name) for name in names})
 
@@ -91,7 +92,7 @@ class Table:
 
     def expression(self, name: str, role_map: Mapping[str, str]) -> Frame:
         """What the function's body receives."""
-        node, frame = loaded(self.owner, self._attributes(name), list(self.columns))
+        node, frame = loaded(self.owner, self._attributes(name), list(self.columns), self.unit)
         node.name, node.origin = name, self.origin
         return frame
 

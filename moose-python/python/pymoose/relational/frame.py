@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from pymoose.relational import merging, pivoting, refusals
+from pymoose.relational.cleaning import note_cleaning
 from pymoose.relational.column_types import Type, is_numeric
 from pymoose.relational.generic import Generic
 from pymoose.relational.labelled import Labelled, gathered
@@ -105,7 +106,9 @@ class Frame(Generic):
         elif isinstance(key, list) and isinstance(value, Labelled | list | tuple):
             raise TypeError("several columns are set to one value, or to a table")
         terms = [literal(here._lined_up(one)) for one in values]
-        here._columns.update(zip(labels, terms, strict=True))
+        for label, term in zip(labels, terms, strict=True):
+            note_cleaning(here._rows, here._columns.get(label), term)
+            here._columns[label] = term
         self._done(here, inplace=True)
 
     def __delitem__(self, label: Label) -> None:

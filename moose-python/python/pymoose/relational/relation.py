@@ -50,7 +50,7 @@ def _order(op: str, attributes: Mapping[str, Any], inputs: Sequence[Node]) -> li
 class TableOp(Node):
     """A relational op."""
 
-    __slots__ = ("attributes", "min_group", "order", "position", "schema")
+    __slots__ = ("attributes", "min_group", "order", "position", "schema", "unit")
 
     def __init__(
         self, op: str, attributes: Mapping[str, Any], inputs: Sequence[Node], placement: Placement
@@ -64,6 +64,8 @@ class TableOp(Node):
         self.schema: _native.Schema | None = self.op.schema(list(map(schema_of, inputs)))
         #: The column of a new table that only numbers its rows. It goes if nothing reads it.
         self.position: str | None = None
+        #: The column of a loaded table that is its unit of privacy.
+        self.unit: str | None = None
         #: The order that a receiver would get its rows in. A column that is gone has no name.
         self.order: list[SortKey] = _order(op, self.attributes, inputs)
         inherited = (input.min_group for input in inputs if isinstance(input, TableOp))

@@ -34,6 +34,16 @@ def _to_whole(function: str, tracer: Tracer, x: Expr) -> Expr:
     return ["cast", x, "float"] if tracer.kind(x) == "int" else [function, x]
 
 
+def _round_even(tracer: Tracer, x: Expr, places: Expr) -> Expr:
+    """DuckDB rounds a float's exact value, and NumPy its product by a power of ten."""
+    if tracer.kind(x) != "float" or not isinstance(places, int) or not 0 < places <= 18:
+        return ["round", x, places]
+    # Only a multiple of this power of two can be exactly half way.
+    halves = ["multiply", x, 2.0 ** (places + 1)]
+    may_tie = ["equal", halves, ["floor", halves]]
+    return ["if", may_tie, ["round", x, places], ["round_away", x, places]]
+
+
 def _log(_: Tracer, first: Expr, second: Expr = None) -> Expr:
     if second is None:
         return ["divide", ["log", first], math.log(10)]
@@ -147,7 +157,7 @@ _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "ceil ceiling": partial(_to_whole, "ceil"),
     "trunc": lambda _, x: ["trunc_divide", x, 1],
     "round": lambda _, x, places=0: ["round_away", x, places],
-    "round_even": lambda _, x, places: ["round", x, places],
+    "round_even": _round_even,
     "mod": lambda _, x, y: ["trunc_remainder", x, y],
     "sqrt": lambda _, x: ["sqrt", x],
     "exp": lambda _, x: ["exp", x],
