@@ -333,19 +333,35 @@ const LONGEST_STRIDE: isize = 2048;
 /// The number of rows that are neighbours in the source, as those of a transposition are.
 fn transposed_rows(walks: &[Walk]) -> Option<usize> {
     match walks {
-        [.., Walk::Even { len, stride: 1 }, Walk::Even { stride: 4.., .. }] => Some(*len),
+        [.., Walk::Even { len, stride: 1 }, Walk::Even { stride: 4.., .. } | Walk::Listed(_)] => {
+            Some(*len)
+        }
         _ => None,
     }
+}
+
+/// If several axes follow the one along which the source lies, as when all axes of a filter are reversed, the same
+/// walks with those as one. That makes it a transposition, which pays if `len` elements are more than a row.
+fn with_one_last_axis(walks: &[Walk], len: usize) -> Option<Vec<Walk>> {
+    let along = walks.iter().position(|it| matches!(it, Walk::Even { stride: 1, len: 4.. }))?;
+    let (outer, inner) = walks.split_at(along + 1);
+    if inner.len() < 2 || inner.iter().map(Walk::len).product::<usize>() > len / 2 {
+        return None;
+    }
+    let offsets = inner.iter().try_fold(vec![0], |before: Vec<isize>, walk| {
+        let each = before.iter().flat_map(|&base| (0..walk.len()).map(move |at| (base, at)));
+        each.map(|(base, at)| Some(base + walk.offset(at)?)).collect()
+    })?;
+    Some([outer, &[Walk::Listed(offsets.into())]].concat())
 }
 
 /// The rows of a transposition that are made together, so that each cache line is read once.
 const ROWS_AT_ONCE: usize = 16;
 
-/// Appends `rows x width` elements. Each column is a run of the source, `stride` after the last.
+/// Appends `rows x width` elements. Each column is a run of the source, from its `start`.
 fn transpose<T: Clone + Default>(
     source: &impl Source<T>,
-    start: usize,
-    stride: usize,
+    start: impl Fn(usize) -> isize,
     [rows, width]: [usize; 2],
     out: &mut Vec<T>,
 ) {
@@ -353,7 +369,7 @@ fn transpose<T: Clone + Default>(
     let before = out.len();
     out.resize(before + rows * width, T::default());
     let run = |column: usize, row: usize| {
-        let (piece, at) = source.around(start + column * stride + row);
+        let (piece, at) = source.around(start(column) as usize + row);
         &piece[at..]
     };
     let mut runs = Vec::with_capacity(COLUMNS_AT_ONCE);
@@ -376,6 +392,8 @@ fn gather<T: Clone + Default>(
     range: Range<usize>,
     out: &mut Vec<T>,
 ) {
+    let merged = with_one_last_axis(walks, range.len());
+    let walks = merged.as_deref().unwrap_or(walks);
     let Some((last, outer)) = walks.split_last() else { return };
     let width = last.len();
     let mut positions = vec![0; outer.len()];
@@ -405,7 +423,10 @@ fn gather<T: Clone + Default>(
         };
         match (base, last) {
             (Some(base), &Walk::Even { stride, .. }) if rows > 1 => {
-                transpose(source, base as usize, stride as usize, [rows, width], out)
+                transpose(source, |column| base + column as isize * stride, [rows, width], out)
+            }
+            (Some(base), Walk::Listed(offsets)) if rows > 1 => {
+                transpose(source, |column| base + offsets[column], [rows, width], out)
             }
             (None, _) => out.resize(out.len() + columns.len(), T::default()),
             (Some(base), Walk::Even { stride: 0, .. }) => {

@@ -1,5 +1,6 @@
 //! What a server allows.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -42,6 +43,8 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Limits {
+        // Each option of the command asks for its default, and finding this takes several files.
+        static MEMORY: LazyLock<u64> = LazyLock::new(process_limit);
         Limits {
             runs: 64,
             client_runs: 32,
@@ -49,7 +52,7 @@ impl Default for Limits {
             wait: Duration::from_secs(60),
             idle: Duration::from_secs(60),
             input: ByteSize::mib(256),
-            memory: ByteSize(process_limit() / 4 * 3),
+            memory: ByteSize(*MEMORY / 4 * 3),
             resident: None,
             saved: ByteSize::gib(4),
             daily_runs: None,
