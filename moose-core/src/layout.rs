@@ -350,7 +350,7 @@ fn with_one_last_axis(walks: &[Walk], len: usize) -> Option<Vec<Walk>> {
     }
     let offsets = inner.iter().try_fold(vec![0], |before: Vec<isize>, walk| {
         let each = before.iter().flat_map(|&base| (0..walk.len()).map(move |at| (base, at)));
-        each.map(|(base, at)| Some(base + walk.offset(at)?)).collect()
+        each.map(|(base, at)| Some(base + walk.offset(at)?)).collect::<Option<Vec<_>>>()
     })?;
     Some([outer, &[Walk::Listed(offsets.into())]].concat())
 }

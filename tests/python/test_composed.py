@@ -1,5 +1,6 @@
 """NumPy's functions that are composed of several ops, on data in its own units."""
 
+import itertools
 import re
 
 import numpy as np
@@ -294,3 +295,11 @@ def test_what_cannot_be_honoured_says_why(function, message):
         evaluate(function, DATA["X"][:4])
     # The lines after the first quote this file, patterns and all.
     assert re.search(message, str(caught.value).splitlines()[0])
+
+
+@pytest.mark.parametrize("on", [alice, rep])
+def test_every_order_of_a_filters_axes(on):
+    x = np.arange(3 * 5 * 37 * 70).reshape(3, 5, 37, 70)
+    orders = list(itertools.permutations(range(4)))
+    found = evaluate(lambda x: np.stack([x.transpose(it).ravel() for it in orders]), x, on=on)
+    assert np.array_equal(found, [x.transpose(it).ravel() for it in orders])

@@ -20,6 +20,7 @@ mod quantile;
 mod ranges;
 mod relation;
 mod release;
+mod rounding;
 mod stored;
 mod tensors;
 mod text;

@@ -4,6 +4,7 @@ use super::expr::Outcome;
 use super::moves::Step;
 use super::ranges::{self, Range};
 use super::relation::Column;
+use super::rounding::Rounding;
 use super::total::LARGEST_CAST;
 use super::vectors::{Form, Vector, Vectors};
 use crate::op::Exactly;
@@ -13,17 +14,7 @@ use crate::{DType, Op, Result, host};
 /// Floats below this magnitude fit an int64.
 const INT64_LIMIT: f64 = 9_223_372_036_854_775_808.0;
 
-/// How a quotient of integers is rounded.
-#[derive(Clone, Copy, PartialEq)]
-enum Rounding {
-    Down,
-    Up,
-    TowardsZero,
-    HalfEven,
-    HalfAway,
-}
-
-fn power_of_ten(places: u32) -> i64 {
+pub(super) fn power_of_ten(places: u32) -> i64 {
     10i64.pow(places)
 }
 
@@ -88,51 +79,8 @@ impl Vectors {
         }
     }
 
-    fn plus_bit(&self, x: Vector, bit: Vector) -> Vector {
+    pub fn plus_bit(&self, x: Vector, bit: Vector) -> Vector {
         self.add(x, self.cast(bit, self.dtype(x)))
-    }
-
-    fn rounded(&self, x: Vector, unit: i64, rounding: Rounding) -> Vector {
-        if unit == 1 {
-            return x;
-        }
-        let [quotient, rest] =
-            [Op::FloorDivide, Op::Remainder].map(|op| self.with_int(op, x, unit));
-        let exceeds = |limit: i64| self.with_int(Op::Greater, rest, limit);
-        let half =
-            |tie: Vector| self.any(&[exceeds(unit / 2), self.all(&[exceeds(unit / 2 - 1), tie])]);
-        let goes_up = match rounding {
-            Rounding::Down => return quotient,
-            Rounding::Up => exceeds(0),
-            Rounding::TowardsZero => self.all(&[exceeds(0), self.is_negative(x)]),
-            Rounding::HalfAway => half(self.not(self.is_negative(x))),
-            Rounding::HalfEven => {
-                half(self.cast(self.with_int(Op::Remainder, quotient, 2), DType::Bool))
-            }
-        };
-        self.plus_bit(quotient, goes_up)
-    }
-
-    fn rounded_float(&self, x: Vector, rounding: Rounding) -> Vector {
-        let [floor, ceil] = [Op::Floor, Op::Ceil].map(|op| self.apply(op, &[x]));
-        match rounding {
-            Rounding::Down => floor,
-            Rounding::Up => ceil,
-            Rounding::TowardsZero => self.choose(self.is_negative(x), ceil, floor),
-            Rounding::HalfEven => self.apply(Op::Round, &[x]),
-            // There a computed value ties within its own rounding, which its small rest would not show.
-            Rounding::HalfAway if !self.is_clear(&[x]) => {
-                let raised = self.add(self.apply(Op::Abs, &[x]), self.scalar(0.5));
-                let size = self.apply(Op::Floor, &[raised]);
-                self.choose(self.is_negative(x), self.apply(Op::Negative, &[size]), size)
-            }
-            Rounding::HalfAway => {
-                let (rest, half) = (self.subtract(x, floor), self.scalar(0.5));
-                let [above, reaches] =
-                    [Op::Greater, Op::GreaterEqual].map(|op| self.apply(op, &[rest, half]));
-                self.plus_bit(floor, self.choose(self.is_negative(x), above, reaches))
-            }
-        }
     }
 
     /// The floats `x` times 10 to the power `places`. Dividing by an exact power rounds only once.
@@ -418,34 +366,7 @@ impl Vectors {
         };
         let room = 4.0 * power_of_ten(places.max(0) as u32) as f64;
         let x = self.within_reach(x, f64::MAX / room, needed);
-        let mut rounded = self.rounded_float(self.shifted(x.values, places), rounding);
-        if rounding == Rounding::HalfAway && places > 0 && self.is_clear(&[x.values]) {
-            let is_raised = self.is_raised_to_a_tie(x.values, power_of_ten(places as u32) as f64);
-            rounded =
-                self.subtract(rounded, self.mask(is_raised, self.apply(Op::Sign, &[x.values])));
-        }
-        Outcome { values: self.shifted(rounded, -places), ..x }
-    }
-
-    /// In the clear, whether |`x`| `factor` is half way between two whole numbers only because it was rounded up. Halves
-    /// of 26 bits multiply exactly, which gives the error of the product (Dekker, 1971).
-    fn is_raised_to_a_tie(&self, x: Vector, factor: f64) -> Vector {
-        let times = |x, y| self.apply(Op::Multiply, &[x, y]);
-        let halves = |x: Vector| {
-            let spread = times(x, self.scalar(f64::from((1 << 27) + 1)));
-            let high = self.subtract(spread, self.subtract(spread, x));
-            [high, self.subtract(x, high)]
-        };
-        let (x, factor) = (self.apply(Op::Abs, &[x]), self.scalar(factor));
-        let (product, [a, b], [c, d]) = (times(x, factor), halves(x), halves(factor));
-        let parts = [(a, c), (a, d), (b, c), (b, d)];
-        let excess =
-            parts.into_iter().fold(product, |rest, (x, y)| self.subtract(rest, times(x, y)));
-        let rest = self.subtract(product, self.apply(Op::Floor, &[product]));
-        self.all(&[
-            self.apply(Op::Equal, &[rest, self.scalar(0.5)]),
-            self.apply(Op::Greater, &[excess, self.scalar(0.0)]),
-        ])
+        Outcome { values: self.rounded_at(x.values, places, rounding), ..x }
     }
 
     /// Whether `x` to the power `y` is a real number.

@@ -5,6 +5,7 @@
 //! `lower/private.rs` caps, clips, sums and adds the noise. `lower/total.rs` refuses whatever could fail on the way.
 //! `docs/privacy.md` states the guarantee.
 
+mod joins;
 mod measures;
 mod sources;
 mod units;

@@ -5,17 +5,18 @@
 //! of each value, at most that many leave the totals and as many enter them. An op that lets one unit bear on
 //! another's rows is refused.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use super::joins::joined;
 use super::sources::{Protected, Unit, first_load, refusal};
 use crate::table::protect::{copies, is_known};
-use crate::table::{ColumnType, Expr, Function, JoinKind, Literal, Named, Query, Schema, Trust};
+use crate::table::{ColumnType, Expr, Literal, Named, Query, Schema, Trust};
 use crate::{Graph, NodeId, Op, Result};
 
 /// What is known of a column of the graph's own.
 #[derive(Clone, Copy, PartialEq)]
-enum Note {
+pub(super) enum Note {
     /// It equals the one further column.
     Id,
     /// Its `cleaning` does.
@@ -34,10 +35,10 @@ pub(super) struct Units {
     /// It, with the further columns after its own.
     pub query: Arc<Query>,
     /// Each further column, with the most rows that one value has in it, if that is known. A row has a value in one.
-    ids: BTreeMap<String, Option<i64>>,
-    notes: BTreeMap<String, Note>,
+    pub ids: BTreeMap<String, Option<i64>>,
+    pub notes: BTreeMap<String, Note>,
     /// The `cleaning` of the ids that tables share, in which their column has no name.
-    cleaning: Option<Expr>,
+    pub cleaning: Option<Expr>,
 }
 
 /// `query`, which has protected rows, with its units.
@@ -59,7 +60,7 @@ fn nameless(expr: &Expr) -> Expr {
 }
 
 /// Whether equal values of these types are one value in both.
-fn are_alike(a: &ColumnType, b: &ColumnType) -> bool {
+pub(super) fn are_alike(a: &ColumnType, b: &ColumnType) -> bool {
     a.plain() == b.plain() || (a.is_text() && b.is_text())
 }
 
@@ -89,7 +90,7 @@ impl Units {
         Ok(())
     }
 
-    fn is_id(&self, column: &str) -> bool {
+    pub fn is_id(&self, column: &str) -> bool {
         self.notes.get(column) == Some(&Note::Id)
     }
 
@@ -125,14 +126,14 @@ impl Units {
     }
 
     /// The table without the further columns.
-    fn bare(&self) -> Result<Arc<Query>> {
+    pub fn bare(&self) -> Result<Arc<Query>> {
         let columns =
             copies(self.query.schema.names().filter(|&name| !self.ids.contains_key(name)));
         self.query.derive(Op::Project { columns: Named(columns) }, &[&self.query])
     }
 
     /// `query` with `id` as the further column `name`, of which each value has at most `most` rows.
-    fn marked(query: &Arc<Query>, name: &str, id: Expr, most: Option<i64>) -> Result<Units> {
+    pub fn marked(query: &Arc<Query>, name: &str, id: Expr, most: Option<i64>) -> Result<Units> {
         let mut columns = copies(query.schema.names().filter(|&own| own != name));
         columns.push((name.into(), id));
         let query = query.derive(Op::Project { columns: Named(columns) }, &[query])?;
@@ -362,95 +363,4 @@ fn united(query: &Query, inputs: &[Option<Units>]) -> Result<Units> {
     };
     let notes = query.schema.names().filter_map(note).collect();
     Ok(Units { query: rows, ids, notes, cleaning: None })
-}
-
-/// A join, of which each side `is_unique` on the keys or not.
-fn joined(query: &Query, sides: [Option<&Units>; 2], is_unique: [bool; 2]) -> Result<Units> {
-    let Op::Join { how, keys, condition, max_rows } = &query.op else { bail!("not a `join`") };
-    ensure!(
-        max_rows.is_none(),
-        "a join with `max_rows` fails or not by its rows. Make one side unique on the keys"
-    );
-    let names = |side: usize| Vec::from_iter(keys.iter().map(|pair| pair[side].as_str()));
-    let only_tests = matches!(how, JoinKind::Semi | JoinKind::Anti);
-    ensure!(
-        only_tests || is_unique.contains(&true),
-        "neither side of this join is sure to be unique on its keys, so it could fail by the rows. Group one side by them"
-    );
-    let mut notes = BTreeMap::new();
-    for (side, units) in sides.iter().enumerate() {
-        let Some(units) = units else { continue };
-        units
-            .check_reads(names(side).into_iter().chain(condition.iter().flat_map(Expr::columns)))?;
-        // A row with no match has a null in place of that side's id.
-        let is_whole = *how == JoinKind::Inner || (side == 0 && *how != JoinKind::Full);
-        let kept =
-            units.notes.iter().filter(|it| is_whole || !matches!(it.1, Note::Id | Note::Uncleaned));
-        notes.extend(
-            kept.filter(|_| side == 0 || !only_tests).map(|(name, &note)| (name.clone(), note)),
-        );
-    }
-    let is_on_unit = |pair: &&[String; 2]| {
-        let [left, right] = [0, 1].map(|side| query.tables[side].schema.columns.get(&pair[side]));
-        // A client could give a text one value where it is matched, and another where it is capped.
-        let is_claimed = |side: usize, ty: &ColumnType| {
-            matches!(ty, ColumnType::Text(_))
-                && query.trust != Trust::None
-                && query.tables[side].has_loose_texts()
-        };
-        left.zip(right)
-            .is_some_and(|(a, b)| are_alike(a, b) && !is_claimed(0, a) && !is_claimed(1, b))
-            && sides.iter().zip(*pair).all(|(units, key)| units.is_none_or(|it| it.is_id(key)))
-    };
-    let on_unit = keys.iter().find(is_on_unit);
-    let twins = on_unit.iter().flat_map(|pair| match how {
-        JoinKind::Inner => &pair[..],
-        JoinKind::Full => &[],
-        _ => &pair[..1],
-    });
-    notes.extend(twins.map(|key| (key.clone(), Note::Id)));
-
-    let stays_one = |side: usize| (only_tests || is_unique[1 - side]) && !query.may_repeat_rows();
-    // Each row of the result may come from one protected row, and then has its unit.
-    let carrier = match sides {
-        [Some(left), None] if *how != JoinKind::Full => Some((0, left)),
-        [None, Some(right)] if *how == JoinKind::Inner => Some((1, right)),
-        _ => None,
-    };
-    if let Some((side, units)) = carrier {
-        let mut tables = query.tables.clone();
-        tables[side] = units.query.clone();
-        let ids =
-            units.ids.iter().map(|(name, most)| (name.clone(), most.filter(|_| stays_one(side))));
-        return Ok(Units {
-            query: query.with_tables(tables)?,
-            ids: ids.collect(),
-            notes,
-            ..units.clone()
-        });
-    }
-
-    // Otherwise a unit bears on rows of the other side, which must be just those with its id.
-    let kinds = BTreeSet::from_iter(sides.iter().flatten().flat_map(|it| it.ids.keys()));
-    let (Some([left, right]), Some(name), 1) = (on_unit, kinds.first(), kinds.len()) else {
-        bail!(
-            "in this join one unit could change any number of other rows. Make the unit's column one of its keys"
-        )
-    };
-    let bare = |side: usize| sides[side].map_or(Ok(query.tables[side].clone()), Units::bare);
-    let rows = query.with_tables(vec![bare(0)?, bare(1)?])?;
-    let most = |side: usize, key: &str| match sides[side] {
-        Some(units) => units.most_rows(),
-        None => query.tables[side].schema.is_surely_unique(&[key]).then_some(1),
-    };
-    let (id, most) = match how {
-        JoinKind::Full => (Function::Coalesce.of([left, right].map(|key| Expr::column(key))), None),
-        _ if stays_one(0) => (Expr::column(left), most(0, left)),
-        _ if only_tests => (Expr::column(left), None),
-        _ => (
-            Expr::column(left),
-            most(0, left).zip(most(1, right)).map(|(a, b)| a.saturating_mul(b)),
-        ),
-    };
-    Ok(Units { notes, ..Units::marked(&rows, name, id, most)? })
 }
