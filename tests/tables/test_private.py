@@ -142,6 +142,19 @@ def test_one_unit_moves_a_total_by_at_most_its_sensitivity(join, unit):
         assert not change.loc["A"].any()
 
 
+@pytest.mark.parametrize("owner", [bob, dave])
+@pytest.mark.parametrize("function", ["std", "median", "mean"])
+def test_each_units_rows_can_be_summarised_first(function, owner):
+    def summary(v):
+        return v.assign(dose=v.dose.clip(0, 99)).groupby("id").dose.agg(function)
+
+    v = V.assign(dose=np.arange(len(V)) % 7)
+    computation = study(
+        lambda _, v: summary(v).private(EXACT, bounds=(0, 9)).sum(), None, visits(owner)
+    )
+    assert run(computation, v=v) == pytest.approx(summary(v).sum(), abs=0.01)
+
+
 def test_a_row_stays_the_unit_when_a_join_repeats_it():
     def query(p, v):
         return (

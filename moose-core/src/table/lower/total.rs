@@ -240,6 +240,8 @@ impl Vectors {
             }
             Op::Negative | Op::Abs => return ([x.largest(); 2], x.finest),
             Op::Sign => 1.0,
+            // Whoever takes a root has seen to it that the operand is not negative.
+            Op::Sqrt => x.largest().sqrt(),
             Op::Floor | Op::Ceil | Op::Round => return ([x.largest() + 1.0; 2], 0.0),
             Op::Add | Op::Subtract => x.largest() + y.largest(),
             Op::Multiply | Op::Square => x.largest() * y.largest(),
