@@ -36,12 +36,13 @@ fn graph() -> Graph {
     graph.to_string().parse().unwrap()
 }
 
+type Server = (Arc<Keeper>, Arc<dyn Peers>);
 type Lie = Box<dyn FnMut(&Request, Reply) -> Reply + Send>;
 
 /// Four keepers, and what one of them makes of its answers.
 #[derive(Default)]
 struct Site {
-    keepers: Mutex<Vec<(Arc<Keeper>, Arc<dyn Peers>)>>,
+    keepers: Mutex<Vec<Server>>,
     liar: Mutex<Option<(usize, Lie)>>,
     own: OnceLock<Weak<Site>>,
 }
@@ -82,7 +83,7 @@ impl Site {
         site
     }
 
-    fn empty_keeper(&self, at: usize) -> (Arc<Keeper>, Arc<dyn Peers>) {
+    fn empty_keeper(&self, at: usize) -> Server {
         let keeper = Keeper::new(ROLES[at], Database::in_memory().unwrap(), 0).unwrap();
         keeper.declare(Keeper::declarations(&graph(), ROLES[at]).unwrap()).unwrap();
         let way: Arc<dyn Peers> = Arc::new(Way(self.own.get().unwrap().clone(), at));
